@@ -1,0 +1,1 @@
+"""A runtime for LLM agents whose whole state is one SQLite file."""

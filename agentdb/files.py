@@ -1,0 +1,66 @@
+"""Read text as people save it, and write files so that a crash leaves no half of one."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+
+_BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_SAMPLE_BYTES = 8192
+
+
+def sniff_encoding(data: bytes) -> str | None:
+    """The encoding of a file that starts with `data`, or None if it is binary."""
+    for bom, encoding in _BOMS:
+        if data.startswith(bom):
+            return encoding
+    sample = data[:_SAMPLE_BYTES]
+    if b"\0" in sample:
+        return _unmarked_utf16(sample)
+    if len(_CONTROL_BYTES.findall(sample)) > len(sample) / 20:
+        return None
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(data)
+    broken = text.count("\ufffd") - data.count("\ufffd".encode())
+    # One damaged byte among good UTF-8 must not turn every other accent into two letters.
+    intact = len(text) - len(text.encode("ascii", "ignore")) - broken
+    return "utf-8" if broken <= intact else "cp1252"
+
+
+def _unmarked_utf16(sample: bytes) -> str | None:
+    even, odd = sample[::2], sample[1::2]
+    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
+        plain = low.count(0) + len(_CONTROL_BYTES.findall(low)) < len(low) / 20
+        if plain and high.count(0) > len(high) / 2:
+            return encoding
+    return None
+
+
+def decode_text(data: bytes) -> str | None:
+    """Text with Unix line ends, or None if `data` is binary."""
+    encoding = sniff_encoding(data)
+    if encoding is None:
+        return None
+    text = data.decode(encoding, "replace").lstrip("\ufeff").rstrip("\x1a")
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace `path` in one step, keeping its permissions."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

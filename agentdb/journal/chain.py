@@ -1,0 +1,138 @@
+"""The one write path: redact, hash, append."""
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from hashlib import sha3_256
+from typing import Any
+
+import apsw
+import msgspec
+
+from agentdb.errors import NotFoundError, UsageError
+from agentdb.records import Json, new_id
+from agentdb.redact import Redactor
+from agentdb.store import Store
+
+# Hashed as SQLite's json_array() writes them, so that plain SQL can check the chain.
+HASHED_COLUMNS = (
+    "seq, kind, id, run_id, step, ends, recorded_at, status, name, facts, digest, prev_hash"
+)
+# The table that each kind of entry is projected into; schema.sql defines how.
+PROJECTIONS = {"document": "document_versions"}
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Entry(msgspec.Struct, frozen=True):
+    seq: int
+    kind: str
+    id: str | None
+    run_id: str | None
+    step: int | None
+    recorded_at: str
+    status: str | None
+    name: str | None
+    facts: Json
+    body: Any  # as stored, and so redacted; None without a payload
+
+
+def format_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        redactor: Callable[[], Redactor],
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self.store = store
+        self.clock = clock
+        self._redactor = redactor
+
+    def append(
+        self,
+        kind: str,
+        body: Any = None,
+        *,
+        id: str | None = None,
+        run_id: str | None = None,
+        step: int | None = None,
+        ends: int | None = None,
+        status: str | None = None,
+        name: str | None = None,
+        facts: Json | None = None,
+    ) -> Entry:
+        """Commit one entry, or add it to the caller's transaction. Free text goes in `body`."""
+        redactor = self._redactor()
+        salt, text, digest = os.urandom(16).hex(), b"", None
+        if body is not None:
+            text = _encode(redactor.value(msgspec.to_builtins(body)))
+            digest = sha3_256(salt.encode() + text).hexdigest()
+        name = name and redactor.text(name)
+        fact_text = _encode(redactor.value(msgspec.to_builtins(facts or {}))).decode()
+        with self.store.transaction() as connection:
+            seq, previous_time, previous_hash = self._tail(connection)
+            seq += 1
+            time = max(format_time(self.clock()), previous_time)
+            row = (seq, kind, id, run_id, step, ends, time, status, name, fact_text, digest)
+            _insert(connection, (*row, previous_hash))
+            if digest:
+                payload = (seq, salt, text.decode())
+                connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", payload)
+            if table := PROJECTIONS.get(kind):
+                sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
+                connection.execute(sql, (seq,))
+        return _entry(seq, kind, id, run_id, step, time, status, name, fact_text, text or None)
+
+    def head(self) -> str | None:
+        head: str | None = self.store.value("SELECT hash FROM entries ORDER BY seq DESC LIMIT 1")
+        return head
+
+    def select(self, where: str, *parameters: Any) -> list[Entry]:
+        """Entries with their payloads, oldest first. `where` is SQL of ours, never a user's."""
+        rows = self.store.rows(
+            "SELECT seq, kind, id, run_id, step, recorded_at, status, name, facts, "
+            f"CAST(body AS BLOB) FROM entries LEFT JOIN payloads USING (seq) WHERE {where} "
+            "ORDER BY +seq",
+            parameters,
+        )
+        return [_entry(*row) for row in rows]
+
+    def resolve(self, kind: str, prefix: str) -> str:
+        """The id of the one entry of this kind whose id starts with `prefix`."""
+        rows = self.store.rows(
+            "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' AND +kind = ?2 LIMIT 3",
+            (prefix.lower(), kind),
+        )
+        ids: list[str] = [id for (id,) in rows if prefix]
+        if not ids:
+            raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
+        if len(ids) > 1:
+            raise UsageError(f'"{prefix}" starts several {kind} ids ({", ".join(ids)}). Add digits.')
+        return ids[0]
+
+    def _tail(self, connection: apsw.Connection) -> tuple[int, str, str]:
+        sql = "SELECT seq, recorded_at, hash FROM entries ORDER BY seq DESC LIMIT 1"
+        if (tail := connection.execute(sql).get) is None:
+            time = format_time(self.clock())
+            first = (1, "file", new_id(), None, None, None, time, None, None, "{}", None, None)
+            return 1, time, _insert(connection, first)
+        return tail[0], tail[1], tail[2]
+
+
+def _insert(connection: apsw.Connection, row: tuple[Any, ...]) -> str:
+    digest = sha3_256(_encode(row)).hexdigest()
+    connection.execute("INSERT INTO entries VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)", (*row, digest))
+    return digest
+
+
+def _entry(*row: Any) -> Entry:
+    *columns, facts, body = row
+    try:
+        columns += [msgspec.json.decode(facts), body and msgspec.json.decode(body)]
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"Entry {row[0]} is damaged. Run `agentdb verify`.") from error
+    return Entry(*columns)

@@ -1,0 +1,34 @@
+"""How the core talks to whoever is watching, without knowing about terminals."""
+
+import logging
+from collections.abc import Sequence
+
+_log = logging.getLogger("agentdb")
+
+
+class Listener:
+    """Override what you need. By default messages go to the `agentdb` logger and nobody is asked.
+
+    Child runs call these methods from their own threads.
+    """
+
+    def notice(self, message: str) -> None:
+        """Something went less well than it might, such as a skipped file or a failover."""
+        _log.warning(message)
+
+    def info(self, message: str) -> None:
+        """Something routine, such as the provider that was chosen."""
+        _log.info(message)
+
+    def progress(self, label: str, done: int, total: int | None) -> None:
+        """Long work has advanced. It is over when `done` equals `total`."""
+
+    def text(self, delta: str) -> None:
+        """The next piece of a model's reply, already redacted."""
+
+    def discard_text(self) -> None:
+        """The pieces since the last call of this were no part of the answer after all."""
+
+    def ask(self, question: str, choices: Sequence[str]) -> str | None:
+        """Return one of `choices`, or None if there is nobody to ask."""
+        return None

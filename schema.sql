@@ -1,0 +1,258 @@
+-- The agentdb file format. docs/file-format.md gives its invariants.
+-- Everything here must stay readable by the stock sqlite3 shell, version 3.40.
+
+------------------------------------------------------------------------------------------------
+-- The journal: the only source of truth.
+------------------------------------------------------------------------------------------------
+
+-- One row for each thing that happened. It holds no free text, so it outlives its payload.
+CREATE TABLE entries (
+  seq         INTEGER PRIMARY KEY,  -- 1, 2, 3, ... without gaps
+  kind        TEXT NOT NULL,
+  id          TEXT,                 -- globally unique, for things that people refer to
+  run_id      TEXT,
+  step        INTEGER,              -- ordinal within the run, if this is a step
+  ends        INTEGER,              -- the earlier entry that stops being current here
+  recorded_at TEXT NOT NULL,        -- UTC; never decreases along the chain
+  status      TEXT,
+  name        TEXT,                 -- of the agent, tool or model
+  facts       TEXT NOT NULL,        -- JSON: tokens, cost, duration, the entries it read
+  digest      TEXT,                 -- SHA3-256 of the payload's salt || body
+  prev_hash   TEXT,
+  hash        TEXT NOT NULL         -- SHA3-256 of json_array() of all the columns above
+) STRICT;
+
+CREATE UNIQUE INDEX entries_by_id   ON entries (id) WHERE id IS NOT NULL;
+CREATE UNIQUE INDEX entries_by_step ON entries (run_id, step) WHERE run_id IS NOT NULL;
+CREATE INDEX entries_by_end  ON entries (ends) WHERE ends IS NOT NULL;
+CREATE INDEX entries_by_kind ON entries (kind) WHERE step IS NULL;
+CREATE INDEX runs_by_parent  ON entries (facts ->> 'parent_run') WHERE kind = 'run';
+
+-- The text of an entry. The salt keeps a short, removed value from being guessed by its digest.
+CREATE TABLE payloads (
+  seq  INTEGER PRIMARY KEY REFERENCES entries,
+  salt TEXT NOT NULL,  -- 32 hex digits
+  body TEXT NOT NULL   -- JSON
+) STRICT;
+
+------------------------------------------------------------------------------------------------
+-- Projections: indexed copies of what the journal says. The view `derive_X` defines the table
+-- `X`. Appending an entry inserts its rows, and `verify` compares each table with its view.
+------------------------------------------------------------------------------------------------
+
+CREATE TABLE document_versions (
+  entry        INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
+  collection   TEXT NOT NULL,
+  source       TEXT NOT NULL,  -- a file's path, or the id that the caller gave
+  origin       TEXT,           -- the file it was read from, if any
+  content_hash TEXT NOT NULL,  -- of text, metadata and chunking; tells what has changed
+  metadata     TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX documents_by_source ON document_versions (source, collection);
+CREATE INDEX documents_by_origin ON document_versions (origin);
+
+CREATE VIEW derive_document_versions AS
+SELECT seq AS entry, body ->> 'collection', body ->> 'source', body ->> 'origin',
+       body ->> 'content_hash', body -> 'metadata'
+FROM entries JOIN payloads USING (seq) WHERE kind = 'document';
+
+------------------------------------------------------------------------------------------------
+-- Caches: outside the chain, and rebuilt by `agentdb reindex`. An item is a searchable piece of
+-- an entry, numbered (entry << 20) + its ordinal.
+------------------------------------------------------------------------------------------------
+
+CREATE VIRTUAL TABLE document_terms USING fts5 (
+  terms, content = '', tokenize = 'porter unicode61 remove_diacritics 2'
+);
+
+CREATE TABLE vectors (
+  id        INTEGER PRIMARY KEY,  -- (space << 40) + a serial number
+  item      INTEGER NOT NULL,
+  embedding BLOB NOT NULL         -- float32, of unit length
+) STRICT;
+
+CREATE INDEX vectors_by_item ON vectors (item);
+
+-- 8-bit copies of the vectors with id >> 12 = block, so that a new process loads them at once.
+CREATE TABLE vector_blocks (
+  block   INTEGER PRIMARY KEY,
+  version INTEGER NOT NULL,  -- random; changes whenever one of the block's vectors does
+  labels  BLOB,              -- NULL, like codes, while the block is still being written to
+  codes   BLOB
+) STRICT;
+
+-- Entries that still wait for their vectors.
+CREATE TABLE unembedded (
+  entry INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
+  space INTEGER NOT NULL
+) STRICT;
+
+-- Small facts about the caches, such as which embedder made the vectors.
+CREATE TABLE cache_info (
+  id    INTEGER PRIMARY KEY,
+  key   TEXT NOT NULL UNIQUE,
+  value TEXT NOT NULL
+) STRICT;
+
+------------------------------------------------------------------------------------------------
+-- Public views.
+------------------------------------------------------------------------------------------------
+
+-- One row for each model call, with all its attempts. `step` is NULL for a call that was paid
+-- for but abandoned, at a budget ceiling or an interrupt.
+CREATE VIEW model_calls AS
+SELECT seq AS entry, run_id, step, status,
+       facts ->> 'provider'           AS provider,
+       name                           AS model,
+       facts ->> 'input_tokens'       AS input_tokens,
+       facts ->> 'output_tokens'      AS output_tokens,
+       facts ->> 'cached_tokens'      AS cached_tokens,
+       facts ->> 'reasoning_tokens'   AS reasoning_tokens,
+       facts ->> 'cost_usd'           AS cost_usd,
+       facts ->> 'estimated'          AS estimated,
+       json_array_length(facts, '$.attempts') AS attempts,
+       facts ->> 'duration_ms'        AS duration_ms,
+       body ->> '$.output.reply.text' AS reply,
+       recorded_at
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'model';
+
+CREATE VIEW model_attempts AS
+SELECT seq AS entry, run_id, step,
+       a.key + 1                  AS attempt,
+       a.value ->> 'provider'     AS provider,
+       a.value ->> 'model'        AS model,
+       a.value ->> 'status'       AS status,  -- 'ok', 'skipped' or the class of the error
+       a.value ->> '$.usage.input_tokens'  AS input_tokens,
+       a.value ->> '$.usage.output_tokens' AS output_tokens,
+       a.value ->> 'cost_usd'     AS cost_usd,
+       a.value ->> 'estimated'    AS estimated,
+       body ->> ('$.output.errors[' || a.key || ']') AS error,
+       recorded_at
+FROM entries LEFT JOIN payloads USING (seq), json_each(facts, '$.attempts') AS a
+WHERE kind = 'model';
+
+CREATE VIEW tool_calls AS
+SELECT seq AS entry, run_id, step,
+       coalesce(name, body ->> '$.input.tool') AS tool,
+       status,  -- ok, error, denied, skipped or replaced
+       body -> '$.input.arguments' AS arguments,
+       body ->> '$.output.text'    AS result,
+       facts ->> 'granted_by'      AS granted_by,
+       facts ->> 'duration_ms'     AS duration_ms,
+       recorded_at
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool';
+
+-- Tokens and cost are the run's own, so that they can be summed; a child run has its own row.
+CREATE VIEW runs AS
+SELECT r.id, r.name AS agent,
+       p.body ->> 'task' AS task,
+       coalesce(last.status, 'running') AS status,
+       o.body ->> 'answer' AS answer,
+       o.body ->> 'error'  AS error,
+       r.facts ->> 'mode'  AS mode,
+       (SELECT provider FROM model_calls WHERE run_id = r.id ORDER BY entry DESC) AS provider,
+       (SELECT model FROM model_calls WHERE run_id = r.id ORDER BY entry DESC)    AS model,
+       (SELECT coalesce(sum(input_tokens), 0) FROM model_calls WHERE run_id = r.id)
+         AS input_tokens,
+       (SELECT coalesce(sum(output_tokens), 0) FROM model_calls WHERE run_id = r.id)
+         AS output_tokens,
+       (SELECT iif(count(cost_usd) = count(*), total(cost_usd), NULL)
+        FROM model_calls WHERE run_id = r.id) AS cost_usd,
+       r.recorded_at AS started_at,
+       iif(last.kind = 'outcome', last.recorded_at, NULL) AS ended_at,
+       r.facts ->> 'parent_run'  AS parent_run,
+       r.facts ->> 'parent_step' AS parent_step,
+       r.facts ->> 'fork_of'     AS fork_of,
+       r.facts ->> 'fork_at'     AS fork_at,
+       r.seq AS entry
+FROM entries AS r
+LEFT JOIN payloads AS p ON p.seq = r.seq
+LEFT JOIN entries AS last ON last.seq = (
+  SELECT max(+seq) FROM entries
+  WHERE run_id = r.id AND step IS NULL AND +kind IN ('pause', 'resume', 'outcome'))
+LEFT JOIN payloads AS o ON o.seq = last.seq AND last.kind = 'outcome'
+WHERE r.kind = 'run' AND r.step IS NULL;
+
+-- Every event of every run, as a tree: a tool call hangs under the model call that asked for
+-- it, and a child run under the step that began it.
+CREATE VIEW traces AS
+SELECT seq AS entry,
+       CASE WHEN kind = 'run' THEN id
+            ELSE run_id || coalesce(':' || step, '#' || seq) END AS id,
+       CASE WHEN kind = 'run' THEN (facts ->> 'parent_run') || ':' || (facts ->> 'parent_step')
+            ELSE run_id || coalesce(':' || (facts ->> 'asked_by'), '') END AS parent_id,
+       run_id, step, kind, name, status,
+       facts ->> 'stage'         AS stage,
+       facts ->> 'duration_ms'   AS duration_ms,
+       facts ->> 'input_tokens'  AS input_tokens,
+       facts ->> 'output_tokens' AS output_tokens,
+       facts ->> 'cost_usd'      AS cost_usd,
+       recorded_at
+FROM entries WHERE run_id IS NOT NULL;
+
+CREATE VIEW session_checkpoints AS
+SELECT seq AS entry, run_id, step, facts ->> 'stage' AS stage, kind, name, status, recorded_at
+FROM entries WHERE run_id IS NOT NULL AND facts ->> 'stage' IS NOT NULL;
+
+CREATE VIEW research_sessions AS
+SELECT id, id AS run_id, agent, task, mode, status,
+       (SELECT stage FROM session_checkpoints WHERE run_id = runs.id ORDER BY entry DESC) AS stage,
+       (SELECT count(*) FROM session_checkpoints WHERE run_id = runs.id) AS checkpoints,
+       started_at, ended_at
+FROM runs;
+
+CREATE VIEW decisions AS
+SELECT id, run_id, name AS agent,
+       body ->> 'task'        AS task,
+       body ->> 'decision'    AS decision,
+       body ->> 'rationale'   AS rationale,
+       body -> 'alternatives' AS alternatives,
+       status                 AS outcome,
+       body -> 'tags'         AS tags,
+       facts ->> 'confidence' AS confidence,
+       recorded_at, seq AS entry
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'decision' AND step IS NULL;
+
+CREATE VIEW provenance AS
+SELECT id, run_id, name AS agent, status,
+       facts ->> 'decision_id' AS decision_id,
+       body -> 'sources'       AS sources,
+       recorded_at, prev_hash, hash, seq AS entry
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'provenance' AND step IS NULL;
+
+CREATE VIEW findings AS
+SELECT run_id,
+       body ->> 'title'      AS title,
+       body ->> 'summary'    AS summary,
+       body -> 'claims'      AS claims,
+       body ->> 'confidence' AS confidence,
+       recorded_at, seq AS entry
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'finding' AND step IS NULL;
+
+-- Which earlier entries each step read.
+CREATE VIEW reads AS
+SELECT seq AS entry, run_id, step, r.value AS read_entry
+FROM entries, json_each(facts, '$.reads') AS r;
+
+-- The documents that search sees now. Earlier versions stay in `document_versions`.
+CREATE VIEW documents AS
+SELECT e.id, d.source, d.collection,
+       body ->> 'title' AS title,
+       body ->> 'text'  AS text,
+       d.metadata,
+       e.facts ->> 'chunks' AS chunks,
+       e.recorded_at, d.entry
+FROM document_versions AS d
+JOIN entries AS e ON e.seq = d.entry
+JOIN payloads AS p ON p.seq = d.entry
+WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
+
+-- What search matches on: offsets into a current document. `item` joins to `vectors`.
+CREATE VIEW chunks AS
+SELECT (d.entry << 20) + c.key AS item, d.entry, d.source, d.collection,
+       c.key AS chunk_index,
+       substr(body ->> 'text', (c.value ->> 0) + 1, (c.value ->> 1) - (c.value ->> 0)) AS content
+FROM document_versions AS d
+JOIN payloads AS p ON p.seq = d.entry, json_each(body, '$.chunks') AS c
+WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
