@@ -1,0 +1,1 @@
+"""Embedders and rerankers. Import from the modules: some of them load onnxruntime."""

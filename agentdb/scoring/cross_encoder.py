@@ -1,0 +1,25 @@
+"""A reranker that reads a query and a text together, and gives one logit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentdb.scoring.model_cache import Card
+from agentdb.scoring.session import Session, on_every_core
+from agentdb.scoring.tokenizer import Tokenizer
+
+
+class CrossEncoder:
+    def __init__(self, folder: Path, card: Card) -> None:
+        self._tokenizer = Tokenizer(folder / "tokenizer.json")
+        self._session = Session(folder / card.graph)
+        self._window = card.window
+
+    def score(self, query: str, texts: Sequence[str]) -> list[float]:
+        query_ids = self._tokenizer.ids(query)
+
+        def score_one(text: str) -> float:
+            pair = self._tokenizer.pair(query_ids, self._tokenizer.ids(text), self._window)
+            logits = self._session.run(*pair).ravel()
+            return float(logits[0] if len(logits) == 1 else logits[1] - logits[0])
+
+        return on_every_core(score_one, texts)

@@ -1,0 +1,64 @@
+"""Texts to unit vectors, in this process."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from agentdb.config import EmbedderSettings
+from agentdb.scoring.model_cache import Card
+from agentdb.scoring.session import Floats, Session, on_every_core
+from agentdb.scoring.tokenizer import Tokenizer
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Embedder(Protocol):
+    name: str  # for people
+    identity: str  # equal only where vectors can be compared
+
+    def embed_query(self, text: str) -> Floats: ...
+
+    def embed_documents(self, texts: Sequence[str]) -> list[Floats]:
+        """For each text a matrix: one row, or several if it is longer than the model's window."""
+
+
+class OnnxEmbedder:
+    def __init__(self, name: str, folder: Path, card: Card, settings: EmbedderSettings) -> None:
+        self._tokenizer = Tokenizer(folder / "tokenizer.json")
+        self._session = Session(folder / card.graph)
+        self._room = card.window - self._tokenizer.single_overhead
+        self._pooling = settings.pooling or card.pooling
+        query, document = settings.query_prefix, settings.document_prefix
+        self._query_prefix = card.query_prefix if query is None else query
+        document = card.document_prefix if document is None else document
+        self._document_prefix = self._tokenizer.ids(document)
+        self.name = name
+        self.identity = f"onnx {card.fingerprint} {self._pooling} {document!r}"
+
+    def embed_query(self, text: str) -> Floats:
+        return self._embed(self._tokenizer.ids(self._query_prefix + text)[: self._room])
+
+    def embed_documents(self, texts: Sequence[str]) -> list[Floats]:
+        return on_every_core(self._embed_document, texts)
+
+    def _embed_document(self, text: str) -> Floats:
+        ids = self._tokenizer.ids(text)
+        room = self._room - len(self._document_prefix)
+        # Full windows, evenly spread: a stub of a few tokens would match anything short.
+        count = max(1, -(-len(ids) // room))
+        starts = np.linspace(0, max(0, len(ids) - room), count).astype(int)
+        return np.array([self._embed(self._document_prefix + ids[s : s + room]) for s in starts])
+
+    def _embed(self, ids: list[int]) -> Floats:
+        states = self._session.run(self._tokenizer.single(ids))
+        if states.ndim == 2:  # else the graph has pooled them itself
+            states = states[0] if self._pooling == "cls" else states.mean(axis=0)
+        return unit_length(states)
+
+
+def unit_length(vectors: Floats) -> Floats:
+    """A zero vector stays zero, for the index to refuse by name."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
