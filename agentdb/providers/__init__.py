@@ -1,0 +1,1 @@
+"""Model providers: wire formats, vendors, failover, cost and budgets. No SQL here."""

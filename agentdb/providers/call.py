@@ -1,0 +1,35 @@
+"""One model call: the request as it now stands, and every attempt made for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from agentdb.providers.budget import Budget
+from agentdb.providers.exchange import Attempt, Request
+from agentdb.providers.vendors import Route
+from agentdb.records import Usage
+
+
+class CallFailed(Exception):
+    """No provider gave a reply, or one gave a fault that no other could mend."""
+
+
+@dataclass
+class Call:
+    """The caller keeps it, and so knows what was spent even when the call is interrupted."""
+
+    request: Request
+    budget: Budget
+    on_text: Callable[[str], None] = lambda _: None
+    on_restart: Callable[[], None] = lambda: None
+    # Given a test that a request fits, returns a shorter request that does, or None.
+    shrink: Callable[[Callable[[Request], bool]], Request | None] = lambda _: None
+    attempts: list[Attempt] = field(default_factory=list)
+    errors: list[str | None] = field(default_factory=list)  # one for each attempt
+
+    def record(self, attempt: Attempt, error: str | None = None) -> None:
+        self.attempts.append(attempt)
+        self.errors.append(error)
+        self.budget.charge(attempt.usage.total, attempt.cost_usd)
+
+    def record_free(self, route: Route, status: str, error: str | None = None) -> None:
+        self.record(Attempt(route.provider, route.model, status, Usage(), 0.0, False), error)

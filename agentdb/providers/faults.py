@@ -1,0 +1,142 @@
+"""Sort a provider's error into the class that says what to do: by its body, then its status."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+
+Kind = Literal[
+    "rate_limit",
+    "no_credit",
+    "quota",
+    "outage",
+    "unreachable",
+    "auth",
+    "forbidden",
+    "no_such_model",
+    "context",
+    "too_large",
+    "refusal",
+    "bad_tool_call",
+    "no_tools",
+    "invalid",
+]
+
+# The first row that matches wins. Codes are matched whole; wording anywhere in the message.
+_SIGNS: tuple[tuple[Kind, str, str | None], ...] = (
+    ("bad_tool_call", "tool_use_failed", "error parsing tool call"),
+    (
+        "no_credit",
+        r"insufficient_quota|credit_balance_exhausted|\w+_spend_limit_(exceeded|reached)"
+        "|organization_usage_limit_exceeded|billing_error|CreditsError|(Monthly|User)LimitError",
+        "credit balance|specified (api|workspace api) usage limits|reached your .{0,40}usage limits",
+    ),
+    ("quota", "(Go|Free)UsageLimitError", None),
+    (
+        "context",
+        "context_length_exceeded|exceed_context_size_error|request_too_large",
+        "prompt is too long|maximum context length|exceeds? .{0,30}context (window|length|size|limit)"
+        "|than the context length|context length of only",
+    ),
+    (
+        "no_tools",
+        "",
+        "(does not|doesn't) support (tools|tool (use|call)|function call)|requires .{0,9}--jinja"
+        "|(tools|tool (use|calling)|function calling)\\W{0,2} (is |are )?(not |un)supported"
+        "|no endpoints found that support tool|--enable-auto-tool-choice",
+    ),
+    (
+        "no_such_model",
+        "model_not_found|not_found_error|model_decommissioned|ModelError",
+        "model .{1,200} not found|is not a valid model|unexpected endpoint",
+    ),
+    ("refusal", "content_filter|content_policy_violation", "requires moderation|was flagged"),
+    ("rate_limit", "rate_limit_exceeded|slow_down|rate_limit_error|RateLimitError", None),
+    ("outage", "overloaded_error|server_is_overloaded|server_error", None),
+    ("auth", "authentication_error|invalid_api_key|AuthError", None),
+    ("forbidden", "permission_error|RegionError|FreeTierError", None),
+)
+_BY_STATUS: dict[int, Kind] = {
+    400: "invalid",
+    401: "auth",
+    402: "no_credit",
+    403: "forbidden",
+    404: "no_such_model",
+    413: "context",
+    422: "invalid",
+    429: "rate_limit",
+}
+
+
+class Fault(Exception):
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        may_retry: bool | None = None,
+        parameter: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind: Kind = kind
+        self.retry_after = retry_after
+        self.may_retry = may_retry  # the server's own word, if it gave one
+        self.parameter = parameter
+
+
+def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Fault:
+    """`body` is decoded JSON or plain text. Status 200 stands for an error inside a stream."""
+    headers = headers or {}
+    error = (body.get("error") or body) if isinstance(body, dict) else body
+    if isinstance(error, list) and error:
+        return classify(error[0], status, headers)
+    fields: dict[str, Any] = error if isinstance(error, dict) else {"message": error}
+    details = fields["details"] if isinstance(fields.get("details"), dict) else {}
+    metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+    codes = [str(c) for c in (fields.get("code"), fields.get("type"), details.get("error_code")) if c]
+    message = str(fields.get("message") or fields.get("detail") or error or "no reason given")
+    if raw := metadata.get("raw"):
+        message += f": {raw}"
+    if status == 200:
+        inner = (str(fields.get(name)) for name in ("status_code", "code"))
+        status = next((int(code) for code in inner if re.fullmatch(r"[45]\d\d", code)), status)
+    retry_after = _retry_after(headers)
+    kind = _kind(codes, message, status)
+    if kind == "rate_limit" and status == 413:
+        kind = "too_large"  # more than a whole minute's allowance: waiting cannot help
+    elif status == 402 and retry_after is not None and "billing_error" not in codes:
+        kind = "rate_limit"  # OpenRouter, while it settles requests in flight
+    if message.lstrip().startswith("<"):  # a proxy's HTML page
+        message = " ".join(re.sub(r"<[^<>]*>", " ", message).split())
+    return Fault(
+        kind,
+        message if status == 200 else f"HTTP {status}: {message}",
+        retry_after=retry_after,
+        may_retry={"true": True, "false": False}.get(headers.get("x-should-retry", "")),
+        parameter=fields["param"] if isinstance(fields.get("param"), str) else None,
+    )
+
+
+def _kind(codes: list[str], message: str, status: int) -> Kind:
+    for kind, code_pattern, wording in _SIGNS:
+        if any(re.fullmatch(code_pattern, code) for code in codes):
+            return kind
+        if wording and re.search(wording, message[:4000], re.IGNORECASE):
+            return kind
+    return _BY_STATUS.get(status, "outage")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    from email.utils import mktime_tz, parsedate_tz
+
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(mktime_tz(date) - time.time(), 0) if date else None

@@ -1,0 +1,145 @@
+"""Get a reply from the first provider that can give one."""
+
+import random
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from agentdb.host import Host
+from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
+from agentdb.providers.call import Call, CallFailed
+from agentdb.providers.exchange import Reply, Request
+from agentdb.providers.faults import Fault
+from agentdb.providers.pricing import cost_of
+from agentdb.providers.tokens import TokenCounter
+from agentdb.providers.vendors import LOCAL, Route
+from agentdb.records import Usage
+
+if TYPE_CHECKING:
+    from agentdb.providers.endpoint import Endpoint
+    from agentdb.providers.transport import Transport
+
+_RETRIED = ("outage", "unreachable", "rate_limit", "bad_tool_call")
+_FINAL = ("refusal", "invalid")  # another provider would only hide these
+_NEXT_PROVIDER = (*WHOLE_PROVIDER, "too_large")  # no other model of this one would do better
+_ADAPTATIONS = 6
+
+
+class Router:
+    def __init__(
+        self, routes: list[Route], host: Host, breaker: Breaker, local: Callable[[Request], Reply]
+    ) -> None:
+        self.routes = routes
+        self._host = host
+        self._settings = host.config.failover
+        self._breaker = breaker
+        self._local = local
+        self._transport: Transport | None = None
+
+    @cached_property
+    def counter(self) -> TokenCounter:
+        counter = TokenCounter()
+        if self.routes[0].provider != LOCAL:
+            counter.load_table(may_download=any(route.is_hosted for route in self.routes))
+        return counter
+
+    @cached_property
+    def _endpoints(self) -> list["Endpoint"]:
+        from agentdb.providers.endpoint import Endpoint  # these two load httpx
+        from agentdb.providers.transport import Transport
+
+        self._transport = Transport(self._host.config.limits.reply_bytes)
+        return [Endpoint(route, self._host, self._transport, self.counter) for route in self.routes]
+
+    def announce(self) -> None:
+        primary = self.routes[0]
+        self._host.listener.info(
+            "Using local: no language model, only quotes from your sources."
+            if primary.provider == LOCAL
+            else f"Using {primary.provider} (primary), model {primary.model}"
+        )
+
+    def close(self) -> None:
+        if self._transport:
+            self._transport.close()
+
+    def complete(self, call: Call) -> Reply:
+        """Raises CallFailed or BudgetExhausted. Either way `call` holds the attempts."""
+        call.budget.take_turn()
+        if self.routes[0].provider == LOCAL:
+            reply = self._local(call.request)
+            call.record_free(self.routes[0], "ok")
+            call.on_text(reply.message.text)
+            return reply
+        waiting, reasons = list(self._endpoints), []
+        while waiting:
+            endpoint = waiting.pop(0)
+            route = endpoint.route
+            last_resort = all(self._breaker.why_open(other.route) for other in waiting)
+            if not self._breaker.admit(route, last_resort=last_resort):
+                reason = f"circuit open after {self._breaker.why_open(route)}"
+                call.record_free(route, "skipped", reason)
+                if waiting:
+                    self._host.notice_once(f"Skipping {_name(route)}: its circuit is open.")
+            else:
+                try:
+                    return self._persist(endpoint, call)
+                except Fault as fault:
+                    reason = f"{fault.kind}: {call.errors[-1]}"
+                    if fault.kind in _FINAL:
+                        raise CallFailed(f"{_name(route)} failed: {reason}") from fault
+                    if fault.kind in _NEXT_PROVIDER:
+                        waiting = [e for e in waiting if e.route.position != route.position]
+                if waiting:
+                    self._host.listener.notice(_moving_on(route, waiting[0].route, reason))
+            reasons.append(f"\n  {_name(route)}: {reason}")
+        raise CallFailed("All providers exhausted:" + "".join(reasons))
+
+    def _persist(self, endpoint: "Endpoint", call: Call) -> Reply:
+        """Try one model for as long as that makes sense."""
+        route, retries, adaptations = endpoint.route, 0, 0
+        if cost_of(route, Usage()) is None:
+            self._host.notice_once(
+                f"The price of {_name(route)} is unknown, so only the token and turn ceilings can "
+                'be checked before a call. Set "price" in its config entry.'
+            )
+        while True:
+            try:
+                reply = endpoint.attempt(call)
+            except Fault as fault:
+                call.on_restart()
+                self._breaker.failed(route, fault)
+                if adaptations < _ADAPTATIONS and endpoint.adapt(fault, call):
+                    adaptations += 1
+                    continue
+                if (wait := self._wait(fault, retries)) is None or self._breaker.why_open(route):
+                    raise
+                retries += 1
+                self._host.listener.notice(
+                    f"{route.provider}: {call.errors[-1]}. Trying again in {wait:.1f} s."
+                )
+                time.sleep(wait)
+            else:
+                self._breaker.succeeded(route)
+                return reply
+
+    def _wait(self, fault: Fault, retries: int) -> float | None:
+        """Seconds to wait before trying the same model again, or None to give up on it."""
+        worthwhile = fault.kind in _RETRIED if fault.may_retry is None else fault.may_retry
+        if not worthwhile or retries >= self._settings.retries:
+            return None
+        backoff = self._settings.backoff_ms / 1000 * 2.0**retries * random.uniform(0.5, 1.5)
+        if fault.retry_after is None:
+            return min(backoff, self._settings.max_wait_ms / 1000)
+        return fault.retry_after if fault.retry_after * 1000 <= self._settings.max_wait_ms else None
+
+
+def _name(route: Route) -> str:
+    return f"{route.provider} ({route.model})"
+
+
+def _moving_on(failed: Route, following: Route, reason: str) -> str:
+    if failed.position == following.position:
+        return f"{_name(failed)} failed, downgrading to {following.model}: {reason}"
+    return f"{failed.provider} failed, falling back to {following.provider}: {reason}"

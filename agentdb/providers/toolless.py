@@ -1,0 +1,31 @@
+"""Serve a model that refuses tools: search on its behalf, then show it the results as text."""
+
+from msgspec.structs import replace
+
+from agentdb.providers.exchange import Reply, Request
+from agentdb.records import Message, ToolCall
+
+_NO_TOOLS = "\n\nYou have no tools here. Work from the material in the conversation."
+_QUERY_CHARS = 1000
+
+
+def search_first(request: Request) -> Reply | None:
+    """A call of `search`, if the run has that tool and has not used a tool yet."""
+    has_search = any(tool.name == "search" for tool in request.tools)
+    if not has_search or any(message.role == "tool" for message in request.messages):
+        return None
+    call = ToolCall("call_search", "search", {"query": request.subject[:_QUERY_CHARS]})
+    return Reply(Message("assistant", tool_calls=(call,)))
+
+
+def without_tools(request: Request) -> Request:
+    """Results go before the question that they serve: small models heed what comes last."""
+    messages: list[Message] = []
+    for message in request.messages:
+        if message.role == "tool":
+            question = messages.pop().text if messages and messages[-1].role == "user" else ""
+            result = f"Result of {message.tool}:\n{message.text}"
+            messages.append(Message("user", f"{result}\n\n{question}"))
+        elif not message.tool_calls:
+            messages.append(message)
+    return replace(request, system=request.system + _NO_TOOLS, messages=messages, tools=())

@@ -1,0 +1,136 @@
+"""Anthropic's Messages format, with prompt caching."""
+
+import re
+
+from agentdb.providers.exchange import Request
+from agentdb.providers.vendors import Route
+from agentdb.providers.wire.base import Wire, arguments_object, count, make_call
+from agentdb.records import Json, Message, ToolCall, Usage
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
+
+
+class AnthropicMessages(Wire):
+    path = "/messages"
+    valid_id = re.compile(r"[\w-]{1,128}", re.ASCII)
+    ties_reasoning_to_history = True
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._blocks: dict[int, Json] = {}
+        self._counts: Json = {}
+
+    def headers(self) -> dict[str, str]:
+        key = {"x-api-key": self.route.key} if self.route.key else {}
+        return {"anthropic-version": "2023-06-01", **key}  # the version that gateways know too
+
+    def body(self, request: Request, max_output: int) -> Json:
+        turns: list[Json] = []
+        for message, own_blocks in self._outgoing(request.messages):
+            role = "assistant" if message.role == "assistant" else "user"
+            blocks = _encode(message, own_blocks)
+            if turns and turns[-1]["role"] == role:  # all results of one turn go in one message
+                turns[-1]["content"] += blocks
+            elif blocks:
+                turns.append({"role": role, "content": blocks})
+        # One cache mark covers tools and system prompt; the other moves along with the history.
+        turns[-1]["content"][-1] |= _CACHE
+        body = {
+            "model": self.route.model,
+            "system": [{"type": "text", "text": request.system, **_CACHE}],
+            "messages": turns,
+            "max_tokens": max_output,
+            "stream": True,
+        }
+        if request.tools:
+            body["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": t.parameters}
+                for t in request.tools
+            ]
+        return body
+
+    def _read(self, event: Json) -> str:
+        match event.get("type"):
+            case "message_start":
+                self._take_usage(event["message"].get("usage"), final=False)
+            case "content_block_start":
+                self._blocks[event["index"]] = block = dict(event["content_block"])
+                return str(block.get("text") or "")
+            case "content_block_delta":
+                return self._extend(self._blocks[event["index"]], event["delta"])
+            case "message_delta":
+                self._take_usage(event.get("usage"), final=True)
+                self._take_stop(event["delta"].get("stop_reason"))
+            case "message_stop":
+                self.finished = True
+            case "message":
+                self._blocks = dict(enumerate(event["content"]))
+                self._take_usage(event.get("usage"), final=True)
+                self._take_stop(event.get("stop_reason"))
+                self.finished = True
+                return "".join(block.get("text", "") for block in event["content"])
+        return ""
+
+    def _extend(self, block: Json, delta: Json) -> str:
+        for name in _DELTA_FIELDS:
+            if piece := delta.get(name):
+                block[name] = (block.get(name) or "") + piece
+                if name in ("thinking", "partial_json"):
+                    self.generated.append(piece)
+        return str(delta.get("text") or "")
+
+    def _take_stop(self, reason: str | None) -> None:
+        if reason in ("max_tokens", "model_context_window_exceeded"):
+            self._stop = "length"
+            last = self._blocks[max(self._blocks)] if self._blocks else {}
+            if last.get("type") == "tool_use":  # what arrived of its input may look complete
+                self._blocks.pop(max(self._blocks))
+        elif reason == "refusal":
+            self._refusal = ""
+
+    def _take_usage(self, usage: Json | None, *, final: bool) -> None:
+        if not usage:
+            return
+        # Counts are cumulative: a later one replaces an earlier one.
+        self._counts |= {name: value for name, value in usage.items() if value is not None}
+        counts = self._counts
+        read = count(counts, "cache_read_input_tokens")
+        written = count(counts, "cache_creation_input_tokens")
+        self.usage_is_final = final
+        self.usage = Usage(
+            count(counts, "input_tokens") + read + written,
+            count(counts, "output_tokens"),
+            cached_tokens=read,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=count(counts, "cache_creation", "ephemeral_1h_input_tokens"),
+        )
+
+    def _calls(self) -> list[ToolCall]:
+        return [
+            make_call(b.get("id"), b.get("name"), b.get("partial_json") or b.get("input"))
+            for b in self._blocks.values()
+            if b["type"] == "tool_use"
+        ]
+
+    def _reasoning(self) -> list[Json]:
+        """All blocks, with a gap for each call: thinking must go back in its place."""
+        blocks = list(self._blocks.values())
+        if not any(block["type"].endswith("thinking") for block in blocks):
+            return []
+        return [{"type": "tool_use"} if b["type"] == "tool_use" else b for b in blocks]
+
+
+def _encode(message: Message, own_blocks: list[Json]) -> list[Json]:
+    if message.role == "tool":
+        result = {"tool_use_id": message.call_id, "content": message.text}
+        return [{"type": "tool_result", **result, "is_error": message.is_error}]
+    calls = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call)}
+        for call in message.tool_calls
+    ]
+    if own_blocks:
+        blocks = [calls.pop(0) if b["type"] == "tool_use" else dict(b) for b in own_blocks]
+    else:
+        blocks = [{"type": "text", "text": message.text}, *calls]
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]

@@ -1,0 +1,144 @@
+"""What the wire formats share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec.structs import replace
+
+from agentdb.providers.exchange import Reply, Request, Stop
+from agentdb.providers.faults import Fault, classify
+from agentdb.providers.vendors import Route
+from agentdb.records import Json, Message, Reasoning, ToolCall, ToolSpec, Usage, nested_too_deeply
+
+
+class Wire(ABC):
+    """One exchange: build the request, `feed` it the events of the answer, take the `reply`."""
+
+    path: ClassVar[str]
+    valid_id: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,40}", re.ASCII)
+    ties_reasoning_to_history: ClassVar[bool] = False
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.accepted = False  # the server took the request, so it may bill for it
+        self.finished = False
+        self.usage: Usage | None = None
+        self.usage_is_final = False
+        self.cost_usd: float | None = None
+        self.generated: list[str] = []  # all output so far, to estimate a cut stream by
+        self.silent_window: int | None = None  # the server may cut the prompt to this, unasked
+        self._text: list[str] = []
+        self._stop: Stop = "end"
+        self._refusal: str | None = None
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.route.key}"} if self.route.key else {}
+
+    @abstractmethod
+    def body(self, request: Request, max_output: int) -> Json: ...
+
+    def feed(self, event: Json) -> str:
+        """Take one event, or a whole unstreamed body. Returns the new text in it."""
+        text = self._read(event)
+        if event.get("cost") is not None:  # OpenCode's own figure, in any of its formats
+            self._take_cost(event["cost"])
+        if event.get("error") or event.get("type") == "error":
+            raise classify(event)
+        if text:
+            self._text.append(text)
+            self.generated.append(text)
+        return text
+
+    def reply(self) -> Reply:
+        if not self.finished:
+            raise Fault("outage", "the reply stopped before its end")
+        if self._refusal is not None:
+            raise Fault("refusal", self._refusal or "the model declined to answer")
+        calls, blocks = self._calls(), self._reasoning()
+        if self._stop == "length":  # the last call may be cut in two; it must not run
+            calls = [c for c in calls if isinstance(c.arguments, dict)]
+            blocks = []
+        text = "".join(self._text)
+        if not (calls or text.strip() or self._stop == "length"):
+            raise Fault("outage", "the reply was empty")
+        reasoning = None
+        if calls and blocks:  # a model needs its reasoning back only in the midst of tool use
+            reasoning = Reasoning(self.route.author, blocks, self.ties_reasoning_to_history)
+        return Reply(Message("assistant", text, _with_distinct_ids(calls), reasoning), self._stop)
+
+    @abstractmethod
+    def _read(self, event: Json) -> str: ...
+
+    @abstractmethod
+    def _calls(self) -> list[ToolCall]: ...
+
+    @abstractmethod
+    def _reasoning(self) -> list[Json]: ...
+
+    def _take_cost(self, cost: Any) -> None:
+        if 0 <= float(cost) < float("inf"):
+            self.cost_usd = float(cost)
+
+    def _outgoing(self, messages: list[Message]) -> Iterator[tuple[Message, list[Json]]]:
+        """Each message with ids that this format accepts, and this model's own reasoning."""
+        used: set[str] = set()
+        renamed: dict[str, str] = {}
+        for message in messages:
+            for call in message.tool_calls:
+                keep = call.id not in used and self.valid_id.fullmatch(call.id)
+                renamed[call.id] = call.id if keep else f"call_mapped_{len(used)}"
+                used.add(renamed[call.id])
+            if any(renamed[call.id] != call.id for call in message.tool_calls):
+                calls = tuple(replace(call, id=renamed[call.id]) for call in message.tool_calls)
+                message = replace(message, tool_calls=calls)
+            elif renamed.get(message.call_id, message.call_id) != message.call_id:
+                message = replace(message, call_id=renamed[message.call_id])
+            reasoning = message.reasoning
+            yield message, reasoning.blocks if reasoning and reasoning.author == self.route.author else []
+
+
+def make_call(id: Any, name: Any, arguments: Any) -> ToolCall:
+    """Arguments that are no JSON object stay text, so the model can be told what was wrong."""
+    parsed = arguments
+    if isinstance(arguments, str) and arguments.strip():
+        try:
+            parsed = msgspec.json.decode(arguments)
+        except (msgspec.DecodeError, RecursionError):
+            parsed = arguments
+    elif isinstance(arguments, str):
+        parsed = None
+    if parsed is None:
+        parsed = {}
+    if not isinstance(parsed, dict) or nested_too_deeply(parsed):
+        parsed = arguments if isinstance(arguments, str) else msgspec.json.encode(parsed).decode()
+    return ToolCall(str(id or ""), str(name or "unnamed"), parsed)
+
+
+def arguments_object(call: ToolCall) -> Json:
+    return call.arguments if isinstance(call.arguments, dict) else {}
+
+
+def arguments_text(call: ToolCall) -> str:
+    return msgspec.json.encode(arguments_object(call)).decode()
+
+
+def function_tool(tool: ToolSpec) -> Json:
+    return {"type": "function", "function": msgspec.structs.asdict(tool)}
+
+
+def count(source: Any, *path: str) -> int:
+    """A token count at `path`; absent and null are zero."""
+    for key in path:
+        source = source.get(key) if isinstance(source, dict) else None
+    return max(int(source or 0), 0)
+
+
+def _with_distinct_ids(calls: list[ToolCall]) -> tuple[ToolCall, ...]:
+    result: dict[str, ToolCall] = {}
+    for number, call in enumerate(calls):
+        id = call.id if call.id and call.id not in result else f"call_unnamed_{number}"
+        result[id] = replace(call, id=id)
+    return tuple(result.values())

@@ -1,0 +1,165 @@
+"""OpenAI's Chat Completions format, with the variants that other servers speak."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentdb.providers.exchange import Request
+from agentdb.providers.faults import Fault, classify
+from agentdb.providers.vendors import Route
+from agentdb.providers.wire.base import Wire, arguments_text, count, function_tool, make_call
+from agentdb.records import Json, Message, ToolCall, Usage
+
+_OLLAMA_SMALLEST_WINDOW = 4096
+
+
+@dataclass
+class _PartialCall:
+    id: str
+    index: Any
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    whole: Json | None = None  # some servers send the arguments as an object
+    extra: Any = None  # Gemini's thought signature
+
+    def build(self) -> ToolCall:
+        return make_call(self.id, self.name, self.whole or "".join(self.fragments))
+
+
+class ChatCompletions(Wire):
+    path = "/chat/completions"
+    valid_id = re.compile(r"\S{1,40}")
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._partial: list[_PartialCall] = []
+        self._echo: Json = {}  # reasoning fields that this model wants to see again
+
+    def body(self, request: Request, max_output: int) -> Json:
+        messages = [_encode(*outgoing) for outgoing in self._outgoing(request.messages)]
+        body = {
+            "model": self.route.model,
+            "messages": [{"role": "system", "content": request.system}, *messages],
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            self.route.vendor.cap_field: max_output,
+        }
+        if request.tools:
+            body["tools"] = [function_tool(tool) for tool in request.tools]
+        return body
+
+    def _read(self, event: Json) -> str:
+        groq = event.get("x_groq") or {}
+        if usage := event.get("usage") or groq.get("usage"):
+            self._take_usage(usage)
+        if groq.get("error"):
+            raise classify(groq)
+        if event.get("system_fingerprint") == "fp_ollama":
+            self.silent_window = _OLLAMA_SMALLEST_WINDOW
+        if not event.get("choices"):
+            return ""
+        choice = event["choices"][0]
+        if choice.get("error"):
+            raise classify(choice)
+        delta = choice.get("delta") or choice.get("message") or {}
+        for call in delta.get("tool_calls") or ():
+            self._take_call(call)
+        self._take_reasoning(delta)
+        if delta.get("refusal"):
+            self._refusal = (self._refusal or "") + delta["refusal"]
+        self._take_finish(choice.get("finish_reason") or ("stop" if "message" in choice else None), event)
+        content = delta.get("content") or ""
+        return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+
+    def _take_finish(self, reason: str | None, event: Json) -> None:
+        if reason == "error" and not event.get("error"):
+            raise Fault("outage", "the provider ended the reply with an error")
+        if reason == "content_filter":
+            self._refusal = self._refusal or "the provider's content filter stopped the reply"
+        if reason == "length":
+            self._stop = "length"
+        self.finished |= bool(reason)
+
+    def _take_usage(self, usage: Json) -> None:
+        prompt = count(usage, "prompt_tokens")
+        # Gemini bills for its reasoning, but counts it only in the total.
+        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt)
+        self.usage_is_final = True
+        self.usage = Usage(
+            prompt,
+            output,
+            cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
+            cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+            reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        )
+        if usage.get("cost") is not None:
+            self._take_cost(usage["cost"])
+
+    def _take_call(self, delta: Json) -> None:
+        function = delta.get("function") or {}
+        call = self._continued_call(delta, function)
+        if call is None:
+            call = _PartialCall(delta.get("id") or "", delta.get("index"))
+            self._partial.append(call)
+        call.name = call.name or function.get("name") or ""
+        call.extra = call.extra or delta.get("extra_content")
+        if isinstance(arguments := function.get("arguments"), dict):
+            call.whole = arguments
+        elif arguments:
+            call.fragments.append(arguments)
+            self.generated.append(arguments)
+
+    def _continued_call(self, delta: Json, function: Json) -> _PartialCall | None:
+        """Trust the id before the index: servers omit and reuse both."""
+        id, index, name = delta.get("id"), delta.get("index"), function.get("name")
+        calls = [c for c in self._partial if c.id == id] if id else self._partial
+        same_index = [c for c in calls if c.index == index]
+        calls = same_index or (calls if index is None or not name else [])
+        if not calls:
+            return None
+        call = calls[-1]
+        if name and call.name:  # a repeat of its name, or a second call?
+            complete = (call.fragments or call.whole) and isinstance(call.build().arguments, dict)
+            if name != call.name or (complete and (function.get("arguments") or not id)):
+                return None
+        return call
+
+    def _take_reasoning(self, delta: Json) -> None:
+        if thought := delta.get("reasoning_content"):
+            self._echo["reasoning_content"] = self._echo.get("reasoning_content", "") + thought
+        if isinstance(thought := thought or delta.get("reasoning"), str):
+            self.generated.append(thought)
+        if extra := delta.get("extra_content"):
+            self._echo["extra_content"] = extra
+        for detail in delta.get("reasoning_details") or ():
+            details = self._echo.setdefault("reasoning_details", [])
+            last = details[-1] if details else {}
+            same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+            if not same or "data" in detail:
+                details.append(dict(detail))
+                continue
+            for key, value in detail.items():  # a streamed block arrives in pieces
+                if value:
+                    last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+
+    def _calls(self) -> list[ToolCall]:
+        return [call.build() for call in self._partial]
+
+    def _reasoning(self) -> list[Json]:
+        """The message's fields to send back, then each call's."""
+        extras = [{"extra_content": call.extra} if call.extra else {} for call in self._partial]
+        return [self._echo, *extras] if self._echo or any(extras) else []
+
+
+def _encode(message: Message, reasoning: list[Json]) -> Json:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    if not message.tool_calls:
+        return {"role": message.role, "content": message.text}
+    echo, *extras = reasoning or [{}] * (len(message.tool_calls) + 1)
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": arguments_text(c)}}
+        | extra
+        for c, extra in zip(message.tool_calls, extras, strict=True)
+    ]
+    return {"role": "assistant", "content": message.text or None, "tool_calls": calls, **echo}
