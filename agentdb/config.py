@@ -1,6 +1,7 @@
 """The host's settings: their shape, their defaults, and reading them as people save them."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Seconds = Annotated[float, Meta(gt=0)]
 WireFormat = Literal["chat", "responses", "anthropic", "ollama"]
+DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _MB = 1_000_000
 
 
@@ -102,8 +104,28 @@ class EmbedderSettings(_Section, frozen=True):
     api_key_env: str | None = None
 
 
+class SmokeTest(_Section, frozen=True):
+    query: str = "How long are backups kept?"
+    matching: str = "Backups are kept for thirty days and then deleted."
+    other: str = "The canteen serves soup at noon."
+
+
 class RerankerSettings(_Section, frozen=True):
-    model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    model: str = DEFAULT_RERANKER  # or "none"
+    instruction: str = "Given a search query, retrieve relevant passages that answer the query"
+    floor: float | None = None
+    min_gap: Amount = 0.5
+    smoke_test: Literal["none"] | SmokeTest = field(default_factory=SmokeTest)
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.min_gap):
+            raise ValueError("minGap must be finite")
+
+
+class Admission(_Section, frozen=True):
+    tokens: Count = 1500
+    exploit: bool = False
+    off_task_delegation: Literal["warn", "refuse"] = "warn"
 
 
 class Chunking(_Section, frozen=True):
@@ -128,6 +150,7 @@ class Config(_Section, frozen=True):
     publish: PublishSettings = field(default_factory=PublishSettings)
     embedder: EmbedderSettings = field(default_factory=EmbedderSettings)
     reranker: RerankerSettings = field(default_factory=RerankerSettings)
+    admission: Admission = field(default_factory=Admission)
     chunking: Chunking = field(default_factory=Chunking)
 
     @property

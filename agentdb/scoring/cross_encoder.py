@@ -14,6 +14,11 @@ class CrossEncoder:
         self._session = Session(folder / card.graph)
         self._window = card.window
 
+    def fits(self, query: str, text: str) -> bool:
+        query_ids, ids = self._tokenizer.ids(query), self._tokenizer.ids(text)
+        whole, _ = self._tokenizer.pair(query_ids, ids, 2 * (self._window + len(query_ids + ids)))
+        return len(whole) <= self._window
+
     def score(self, query: str, texts: Sequence[str]) -> list[float]:
         query_ids = self._tokenizer.ids(query)
 

@@ -1,6 +1,7 @@
 """Fetch a model's files from the Hugging Face hub, with progress."""
 
 import io
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,10 @@ def download(name: str, patterns: list[str], listener: Listener) -> Path:
                 seen = done
                 listener.progress(label, done, total)
 
+    # Asking for weights that a model does not have is no cause for a warning.
+    logger = logging.getLogger("huggingface_hub._snapshot_download")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=Progress))
     except Exception as error:  # the hub's client passes on its HTTP library's exceptions
@@ -36,5 +41,6 @@ def download(name: str, patterns: list[str], listener: Listener) -> Path:
             f"{name} is no folder here, and could not be downloaded ({reason})"
         ) from error
     finally:
+        logger.setLevel(level)
         if seen:
             listener.progress(label, seen, seen)

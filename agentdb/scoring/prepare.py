@@ -18,8 +18,9 @@ from agentdb.errors import ModelUnavailableError
 from agentdb.files import write_atomically
 from agentdb.listener import Listener
 from agentdb.scoring.bert_graph import Precision, build_graph
-from agentdb.scoring.session import Floats, Session
+from agentdb.scoring.session import Session
 from agentdb.scoring.tokenizer import Tokenizer
+from agentdb.scoring.vectors import Floats
 
 _SETTINGS = ["config.json", "tokenizer.json", "*_config.json", "config_*.json", "*/config.json"]
 _READY_GRAPHS = ("onnx/model.onnx", "model.onnx")

@@ -11,11 +11,10 @@ from typing import TypeVar
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
 from agentdb.errors import ModelUnavailableError
+from agentdb.scoring.vectors import Floats
 
-Floats = NDArray[np.float32]
 T = TypeVar("T")
 R = TypeVar("R")
 

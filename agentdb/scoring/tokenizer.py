@@ -41,6 +41,16 @@ class Tokenizer:
         options = {"encode_special_tokens": True} if self._compiled else {}
         return list(self._tokenizer.encode(text, add_special_tokens=False, **options).ids)
 
+    def template_ids(self, text: str) -> list[int]:
+        """For our own prompt text, in which a special token is meant as one."""
+        if not self._compiled:
+            self._tokenizer.encode_special_tokens = False
+        try:
+            return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        finally:
+            if not self._compiled:
+                self._tokenizer.encode_special_tokens = True
+
     def single(self, ids: Sequence[int]) -> list[int]:
         return [*self._before, *ids, *self._after]
 

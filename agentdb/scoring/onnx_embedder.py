@@ -2,26 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
 from agentdb.config import EmbedderSettings
 from agentdb.scoring.model_cache import Card
-from agentdb.scoring.session import Floats, Session, on_every_core
+from agentdb.scoring.session import Session, on_every_core
 from agentdb.scoring.tokenizer import Tokenizer
-
-DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-class Embedder(Protocol):
-    name: str  # for people
-    identity: str  # equal only where vectors can be compared
-
-    def embed_query(self, text: str) -> Floats: ...
-
-    def embed_documents(self, texts: Sequence[str]) -> list[Floats]:
-        """For each text a matrix: one row, or several if it is longer than the model's window."""
+from agentdb.scoring.vectors import Floats, unit_length
 
 
 class OnnxEmbedder:
@@ -36,6 +24,9 @@ class OnnxEmbedder:
         self._document_prefix = self._tokenizer.ids(document)
         self.name = name
         self.identity = f"onnx {card.fingerprint} {self._pooling} {document!r}"
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
 
     def embed_query(self, text: str) -> Floats:
         return self._embed(self._tokenizer.ids(self._query_prefix + text)[: self._room])
@@ -56,9 +47,3 @@ class OnnxEmbedder:
         if states.ndim == 2:  # else the graph has pooled them itself
             states = states[0] if self._pooling == "cls" else states.mean(axis=0)
         return unit_length(states)
-
-
-def unit_length(vectors: Floats) -> Floats:
-    """A zero vector stays zero, for the index to refuse by name."""
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Read, chunk and index documents; search them by keyword and by vector; rerank."""

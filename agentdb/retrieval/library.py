@@ -1,0 +1,233 @@
+"""The documents in the file: add and remove versions, read them, search them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+import msgspec
+
+from agentdb.config import Chunking
+from agentdb.errors import UsageError
+from agentdb.host import Host
+from agentdb.journal import Journal
+from agentdb.passages import Passage
+from agentdb.records import Json, new_id
+from agentdb.retrieval import filters
+from agentdb.retrieval.chunking import Chunk, split
+from agentdb.retrieval.hybrid import HybridIndex
+from agentdb.retrieval.items import MAX_PIECES, parts_of
+from agentdb.retrieval.models import Models
+from agentdb.retrieval.ranking import Candidate, rerank
+from agentdb.retrieval.readers import Document
+
+Change = Literal["added", "updated", "unchanged"]
+
+_SPACE = 0
+_CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
+
+
+class Hit(msgspec.Struct, frozen=True):
+    id: str
+    content: str
+    score: float  # 0 to 1, comparable between queries
+    logit: float | None  # the reranker's own score, if it read this hit
+    source: str
+    start_line: int
+    end_line: int
+    chunk_index: int
+    heading: str
+    collection: str
+    metadata: Json
+    entry: int
+    match: Passage  # the part of `content` that matched
+
+
+class Version(msgspec.Struct, frozen=True):
+    """The payload of a document's entry."""
+
+    collection: str
+    source: str
+    origin: str | None
+    title: str
+    metadata: Json
+    content_hash: str
+    text: str
+    chunks: list[Chunk]
+
+    def piece(self, ordinal: int) -> str:
+        """A chunk as it is indexed: after what tells the reader where it stands."""
+        chunk = self.chunks[ordinal]
+        is_file = self.source == self.origin
+        title = self.title or (PurePosixPath(self.source).stem if is_file else "")
+        return "\n".join(filter(None, (title, chunk.heading, self.text[chunk.start : chunk.end])))
+
+    def pieces(self) -> list[str]:
+        return [self.piece(ordinal) for ordinal in range(len(self.chunks))]
+
+    def passage(self, start: int, end: int, heading: str) -> Passage:
+        line = self.text.count("\n", 0, start) + 1
+        return Passage(self.source, line, self.text[start:end], heading or self.title)
+
+
+class Library:
+    def __init__(self, journal: Journal, host: Host, models: Models) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._host = host
+        self._models = models
+        self.index = HybridIndex(self._store, host, models, _SPACE, "document_terms", self._pieces)
+
+    def put(
+        self, documents: Iterable[Document], collection: str, chunking: Chunking
+    ) -> list[tuple[int, Change]]:
+        """Each document's current entry, and what became of it. They commit together."""
+        prepared = [self._prepare(document, collection, chunking) for document in documents]
+        with self._store.transaction():
+            return [self._commit(version) if isinstance(version, Version) else (version, "unchanged")
+                    for version in prepared]
+
+    def remove(self, entries: Iterable[int]) -> None:
+        with self._store.transaction():
+            for entry in entries:
+                if not self._store.value("SELECT 1 FROM entries WHERE ends = ?", (entry,)):
+                    self.index.remove(entry)
+                    self._journal.append("end", ends=entry, status="deleted")
+
+    def current(self, *conditions: filters.Condition) -> list[int]:
+        where = "".join(f" AND {sql}" for sql, _ in conditions)
+        values = [value for _, bound in conditions for value in bound]
+        return [e for (e,) in self._store.rows(f"SELECT entry FROM {_CURRENT}{where}", values)]
+
+    def origins(self, collection: str, paths: Sequence[str]) -> list[str]:
+        sql, values = filters.under_paths(paths)
+        rows = self._store.rows(
+            f"SELECT DISTINCT origin FROM {_CURRENT} AND collection = ? AND {sql}",
+            (collection, *values),
+        )
+        return [origin for (origin,) in rows]
+
+    def chunk_count(self, entries: Sequence[int]) -> int:
+        sql = "SELECT total(facts ->> 'chunks') FROM entries, json_each(?) WHERE seq = value"
+        return int(self._store.value(sql, (msgspec.json.encode(entries).decode(),)))
+
+    def version(self, entry: int) -> Version:
+        body = self._store.value("SELECT CAST(body AS BLOB) FROM payloads WHERE seq = ?", (entry,))
+        try:
+            return msgspec.json.decode(body or b"", type=Version)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UsageError(f"Entry {entry} is damaged. Run `agentdb verify`.") from error
+
+    def search(
+        self,
+        query: str,
+        top_k: int,
+        *,
+        min_score: float = 0,
+        where: Mapping[str, Any] | None = None,
+        collection: str | None = None,
+        paths: Sequence[str] = (),
+        use_reranker: bool = True,
+    ) -> list[Hit]:
+        query = self._host.redactor.text(query).strip()
+        conditions = [filters.under_paths(paths)] if paths else []
+        if where:
+            conditions.append(filters.matching(self._host.redactor.value(where)))
+        if collection is not None:
+            conditions.append(("collection = ?", [collection]))
+        entries = self.current(*conditions) if conditions else None
+        if not query or entries == [] or not self._store.value(f"SELECT 1 FROM {_CURRENT} LIMIT 1"):
+            return []
+        version = cache(self.version)
+        pool = 3 * top_k
+        while True:  # many children may share few parents
+            candidates = self.index.search(query, pool, entries)
+            hits = self._hits(query, candidates, top_k, use_reranker, version)
+            if len(hits) == top_k or len(candidates) < pool:
+                return [hit for hit in hits if hit.score >= min_score]
+            pool = 4 * len(candidates)
+
+    def _hits(
+        self,
+        query: str,
+        candidates: list[Candidate],
+        top_k: int,
+        use_reranker: bool,
+        version: Callable[[int], Version],
+    ) -> list[Hit]:
+        def piece(candidate: Candidate) -> str:
+            entry, ordinal = parts_of(candidate.item)
+            return version(entry).piece(ordinal)
+
+        if use_reranker and candidates and (scorer := self._models.scorer):
+            candidates = rerank(
+                candidates, top_k, lambda some: scorer.relevance(query, list(map(piece, some)))
+            )
+        hits: dict[tuple[int, int], Hit] = {}
+        for candidate in candidates:
+            entry, ordinal = parts_of(candidate.item)
+            parent = (entry, version(entry).chunks[ordinal].parent_start)
+            if parent not in hits:
+                hits[parent] = self._hit(candidate, version(entry))
+            if len(hits) == top_k:
+                break
+        return list(hits.values())
+
+    def _hit(self, candidate: Candidate, version: Version) -> Hit:
+        entry, ordinal = parts_of(candidate.item)
+        chunk = version.chunks[ordinal]
+        parent = version.passage(chunk.parent_start, chunk.parent_end, chunk.heading)
+        return Hit(
+            id=f"{self._store.value('SELECT id FROM entries WHERE seq = ?', (entry,))}:{ordinal}",
+            content=parent.text,
+            score=round(candidate.score, 6),
+            logit=candidate.logit,
+            source=version.source,
+            start_line=parent.start_line,
+            end_line=parent.span.end_line,
+            chunk_index=ordinal,
+            heading=parent.heading,
+            collection=version.collection,
+            metadata=version.metadata,
+            entry=entry,
+            match=version.passage(chunk.start, chunk.end, chunk.heading),
+        )
+
+    def _pieces(self, entry: int) -> tuple[str, list[str]]:
+        version = self.version(entry)
+        return version.source, version.pieces()
+
+    def _prepare(self, document: Document, collection: str, chunking: Chunking) -> Version | int:
+        """The new version, or the current entry if it says the same. Redacts before it cuts."""
+        fields = [collection, document.source, document.origin, document.title, document.metadata]
+        *fields, text = self._host.redactor.value([*fields, document.text])
+        digest = hashlib.sha256(msgspec.json.encode((fields, text, chunking), order="sorted"))
+        entry, known_hash = self._latest(*fields[:3])
+        if entry and known_hash == digest.hexdigest():
+            return entry
+        chunks = split(text, chunking, markdown=document.is_markdown)
+        if len(chunks) > MAX_PIECES:
+            raise UsageError(f"{fields[1]} has over {MAX_PIECES:,} chunks. Raise the chunk size.")
+        collection, source, origin, title, metadata = fields
+        return Version(collection, source, origin, title, metadata, digest.hexdigest(), text, chunks)
+
+    def _commit(self, version: Version) -> tuple[int, Change]:
+        # Looked up again: another process, or this batch, may have written it meanwhile.
+        previous, known_hash = self._latest(version.collection, version.source, version.origin)
+        if previous and known_hash == version.content_hash:
+            return previous, "unchanged"
+        if previous:
+            self.index.remove(previous)
+        facts = {"chunks": len(version.chunks)}
+        entry = self._journal.append("document", version, id=new_id(), ends=previous, facts=facts)
+        self.index.add(entry.seq, msgspec.convert(entry.body, Version).pieces())
+        return entry.seq, "updated" if previous else "added"
+
+    def _latest(self, collection: str, source: str, origin: str | None) -> tuple[int | None, str]:
+        rows = self._store.rows(
+            f"SELECT entry, content_hash FROM {_CURRENT} "
+            "AND source = ? AND collection = ? AND +origin IS ?",
+            (source, collection, origin),
+        )
+        return (rows[0][0], rows[0][1]) if rows else (None, "")

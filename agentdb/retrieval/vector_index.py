@@ -1,0 +1,156 @@
+"""Nearest vectors: a SIMD scan of 8-bit codes picks candidates, and sqlite-vec measures them."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numkong
+import numpy as np
+from numpy.typing import NDArray
+
+from agentdb.retrieval.items import ORDINAL_BITS, item_of
+from agentdb.scoring.vectors import Floats
+from agentdb.store import Store
+
+_SPACE_BITS = 40
+_BLOCK_BITS = 12
+_LABEL = np.dtype([("item", "<i8"), ("scale", "<f4")])
+_SPARE_CANDIDATES = 12  # beyond twice the number wanted, for the rounding in the codes
+
+
+class _Block(NamedTuple):
+    version: int
+    items: NDArray[np.int64]
+    scales: Floats
+    codes: NDArray[np.int8]
+
+
+class VectorIndex:
+    def __init__(self, store: Store, space: int) -> None:
+        self._store = store
+        self._ids = (space << _SPACE_BITS, (space + 1 << _SPACE_BITS) - 1)
+        self._block_range = tuple(id >> _BLOCK_BITS for id in self._ids)
+        self._blocks: dict[int, _Block] = {}
+        self._items = np.empty(0, np.int64)  # of all blocks, in order, like `_scales`
+        self._scales = np.empty(0, np.float32)
+        self._generation: tuple[int, int] | None = None
+
+    def add(self, items: Sequence[int], vectors: Floats) -> None:
+        """One row of `vectors` for each of `items`; an item may have several."""
+        with self._store.transaction():
+            last = self._store.value("SELECT max(id) FROM vectors WHERE id BETWEEN ? AND ?", self._ids)
+            ids = range((last or self._ids[0]) + 1, (last or self._ids[0]) + 1 + len(items))
+            rows = zip(ids, items, map(bytes, vectors.astype("<f4", copy=False)), strict=True)
+            self._store.write_many("INSERT INTO vectors VALUES (?, ?, ?)", rows)
+            self._touch({id >> _BLOCK_BITS for id in ids})
+
+    def remove(self, entry: int) -> None:
+        with self._store.transaction():
+            rows = self._store.rows(
+                "DELETE FROM vectors WHERE item >= ? AND item < ? RETURNING id",
+                (item_of(entry, 0), item_of(entry + 1, 0)),
+            )
+            self._touch({id >> _BLOCK_BITS for (id,) in rows})
+
+    def seal(self) -> None:
+        """Store the codes of every changed block but the last, which is still filling."""
+        unsealed = self._store.rows(
+            "SELECT block FROM vector_blocks WHERE labels IS NULL AND block >= ?1 "
+            "AND block < (SELECT max(block) FROM vector_blocks WHERE block <= ?2)",
+            self._block_range,
+        )
+        for (number,) in unsealed:
+            with self._store.transaction():
+                block = self._encode(number, 0)
+                labels = np.empty(len(block.items), _LABEL)
+                labels["item"], labels["scale"] = block.items, block.scales
+                self._store.write(
+                    "UPDATE vector_blocks SET labels = ?, codes = ? WHERE block = ?",
+                    (labels.tobytes(), block.codes.tobytes(), number),
+                )
+
+    def nearest(
+        self, query: Floats, limit: int, entries: Sequence[int] | None = None
+    ) -> dict[int, float]:
+        """The closest items with their cosines, best first."""
+        with self._store.transaction(write=False):
+            self._refresh()
+            if not len(self._items):
+                return {}
+            code = _quantise(query[None])[1]
+            products = [_dots(block.codes, code) for block in self._blocks.values()]
+            scores, items = np.concatenate(products) * self._scales, self._items
+            if entries is not None:
+                allowed = np.isin(items >> ORDINAL_BITS, entries)
+                scores, items = scores[allowed], items[allowed]
+            count = 2 * limit + _SPARE_CANDIDATES
+            while len(candidates := _best(items, scores, count)) < limit and count < len(items):
+                count *= 4  # items with several vectors took up the places
+            return dict(list(self.cosines(query, candidates).items())[:limit])
+
+    def cosines(self, query: Floats, items: Sequence[int]) -> dict[int, float]:
+        """Each item's exact cosine, by its closest vector; best first."""
+        self._store.load_vector_functions()
+        rows = self._store.rows(
+            "SELECT item, 1 - min(vec_distance_cosine(embedding, ?)) AS cosine FROM vectors "
+            "WHERE item IN (SELECT value FROM json_each(?)) GROUP BY item ORDER BY cosine DESC, item",
+            (query.astype("<f4").tobytes(), msgspec.json.encode(items).decode()),
+        )
+        return dict(rows)
+
+    def _touch(self, blocks: set[int]) -> None:
+        rows = ((block, random.SystemRandom().getrandbits(62)) for block in blocks)
+        self._store.write_many("REPLACE INTO vector_blocks (block, version) VALUES (?, ?)", rows)
+
+    def _refresh(self) -> None:
+        """Load the blocks that have changed, whichever process changed them."""
+        versions = None
+        if (generation := self._store.generation()) != self._generation:
+            versions = self._store.rows(
+                "SELECT block, version FROM vector_blocks WHERE block BETWEEN ? AND ?",
+                self._block_range,
+            )
+        if versions is not None and versions != [(n, b.version) for n, b in self._blocks.items()]:
+            self._blocks = {number: self._load(number, version) for number, version in versions}
+            blocks = self._blocks.values()
+            self._items = np.concatenate([self._items[:0], *(block.items for block in blocks)])
+            self._scales = np.concatenate([self._scales[:0], *(block.scales for block in blocks)])
+        self._generation = generation
+
+    def _load(self, number: int, version: int) -> _Block:
+        if (loaded := self._blocks.get(number)) and loaded.version == version:
+            return loaded
+        sql = "SELECT labels, codes FROM vector_blocks WHERE block = ?"
+        ((labels, codes),) = self._store.rows(sql, (number,))
+        if not labels:
+            return self._encode(number, version)
+        fields = np.frombuffer(labels, _LABEL)
+        matrix = np.frombuffer(codes, np.int8).reshape(len(fields), -1)
+        return _Block(version, fields["item"], fields["scale"], matrix)
+
+    def _encode(self, number: int, version: int) -> _Block:
+        rows = self._store.rows(
+            "SELECT item, embedding FROM vectors WHERE id >= ? AND id < ?",
+            (number << _BLOCK_BITS, number + 1 << _BLOCK_BITS),
+        )
+        floats = np.frombuffer(b"".join(blob for _, blob in rows), "<f4")
+        matrix = floats.reshape(len(rows), -1 if rows else 1)
+        return _Block(version, np.array([item for item, _ in rows], np.int64), *_quantise(matrix))
+
+
+def _quantise(vectors: Floats) -> tuple[Floats, NDArray[np.int8]]:
+    scales = np.abs(vectors).max(axis=1) / np.float32(127)
+    return scales, np.rint(vectors / scales[:, None]).astype(np.int8)
+
+
+def _dots(codes: NDArray[np.int8], query: NDArray[np.int8]) -> Floats:
+    if not len(codes):
+        return np.empty(0, np.float32)
+    return np.asarray(numkong.dot(codes, query[0], out_dtype="float32")).reshape(-1)
+
+
+def _best(items: NDArray[np.int64], scores: Floats, count: int) -> list[int]:
+    if count < len(items):
+        items = items[np.argpartition(scores, -count)[-count:]]
+    return list(set(items.tolist()))

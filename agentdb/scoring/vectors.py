@@ -1,0 +1,29 @@
+"""What every embedder gives."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+class Embedder(Protocol):
+    name: str  # for people
+    identity: str  # equal only where vectors can be compared
+
+    def embed_query(self, text: str) -> Floats: ...
+
+    def embed_documents(self, texts: Sequence[str]) -> list[Floats]:
+        """For each text a matrix: one row, or several if it is longer than the model's window."""
+
+    def close(self) -> None: ...
+
+
+def unit_length(vectors: Floats) -> Floats:
+    """A vector of zeros or NaN stays unusable, for the index to refuse by name."""
+    with np.errstate(all="ignore"):
+        lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+        scaled: Floats = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
+    return scaled
