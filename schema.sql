@@ -27,6 +27,8 @@ CREATE UNIQUE INDEX entries_by_step ON entries (run_id, step) WHERE run_id IS NO
 CREATE INDEX entries_by_end  ON entries (ends) WHERE ends IS NOT NULL;
 CREATE INDEX entries_by_kind ON entries (kind) WHERE step IS NULL;
 CREATE INDEX runs_by_parent  ON entries (facts ->> 'parent_run') WHERE kind = 'run';
+CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
+CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 
 -- The text of an entry. The salt keeps a short, removed value from being guessed by its digest.
 CREATE TABLE payloads (
@@ -57,6 +59,68 @@ SELECT seq AS entry, body ->> 'collection', body ->> 'source', body ->> 'origin'
        body ->> 'content_hash', body -> 'metadata'
 FROM entries JOIN payloads USING (seq) WHERE kind = 'document';
 
+-- Whatever can be recalled. A message's namespace is its conversation.
+CREATE TABLE memory_versions (
+  entry       INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
+  tier        TEXT NOT NULL,  -- a memory's tier, 'message' or 'decision'
+  namespace   TEXT NOT NULL,
+  key         TEXT,
+  fingerprint TEXT,           -- of the text's words; finds duplicates
+  expires_at  TEXT
+) STRICT;
+
+CREATE INDEX memories_in_order ON memory_versions (tier, namespace);
+CREATE INDEX memories_by_key ON memory_versions (tier, namespace, key) WHERE key IS NOT NULL;
+CREATE INDEX memories_by_text ON memory_versions (fingerprint) WHERE fingerprint IS NOT NULL;
+CREATE INDEX memories_by_expiry ON memory_versions (tier, namespace, expires_at)
+  WHERE expires_at IS NOT NULL;
+
+CREATE VIEW derive_memory_versions AS
+SELECT seq AS entry, iif(kind = 'memory', name, kind),
+       coalesce(body ->> 'namespace', body ->> 'conversation', ''),
+       body ->> 'key', body ->> 'fingerprint', facts ->> 'expires_at'
+FROM entries JOIN payloads USING (seq) WHERE kind IN ('memory', 'message', 'decision');
+
+-- One 'graph' entry holds any number of nodes and edges, and ends as a whole.
+CREATE TABLE node_versions (
+  id    INTEGER PRIMARY KEY,  -- (entry << 20) + ordinal
+  entry INTEGER NOT NULL REFERENCES payloads ON DELETE CASCADE,
+  node  TEXT NOT NULL,
+  type  TEXT NOT NULL,
+  label TEXT NOT NULL,
+  owner TEXT,                 -- the file that it was read from, if any
+  properties TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX nodes_by_entry ON node_versions (entry);
+CREATE INDEX nodes_by_name  ON node_versions (node COLLATE NOCASE);
+CREATE INDEX nodes_by_label ON node_versions (label COLLATE NOCASE);
+CREATE INDEX nodes_by_owner ON node_versions (owner) WHERE owner IS NOT NULL;
+
+CREATE VIEW derive_node_versions AS
+SELECT (seq << 20) + n.key, seq AS entry, n.value ->> 'id', n.value ->> 'type',
+       n.value ->> 'label', body ->> 'owner', n.value -> 'properties'
+FROM entries JOIN payloads USING (seq), json_each(body, '$.nodes') AS n WHERE kind = 'graph';
+
+CREATE TABLE edge_versions (
+  id       INTEGER PRIMARY KEY,
+  entry    INTEGER NOT NULL REFERENCES payloads ON DELETE CASCADE,
+  source   TEXT NOT NULL,
+  relation TEXT NOT NULL,
+  target   TEXT NOT NULL,
+  path     TEXT,     -- with `line`: where a document states it
+  line     INTEGER
+) STRICT;
+
+CREATE INDEX edges_by_entry  ON edge_versions (entry);
+CREATE INDEX edges_by_source ON edge_versions (source, target);
+CREATE INDEX edges_by_target ON edge_versions (target);
+
+CREATE VIEW derive_edge_versions AS
+SELECT (seq << 20) + e.key, seq AS entry, e.value ->> 'source', e.value ->> 'relation',
+       e.value ->> 'target', e.value ->> 'path', e.value ->> 'line'
+FROM entries JOIN payloads USING (seq), json_each(body, '$.edges') AS e WHERE kind = 'graph';
+
 ------------------------------------------------------------------------------------------------
 -- Caches: outside the chain, and rebuilt by `agentdb reindex`. An item is a searchable piece of
 -- an entry, numbered (entry << 20) + its ordinal.
@@ -65,6 +129,16 @@ FROM entries JOIN payloads USING (seq) WHERE kind = 'document';
 CREATE VIRTUAL TABLE document_terms USING fts5 (
   terms, content = '', tokenize = 'porter unicode61 remove_diacritics 2'
 );
+
+CREATE VIRTUAL TABLE memory_terms USING fts5 (
+  terms, content = '', tokenize = 'porter unicode61 remove_diacritics 2'
+);
+
+-- The order in which short-term memories were last used.
+CREATE TABLE memory_use (
+  entry INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
+  turn  INTEGER NOT NULL UNIQUE
+) STRICT;
 
 CREATE TABLE vectors (
   id        INTEGER PRIMARY KEY,  -- (space << 40) + a serial number
@@ -88,7 +162,7 @@ CREATE TABLE unembedded (
   space INTEGER NOT NULL
 ) STRICT;
 
--- Small facts about the caches, such as which embedder made the vectors.
+-- Small facts about the caches, such as which embedder made the vectors, and circuit breakers.
 CREATE TABLE cache_info (
   id    INTEGER PRIMARY KEY,
   key   TEXT NOT NULL UNIQUE,
@@ -113,7 +187,7 @@ SELECT seq AS entry, run_id, step, status,
        facts ->> 'estimated'          AS estimated,
        json_array_length(facts, '$.attempts') AS attempts,
        facts ->> 'duration_ms'        AS duration_ms,
-       body ->> '$.output.reply.text' AS reply,
+       body ->> '$.output.reply.message.text' AS reply,
        recorded_at
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'model';
 
@@ -202,15 +276,17 @@ SELECT id, id AS run_id, agent, task, mode, status,
        started_at, ended_at
 FROM runs;
 
+-- `run_id` is set on the one decision that ends a run; `during_run` on others made in a run.
 CREATE VIEW decisions AS
 SELECT id, run_id, name AS agent,
        body ->> 'task'        AS task,
        body ->> 'decision'    AS decision,
        body ->> 'rationale'   AS rationale,
        body -> 'alternatives' AS alternatives,
-       status                 AS outcome,
+       coalesce(status, body ->> 'outcome') AS outcome,
        body -> 'tags'         AS tags,
        facts ->> 'confidence' AS confidence,
+       facts ->> 'during'     AS during_run,
        recorded_at, seq AS entry
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'decision' AND step IS NULL;
 
@@ -256,3 +332,54 @@ SELECT (d.entry << 20) + c.key AS item, d.entry, d.source, d.collection,
 FROM document_versions AS d
 JOIN payloads AS p ON p.seq = d.entry, json_each(body, '$.chunks') AS c
 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
+
+-- Every version of every memory, with the time in which it was the current one.
+CREATE VIEW memory_history AS
+SELECT e.id, m.tier, m.namespace, m.key,
+       body ->> 'text'     AS content,
+       body ->> 'source'   AS source,
+       body -> 'metadata'  AS metadata,
+       e.run_id,
+       e.recorded_at       AS valid_from,
+       (SELECT min(recorded_at) FROM entries WHERE ends = m.entry) AS valid_to,
+       m.expires_at, m.entry
+FROM memory_versions AS m
+JOIN entries AS e ON e.seq = m.entry
+JOIN payloads AS p ON p.seq = m.entry
+WHERE e.kind = 'memory';
+
+CREATE VIEW memories AS
+SELECT * FROM memory_history
+WHERE valid_to IS NULL AND coalesce(expires_at > strftime('%Y-%m-%dT%H:%M:%fZ', 'now'), 1);
+
+CREATE VIEW messages AS
+SELECT e.id, m.namespace AS conversation_id,
+       body ->> 'role'    AS role,
+       body ->> 'speaker' AS speaker,
+       body ->> 'content' AS content,
+       body -> 'metadata' AS metadata,
+       e.run_id,
+       coalesce(e.facts ->> 'occurred_at', e.recorded_at) AS occurred_at,
+       e.recorded_at, m.entry
+FROM memory_versions AS m
+JOIN entries AS e ON e.seq = m.entry
+JOIN payloads AS p ON p.seq = m.entry
+WHERE m.tier = 'message' AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry);
+
+CREATE VIEW decision_edges AS
+SELECT facts ->> 'source' AS source_id, name AS relation, facts ->> 'target' AS target_id,
+       recorded_at, seq AS entry
+FROM entries WHERE kind = 'link';
+
+-- A node of type 'mention' is only named by an edge. Any real description of it wins.
+CREATE VIEW graph_nodes AS
+SELECT node AS id, type, label, properties, entry FROM (
+  SELECT *, max(((type != 'mention') << 60) + id) FROM node_versions AS n
+  WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = n.entry)
+  GROUP BY node);
+
+CREATE VIEW graph_edges AS
+SELECT source, relation, target, path, line, max(entry) AS entry
+FROM edge_versions AS e
+WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = e.entry)
+GROUP BY source, relation, target;

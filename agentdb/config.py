@@ -138,6 +138,14 @@ class Chunking(_Section, frozen=True):
             raise ValueError(f"overlap ({self.overlap}) must be less than size ({self.size})")
 
 
+class MemorySettings(_Section, frozen=True):
+    prompt_tokens: Annotated[int, Meta(ge=0)] = 800
+    history_messages: Annotated[int, Meta(ge=0)] = 50
+    short_term_seconds: Seconds = 1800
+    short_term_entries: Count = 1000
+    residual_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.9
+
+
 class Config(_Section, frozen=True):
     provider: str | ProviderEntry | None = None
     providers: tuple[ProviderEntry, ...] = ()
@@ -151,6 +159,7 @@ class Config(_Section, frozen=True):
     embedder: EmbedderSettings = field(default_factory=EmbedderSettings)
     reranker: RerankerSettings = field(default_factory=RerankerSettings)
     admission: Admission = field(default_factory=Admission)
+    memory: MemorySettings = field(default_factory=MemorySettings)
     chunking: Chunking = field(default_factory=Chunking)
 
     @property

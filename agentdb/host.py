@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from agentdb.config import Config, build_config, read_config
+from agentdb.config import Config, EmbedderSettings, ProviderEntry, build_config, read_config
 from agentdb.errors import ConfigError, UsageError
 from agentdb.files import decode_text
 from agentdb.listener import Listener
@@ -100,7 +100,7 @@ class Host:
     @cached_property
     def redactor(self) -> Redactor:
         config = self.config
-        keyed = [*config.chain, config.embedder]
+        keyed: list[ProviderEntry | EmbedderSettings] = [*config.chain, config.embedder]
         named = [entry.api_key_env for entry in keyed] + [config.publish.api_key_env]
         secrets = [config.api_key, *(entry.api_key for entry in keyed)]
         secrets += [self.variable(name) for name in named if name]

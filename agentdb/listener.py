@@ -26,8 +26,8 @@ class Listener:
     def text(self, delta: str) -> None:
         """The next piece of a model's reply, already redacted."""
 
-    def discard_text(self) -> None:
-        """The pieces since the last call of this were no part of the answer after all."""
+    def end_text(self, *, dropped: bool) -> None:
+        """That reply is over. If `dropped`, it broke off and is no part of the answer."""
 
     def ask(self, question: str, choices: Sequence[str]) -> str | None:
         """Return one of `choices`, or None if there is nobody to ask."""

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from agentdb.records import Record
 
+GRAPH_PATH = "graph/path"  # the source of a passage whose lines are the edges of one path
+
 _HEADER = re.compile(r"\[(.+):(\d+)-(\d+)\](?: (.*))?")
 _LINE = re.compile(r"(\d+)\|(?: (.*))?")
 _RANGE = r"L?(\d{1,9})(?: ?[-\u2013] ?L?(\d{1,9}))?"

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from agentdb.errors import UsageError
+
 Json = dict[str, Any]
 MAX_NESTING = 100
 
@@ -23,6 +25,18 @@ def nested_too_deeply(value: Any) -> bool:
             return False
         level = [x for c in containers for x in (c.values() if isinstance(c, Mapping) else c)]
     return True
+
+
+def json_object(value: Mapping[str, Any] | None, what: str) -> Json:
+    """A caller's mapping as plain JSON data."""
+    if value is not None and not isinstance(value, Mapping):
+        raise UsageError(f"The {what} must be a mapping.")
+    if nested_too_deeply(value):
+        raise UsageError(f"The {what} is nested deeper than {MAX_NESTING} levels.")
+    try:
+        return dict(msgspec.json.decode(msgspec.json.encode(dict(value or {}))))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The {what} is not JSON: {error}.") from error
 
 
 def sum_costs(costs: Iterable[float | None]) -> float | None:

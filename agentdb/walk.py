@@ -69,7 +69,9 @@ class Walk:
 
     def _inherited_rules(self) -> _Rules:
         chain = [self._folder, *self._folder.parents]
-        tops = (i for i, p in enumerate(chain) if (p / ".git").exists() or (p / ".agentdb").exists())
+        tops = (
+            i for i, p in enumerate(chain) if (p / ".git").exists() or (p / ".agentdb").exists()
+        )
         top = next(tops, 0)
         rules = _rules_in(chain[top], chain[top] / ".git" / "info" / "exclude")
         for parent in reversed(chain[1 : top + 1]):

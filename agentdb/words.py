@@ -11,9 +11,9 @@ _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         "a about am an and any are as at be been being but by can could d did do does for from had "
-        "has have he her him his how i if in into is it its ll m me my no not of on or our re s she "
-        "should so such t than that the their them then there these they this those to ve was we "
-        "were what when where which who whom why will with would you your",
+        "has have he her him his how i if in into is it its ll m me my no not of on or our re s "
+        "she should so such t than that the their them then there these they this those to ve was "
+        "we were what when where which who whom why will with would you your",
     )
 )
 

@@ -1,5 +1,5 @@
 """The hash-chained journal: append, step, verify."""
 
-from agentdb.journal.chain import Entry, Journal
+from agentdb.journal.chain import Entry, Journal, json_list
 
-__all__ = ["Entry", "Journal"]
+__all__ = ["Entry", "Journal", "json_list"]

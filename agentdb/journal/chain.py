@@ -1,7 +1,7 @@
 """The one write path: redact, hash, append."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from hashlib import sha3_256
 from typing import Any
@@ -13,13 +13,19 @@ from agentdb.errors import NotFoundError, UsageError
 from agentdb.records import Json, new_id
 from agentdb.redact import Redactor
 from agentdb.store import Store
+from agentdb.times import format_time
 
 # Hashed as SQLite's json_array() writes them, so that plain SQL can check the chain.
 HASHED_COLUMNS = (
     "seq, kind, id, run_id, step, ends, recorded_at, status, name, facts, digest, prev_hash"
 )
-# The table that each kind of entry is projected into; schema.sql defines how.
-PROJECTIONS = {"document": "document_versions"}
+# The kinds of entry that each table is a projection of; schema.sql defines how.
+PROJECTIONS = {
+    "document_versions": ("document",),
+    "memory_versions": ("memory", "message", "decision"),
+    "node_versions": ("graph",),
+    "edge_versions": ("graph",),
+}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -35,10 +41,6 @@ class Entry(msgspec.Struct, frozen=True):
     name: str | None
     facts: Json
     body: Any  # as stored, and so redacted; None without a payload
-
-
-def format_time(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class Journal:
@@ -82,9 +84,10 @@ class Journal:
             if digest:
                 payload = (seq, salt, text.decode())
                 connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", payload)
-            if table := PROJECTIONS.get(kind):
-                sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
-                connection.execute(sql, (seq,))
+            for table, kinds in PROJECTIONS.items():
+                if kind in kinds:
+                    sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
+                    connection.execute(sql, (seq,))
         return _entry(seq, kind, id, run_id, step, time, status, name, fact_text, text or None)
 
     def head(self) -> str | None:
@@ -101,6 +104,14 @@ class Journal:
         )
         return [_entry(*row) for row in rows]
 
+    def fetch(self, seqs: Iterable[int]) -> list[Entry]:
+        return self.select("seq IN (SELECT value FROM json_each(?))", json_list(seqs))
+
+    def end(self, seq: int, status: str) -> None:
+        """From here on the entry is no longer current. Its text stays, for history."""
+        if not self.store.value("SELECT 1 FROM entries WHERE ends = ?", (seq,)):
+            self.append("end", ends=seq, status=status)
+
     def resolve(self, kind: str, prefix: str) -> str:
         """The id of the one entry of this kind whose id starts with `prefix`."""
         rows = self.store.rows(
@@ -111,8 +122,22 @@ class Journal:
         if not ids:
             raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
         if len(ids) > 1:
-            raise UsageError(f'"{prefix}" starts several {kind} ids ({", ".join(ids)}). Add digits.')
+            raise UsageError(
+                f'"{prefix}" starts several {kind} ids ({", ".join(ids)}). Add digits.'
+            )
         return ids[0]
+
+    def resolve_run(self, name: str) -> str:
+        """`last` is the latest run that no other run began."""
+        if name != "last":
+            return self.resolve("run", name)
+        id: str | None = self.store.value(
+            "SELECT id FROM entries WHERE kind = 'run' AND step IS NULL "
+            "AND facts ->> 'parent_run' IS NULL ORDER BY seq DESC LIMIT 1"
+        )
+        if id is None:
+            raise NotFoundError(f"There is no run in {self.store.path} yet.")
+        return id
 
     def _tail(self, connection: apsw.Connection) -> tuple[int, str, str]:
         sql = "SELECT seq, recorded_at, hash FROM entries ORDER BY seq DESC LIMIT 1"
@@ -121,6 +146,11 @@ class Journal:
             first = (1, "file", new_id(), None, None, None, time, None, None, "{}", None, None)
             return 1, time, _insert(connection, first)
         return tail[0], tail[1], tail[2]
+
+
+def json_list(values: Iterable[Any]) -> str:
+    """Any number of values as one SQL parameter, for json_each()."""
+    return _encode(list(values)).decode()
 
 
 def _insert(connection: apsw.Connection, row: tuple[Any, ...]) -> str:

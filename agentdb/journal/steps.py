@@ -5,6 +5,7 @@ That one rule gives checkpoints, resume, replay and forks.
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -41,7 +42,6 @@ class Outcome(Generic[T]):
     status: str = "ok"
     name: str | None = None
     facts: Json = field(default_factory=dict)
-    commit_with: Callable[[], object] | None = None  # more writes for the step's transaction
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,22 @@ class Steps:
         self.stage = "setup"
 
     def step(
-        self, kind: str, input: Json, output_type: type[T], run: Callable[[], Outcome[T]]
+        self,
+        kind: str,
+        input: Json,
+        output_type: type[T],
+        run: Callable[[], Outcome[T]],
+        *,
+        atomic: bool = False,
     ) -> Step[T]:
+        """With `atomic`, what `run` writes to the file commits with the step, or not at all."""
         ordinal = self.next
         if ordinal < len(self.record):
             _require_same(ordinal, self.record[ordinal], kind, input)
         elif self.live:
-            self.record.append(self._take(ordinal, kind, input, run))
+            with self._journal.store.transaction() if atomic else nullcontext():
+                taken = self._take(ordinal, kind, input, run)
+            self.record.append(taken)
         else:
             raise EndOfRecord
         self.next += 1
@@ -84,18 +93,15 @@ class Steps:
         started = time.perf_counter()
         outcome = run()
         duration_ms = round((time.perf_counter() - started) * 1000)
-        with self._journal.store.transaction():
-            if outcome.commit_with:
-                outcome.commit_with()
-            return self._journal.append(
-                kind,
-                {"input": input, "output": outcome.output},
-                run_id=self._run_id,
-                step=ordinal,
-                status=outcome.status,
-                name=outcome.name,
-                facts={"stage": self.stage, "duration_ms": duration_ms, **outcome.facts},
-            )
+        return self._journal.append(
+            kind,
+            {"input": input, "output": outcome.output},
+            run_id=self._run_id,
+            step=ordinal,
+            status=outcome.status,
+            name=outcome.name,
+            facts={"stage": self.stage, "duration_ms": duration_ms, **outcome.facts},
+        )
 
 
 def _require_same(ordinal: int, recorded: Entry, kind: str, input: Json) -> None:

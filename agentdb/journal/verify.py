@@ -92,7 +92,7 @@ def _check_tables(connection: apsw.Connection) -> None:
     ).get
     if orphan is not None:
         raise _Broken(orphan, f"there is a payload for entry {orphan}, but no such entry")
-    for table in PROJECTIONS.values():
+    for table in PROJECTIONS:
         for left, right in ((table, f"derive_{table}"), (f"derive_{table}", table)):
             seq = connection.execute(
                 f"SELECT min(entry) FROM (SELECT * FROM {left} EXCEPT SELECT * FROM {right})"
@@ -100,7 +100,7 @@ def _check_tables(connection: apsw.Connection) -> None:
             if seq is not None:
                 raise _Broken(seq, f"the table {table} disagrees with entry {seq}")
     # Queries read indexes, which could be edited apart from their tables.
-    for table in ("entries", *PROJECTIONS.values()):
+    for table in ("entries", *PROJECTIONS):
         (problem,), *_ = connection.execute(f"PRAGMA integrity_check({table})").fetchall()
         if problem != "ok":
             raise _Broken(None, f"SQLite finds the table {table} damaged: {problem}")

@@ -40,6 +40,17 @@ class Budget:
         self._held: list[Spend] = []
         self._changed = threading.Condition()
 
+    @property
+    def share_left(self) -> float:
+        """Of the ceiling that is nearest."""
+        spent, most = self.spent, self.ceilings
+        used = (
+            spent.usd / most.usd if most.usd else 0,
+            spent.tokens / most.tokens,
+            spent.turns / most.turns,
+        )
+        return 1 - max(used)
+
     def take_turn(self) -> None:
         with self._changed:
             if self.spent.turns >= self.ceilings.turns:

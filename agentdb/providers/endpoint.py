@@ -26,7 +26,9 @@ _REASON_CHARS = 400
 class Endpoint:
     """A route, with what this process has learnt of its model's quirks."""
 
-    def __init__(self, route: Route, host: Host, transport: Transport, counter: TokenCounter) -> None:
+    def __init__(
+        self, route: Route, host: Host, transport: Transport, counter: TokenCounter
+    ) -> None:
         self.route = route
         self._host = host
         self._transport = transport
@@ -87,7 +89,10 @@ class Endpoint:
 
     def _objection(self, fault: Fault, request: Request) -> str | None:
         words = {fault.parameter, *str(fault).translate(str.maketrans("'\"`.,:", " " * 6)).split()}
-        names = [*_OPTIONAL, *([self.route.vendor.cap_field] if self.route.format == "chat" else [])]
+        names = [
+            *_OPTIONAL,
+            *([self.route.vendor.cap_field] if self.route.format == "chat" else []),
+        ]
         if words & {"reasoning", "thinking", "signature", "encrypted", "encrypted_content"}:
             words.add("earlier reasoning")
             names += ["earlier reasoning"] if any(m.reasoning for m in request.messages) else []
@@ -102,7 +107,9 @@ class Endpoint:
 
     def _as_sent(self, request: Request) -> Request:
         if "earlier reasoning" in self._rejected:
-            request = replace(request, messages=[replace(m, reasoning=None) for m in request.messages])
+            request = replace(
+                request, messages=[replace(m, reasoning=None) for m in request.messages]
+            )
         return without_tools(request) if self._refuses_tools else request
 
     def _known_window(self) -> int | None:
@@ -112,7 +119,11 @@ class Endpoint:
         wanted, window = self.route.max_output_tokens, self._known_window()
         if window is None:
             return wanted or self.route.vendor.max_output_tokens
-        return min(wanted, window // 2) if wanted else min(self.route.vendor.max_output_tokens, window // 4)
+        return (
+            min(wanted, window // 2)
+            if wanted
+            else min(self.route.vendor.max_output_tokens, window // 4)
+        )
 
     def _room(self) -> float:
         return (self._known_window() or math.inf) - self._max_output()

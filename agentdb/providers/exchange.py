@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from agentdb.passages import Passage
 from agentdb.records import Message, Record, ToolSpec, Usage
 
 Purpose = Literal["answer", "plan", "merge", "critique"]
@@ -18,6 +19,7 @@ class Request(msgspec.Struct, frozen=True):
     # For `local`, which cannot read instructions, and for models that cannot call `search`.
     purpose: Purpose = "answer"
     subject: str = ""
+    memories: tuple[Passage, ...] = ()
 
 
 class Reply(msgspec.Struct, frozen=True):

@@ -30,14 +30,14 @@ _SIGNS: tuple[tuple[Kind, str, str | None], ...] = (
         "no_credit",
         r"insufficient_quota|credit_balance_exhausted|\w+_spend_limit_(exceeded|reached)"
         "|organization_usage_limit_exceeded|billing_error|CreditsError|(Monthly|User)LimitError",
-        "credit balance|specified (api|workspace api) usage limits|reached your .{0,40}usage limits",
+        "credit balance|(specified|reached your) .{0,40}usage limits",
     ),
     ("quota", "(Go|Free)UsageLimitError", None),
     (
         "context",
         "context_length_exceeded|exceed_context_size_error|request_too_large",
-        "prompt is too long|maximum context length|exceeds? .{0,30}context (window|length|size|limit)"
-        "|than the context length|context length of only",
+        "prompt is too long|maximum context length|exceeds? .{0,30}context (window|length|size)"
+        "|exceeds? context limit|than the context length|context length of only",
     ),
     (
         "no_tools",
@@ -95,7 +95,9 @@ def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
     fields: dict[str, Any] = error if isinstance(error, dict) else {"message": error}
     details = fields["details"] if isinstance(fields.get("details"), dict) else {}
     metadata = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
-    codes = [str(c) for c in (fields.get("code"), fields.get("type"), details.get("error_code")) if c]
+    codes = [
+        str(c) for c in (fields.get("code"), fields.get("type"), details.get("error_code")) if c
+    ]
     message = str(fields.get("message") or fields.get("detail") or error or "no reason given")
     if raw := metadata.get("raw"):
         message += f": {raw}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from agentdb.passages import Passage, Span, parse
+from agentdb.passages import GRAPH_PATH, Passage, Span, parse
 from agentdb.providers.exchange import Reply, Request
 from agentdb.providers.toolless import search_first
 from agentdb.records import Message
@@ -45,7 +45,11 @@ def reply(request: Request, score: Scorer) -> Reply:
     passages = [p for m in request.messages if m.role == "tool" for p in parse(m.text)]
     if request.purpose == "plan":
         return _say("\n".join(f"- {q}" for q in _sub_questions(request.subject, passages)))
-    best = _best_sentences(request.subject, passages, score)
+    if path := next((p for p in passages if p.source == GRAPH_PATH), None):
+        edges = enumerate(path.text.split("\n"), 1)  # a path is an answer only as a whole
+        best = [_Sentence(text, Span(GRAPH_PATH, line, line), "") for line, text in edges]
+    else:
+        best = _best_sentences(request.subject, [*request.memories, *passages], score)
     return _answer([f'- "{sentence.text}" {sentence.span.citation}' for sentence in best])
 
 
@@ -76,7 +80,9 @@ def _best_sentences(question: str, passages: list[Passage], score: Scorer) -> li
     def overlap(text: str) -> float:
         return len(asked & {word[:5] for word in content_words(text)}) / max(len(asked), 1)
 
-    sentences = list({s.text: s for p in passages[::-1] for s in _sentences(p)[::-1]}.values())[::-1]
+    sentences = list({s.text: s for p in passages[::-1] for s in _sentences(p)[::-1]}.values())[
+        ::-1
+    ]
     sentences = sorted(sentences, key=lambda s: -overlap(s.text))[:_SHORTLIST]
     if not sentences:
         return []
@@ -89,15 +95,22 @@ def _best_sentences(question: str, passages: list[Passage], score: Scorer) -> li
 
 
 def _sentences(passage: Passage) -> list[_Sentence]:
-    found = []
+    found: list[_Sentence] = []
     for first_line, block, is_prose in _blocks(passage):
-        pieces = [(m.start(), m[0]) for m in _SENTENCE.finditer(block)] if is_prose else [(0, block)]
+        pieces = (
+            [(m.start(), m[0]) for m in _SENTENCE.finditer(block)] if is_prose else [(0, block)]
+        )
         for start, text in pieces:
             text = text[:_MAX_CHARS].rstrip()
             line = first_line + block.count("\n", 0, start)
             span = Span(passage.source, line, line + text.count("\n"))
-            if len(content_words(text)) >= 2:
-                text = re.sub(r"^[-*+] ", "", " ".join(text.split()))
+            text = re.sub(r"^[-*+] ", "", " ".join(text.split()))
+            lead = found[-1] if found and not is_prose else None
+            if lead and lead.text.endswith((":", "...")) and line - lead.span.end_line <= 3:
+                # "Install it with:" says nothing without the code that follows.
+                span = Span(passage.source, lead.span.start_line, span.end_line)
+                found[-1] = _Sentence(f"{lead.text} `{text}`", span, passage.heading)
+            elif len(content_words(text)) >= 2:
                 found.append(_Sentence(text, span, passage.heading))
     return found
 

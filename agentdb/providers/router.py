@@ -11,7 +11,7 @@ from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
 from agentdb.providers.call import Call, CallFailed
 from agentdb.providers.exchange import Reply, Request
 from agentdb.providers.faults import Fault
-from agentdb.providers.pricing import cost_of
+from agentdb.providers.pricing import cost_of, listed_window
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.vendors import LOCAL, Route
 from agentdb.records import Usage
@@ -51,6 +51,12 @@ class Router:
 
         self._transport = Transport(self._host.config.limits.reply_bytes)
         return [Endpoint(route, self._host, self._transport, self.counter) for route in self.routes]
+
+    @property
+    def window(self) -> int | None:
+        """The primary model's, if it is known."""
+        primary = self.routes[0]
+        return primary.context_window or listed_window(primary.vendor.price_list, primary.model)
 
     def announce(self) -> None:
         primary = self.routes[0]

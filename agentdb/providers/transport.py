@@ -26,7 +26,9 @@ class Transport:
         for client in self._clients.values():
             client.close()
 
-    def exchange(self, wire: Wire, body: Json, session: str, on_text: Callable[[str], None]) -> None:
+    def exchange(
+        self, wire: Wire, body: Json, session: str, on_text: Callable[[str], None]
+    ) -> None:
         route = wire.route
         base, mark, query = route.base_url.partition("?")
         url = f"{base.rstrip('/').removesuffix(wire.path)}{wire.path}{mark}{query}"

@@ -59,10 +59,6 @@ def pin_embedder(store: Store, embedder: "Embedder") -> Pin:
 
 
 def drop_vectors(store: Store) -> None:
-    """Forget every vector and the pin, and queue their entries to be embedded again."""
-    store.write(
-        "INSERT OR IGNORE INTO unembedded SELECT DISTINCT item >> 20, id >> 40 FROM vectors "
-        "WHERE item >> 20 IN (SELECT seq FROM payloads);"
-        "DELETE FROM vectors; DELETE FROM vector_blocks; DELETE FROM cache_info WHERE key = ?",
-        (_KEY,),
-    )
+    """Forget every vector, and which embedder made them."""
+    store.write("DELETE FROM vectors; DELETE FROM vector_blocks; DELETE FROM unembedded")
+    store.cache(_KEY, None)

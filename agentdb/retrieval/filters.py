@@ -29,6 +29,16 @@ def under_paths(names: Sequence[str]) -> Condition:
     return f"({' OR '.join(clauses)})", values
 
 
+def is_under(origin: str, names: Sequence[str]) -> bool:
+    """`under_paths`, for one file."""
+    return any(
+        not origin.startswith("/")
+        if name == "."
+        else f"{origin}/".startswith(f"{name.rstrip('/')}/")
+        for name in names
+    )
+
+
 def matching(where: Mapping[str, Any]) -> Condition:
     """All fields must match: a value, one of a list, or comparisons such as {"$gte": 2020}."""
     if not isinstance(where, Mapping):

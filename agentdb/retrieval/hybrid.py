@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from agentdb.retrieval.vector_index import VectorIndex
     from agentdb.scoring.vectors import Embedder, Floats
 
-# An entry's name for people, and the texts of its pieces.
+# An entry's name for people, and the texts to embed for it.
 Pieces = Callable[[int], tuple[str, list[str]]]
 
 _BATCH = 64  # pieces embedded between two commits
@@ -46,16 +46,18 @@ class HybridIndex:
         self.keywords.add(entry, pieces)
         self._store.write("REPLACE INTO unembedded VALUES (?, ?)", (entry, self._space))
 
-    def remove(self, entry: int) -> None:
-        self.keywords.remove(entry, self._pieces(entry)[1])
+    def remove(self, entry: int, pieces: Sequence[str]) -> None:
+        """`pieces` must be those that were added."""
+        self.keywords.remove(entry, pieces)
         self.vectors.remove(entry)
         self._store.write("DELETE FROM unembedded WHERE entry = ?", (entry,))
 
-    def rebuild_keywords(self, entries: Iterable[int]) -> None:
-        with self._store.transaction():
-            self.keywords.clear()
-            for entry in entries:
-                self.keywords.add(entry, self._pieces(entry)[1])
+    def rebuild(self, entries: Iterable[tuple[int, list[str]]], *, queue: bool) -> None:
+        """Index the keywords of exactly these entries; with `queue`, have them embedded too."""
+        self.keywords.clear()
+        for entry, pieces in entries:
+            if pieces:
+                (self.add if queue else self.keywords.add)(entry, pieces)
 
     def pending(self) -> int:
         sql = "SELECT count(*) FROM unembedded WHERE space = ?"
@@ -78,15 +80,27 @@ class HybridIndex:
             self.vectors.seal()
         return embedded
 
-    def search(self, query: str, wanted: int, entries: Sequence[int] | None) -> list[Candidate]:
-        """Candidates among `entries`, best first, before any reranking."""
+    def search(
+        self,
+        query: str,
+        wanted: int,
+        entries: Sequence[int] | None,
+        rephrase: Callable[[list[int]], str] | None = None,
+    ) -> list[Candidate]:
+        """Candidates among `entries`, best first, before any reranking.
+
+        `rephrase` sees the items that keywords found, and gives the text to embed.
+        """
         pool = max(_POOL, wanted)
         bm25 = self.keywords.search(query, 2 * pool, entries)
-        closeness = self._closeness(query, pool, entries, list(bm25)[:pool])
+        matched = list(bm25)[:pool]
+        closeness = self._closeness(
+            rephrase(matched) if rephrase else query, pool, entries, matched
+        )
         best = max(bm25.values(), default=1.0)
         if bm25 and not closeness:  # the best of poor matches must not count as a full one
             best /= max(self.keywords.coverage(query, next(iter(bm25))), 0.01)
-        items = {*list(bm25)[:pool], *closeness}
+        items = {*matched, *closeness}
         return best_first([Candidate(i, bm25.get(i, 0) / best, closeness.get(i)) for i in items])
 
     def _closeness(
@@ -120,7 +134,9 @@ class HybridIndex:
                 break
         return batch
 
-    def _embed(self, embedder: "Embedder", pin: Pin, batch: dict[int, tuple[str, list[str]]]) -> int:
+    def _embed(
+        self, embedder: "Embedder", pin: Pin, batch: dict[int, tuple[str, list[str]]]
+    ) -> int:
         """A long entry commits in parts, and leaves the queue with its last one."""
         pieces = [(e, i, text) for e, (_, texts) in batch.items() for i, text in enumerate(texts)]
         refused: set[int] = set()
@@ -134,7 +150,9 @@ class HybridIndex:
                     try:
                         _require_usable(matrix, pin, f"{embedder.name} gave {batch[entry][0]}")
                     except ModelUnavailableError as error:
-                        self._host.notice_once(f"Refused a vector: {error}. Keywords still find it.")
+                        self._host.notice_once(
+                            f"Refused a vector: {error}. Keywords still find it."
+                        )
                         refused.add(entry)
                         continue
                     if self._is_pending(entry) and not self._has_vector(entry, ordinal):

@@ -35,6 +35,14 @@ class IndexStats(msgspec.Struct):
     embedded: int = 0
     extensions: dict[str, int] = {}
 
+    @property
+    def summary(self) -> str:
+        names = ("added", "updated", "unchanged", "removed", "skipped")
+        changes = "".join(f"{n:,} {name}, " for name in names if (n := getattr(self, name)))
+        held = f"{self.documents:,} document{'s' * (self.documents != 1)}"
+        held += f" in {self.chunks:,} chunk{'s' * (self.chunks != 1)}"
+        return f"Indexed {held} ({changes}{self.embedded:,} embedded)"
+
 
 def name_of(path: Path, root: Path) -> str:
     """What the file calls a path: relative inside the project, so that it moves with it."""
@@ -104,7 +112,9 @@ class Indexer:
                 raise UsageError(f"Cannot add document {number}: {error}.") from None
             if not document.source:  # named by its text, so that adding it again changes nothing
                 digest = hashlib.sha256(self._host.redactor.text(document.text).encode())
-                document = msgspec.structs.replace(document, source=f"text-{digest.hexdigest()[:16]}")
+                document = msgspec.structs.replace(
+                    document, source=f"text-{digest.hexdigest()[:16]}"
+                )
             yield document
 
     def _index_file(self, path: Path) -> str:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-import msgspec
-
+from agentdb.journal import json_list
 from agentdb.retrieval.items import ORDINAL_BITS, item_of
 from agentdb.store import Store
 from agentdb.words import UNSPACED, content_words, spaced, words
@@ -43,7 +42,7 @@ class KeywordIndex:
             "ORDER BY score DESC, rowid LIMIT :limit",
             {
                 "terms": " OR ".join(terms),
-                "entries": msgspec.json.encode(entries).decode(),
+                "entries": json_list(entries or ()),
                 "limit": limit,
             },
         )

@@ -11,37 +11,22 @@ import msgspec
 from agentdb.config import Chunking
 from agentdb.errors import UsageError
 from agentdb.host import Host
-from agentdb.journal import Journal
+from agentdb.journal import Journal, json_list
 from agentdb.passages import Passage
 from agentdb.records import Json, new_id
 from agentdb.retrieval import filters
 from agentdb.retrieval.chunking import Chunk, split
+from agentdb.retrieval.hit import Hit
 from agentdb.retrieval.hybrid import HybridIndex
 from agentdb.retrieval.items import MAX_PIECES, parts_of
 from agentdb.retrieval.models import Models
 from agentdb.retrieval.ranking import Candidate, rerank
-from agentdb.retrieval.readers import Document
+from agentdb.retrieval.readers import Document, is_markdown
 
 Change = Literal["added", "updated", "unchanged"]
 
 _SPACE = 0
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
-
-
-class Hit(msgspec.Struct, frozen=True):
-    id: str
-    content: str
-    score: float  # 0 to 1, comparable between queries
-    logit: float | None  # the reranker's own score, if it read this hit
-    source: str
-    start_line: int
-    end_line: int
-    chunk_index: int
-    heading: str
-    collection: str
-    metadata: Json
-    entry: int
-    match: Passage  # the part of `content` that matched
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -71,8 +56,13 @@ class Version(msgspec.Struct, frozen=True):
         return Passage(self.source, line, self.text[start:end], heading or self.title)
 
 
+# Called in the transaction that makes a version current (True) or removes its document (False).
+OnChange = Callable[[Version, bool], None]
+
+
 class Library:
-    def __init__(self, journal: Journal, host: Host, models: Models) -> None:
+    def __init__(self, journal: Journal, host: Host, models: Models, on_change: OnChange) -> None:
+        self._on_change = on_change
         self._journal = journal
         self._store = journal.store
         self._host = host
@@ -85,20 +75,29 @@ class Library:
         """Each document's current entry, and what became of it. They commit together."""
         prepared = [self._prepare(document, collection, chunking) for document in documents]
         with self._store.transaction():
-            return [self._commit(version) if isinstance(version, Version) else (version, "unchanged")
-                    for version in prepared]
+            return [
+                self._commit(version) if isinstance(version, Version) else (version, "unchanged")
+                for version in prepared
+            ]
 
-    def remove(self, entries: Iterable[int]) -> None:
+    def remove(self, entries: Iterable[int], status: str = "deleted") -> None:
         with self._store.transaction():
             for entry in entries:
                 if not self._store.value("SELECT 1 FROM entries WHERE ends = ?", (entry,)):
-                    self.index.remove(entry)
-                    self._journal.append("end", ends=entry, status="deleted")
+                    version = self.version(entry)
+                    self.index.remove(entry, version.pieces())
+                    self._journal.end(entry, status)
+                    self._on_change(version, False)
 
-    def current(self, *conditions: filters.Condition) -> list[int]:
+    def rebuild_caches(self, *, queue: bool) -> None:
+        with self._store.transaction():
+            self.index.rebuild(((e, self.version(e).pieces()) for e in self.current()), queue=queue)
+
+    def current(self, *conditions: filters.Condition, limit: int = -1) -> list[int]:
         where = "".join(f" AND {sql}" for sql, _ in conditions)
         values = [value for _, bound in conditions for value in bound]
-        return [e for (e,) in self._store.rows(f"SELECT entry FROM {_CURRENT}{where}", values)]
+        rows = self._store.rows(f"SELECT entry FROM {_CURRENT}{where} LIMIT ?", (*values, limit))
+        return [entry for (entry,) in rows]
 
     def origins(self, collection: str, paths: Sequence[str]) -> list[str]:
         sql, values = filters.under_paths(paths)
@@ -110,7 +109,7 @@ class Library:
 
     def chunk_count(self, entries: Sequence[int]) -> int:
         sql = "SELECT total(facts ->> 'chunks') FROM entries, json_each(?) WHERE seq = value"
-        return int(self._store.value(sql, (msgspec.json.encode(entries).decode(),)))
+        return int(self._store.value(sql, (json_list(entries),)))
 
     def version(self, entry: int) -> Version:
         body = self._store.value("SELECT CAST(body AS BLOB) FROM payloads WHERE seq = ?", (entry,))
@@ -124,7 +123,6 @@ class Library:
         query: str,
         top_k: int,
         *,
-        min_score: float = 0,
         where: Mapping[str, Any] | None = None,
         collection: str | None = None,
         paths: Sequence[str] = (),
@@ -137,7 +135,7 @@ class Library:
         if collection is not None:
             conditions.append(("collection = ?", [collection]))
         entries = self.current(*conditions) if conditions else None
-        if not query or entries == [] or not self._store.value(f"SELECT 1 FROM {_CURRENT} LIMIT 1"):
+        if not query or entries == [] or not self.current(limit=1):
             return []
         version = cache(self.version)
         pool = 3 * top_k
@@ -145,7 +143,7 @@ class Library:
             candidates = self.index.search(query, pool, entries)
             hits = self._hits(query, candidates, top_k, use_reranker, version)
             if len(hits) == top_k or len(candidates) < pool:
-                return [hit for hit in hits if hit.score >= min_score]
+                return hits
             pool = 4 * len(candidates)
 
     def _hits(
@@ -192,6 +190,8 @@ class Library:
             metadata=version.metadata,
             entry=entry,
             match=version.passage(chunk.start, chunk.end, chunk.heading),
+            source_paths=[version.origin or version.source],
+            vector_matches=int(candidate.closeness is not None),
         )
 
     def _pieces(self, entry: int) -> tuple[str, list[str]]:
@@ -206,11 +206,13 @@ class Library:
         entry, known_hash = self._latest(*fields[:3])
         if entry and known_hash == digest.hexdigest():
             return entry
-        chunks = split(text, chunking, markdown=document.is_markdown)
+        chunks = split(text, chunking, markdown=is_markdown(document.source))
         if len(chunks) > MAX_PIECES:
             raise UsageError(f"{fields[1]} has over {MAX_PIECES:,} chunks. Raise the chunk size.")
         collection, source, origin, title, metadata = fields
-        return Version(collection, source, origin, title, metadata, digest.hexdigest(), text, chunks)
+        return Version(
+            collection, source, origin, title, metadata, digest.hexdigest(), text, chunks
+        )
 
     def _commit(self, version: Version) -> tuple[int, Change]:
         # Looked up again: another process, or this batch, may have written it meanwhile.
@@ -218,10 +220,12 @@ class Library:
         if previous and known_hash == version.content_hash:
             return previous, "unchanged"
         if previous:
-            self.index.remove(previous)
+            self.index.remove(previous, self.version(previous).pieces())
         facts = {"chunks": len(version.chunks)}
         entry = self._journal.append("document", version, id=new_id(), ends=previous, facts=facts)
-        self.index.add(entry.seq, msgspec.convert(entry.body, Version).pieces())
+        stored = msgspec.convert(entry.body, Version)
+        self.index.add(entry.seq, stored.pieces())
+        self._on_change(stored, True)
         return entry.seq, "updated" if previous else "added"
 
     def _latest(self, collection: str, source: str, origin: str | None) -> tuple[int | None, str]:

@@ -37,14 +37,17 @@ def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def rerank(
-    candidates: list[Candidate], wanted: int, score: Callable[[list[Candidate]], list[float]]
+    candidates: list[Candidate],
+    wanted: int,
+    score: Callable[[list[Candidate]], list[float]],
+    per_logit: float = _PER_LOGIT,
 ) -> list[Candidate]:
-    """The reranker alone ranks worse than the first stage, so its logit is added, not swapped in."""
+    """Alone, the reranker ranks worse than the first stage, so its logit is only added."""
     depth = min(max(_MIN_DEPTH, wanted), _MAX_DEPTH)
     logits = score(candidates[:depth])
     for candidate, logit in zip(candidates, logits, strict=False):
         candidate.logit = logit
     lowest = min(logits, default=0.0)
     for candidate in candidates:
-        candidate.evidence += _PER_LOGIT * (lowest if candidate.logit is None else candidate.logit)
+        candidate.evidence += per_logit * (lowest if candidate.logit is None else candidate.logit)
     return best_first(candidates)

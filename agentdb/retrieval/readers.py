@@ -27,9 +27,9 @@ class Document(msgspec.Struct, frozen=True):
     metadata: Json = {}
     origin: str | None = None  # the file it was read from
 
-    @property
-    def is_markdown(self) -> bool:
-        return self.source.lower().endswith(_MARKDOWN)
+
+def is_markdown(source: str) -> bool:
+    return source.lower().endswith(_MARKDOWN)
 
 
 def read_documents(

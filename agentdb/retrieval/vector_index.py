@@ -4,11 +4,11 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
 import numkong
 import numpy as np
 from numpy.typing import NDArray
 
+from agentdb.journal import json_list
 from agentdb.retrieval.items import ORDINAL_BITS, item_of
 from agentdb.scoring.vectors import Floats
 from agentdb.store import Store
@@ -39,7 +39,9 @@ class VectorIndex:
     def add(self, items: Sequence[int], vectors: Floats) -> None:
         """One row of `vectors` for each of `items`; an item may have several."""
         with self._store.transaction():
-            last = self._store.value("SELECT max(id) FROM vectors WHERE id BETWEEN ? AND ?", self._ids)
+            last = self._store.value(
+                "SELECT max(id) FROM vectors WHERE id BETWEEN ? AND ?", self._ids
+            )
             ids = range((last or self._ids[0]) + 1, (last or self._ids[0]) + 1 + len(items))
             rows = zip(ids, items, map(bytes, vectors.astype("<f4", copy=False)), strict=True)
             self._store.write_many("INSERT INTO vectors VALUES (?, ?, ?)", rows)
@@ -94,8 +96,9 @@ class VectorIndex:
         self._store.load_vector_functions()
         rows = self._store.rows(
             "SELECT item, 1 - min(vec_distance_cosine(embedding, ?)) AS cosine FROM vectors "
-            "WHERE item IN (SELECT value FROM json_each(?)) GROUP BY item ORDER BY cosine DESC, item",
-            (query.astype("<f4").tobytes(), msgspec.json.encode(items).decode()),
+            "WHERE item IN (SELECT value FROM json_each(?)) "
+            "GROUP BY item ORDER BY cosine DESC, item",
+            (query.astype("<f4").tobytes(), json_list(items)),
         )
         return dict(rows)
 

@@ -19,7 +19,7 @@ def download(name: str, patterns: list[str], listener: Listener) -> Path:
     class Progress(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
             self.counts_bytes = options.get("unit") == "B"
-            super().__init__(*args, **{**options, "file": io.StringIO(), "disable": False})
+            super().__init__(*args, **{**options, "file": io.StringIO(), "disable": False})  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             nonlocal seen

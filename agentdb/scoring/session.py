@@ -47,7 +47,7 @@ class Session:
 
     def run(self, ids: Sequence[int], type_ids: Sequence[int] | None = None) -> Floats:
         """The model's first output for one sequence, without the batch axis."""
-        feed = {}
+        feed: dict[str, object] = {}
         for name, dtype, shape in self._inputs:
             if name == "input_ids":
                 feed[name] = np.array([ids], dtype)

@@ -199,6 +199,7 @@ class Store:
             schema.check(connection, self.path)
             connection.execute("COMMIT")
             self.checkpoint()
+        connection.create_scalar_function("casefold", _casefold, 1, deterministic=True)
         connection.pragma("foreign_keys", True)
         connection.pragma("query_only", self.readonly)
 
@@ -252,6 +253,11 @@ class Store:
             case apsw.ConnectionClosedError():
                 return UsageError(f"{path} has been closed.")
         return StoreError(f"SQLite failed on {path}: {error}")
+
+
+def _casefold(*values: Any) -> str:
+    """SQLite's own lower() knows only ASCII."""
+    return str(values[0]).casefold()
 
 
 def _temporary_copy(connection: apsw.Connection) -> apsw.Connection:

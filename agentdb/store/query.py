@@ -88,7 +88,8 @@ def _add_sha3(store: Store) -> None:
     """The stock shell's `sha3()`, so that the same audit query runs in both."""
     import hashlib
 
-    def sha3(value: Any = None, bits: Any = 256) -> bytes | None:
+    def sha3(*values: Any) -> bytes | None:
+        value, bits, *_ = (*values, 256)
         if bits not in (224, 256, 384, 512):
             raise UsageError("sha3() takes a size of 224, 256, 384 or 512.")
         if value is None:

@@ -125,7 +125,7 @@ def _encode(message: Message, own_blocks: list[Json]) -> list[Json]:
     if message.role == "tool":
         result = {"tool_use_id": message.call_id, "content": message.text}
         return [{"type": "tool_result", **result, "is_error": message.is_error}]
-    calls = [
+    calls: list[Json] = [
         {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call)}
         for call in message.tool_calls
     ]

@@ -97,7 +97,10 @@ class Wire(ABC):
             elif renamed.get(message.call_id, message.call_id) != message.call_id:
                 message = replace(message, call_id=renamed[message.call_id])
             reasoning = message.reasoning
-            yield message, reasoning.blocks if reasoning and reasoning.author == self.route.author else []
+            yield (
+                message,
+                reasoning.blocks if reasoning and reasoning.author == self.route.author else [],
+            )
 
 
 def make_call(id: Any, name: Any, arguments: Any) -> ToolCall:

@@ -67,7 +67,9 @@ class ChatCompletions(Wire):
         self._take_reasoning(delta)
         if delta.get("refusal"):
             self._refusal = (self._refusal or "") + delta["refusal"]
-        self._take_finish(choice.get("finish_reason") or ("stop" if "message" in choice else None), event)
+        self._take_finish(
+            choice.get("finish_reason") or ("stop" if "message" in choice else None), event
+        )
         content = delta.get("content") or ""
         return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
@@ -140,7 +142,9 @@ class ChatCompletions(Wire):
                 continue
             for key, value in detail.items():  # a streamed block arrives in pieces
                 if value:
-                    last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+                    last[key] = (
+                        (last.get(key) or "") + value if key in ("text", "summary") else value
+                    )
 
     def _calls(self) -> list[ToolCall]:
         return [call.build() for call in self._partial]
@@ -158,7 +162,11 @@ def _encode(message: Message, reasoning: list[Json]) -> Json:
         return {"role": message.role, "content": message.text}
     echo, *extras = reasoning or [{}] * (len(message.tool_calls) + 1)
     calls = [
-        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": arguments_text(c)}}
+        {
+            "id": c.id,
+            "type": "function",
+            "function": {"name": c.name, "arguments": arguments_text(c)},
+        }
         | extra
         for c, extra in zip(message.tool_calls, extras, strict=True)
     ]

@@ -89,7 +89,9 @@ class Responses(Wire):
 
 def _encode(message: Message, own_items: list[Json]) -> list[Json]:
     if message.role == "tool":
-        return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
+        return [
+            {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
+        ]
     calls = [
         {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": arguments_text(c)}
         for c in message.tool_calls

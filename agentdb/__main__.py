@@ -1,0 +1,3 @@
+from agentdb.cli import main
+
+main()

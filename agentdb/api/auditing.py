@@ -1,0 +1,105 @@
+"""Read, replay and verify what the file holds. None of this needs a config, a key or a model."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentdb.api.base import OpenFile, PathLike
+from agentdb.errors import ModelUnavailableError, UsageError
+from agentdb.journal.verify import Verification, verify
+from agentdb.records import Json
+from agentdb.store.query import Table, read_query
+from agentdb.store.snapshot import write_snapshot
+from agentdb.times import Moment, parse_time
+
+if TYPE_CHECKING:
+    from agentdb.providers.exchange import Request
+    from agentdb.runtime.replay import Replay
+    from agentdb.runtime.tracing import Difference, Trace
+
+
+class Auditing(OpenFile):
+    def runs(
+        self,
+        *,
+        agent: str | None = None,
+        status: str | None = None,
+        since: Moment | None = None,
+        limit: int = 20,
+    ) -> list[Json]:
+        """Rows of the `runs` view, newest first."""
+        return self._store.records(
+            "SELECT * FROM runs WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR status = ?2) "
+            "AND started_at >= ?3 ORDER BY entry DESC LIMIT ?4",
+            (agent, status, parse_time(since, self._journal.clock()) if since else "", limit),
+        )
+
+    def trace(self, run: str) -> "Trace":
+        """A run's steps, with its child runs under the steps that began them."""
+        from agentdb.runtime.tracing import trace_of
+
+        return trace_of(self._journal, self._journal.resolve_run(run))
+
+    def prompt(self, run: str, step: int) -> "Request":
+        """The system prompt, messages and tools of one model call."""
+        from agentdb.runtime.tracing import prompt_of
+
+        return prompt_of(self._journal, self._journal.resolve_run(run), step)
+
+    def diff(self, left: str, right: str) -> "Difference":
+        """Where two runs part."""
+        from agentdb.runtime.tracing import compare
+
+        return compare(self._journal, *map(self._journal.resolve_run, (left, right)))
+
+    def replay(self, run: str | None = None) -> "Replay":
+        """Execute a run and its children against their record; with no `run`, every run."""
+        from agentdb.runtime.record import family_of
+        from agentdb.runtime.replay import replay_runs
+
+        if run is None:
+            ids = [
+                id
+                for (id,) in self._store.rows(
+                    "SELECT id FROM entries WHERE kind = 'run' AND step IS NULL"
+                )
+            ]
+        else:
+            ids = family_of(self._journal, self._journal.resolve_run(run))
+        return replay_runs(self._journal, self._host.root, ids)
+
+    def verify(self, *, head: str | None = None) -> Verification:
+        """Check the chain, the payloads and the tables; with `head`, that the file extends it."""
+        if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
+            raise UsageError("A head is 64 hex digits, as `verify` and `run --json` print it.")
+        return verify(self._store, head)
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Json]:
+        """Run one read-only statement. sqlite-vec's functions, `embed()` and `sha3()` are there."""
+        columns, rows = self._table(query, parameters)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def snapshot(self, target: PathLike) -> Verification:
+        """Write a whole copy, safely at any time. Returns the copy's verification."""
+        return write_snapshot(self._store, Path(target), verify)
+
+    def _table(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Table:
+        if re.search(r"\bembed\s*\(", query, re.IGNORECASE):
+            self._add_embed()
+        return read_query(self._store, query, parameters)
+
+    def _add_embed(self) -> None:
+        from agentdb.retrieval.embedder_pin import check_pin
+
+        def embed(*values: Any) -> bytes | None:
+            if (embedder := self._parts.models.embedder) is None:
+                raise ModelUnavailableError("embed() needs an embedder. See `agentdb check`.")
+            if values[0] is None:
+                return None
+            return embedder.embed_query(self._host.redactor.text(str(values[0]))).tobytes()
+
+        if embedder := self._parts.models.embedder:
+            check_pin(self._store, embedder)
+        with self._store.locked() as connection:
+            connection.create_scalar_function("embed", embed, 1, deterministic=True)

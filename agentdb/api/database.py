@@ -1,0 +1,8 @@
+"""`AgentDB`, put together from its areas."""
+
+from agentdb.api.auditing import Auditing
+from agentdb.api.running import Running
+
+
+class AgentDB(Running, Auditing):
+    """One open file. Threads may share it. Get one from `agentdb.open`."""

@@ -1,0 +1,135 @@
+"""Start, resume and fork runs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from agentdb.api.base import PathLike
+from agentdb.api.knowledge import Knowledge, as_list, real_path
+from agentdb.errors import NotFoundError
+from agentdb.records import Json
+
+if TYPE_CHECKING:
+    from agentdb.runtime.agents.registry import Agent
+    from agentdb.runtime.grants import Grants
+    from agentdb.runtime.payloads import Mode
+    from agentdb.runtime.result import RunResult
+    from agentdb.runtime.runner import Runner
+    from agentdb.runtime.sources import Source
+
+
+class Authority(TypedDict, total=False):
+    """What the host allows. The file never supplies any of it, so give it again on resume."""
+
+    provider: str | None
+    model: str | None
+    tools: Sequence[Callable[..., Any]]
+    grants: "Sequence[str] | Grants | None"  # None denies every protected tool, without asking
+    on_denied: Literal["ask", "deny", "pause"]
+    on_unknown: Literal["ask", "retry", "skip"]
+    budget_usd: float | None
+    budget_tokens: int | None
+    budget_turns: int | None
+
+
+class Running(Knowledge):
+    def run(
+        self,
+        task: str,
+        *,
+        agent: str | None = None,
+        sources: "Sequence[PathLike | Source]" = (),
+        mode: "Mode" = "standard",
+        stage: str | None = None,
+        conversation: str | None = None,
+        memory: bool = True,
+        **authority: Unpack[Authority],
+    ) -> "RunResult":
+        """Run a task. A run that fails or pauses is returned with that status, not raised.
+
+        Paths in `sources` are indexed first, and the run searches only there.
+        """
+        from agentdb.retrieval.indexer import scope_of
+        from agentdb.runtime.payloads import Start
+        from agentdb.runtime.sources import Source
+
+        accept = self._host.accept_text
+        start = Start(
+            accept(task, "task"),
+            conversation=conversation and accept(conversation, "conversation's id"),
+        )
+        paths = [real_path(s) for s in as_list(sources) if not isinstance(s, Source)]
+        if missing := next((path for path in paths if not path.exists()), None):
+            raise NotFoundError(f"The source {missing} does not exist.")
+        with self._runner(
+            authority, [s for s in as_list(sources) if isinstance(s, Source)]
+        ) as runner:
+            live = runner.prepare(self._choose_agent(agent, start.task, stage), mode)
+            if paths:
+                self._host.listener.info(self.index(paths).summary)
+            return runner.start(
+                live, start, mode, memory=memory, scope=scope_of(paths, self._host.root)
+            )
+
+    async def arun(self, task: str, **options: Any) -> "RunResult":
+        """`run`, on a thread."""
+        import asyncio
+
+        return await asyncio.to_thread(self.run, task, **options)
+
+    def resume(
+        self, run: str, *, sources: "Sequence[Source]" = (), **authority: Unpack[Authority]
+    ) -> "RunResult":
+        """Go on from where the record ends. A failed run is forked just before its failure."""
+        with self._runner(authority, sources) as runner:
+            return runner.resume(self._journal.resolve_run(run))
+
+    def fork(
+        self,
+        run: str,
+        at: int,
+        *,
+        instruction: str | None = None,
+        result: str | None = None,
+        sources: "Sequence[Source]" = (),
+        **authority: Unpack[Authority],
+    ) -> "RunResult":
+        """A new run that inherits the steps before `at`. `result` replaces that step's result."""
+        with self._runner(authority, sources) as runner:
+            return runner.fork(self._journal.resolve_run(run), at, instruction, result)
+
+    def export(self, run: str, folder: PathLike) -> list[Path]:
+        """Write finding.yaml, worklog.yaml and sources.json."""
+        from agentdb.runtime.staging import export_run
+
+        return export_run(self._journal, self._journal.resolve_run(run), Path(folder))
+
+    def publish(self, run: str) -> Json:
+        """Send the finding to the endpoint that the config names, and move it to `in_review`."""
+        from agentdb.runtime.publishing import publish_run
+
+        with self._writing():
+            return publish_run(self._journal, self._host, self._journal.resolve_run(run))
+
+    @contextmanager
+    def _runner(self, authority: Authority, sources: "Sequence[Source]") -> Iterator["Runner"]:
+        from agentdb.runtime.runner import Runner
+        from agentdb.runtime.session import Options, Session
+
+        session = Session(self._parts, Options(sources=sources, **authority))
+        try:
+            with self._writing():
+                yield Runner(session)
+        finally:
+            session.close()
+
+    def _choose_agent(self, name: str | None, task: str, stage: str | None) -> "Agent":
+        from agentdb.runtime.agents.detect import rank_agents
+        from agentdb.runtime.agents.registry import DEFAULT_AGENT, all_agents, find_agent
+
+        if name is None:
+            best = rank_agents(all_agents(self._host), task, stage, self._host.root)[0]
+            name = best.agent if best.score else DEFAULT_AGENT
+            self._host.listener.info(f"Agent: {name} ({', '.join(best.reasons) or 'the default'})")
+        return find_agent(self._host, name)

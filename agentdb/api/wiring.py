@@ -1,0 +1,45 @@
+"""Build the parts of an open file, and connect those that do not know each other."""
+
+from agentdb.host import Host
+from agentdb.journal import Journal
+from agentdb.memory.conversations import Conversations
+from agentdb.memory.decisions import Decisions
+from agentdb.memory.facade import Memory
+from agentdb.memory.graph import Graph
+from agentdb.memory.links import describe
+from agentdb.memory.shelf import Shelf
+from agentdb.retrieval.library import Library, Version
+from agentdb.retrieval.models import Models
+from agentdb.retrieval.readers import is_markdown
+from agentdb.runtime.parts import Parts
+
+
+def wire(host: Host, journal: Journal) -> Parts:
+    models = Models(host)
+    shelf = Shelf(journal, host, models)
+
+    def settle() -> None:
+        """After a caller's own write: embed what is new, and make a plain copy whole."""
+        try:
+            shelf.index.embed_pending()
+        finally:
+            journal.store.checkpoint()
+
+    graph = Graph(shelf, settle)
+
+    def update_links(version: Version, is_current: bool) -> None:
+        if is_markdown(version.source):
+            node, edges = describe(version.source, version.text)
+            graph.put(version.source, [node] if is_current else [], edges if is_current else [])
+
+    return Parts(
+        host,
+        journal,
+        models,
+        Library(journal, host, models, update_links),
+        shelf,
+        Memory(shelf, settle),
+        Conversations(shelf),
+        Decisions(shelf, settle),
+        graph,
+    )

@@ -1,0 +1,45 @@
+"""The `agentdb` command: parse, call the API, present."""
+
+import click
+
+from agentdb.cli import audit, decisions, documents, graph, memory, project, run, runs
+
+_AREAS = {
+    "Run": (run, runs),
+    "Knowledge": (documents, graph),
+    "Memory": (memory, decisions),
+    "Audit": (audit,),
+    "Set up": (project,),
+}
+
+
+class _ByArea(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for area, modules in _AREAS.items():
+            commands = [command for module in modules for command in module.COMMANDS]
+            with formatter.section(area):
+                formatter.write_dl([(str(c.name), c.get_short_help_str(70)) for c in commands])
+
+
+@click.group(
+    cls=_ByArea, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="agentdb-runtime", prog_name="agentdb")
+def cli() -> None:
+    """Run LLM agents whose whole state is one SQLite file.
+
+    \b
+      agentdb run "What is the default timeout?" --source docs
+      agentdb replay --all --db copy.db
+      agentdb sql "SELECT agent, sum(cost_usd) FROM runs GROUP BY agent"
+    """
+
+
+for _modules in _AREAS.values():
+    for _module in _modules:
+        for _command in _module.COMMANDS:
+            cli.add_command(_command)
+
+
+def main() -> None:
+    cli(prog_name="agentdb")

@@ -1,0 +1,78 @@
+"""verify, sql and snapshot."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agentdb.cli.common import PATH, App, command, text_or_stdin
+from agentdb.cli.output import out, print_csv, print_json, print_table
+from agentdb.errors import AlteredSchemaError
+
+if TYPE_CHECKING:
+    from agentdb.journal.verify import Verification
+
+_MAX_QUERY_BYTES = 1_000_000
+
+
+@command()
+@click.option("--head", metavar="HASH", help="Also prove that the file extends this earlier head.")
+def verify(app: App, head: str | None) -> int:
+    """Check that nothing in the file was changed. Exits 1 if it was.
+
+    \b
+      agentdb verify --db copy.db
+    """
+    from agentdb.journal.verify import Verification
+
+    try:
+        result = app.read().verify(head=head)
+    except AlteredSchemaError as error:
+        result = Verification(False, 0, None, reason=str(error).rstrip("."))
+    app.show(result, lambda: out(_verdict(result)))
+    return int(not result.valid)
+
+
+@command()
+@click.argument("query")
+@click.option("--format", type=click.Choice(["table", "json", "csv"]), default="table")
+@click.option("--csv", "as_csv", is_flag=True, help="Short for --format csv.")
+def sql(app: App, query: str, format: str, as_csv: bool) -> None:
+    """Run one read-only SQL statement. QUERY may be - for standard input.
+
+    \b
+      agentdb sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
+    """
+    columns, found = app.read()._table(text_or_stdin(query, _MAX_QUERY_BYTES))
+    rows = [[value.hex() if isinstance(value, bytes) else value for value in row] for row in found]
+    if app.json or format == "json":
+        print_json([dict(zip(columns, row, strict=True)) for row in rows])
+    elif as_csv or format == "csv":
+        print_csv(columns, rows)
+    else:
+        print_table(columns, rows)
+
+
+@command()
+@click.argument("target", metavar="OUT", type=PATH)
+def snapshot(app: App, target: Path) -> int:
+    """Write a whole copy of the file, safely even while it is in use.
+
+    \b
+      agentdb snapshot for-review.db
+    """
+    result = app.read().snapshot(target)
+    app.show(result, lambda: out(f"Wrote {target}. {_verdict(result)}"))
+    return int(not result.valid)
+
+
+def _verdict(result: "Verification") -> str:
+    if not result.valid:
+        return f"BROKEN: {result.reason}."
+    removed = "".join(
+        f", {n:,} {how}" for how in ("erased", "pruned", "withheld") if (n := getattr(result, how))
+    )
+    return f"Valid: {result.entries:,} entries{removed}.\nHead: {result.head or 'none yet'}"
+
+
+COMMANDS = [verify, sql, snapshot]

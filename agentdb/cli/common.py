@@ -1,0 +1,154 @@
+"""What every command shares: its options, its file, and how it reports a failure."""
+
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agentdb.cli.output import err, print_json
+from agentdb.cli.terminal import Terminal
+from agentdb.errors import AgentDBError, InvalidFileError, UsageError
+
+if TYPE_CHECKING:
+    from agentdb.api import AgentDB
+    from agentdb.host import Host
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path, readable=False)
+COUNT = click.IntRange(min=1, max=10**9)
+
+as_of_option = click.option(
+    "--as-of", metavar="TIME", help="What was known then: ISO 8601, or a span such as 24h."
+)
+agent_option = click.option(
+    "--agent", "--member", "agent", metavar="NAME", help="Only this agent's."
+)
+limit_option = click.option(
+    "--limit", type=COUNT, default=20, metavar="N", help="At most this many (20)."
+)
+top_k_option = click.option(
+    "--top-k", "-k", type=COUNT, default=5, metavar="N", help="How many results (5)."
+)
+min_score_option = click.option(
+    "--min-score", type=float, default=0, help="Leave out results under this score."
+)
+
+
+class App:
+    """One invocation."""
+
+    def __init__(self, db: Path | None, config: Path | None, as_json: bool) -> None:
+        self.db_path = db
+        self.config_path = config
+        self.json = as_json
+        self.terminal = Terminal(streams=not as_json)
+        self.cleanup = ExitStack()
+        self.cleanup.callback(self.terminal.close)
+
+    @functools.cached_property
+    def host(self) -> "Host":
+        from agentdb.host import Host
+
+        return Host(self.config_path, self.terminal)
+
+    def read(self) -> "AgentDB":
+        return self._open(readonly=True)
+
+    def write(self, *, create: bool = True) -> "AgentDB":
+        path = (self.db_path or self.host.default_db).expanduser()
+        if not (create or path.exists()):
+            raise InvalidFileError(f"There is no database at {path}. Name another with --db.")
+        return self._open(readonly=False)
+
+    def show(self, value: Any, present: Callable[[], object]) -> None:
+        if self.json:
+            print_json(value)
+        else:
+            present()
+
+    def _open(self, *, readonly: bool) -> "AgentDB":
+        from agentdb.api import AgentDB
+
+        db = AgentDB(
+            self.db_path, config=self.config_path, readonly=readonly, listener=self.terminal
+        )
+        return self.cleanup.enter_context(db)
+
+
+def command(
+    name: str | None = None, group: click.Group | None = None
+) -> Callable[[Callable[..., Any]], click.Command]:
+    """The function takes an `App` first, and may return an exit code."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def invoke(
+            db: Path | None, config: Path | None, as_json: bool, debug: bool, **options: Any
+        ) -> None:
+            for stream in (sys.stdout, sys.stderr):
+                if isinstance(stream, io.TextIOWrapper):
+                    stream.reconfigure(
+                        encoding="utf-8" if as_json else None, errors="backslashreplace"
+                    )
+            app = App(db, config, as_json)
+            try:
+                with app.cleanup:
+                    code = function(app, **options)
+                    sys.stdout.flush()
+            except (Exception, KeyboardInterrupt) as error:
+                if debug:
+                    raise
+                code = _report(error, as_json)
+            sys.exit(code or 0)
+
+        made = (group.command if group else click.command)(name)(invoke)
+        made.params += [
+            click.Option(
+                ["--db"], type=PATH, help="The file (AGENTDB_DB, else .agentdb/agent.db)."
+            ),
+            click.Option(["--config"], type=PATH, help="The config (.agentdb/config.json)."),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value."),
+            click.Option(["--debug"], is_flag=True, help="Show tracebacks."),
+        ]
+        return made
+
+    return decorate
+
+
+def options(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
+
+
+def text_or_stdin(text: str, limit: int) -> str:
+    """ "-" stands for standard input, of which no more is read than could be accepted."""
+    if text != "-":
+        return text
+    from agentdb.files import decode_text
+
+    if (decoded := decode_text(sys.stdin.buffer.read(4 * limit + 8))) is None:
+        raise UsageError("Standard input is not text.")
+    return decoded.strip() if len(decoded) <= limit else decoded
+
+
+def _report(error: BaseException, as_json: bool) -> int:
+    if isinstance(error, BrokenPipeError):  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    if isinstance(error, KeyboardInterrupt | click.Abort):
+        message, code = "Interrupted.", 130
+    elif isinstance(error, AgentDBError):
+        message, code = str(error), error.exit_code
+    elif isinstance(error, OSError):
+        message, code = str(error), 1
+    else:
+        message, code = f"{type(error).__name__}: {error}. Add --debug for a traceback.", 1
+    err(message if code == 130 else f"Error: {message}")
+    if as_json:
+        print_json({"error": message})
+    return code

@@ -1,0 +1,84 @@
+"""Print results. Text from a file or a model can never drive the terminal or a spreadsheet."""
+
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+# Control characters but tab and newline, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def safe(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def out(text: str = "", end: str = "\n") -> None:
+    print(safe(text), end=end, flush=True)
+
+
+def err(text: str) -> None:
+    print(safe(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    text = msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=2).decode()
+    print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    import csv
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return "'" * value.lstrip(" ").startswith(_FORMULA_STARTS) + safe(value)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows(map(cell, row) for row in (columns, *rows))
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], widest: int | None = None
+) -> None:
+    """One line a row. Cells are cut only where `widest` is given."""
+    values = list(rows)
+    table = [[_cell(value, widest) for value in row] for row in (columns, *values)]
+    widths = [min(max(_width(row[i]) for row in table), 80) for i in range(len(columns))]
+    numeric = [
+        all(isinstance(row[i], int | float | None) for row in values) for i in range(len(columns))
+    ]
+    table.insert(1, ["-" * width for width in widths])
+    for row in table:
+        padding = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = zip(row, padding, numeric, strict=True)
+        print("  ".join(pad + cell if right else cell + pad for cell, pad, right in cells).rstrip())
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return "$0" if cost == 0 else f"${cost:.4f}" if cost >= 0.0001 else f"${cost:.6f}"
+
+
+def brief(text: str | None, limit: int = 100) -> str:
+    text = " ".join((text or "")[: 4 * limit].split())
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def _cell(value: Any, widest: int | None) -> str:
+    text = "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+    return safe(brief(text, widest) if widest else text.replace("\n", "\\n").replace("\t", "\\t"))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )

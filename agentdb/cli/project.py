@@ -1,0 +1,76 @@
+"""init, check and agents."""
+
+import click
+
+from agentdb.cli.common import App, command
+from agentdb.cli.output import out, print_table
+
+
+@command()
+@click.option("--provider", metavar="NAME", help="Start the config with this provider.")
+def init(app: App, provider: str | None) -> None:
+    """Write a starting config, and keep .env and the database out of git.
+
+    \b
+      agentdb init --provider anthropic
+    """
+    from agentdb.api.project import initialise
+
+    written = initialise(app.host, app.config_path, app.db_path or app.host.default_db, provider)
+    lines = [f"Wrote {path}" for path in written] or ["Already set up; nothing was changed."]
+    app.show(
+        {"written": written},
+        lambda: out("\n".join([*lines, "Put keys in .env, then run `agentdb check`."])),
+    )
+
+
+@command()
+@click.option(
+    "--online", is_flag=True, help="Also ask each provider whether the key and the model work."
+)
+def check(app: App, online: bool) -> int:
+    """Check config, keys, models and the file, and say how to fix faults.
+
+    \b
+      agentdb check --online
+    """
+    from agentdb.api.project import check_project
+
+    checks = check_project(app.host, app.db_path or app.host.default_db, online=online)
+    ok = all(check.status != "error" for check in checks)
+    lines = (f"{check.status:<8}{check.name}: {check.message}" for check in checks)
+    app.show({"ok": ok, "checks": checks}, lambda: out("\n".join(lines)))
+    return 0 if ok else 2
+
+
+@command()
+@click.option("--detect", "task", metavar="TASK", help="Show how each agent scores for this task.")
+@click.option("--stage", metavar="NAME", help="With --detect: the stage of work.")
+def agents(app: App, task: str | None, stage: str | None) -> None:
+    """List the agents, or show which one a task would get.
+
+    \b
+      agentdb agents --detect "review this PR and check for security issues"
+    """
+    from agentdb.runtime.agents.detect import rank_agents
+    from agentdb.runtime.agents.registry import all_agents
+
+    found = all_agents(app.host)
+    if task is None and stage is None:
+        listed = [
+            {"name": a.name, "description": a.description, "tools": a.tools, "path": a.folder}
+            for a in found
+        ]
+        app.show(
+            listed,
+            lambda: print_table(
+                ("agent", "description"), ((a.name, a.description) for a in found), 100
+            ),
+        )
+    else:
+        matches = rank_agents(found, task or "", stage, app.host.root)
+        rows = ((match.agent, match.score, ", ".join(match.reasons)) for match in matches)
+        app.show(matches, lambda: print_table(("agent", "score", "because of"), rows))
+
+
+COMMANDS = [init, check, agents]

@@ -1,0 +1,267 @@
+"""run, chat, resume and fork."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agentdb.cli.common import COUNT, PATH, App, command, options, text_or_stdin
+from agentdb.cli.output import dollars, err, out, print_json
+from agentdb.errors import UsageError
+
+if TYPE_CHECKING:
+    from agentdb.api import AgentDB
+    from agentdb.runtime.result import RunResult
+
+_EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
+_FLAGS = {
+    "provider": "--provider",
+    "model": "--model",
+    "grants": "--grant",
+    "on_denied": "--on-denied",
+    "budget_usd": "--budget-usd",
+    "budget_tokens": "--budget-tokens",
+    "budget_turns": "--budget-turns",
+    "folder": "--out",
+}
+
+_authority = options(
+    click.option("--provider", metavar="NAME", help="Use this provider alone."),
+    click.option("--model", metavar="NAME", help="The primary provider's model."),
+    click.option(
+        "--grant",
+        "grants",
+        multiple=True,
+        metavar="TOOL",
+        help="Allow a protected tool; repeatable.",
+    ),
+    click.option(
+        "--on-denied",
+        type=click.Choice(["ask", "deny", "pause"]),
+        help="Without a grant: ask on a terminal and else deny (default), deny, or pause.",
+    ),
+    click.option(
+        "--budget-usd",
+        type=click.FloatRange(min=0),
+        metavar="USD",
+        help="The ceiling in dollars (1).",
+    ),
+    click.option(
+        "--budget-tokens",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="The ceiling in tokens (1,000,000).",
+    ),
+    click.option(
+        "--budget-turns", type=COUNT, metavar="N", help="The ceiling in model calls (50)."
+    ),
+)
+_setting = options(
+    click.option(
+        "--source",
+        "sources",
+        multiple=True,
+        type=PATH,
+        help="Index this, and search only there; repeatable.",
+    ),
+    click.option("--conversation", metavar="ID", help="Continue this conversation."),
+    click.option("--no-memory", is_flag=True, help="Recall nothing, and leave no episode."),
+)
+_out = click.option(
+    "--out", "folder", type=PATH, metavar="DIR", help="Write the finding and work log there."
+)
+
+
+@command()
+@click.argument("words", nargs=-1, metavar="[AGENT] TASK")
+@_setting
+@click.option(
+    "--mode", type=click.Choice(["standard", "plan", "explore", "iterate"]), default="standard"
+)
+@click.option("--stage", metavar="NAME", help="The stage of work, which helps to choose an agent.")
+@_authority
+@_out
+def run(
+    app: App, words: tuple[str, ...], no_memory: bool, folder: Path | None, **given: Any
+) -> int:
+    """Run an agent on a task, and record every step.
+
+    TASK may be - for standard input. Without AGENT, one is chosen by the task's words.
+
+    \b
+      agentdb run "What is the default timeout?" --source docs
+      git diff | agentdb run reviewer - --provider anthropic
+    """
+    if not 1 <= len(words) <= 2:
+        raise UsageError('Give one task, in quotes: agentdb run [AGENT] "your task"')
+    task = text_or_stdin(words[-1], app.host.config.limits.text_bytes)
+    agent = words[0] if len(words) == 2 else None
+    db = app.write()
+    return _see_through(
+        app, db, lambda **o: db.run(task, agent=agent, memory=not no_memory, **o), given, folder
+    )
+
+
+@command()
+@click.argument("agent", required=False)
+@_setting
+@_authority
+def chat(
+    app: App, agent: str | None, conversation: str | None, no_memory: bool, **given: Any
+) -> int:
+    """Talk with an agent. Each line is a run; /exit or Ctrl-D ends.
+
+    \b
+      agentdb chat --source docs --conversation onboarding
+    """
+    from agentdb.records import new_id
+
+    conversation = conversation or f"chat-{new_id()[:8]}"
+    db, results = app.write(), []
+    err(f"To come back to this chat, add --conversation {shlex.quote(conversation)}")
+    while (line := _next_line()) not in ("/exit", "/quit"):
+        if line:
+            chosen: dict[str, Any] = {
+                "agent": agent or "researcher",
+                "conversation": conversation,
+                "memory": not no_memory,
+            }
+            results.append(result := db.run(line, **chosen, **_set(given)))
+            _present(app, result, given)
+    if app.json:
+        print_json(results)
+    return _EXIT_CODES[results[-1].status] if results else 0
+
+
+@command()
+@click.argument("run_id", metavar="RUN")
+@click.option(
+    "--on-unknown",
+    type=click.Choice(["ask", "retry", "skip"]),
+    help="For a tool call that a crash cut short: ask (default), retry or skip.",
+)
+@_authority
+@_out
+def resume(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
+    """Go on with a paused or crashed run. No finished step is repeated.
+
+    \b
+      agentdb resume last --budget-usd 2 --grant write_file
+    """
+    db = app.write(create=False)
+    return _see_through(app, db, lambda **o: db.resume(run_id, **o), given, folder)
+
+
+@command()
+@click.argument("run_id", metavar="RUN")
+@click.option(
+    "--at",
+    type=int,
+    required=True,
+    metavar="STEP",
+    help="The first step to take anew, as `trace` numbers it.",
+)
+@click.option("--instruction", metavar="TEXT", help="Tell the model this from there on.")
+@click.option("--result", metavar="TEXT", help="Use this as the result of that step's tool.")
+@_authority
+@_out
+def fork(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
+    """Branch off a run with another model, instruction or tool result.
+
+    \b
+      agentdb fork last --at 4 --instruction "Answer in French"
+    """
+    db = app.write(create=False)
+    return _see_through(app, db, lambda **o: db.fork(run_id, **o), given, folder)
+
+
+def _see_through(
+    app: App,
+    db: "AgentDB",
+    start: Callable[..., "RunResult"],
+    given: dict[str, Any],
+    folder: Path | None,
+) -> int:
+    from agentdb.runtime.result import Interrupted
+
+    if folder and folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out needs a folder, and {folder} is a file.")
+    try:
+        result = start(**_set(given))
+        code = _EXIT_CODES[result.status]
+    except Interrupted as interrupted:
+        result, code = interrupted.result, 130
+    _present(app, result, given | {"folder": folder})
+    if folder and result.status == "completed":
+        try:
+            err(f"Wrote {', '.join(map(str, db.export(result.id, folder)))}")
+        except UsageError as error:
+            err(f"Error: {error} The run is safe; use `agentdb export {result.id[:8]}`.")
+            code = error.exit_code
+    if app.json:
+        print_json(result)
+    return code
+
+
+def _present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
+    from agentdb.passages import Span
+
+    if not app.json:
+        if result.answer is not None and result.answer != app.terminal.last_streamed:
+            out(result.answer)
+        app.terminal.last_streamed = ""
+        if read := [
+            Span(s.source, s.start_line, s.end_line).citation for s in result.sources if not s.cited
+        ]:
+            out(
+                "\n".join(
+                    ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:10])]
+                )
+            )
+    if result.error:
+        err(f"Error: {result.error}")
+    if result.pause_message:
+        (out if result.plan and not app.json else err)(result.pause_message)
+    estimate = (
+        f" ({dollars(result.estimated_cost_usd)} of it estimated)"
+        if result.estimated_cost_usd
+        else ""
+    )
+    tokens = f"{result.input_tokens:,} tokens in, {result.output_tokens:,} out"
+    err(f"Run {result.id[:8]} {result.status}: {tokens}, {dollars(result.cost_usd)}{estimate}")
+    if result.status == "paused":
+        for line in _resume_commands(app, result, given):
+            err(f"To go on: {line}")
+
+
+def _resume_commands(app: App, result: "RunResult", given: dict[str, Any]) -> list[str]:
+    """The file holds no authority, so the command repeats this one's flags."""
+    needed = dict(zip(result.resume_flags[::2], result.resume_flags[1::2], strict=True))
+    pairs = [("--db", app.db_path), ("--config", app.config_path)]
+    for name, flag in _FLAGS.items():
+        if name == "grants":
+            pairs += [(flag, tool) for tool in given[name]]
+        elif flag not in needed:
+            pairs.append((flag, given.get(name)))
+    words = [str(word) for pair in pairs if pair[1] is not None for word in pair]
+    unknown = needed.pop("--on-unknown", None)
+    line = shlex.join(
+        ["agentdb", "resume", result.id, *words, *(w for pair in needed.items() for w in pair)]
+    )
+    return [f"{line} --on-unknown {choice}" for choice in unknown.split("|")] if unknown else [line]
+
+
+def _set(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _next_line() -> str:
+    if sys.stdin.isatty():
+        print("> ", end="", file=sys.stderr, flush=True)
+    return (sys.stdin.readline() or "/exit").strip()
+
+
+COMMANDS = [run, chat, resume, fork]

@@ -1,0 +1,211 @@
+"""Commands that look at runs: runs, trace, replay, diff, export, publish."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from agentdb.cli.common import PATH, App, agent_option, command, limit_option, options
+from agentdb.cli.output import brief, dollars, err, out, print_table
+from agentdb.errors import UsageError
+
+if TYPE_CHECKING:
+    from agentdb.providers.exchange import Request
+    from agentdb.runtime.replay import Replayed
+    from agentdb.runtime.tracing import Difference, Event, Trace
+
+_filters = options(
+    agent_option,
+    click.option("--status", type=click.Choice(["completed", "failed", "paused", "running"])),
+    click.option("--since", metavar="TIME", help="ISO 8601, or a span such as 24h."),
+    limit_option,
+)
+
+
+@command()
+@_filters
+def runs(app: App, **filters: Any) -> None:
+    """List runs, newest first.
+
+    \b
+      agentdb runs --status paused --since 7d
+    """
+    _list_runs(app, filters)
+
+
+@command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option(
+    "--prompt", "step", type=int, metavar="STEP", help="Show what the model was sent at this step."
+)
+@_filters
+def trace(app: App, run_id: str | None, step: int | None, **filters: Any) -> None:
+    """Show a run's steps as a tree. Without RUN, list runs.
+
+    \b
+      agentdb trace last
+      agentdb trace last --prompt 4
+    """
+    if step is not None:
+        request = app.read().prompt(run_id or "last", step)
+        shown = {"system": request.system, "messages": request.messages, "tools": request.tools}
+        app.show(shown, lambda: _print_prompt(request))
+    elif run_id:
+        tree = app.read().trace(run_id)
+        app.show(tree, lambda: _print_trace(tree, ""))
+    else:
+        _list_runs(app, filters)
+
+
+@command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("--all", "every", is_flag=True, help="Replay every run in the file.")
+def replay(app: App, run_id: str | None, every: bool) -> int:
+    """Execute runs again from their record: no key, network or model.
+
+    Exits 1 if a run diverges from its record. RUN is `last` by default.
+
+    \b
+      agentdb replay --all --db copy.db
+    """
+    if every and run_id:
+        raise UsageError("Give RUN or --all, not both.")
+    result = app.read().replay(None if every else run_id or "last")
+    app.show(result, lambda: _print_replays(result.runs, with_answer=not every))
+    if not every and result.runs[0].result == "unavailable":
+        err(f"Error: That run cannot be replayed: {result.runs[0].reason}.")
+        return 2
+    return int(not result.identical)
+
+
+@command()
+@click.argument("left", metavar="RUN")
+@click.argument("right", metavar="RUN")
+def diff(app: App, left: str, right: str) -> None:
+    """Show where two runs part.
+
+    \b
+      agentdb diff 3f2a last
+    """
+    difference = app.read().diff(left, right)
+    app.show(difference, lambda: _print_difference(difference))
+
+
+@command()
+@click.argument("run_id", metavar="RUN")
+@click.option("--out", "folder", type=PATH, metavar="DIR", help="The folder (finding-RUN).")
+def export(app: App, run_id: str, folder: Path | None) -> None:
+    """Write a run's finding.yaml, worklog.yaml and sources.json.
+
+    \b
+      agentdb export last --out report
+    """
+    db = app.read()
+    written = db.export(run_id, folder or f"finding-{db.trace(run_id).run_id[:8]}")
+    app.show({"files": written}, lambda: out("\n".join(map(str, written))))
+
+
+@command()
+@click.argument("run_id", metavar="RUN")
+def publish(app: App, run_id: str) -> None:
+    """Send a finding for review, if the config enables that.
+
+    \b
+      agentdb publish last
+    """
+    result = app.write(create=False).publish(run_id)
+    app.show(result, lambda: out(f"Finding {result['id']} is {result['status']}."))
+
+
+def _list_runs(app: App, filters: dict[str, Any]) -> None:
+    found = app.read().runs(**filters)
+    rows = [
+        (
+            r["id"][:8],
+            r["started_at"][:19],
+            r["agent"],
+            r["status"],
+            r["input_tokens"] + r["output_tokens"],
+            dollars(r["cost_usd"]),
+            r["task"],
+        )
+        for r in found
+    ]
+    columns = ("run", "started (UTC)", "agent", "status", "tokens", "cost", "task")
+    app.show(found, lambda: print_table(columns, rows, widest=50) if rows else err("No runs."))
+
+
+def _print_trace(tree: "Trace", indent: str) -> None:
+    out(f"{indent}Run {tree.run_id[:8]} {tree.agent}, {tree.status}: {brief(tree.task)}")
+    for event in tree.events:
+        label = " ".join(
+            filter(None, (event.kind, event.name, None if event.status == "ok" else event.status))
+        )
+        number = "" if event.step is None else event.step
+        out(f"{indent}{number:>4}  {label}{_figures(event)}  {event.detail}".rstrip())
+        for attempt in event.facts.get("attempts", ()):
+            if attempt["status"] != "ok":
+                out(f"{indent}        {attempt['provider']} ({attempt['model']}): {attempt['status']}"
+                )
+        for child in event.children:
+            _print_trace(child, f"{indent}      | ")
+
+
+def _figures(event: "Event") -> str:
+    facts = event.facts
+    figures = [f"{facts['duration_ms']:,} ms"] if "duration_ms" in facts else []
+    if event.kind == "model" and (tokens := facts["input_tokens"] + facts["output_tokens"]):
+        figures += [f"{tokens:,} tokens", dollars(facts["cost_usd"])]
+    return (
+        f" ({', '.join(['inherited'] if event.inherited else figures)})"
+        if figures or event.inherited
+        else ""
+    )
+
+
+def _print_prompt(request: "Request") -> None:
+    out(f"--- tools\n{', '.join(tool.name for tool in request.tools) or '(none)'}")
+    out(f"--- system\n{request.system}")
+    for message in request.messages:
+        calls = [f"{call.name} {call.arguments}" for call in message.tool_calls]
+        out(
+            "\n".join(
+                filter(None, (f"--- {message.role} {message.tool}".rstrip(), message.text, *calls))
+            )
+        )
+
+
+def _print_replays(replays: list["Replayed"], *, with_answer: bool) -> None:
+    for run in replays:
+        where = (
+            f" at step {run.diverged_at}" if run.diverged_at is not None else f", {run.steps} steps"
+        )
+        out(f"{run.run_id[:8]} {run.result}{where}" + (f": {run.reason}" if run.reason else ""))
+    if with_answer and replays[0].answer:
+        out(f"\n{replays[0].answer}")
+    elif len(replays) != 1:
+        counts = Counter(run.result for run in replays)
+        out(", ".join(f"{count} {result}" for result, count in counts.items()) or "No runs.")
+
+
+def _print_difference(difference: "Difference") -> None:
+    import difflib
+
+    left, right = difference.left, difference.right
+    if difference.identical:
+        out(f"The runs took the same {left['steps']} steps and ended alike.")
+        return
+    out(f"The runs part at step {difference.diverged_at}.")
+    lines = difflib.unified_diff(
+        _lines(left), _lines(right), left["run_id"], right["run_id"], lineterm=""
+    )
+    out("\n".join(lines))
+
+
+def _lines(side: dict[str, Any]) -> list[str]:
+    fields = (side["step"] or {}) | {"final answer": side["answer"], "error": side["error"]}
+    return "\n".join(f"{name}: {value}" for name, value in fields.items() if value).split("\n")
+
+
+COMMANDS = [runs, trace, replay, diff, export, publish]

@@ -1,0 +1,101 @@
+"""The listener behind the command line: notices and progress on stderr, the answer on stdout."""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from agentdb.cli.output import err, out, safe
+from agentdb.listener import Listener
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_SECONDS = 0.4  # quick work shows no progress
+_LINE_EVERY_SECONDS = 5  # off a terminal
+
+
+class Terminal(Listener):
+    def __init__(self, *, streams: bool) -> None:
+        self.last_streamed = ""
+        self._streams = streams
+        self._streaming = ""
+        self._said: set[str] = set()
+        self._next_shown: float | None = None
+        self._bar: Progress | None = None
+
+    def notice(self, message: str) -> None:
+        err(message)
+
+    def info(self, message: str) -> None:
+        if message not in self._said:  # a chat would repeat them at every turn
+            self._said.add(message)
+            err(message)
+
+    def progress(self, label: str, done: int, total: int | None) -> None:
+        now = time.monotonic()
+        if done == total:
+            self.close()
+        elif self._next_shown is None:
+            self._next_shown = now + _QUIET_SECONDS
+        elif now >= self._next_shown and sys.stderr.isatty():
+            bar = self._bar = self._bar or _start_bar()
+            bar.update(bar.task_ids[0], description=safe(label), completed=done, total=total)
+        elif now >= self._next_shown:
+            self._next_shown = now + _LINE_EVERY_SECONDS
+            err(f"{label}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    def text(self, delta: str) -> None:
+        if self._streams:
+            self._streaming += delta
+            out(delta, end="")
+
+    def end_text(self, *, dropped: bool) -> None:
+        if self._streaming and not self._streaming.endswith("\n"):
+            out()
+        if dropped:
+            err("That reply broke off; its partial text was dropped.")
+        self.last_streamed, self._streaming = "" if dropped else self._streaming, ""
+
+    def ask(self, question: str, choices: Sequence[str]) -> str | None:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return None
+        try:
+            return str(click.prompt(safe(question), type=_Initials(choices), err=True))
+        except click.Abort:
+            raise KeyboardInterrupt from None
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._next_shown = None
+
+
+class _Initials(click.Choice[str]):
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        meant = [choice for choice in self.choices if choice.startswith(value.strip().lower())]
+        return super().convert(meant[0] if len(meant) == 1 else value, param, ctx)
+
+
+def _start_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+    )
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("")
+    bar.start()
+    return bar

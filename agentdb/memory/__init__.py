@@ -1,0 +1,1 @@
+"""Memory tiers, conversations, decisions, the knowledge graph, and recall across them."""

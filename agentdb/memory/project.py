@@ -1,0 +1,49 @@
+"""Keep the project tier and the graph in step with conventions, ADRs and agent definitions."""
+
+import hashlib
+from pathlib import Path
+
+from agentdb.files import decode_text
+from agentdb.memory.graph import Graph
+from agentdb.memory.links import describe
+from agentdb.memory.shelf import Shelf
+from agentdb.memory.tiers import Tier
+
+_PATTERNS = (
+    *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),
+    *("conventions/*.md", "docs/conventions/*.md", "docs/conventions.md"),
+    *("adr/*.md", "doc/adr/*.md", "docs/adr/*.md", "docs/adrs/*.md", "docs/decisions/*.md"),
+    *("docs/architecture/decisions/*.md", "agents/*/SKILL.md", ".agentdb/agents/*/SKILL.md"),
+)
+_STAMP = "project files"
+_MAX_BYTES = 200_000
+_FROM_FILE = {"file": True}
+
+
+def refresh_project(shelf: Shelf, tier: Tier, graph: Graph) -> None:
+    """When nothing has changed, this costs one `stat` for each of those files."""
+    root = shelf.host.root
+    found = {path for pattern in _PATTERNS for path in root.glob(pattern) if _usable(path, root)}
+    stats = [(str(p), p.stat().st_size, p.stat().st_ctime_ns) for p in sorted(found)]
+    stamp = hashlib.sha256(repr(stats).encode()).hexdigest() if stats else None
+    if shelf.store.cached(_STAMP) == stamp:
+        return
+    texts = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
+    with shelf.store.transaction():
+        for name, text in texts.items():
+            if text and text.strip():
+                node, edges = describe(name, shelf.host.redactor.text(text))
+                namespace = "agents" if node.type == "agent" else "default"
+                tier.put(name, text, namespace, source=name, metadata=_FROM_FILE)
+                graph.put(name, [node], edges)
+        for item in tier.items():
+            if item.metadata == _FROM_FILE and not (texts.get(str(item.key)) or "").strip():
+                shelf.journal.end(item.entry, "deleted")
+                graph.put(item.key, [], [])
+        shelf.store.cache(_STAMP, stamp)
+
+
+def _usable(path: Path, root: Path) -> bool:
+    """A link that leaves the project could put any file of the host into a prompt."""
+    inside = path.is_file() and path.resolve().is_relative_to(root)
+    return inside and path.resolve().suffix == ".md" and path.stat().st_size <= _MAX_BYTES

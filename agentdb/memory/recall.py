@@ -1,0 +1,203 @@
+"""Rank facts, episodes and messages together, using speakers, dates and neighbouring turns.
+
+The weights were chosen on the first two LoCoMo conversations.
+"""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from agentdb.journal import Entry, json_list
+from agentdb.memory.dates import period_of
+from agentdb.memory.shelf import Shelf, occurred_at, text_of
+from agentdb.records import Json
+from agentdb.retrieval.items import item_of, parts_of
+from agentdb.retrieval.ranking import Candidate, best_first, rerank
+from agentdb.times import Moment
+from agentdb.words import content_words
+
+FACTS = ("long_term", "short_term", "project")
+_OTHER_SPEAKER = 1.0  # taken from a message whose speaker the question does not name
+_OTHER_TIME = 1.5
+_SHARE_FROM = {-1: 0.1, 1: 0.25, 2: 0.15}  # of a nearby turn's evidence, by its distance
+_BACKGROUND = 0.6  # the evidence of a turn that merely belongs to the same chat
+_PER_LOGIT = 0.12
+_DEPTH = 32
+_SPREADING = 40  # the best turns, whose neighbours gain from them
+_FEW = 2000  # up to this many allowed entries, filter before ranking; past it, afterwards
+
+# An episode that rests on a fact or a document is as stale as they are.
+_FRESH = (
+    "(tier != 'episodic' OR NOT EXISTS (SELECT 1 FROM entries AS episode, "
+    "json_each(episode.facts, '$.reads') AS ground CROSS JOIN entries AS ending "
+    "WHERE episode.seq = m.entry AND ending.ends = ground.value AND ending.recorded_at <= :then))"
+)
+
+
+class Scope(msgspec.Struct, frozen=True):
+    tiers: Sequence[str] = (*FACTS, "episodic", "message")
+    namespaces: dict[str, str] = {}  # a tier that is named here is searched in that one alone
+    before: int | None = None  # only messages before this entry
+
+
+class Recollection(msgspec.Struct, frozen=True):
+    id: str
+    content: str
+    score: float
+    source: str  # a fact's source or else its tier; a message's conversation
+    metadata: Json
+    tier: str
+    namespace: str
+    key: str | None
+    speaker: str | None
+    at: str
+    run_id: str | None
+    entry: int
+
+
+def recall(
+    shelf: Shelf, query: str, top_k: int, scope: Scope, as_of: Moment | None = None
+) -> list[Recollection]:
+    query = shelf.host.redactor.text(query).strip()
+    search = _Search(shelf, query, scope, as_of)
+    candidates = search.candidates(top_k) if query else []
+    if not candidates:
+        return []
+    candidates = search.weigh_messages(candidates)
+    if scorer := shelf.models.scorer:
+        candidates = rerank(
+            candidates,
+            max(top_k, _DEPTH),
+            lambda some: scorer.relevance(query, [search.text(c) for c in some]),
+            _PER_LOGIT,
+        )
+    best = candidates[:top_k]
+    entries = search.entries([_entry(candidate) for candidate in best])
+    return [_recollection(entry, c.score) for entry, c in zip(entries, best, strict=True)]
+
+
+class _Search:
+    def __init__(self, shelf: Shelf, query: str, scope: Scope, as_of: Moment | None) -> None:
+        self._shelf = shelf
+        self._query = query
+        self._scope = scope
+        self._as_of = as_of
+        self._loaded: dict[int, Entry] = {}
+        self._speakers: set[str] = set()
+
+    def entries(self, seqs: Sequence[int]) -> list[Entry]:
+        self._loaded |= self._shelf.by_seq(seq for seq in seqs if seq not in self._loaded)
+        return [self._loaded[seq] for seq in seqs]
+
+    def text(self, candidate: Candidate) -> str:
+        seq, ordinal = parts_of(candidate.item)
+        pieces = self._shelf.in_context(self.entries([seq])[0])
+        return pieces[ordinal] if pieces else ""
+
+    def candidates(self, top_k: int) -> list[Candidate]:
+        """Each allowed entry's best piece."""
+        allowed = self._allowed(None, f"LIMIT {_FEW + 1}")
+        entries, pool = allowed if len(allowed) <= _FEW else None, 3 * top_k
+        while allowed:
+            found = self._shelf.index.search(self._query, pool, entries, self._without_speakers)
+            valid = set(allowed if entries else self._allowed([_entry(c) for c in found]))
+            best = {_entry(c): c for c in reversed(found) if _entry(c) in valid}
+            if len(best) >= min(top_k, len(allowed)) or len(found) < pool:
+                return best_first(list(best.values()))
+            pool = 4 * len(found)
+        return []
+
+    def weigh_messages(self, candidates: list[Candidate]) -> list[Candidate]:
+        if "message" not in self._scope.tiers:
+            return candidates
+        by_entry = {_entry(candidate): candidate for candidate in candidates}
+        gains: dict[int, float] = {}
+        for entry in self.entries(list(by_entry)[:_SPREADING]):
+            surplus = by_entry[entry.seq].evidence - _BACKGROUND
+            if entry.kind == "message" and surplus > 0:
+                for distance, seq in self._around(entry).items():
+                    gains[seq] = gains.get(seq, 0) + _SHARE_FROM[-distance] * surplus
+        for seq in self._allowed(list(gains)):
+            by_entry.setdefault(seq, Candidate(item_of(seq, 0), 0, 0.1)).evidence += gains[seq]
+        period = period_of(
+            self._query, datetime.fromisoformat(self._shelf.times(self._as_of)["now"])
+        )
+        for entry in self.entries(list(by_entry)):
+            if entry.kind == "message":
+                if self._speakers and entry.body["speaker"] not in self._speakers:
+                    by_entry[entry.seq].evidence -= _OTHER_SPEAKER
+                if period and not period(datetime.fromisoformat(occurred_at(entry))):
+                    by_entry[entry.seq].evidence -= _OTHER_TIME
+        return best_first(list(by_entry.values()))
+
+    def _around(self, message: Entry) -> dict[int, int]:
+        """The two turns before a message and the one after it, by their distance."""
+        around = {}
+        if previous := message.facts.get("previous"):
+            around[-1] = previous
+            sql = "SELECT facts ->> 'previous' FROM entries WHERE seq = ?"
+            around[-2] = self._shelf.store.value(sql, (previous,))
+        around[1] = self._shelf.store.value(
+            "SELECT seq FROM entries WHERE facts ->> 'previous' = ?2 AND seq = (SELECT min(entry) "
+            "FROM memory_versions WHERE tier = 'message' AND namespace = ?1 AND entry > ?2)",
+            (message.body["conversation"], message.seq),
+        )
+        return {distance: seq for distance, seq in around.items() if seq}
+
+    def _without_speakers(self, items: list[int]) -> str:
+        """A name would pull the query's vector toward every greeting that holds it."""
+        if "message" not in self._scope.tiers:
+            return self._query
+        entries = self.entries([parts_of(item)[0] for item in items])
+        rest = self._query
+        for speaker in {e.body["speaker"] for e in entries if e.kind == "message"} - {None}:
+            for name in (speaker, *content_words(speaker)[:1]):
+                pattern = rf"(?<!\w){re.escape(name)}(?:['\u2019]s)?(?!\w)"
+                if re.search(pattern, self._query, re.IGNORECASE):
+                    self._speakers.add(speaker)
+                    rest = re.sub(pattern, "", rest, flags=re.IGNORECASE)
+        return rest if content_words(rest) else self._query
+
+    def _allowed(self, among: list[int] | None, tail: str = "") -> list[int]:
+        clauses = []
+        parameters: dict[str, Any] = {"among": json_list(among or ()), "before": self._scope.before}
+        hint = "" if among is None else "+"  # look the few entries up; do not scan their tier
+        for i, tier in enumerate(self._scope.tiers):
+            clause = f"{hint}tier = :tier{i}"
+            parameters[f"tier{i}"] = tier
+            if (namespace := self._scope.namespaces.get(tier)) is not None:
+                clause += f" AND {hint}namespace = :namespace{i}"
+                parameters[f"namespace{i}"] = self._shelf.host.redactor.text(namespace)
+            if tier == "message" and self._scope.before:
+                clause += " AND +entry < :before"
+            clauses.append(f"({clause})")
+        where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
+        if among is not None:
+            where += " AND entry IN (SELECT value FROM json_each(:among))"
+        return self._shelf.valid(where, parameters, self._as_of, tail)
+
+
+def _entry(candidate: Candidate) -> int:
+    return parts_of(candidate.item)[0]
+
+
+def _recollection(entry: Entry, score: float) -> Recollection:
+    body = entry.body
+    tier = str(entry.name) if entry.kind == "memory" else entry.kind
+    return Recollection(
+        str(entry.id),
+        text_of(entry),
+        round(score, 6),
+        body.get("source") or body.get("conversation") or tier,
+        body.get("metadata", {}),
+        tier,
+        body.get("namespace") or body.get("conversation", ""),
+        body.get("key"),
+        body.get("speaker") or body.get("role"),
+        occurred_at(entry),
+        entry.run_id,
+        entry.seq,
+    )

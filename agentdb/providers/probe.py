@@ -1,0 +1,37 @@
+"""Ask a provider for its list of models: that tests the address, the key and the name for free."""
+
+import httpx
+
+from agentdb.http import client_for
+from agentdb.providers.faults import classify
+from agentdb.providers.vendors import Route
+from agentdb.providers.wire import WIRES
+
+
+def probe(route: Route) -> str | None:
+    """What is wrong, and how to fix it; None if nothing is."""
+    native = route.format == "ollama"
+    url = route.base_url + ("/api/tags" if native else "/models")
+    try:
+        with client_for(url, timeout=10) as client:
+            response = client.get(url, headers=WIRES[route.format](route).headers())
+    except httpx.HTTPError as error:
+        return f"cannot reach {url} ({error}). Start the server, or correct baseUrl."
+    if not response.is_success:
+        kind = classify(response.text, response.status_code).kind
+        culprit = "key" if kind in ("auth", "forbidden") else "baseUrl"
+        return f"{url} answers {response.status_code}. Correct the {culprit}."
+    try:
+        listing = response.json()
+        names = [
+            str(m["name" if native else "id"])
+            for m in listing["models" if native else "data"] or ()
+        ]
+    except (ValueError, LookupError, TypeError):
+        return f"{url} gives no list of models. Correct baseUrl."
+    # Listings add a tag or a date to the name that a request may use.
+    if listing.get("has_more") or any(
+        n == route.model or n.startswith((f"{route.model}:", f"{route.model}-2")) for n in names
+    ):
+        return None
+    return f"the server does not list that model. It has: {', '.join(names[:20]) or 'none'}."

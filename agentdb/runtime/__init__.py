@@ -1,0 +1,1 @@
+"""Agents, the loop, tools, modes, and what a run leaves behind."""

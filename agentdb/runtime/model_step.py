@@ -1,0 +1,138 @@
+"""Take a model step: call the router, stream, compact if need be, and account for every attempt."""
+
+import math
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from agentdb.journal.steps import Outcome
+from agentdb.providers.budget import Budget, BudgetExhausted
+from agentdb.providers.call import Call, CallFailed
+from agentdb.providers.exchange import Request
+from agentdb.providers.router import Router
+from agentdb.records import Usage, sum_costs
+from agentdb.redact import StreamRedactor
+from agentdb.runtime.compaction import compact_further, compacted
+from agentdb.runtime.payloads import Compaction, ModelOutput
+from agentdb.runtime.run import Run
+from agentdb.runtime.session import Session
+from agentdb.runtime.stops import Paused
+from agentdb.runtime.transcript import Transcript
+
+
+class ModelStep:
+    def __init__(
+        self, session: Session, router: Router, run: Run, transcript: Transcript, stream: bool
+    ) -> None:
+        self._session = session
+        self._router = router
+        self._run = run
+        self._transcript = transcript
+        self._listener = session.host.listener
+        self._compaction = transcript.compaction
+        self._streams = stream
+        self._stream: StreamRedactor | None = None
+        self._call = Call(
+            self._request(self._compaction),
+            session.budget,
+            self._on_text,
+            lambda: self._end_stream(dropped=True),
+            self._shrink,
+        )
+
+    def take(self) -> Outcome[ModelOutput]:
+        try:
+            reply = self._router.complete(self._call)
+        except CallFailed as failure:
+            return self._outcome("error", ModelOutput(failure=str(failure)))
+        except BudgetExhausted as exhausted:
+            self._abandon()
+            raise _pause_for(exhausted, self._session.budget) from None
+        except (KeyboardInterrupt, Paused):
+            self._abandon()
+            raise
+        self._end_stream(dropped=False)
+        if reply.stop == "length":
+            self._listener.notice("The reply was cut at the model's output cap (maxOutputTokens).")
+        return self._outcome("ok", ModelOutput(reply))
+
+    def _request(self, compaction: Compaction | None) -> Request:
+        run, transcript = self._run, self._transcript
+        return Request(
+            transcript.system,
+            compacted(transcript.messages, transcript.task_at, compaction, run.setup.wording),
+            transcript.tools,
+            self._session.host.redactor.fingerprint(run.start.conversation)
+            if run.start.conversation
+            else run.record.id,
+            transcript.purpose,
+            transcript.subject,
+            run.recalled.facts,
+        )
+
+    def _shrink(self, fits: Callable[[Request], bool]) -> Request | None:
+        messages, task_at = self._transcript.messages, self._transcript.task_at
+        chosen = compact_further(
+            messages, task_at, self._compaction, lambda c: fits(self._request(c))
+        )
+        if chosen is None:
+            return None
+        self._compaction = chosen
+        self._listener.notice("The history nears the model's window, so it was compacted.")
+        return self._request(chosen)
+
+    def _on_text(self, delta: str) -> None:
+        self._session.stop_if_interrupted()
+        if delta and self._streams:
+            self._stream = self._stream or StreamRedactor(
+                self._session.host.redactor, self._listener.text
+            )
+            self._stream.feed(delta)
+
+    def _end_stream(self, *, dropped: bool) -> None:
+        if self._stream:
+            if not dropped:  # else what is held back may be the first half of a key
+                self._stream.flush()
+            self._stream = None
+            self._listener.end_text(dropped=dropped)
+
+    def _outcome(self, status: str, output: ModelOutput) -> Outcome[ModelOutput]:
+        attempts = self._call.attempts
+        errors = tuple(self._call.errors) if any(self._call.errors) else ()
+        facts = {
+            "provider": attempts[-1].provider,
+            **msgspec.structs.asdict(sum((attempt.usage for attempt in attempts), Usage())),
+            "cost_usd": sum_costs(attempt.cost_usd for attempt in attempts),
+            "estimated": any(attempt.estimated for attempt in attempts),
+            "counted_by": self._router.counter.method,
+            "attempts": attempts,
+        }
+        output = replace(output, errors=errors, compaction=self._compaction)
+        return Outcome(output, status, attempts[-1].model, facts)
+
+    def _abandon(self) -> None:
+        """The step will be taken again on resume, but what it cost stays on the books."""
+        self._end_stream(dropped=True)
+        if self._call.attempts:
+            spent = self._outcome("abandoned", ModelOutput())
+            self._run.journal.append(
+                "model",
+                {"output": spent.output},
+                run_id=self._run.record.id,
+                status=spent.status,
+                name=spent.name,
+                facts=spent.facts,
+            )
+
+
+def _pause_for(exhausted: BudgetExhausted, budget: Budget) -> Paused:
+    name = exhausted.ceiling
+    ceiling, spent = getattr(budget.ceilings, name), getattr(budget.spent, name)
+    more = 2 * max(ceiling, exhausted.needed)
+    if name == "usd":
+        state, amount = f"${ceiling:g} (${spent:.4g} spent)", f"{math.ceil(more * 100) / 100:.2f}"
+    else:
+        state, amount = f"{ceiling:,} {name} ({spent:,} used)", str(math.ceil(more))
+    message = f"The next model call could pass the budget of {state}."
+    return Paused("budget", message, f"--budget-{name}", amount)

@@ -1,0 +1,58 @@
+"""The parts of an open file that a run works with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentdb.host import Host
+from agentdb.journal import Journal
+from agentdb.memory.conversations import Conversations
+from agentdb.memory.decisions import Decisions
+from agentdb.memory.facade import Memory
+from agentdb.memory.graph import Graph
+from agentdb.memory.shelf import Shelf
+from agentdb.memory.strategy import retrieve
+from agentdb.retrieval.filters import is_under
+from agentdb.retrieval.hit import Hit
+from agentdb.retrieval.library import Library
+from agentdb.retrieval.models import Models
+
+
+@dataclass(frozen=True)
+class Parts:
+    host: Host
+    journal: Journal
+    models: Models
+    library: Library
+    shelf: Shelf
+    memory: Memory
+    conversations: Conversations
+    decisions: Decisions
+    graph: Graph
+
+    def search(
+        self,
+        query: str,
+        top_k: int,
+        *,
+        paths: Sequence[str] = (),
+        where: Mapping[str, Any] | None = None,
+        collection: str | None = None,
+        rerank: bool = True,
+        use_memory: bool = True,
+    ) -> list[Hit]:
+        """By the strategy that suits the query. A filter asks for documents and nothing else."""
+
+        def documents() -> list[Hit]:
+            return self.library.search(
+                query, top_k, where=where, collection=collection, paths=paths, use_reranker=rerank
+            )
+
+        if where or collection is not None:
+            return documents()
+        short_term = self.memory.short_term if use_memory else None
+        hits = retrieve(query, top_k, short_term, self.graph, documents)
+        stated_in = (path for hit in hits if hit.graph_hops for path in hit.source_paths)
+        if paths and not all(is_under(path, paths) for path in stated_in):
+            return documents()
+        return hits

@@ -1,0 +1,112 @@
+"""Execute a run's real loop against its record: no key, network, model or source folder."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from agentdb.errors import ConfigError
+from agentdb.journal import Journal
+from agentdb.journal.steps import Diverged, EndOfRecord
+from agentdb.journal.verify import removal_reason
+from agentdb.redact import matches_redacted
+from agentdb.runtime.modes import describe_failure, perform
+from agentdb.runtime.payloads import Ending
+from agentdb.runtime.record import RunRecord, load_record, read_as
+from agentdb.runtime.run import Run
+from agentdb.runtime.stops import Unavailable
+
+
+class Replayed(msgspec.Struct, frozen=True):
+    run_id: str
+    result: Literal["identical", "diverged", "record-only", "unavailable"]
+    answer: str | None = None
+    diverged_at: int | None = None
+    reason: str | None = None
+    steps: int = 0
+
+
+class Replay(msgspec.Struct, frozen=True):
+    identical: bool  # no run diverged
+    runs: list[Replayed]
+
+
+def replay_runs(journal: Journal, root: Path, run_ids: Iterable[str]) -> Replay:
+    runs = [_replay(journal, root, load_record(journal, run_id)) for run_id in run_ids]
+    return Replay(all(run.result != "diverged" for run in runs), runs)
+
+
+def _replay(journal: Journal, root: Path, record: RunRecord) -> Replayed:
+    steps = len(record.steps)
+    try:
+        run = Run(journal, record, None)
+        outcome = record.last("outcome")
+        recorded = read_as(outcome, Ending) if outcome else None
+        numbers = [entry.step for entry in record.steps]
+        if numbers != list(range(steps)) or (outcome and outcome.facts["steps"] > steps):
+            gap = next((i for i, number in enumerate(numbers) if i != number), steps)
+            raise Diverged(gap, "the record lacks this step")
+        handler, lack = _handler(root, record)
+        if lack:
+            answer = recorded.answer if recorded else None
+            return Replayed(record.id, "record-only", answer, None, lack, steps)
+        answer = _compare(run, handler, recorded)
+    except Diverged as difference:
+        return Replayed(record.id, "diverged", None, difference.step, difference.reason, steps)
+    except Unavailable as lost:
+        with journal.store.locked() as connection:
+            why = removal_reason(connection, lost.seq)
+        return Replayed(
+            record.id, "unavailable", None, None, f"the text of entry {lost.seq} is {why}", steps
+        )
+    reason = None if recorded else f"as far as it has got: the run is {record.status}"
+    return Replayed(record.id, "identical", answer, None, reason, steps)
+
+
+def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | None) -> str | None:
+    """The answer, once the loop has taken exactly the recorded steps and ended as recorded."""
+    try:
+        ending = Ending(answer=perform(run, handler))
+    except EndOfRecord:
+        # A run that failed while taking a step has no record of that step either.
+        if recorded and recorded.error is None:
+            raise Diverged(
+                run.steps.next, "the code takes a step where the run had ended"
+            ) from None
+        return None
+    except Exception as error:
+        ending = Ending(error=describe_failure(error))
+    at = run.steps.next
+    if at < len(run.steps.record):
+        how = f"failed ({ending.error})" if ending.error else "ended"
+        raise Diverged(
+            at, f"the code {how} where the record has a {run.steps.record[at].kind} step"
+        )
+    if recorded is None:
+        return None
+    # An error's wording can hold a path or an address, so only the fact of it is compared.
+    if not matches_redacted(recorded.answer, ending.answer):
+        now = (
+            f"it fails ({ending.error})"
+            if ending.error
+            else f"it answers {str(ending.answer)[:200]!r}"
+        )
+        raise Diverged(at, f"the run ends differently: {now}")
+    return recorded.answer
+
+
+def _handler(root: Path, record: RunRecord) -> tuple[Callable[..., Any] | None, str | None]:
+    """The host's own code for the run's agent, or why there is none."""
+    if record.setup.handler is None:
+        return None, None
+    from agentdb.runtime.agents.code import load_code
+    from agentdb.runtime.agents.registry import agent_folders
+
+    lack = f"this host lacks the code of the agent {record.agent}"
+    folder = agent_folders(root).get(record.agent)
+    try:
+        handler = load_code(folder).handler if folder else None
+    except ConfigError as error:
+        return None, f"{lack} ({error})"
+    return handler, None if handler else f"{lack}, so only its record was checked"

@@ -1,0 +1,118 @@
+"""What the host gives a run and its children for as long as this process executes them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from agentdb.config import Ceilings
+from agentdb.errors import UsageError
+from agentdb.journal import json_list
+from agentdb.providers import local
+from agentdb.providers.breaker import Breaker
+from agentdb.providers.budget import Budget, Spend
+from agentdb.providers.choice import choose_routes
+from agentdb.providers.router import Router
+from agentdb.providers.vendors import LOCAL
+from agentdb.runtime.grants import Grants
+from agentdb.runtime.parts import Parts
+from agentdb.runtime.sources import Source
+from agentdb.runtime.stops import Paused
+from agentdb.runtime.tool import Tool
+
+OnDenied = Literal["ask", "deny", "pause"]
+OnUnknown = Literal["ask", "retry", "skip"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Authority. None of it is ever taken from the file."""
+
+    provider: str | None = None
+    model: str | None = None
+    tools: Sequence[Tool | Callable[..., Any]] = ()
+    sources: Sequence[Source] = ()
+    grants: Sequence[str] | Grants | None = ()
+    on_denied: OnDenied = "ask"
+    on_unknown: OnUnknown = "ask"
+    budget_usd: float | None = None
+    budget_tokens: int | None = None
+    budget_turns: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("on_denied", OnDenied), ("on_unknown", OnUnknown)):
+            try:
+                msgspec.convert(getattr(self, name), choices)
+            except msgspec.ValidationError as error:
+                raise UsageError(f"{name}: {error}.") from None
+
+
+class Session:
+    def __init__(self, parts: Parts, options: Options) -> None:
+        self.parts = parts
+        self.host = parts.host
+        self.options = options
+        given = options.grants
+        self.grants = Grants(given) if isinstance(given, Sequence | set | frozenset) else given
+        self.budget = Budget(self._ceilings())
+        self.interrupted = threading.Event()
+        self._asking = threading.Lock()
+        self._routing = threading.Lock()
+        self._routers: dict[str | None, Router] = {}
+
+    def close(self) -> None:
+        for router in self._routers.values():
+            router.close()
+
+    def router(self, agent_model: str | None) -> Router:
+        """An agent's own model replaces the primary's, unless the caller named one."""
+        options, store = self.options, self.parts.journal.store
+        model = options.model or agent_model
+        with self._routing:
+            if model not in self._routers:
+                routes = choose_routes(self.host, options.provider, options.model)
+                if model != options.model and routes[0].provider != LOCAL:
+                    routes = choose_routes(self.host, options.provider, model)
+                fingerprint = self.host.redactor.fingerprint
+                breaker = Breaker(self.host.config.failover, store.cached, store.cache, fingerprint)
+                router = Router(routes, self.host, breaker, lambda r: local.reply(r, self._score))
+                if all(router.routes != other.routes for other in self._routers.values()):
+                    router.announce()
+                self._routers[model] = router
+            return self._routers[model]
+
+    def count_spent(self, run_ids: Sequence[str]) -> None:
+        """Ceilings hold for a whole run, over all the processes that have worked on it."""
+        ((usd, tokens, turns),) = self.parts.journal.store.rows(
+            "SELECT total(cost_usd), total(input_tokens + output_tokens), count(step) "
+            "FROM model_calls WHERE run_id IN (SELECT value FROM json_each(?))",
+            (json_list(run_ids),),
+        )
+        self.budget.spent = Spend(usd, int(tokens), turns)
+
+    def ask(self, question: str, choices: Sequence[str]) -> str | None:
+        with self._asking:  # parallel children share one terminal
+            return self.host.listener.ask(question, choices)
+
+    def stop_if_interrupted(self) -> None:
+        """Ctrl-C reaches only the main thread. Children learn of it here."""
+        if self.interrupted.is_set():
+            raise Paused("interrupt", "Interrupted.")
+
+    def _score(self, question: str, texts: Sequence[str]) -> list[float] | None:
+        scorer = self.parts.models.scorer
+        return scorer.relevance(question, texts) if scorer else None
+
+    def _ceilings(self) -> Ceilings:
+        ceilings = msgspec.structs.asdict(self.host.config.budget)
+        given = {name: getattr(self.options, f"budget_{name}") for name in ceilings}
+        try:
+            return msgspec.convert(
+                ceilings | {n: v for n, v in given.items() if v is not None}, Ceilings
+            )
+        except msgspec.ValidationError as error:
+            raise UsageError(
+                f"The budget is not valid: {str(error).replace('`$.', '`')}."
+            ) from None

@@ -1,0 +1,72 @@
+"""Gather what a run is made of from the host: its tools and its prompts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+
+from agentdb.errors import ConfigError
+from agentdb.files import decode_text
+from agentdb.host import Host
+from agentdb.runtime.agents.code import AgentCode
+from agentdb.runtime.agents.registry import Agent
+from agentdb.runtime.live import Live
+from agentdb.runtime.payloads import LOOP_VERSION, Mode, Setup
+from agentdb.runtime.tool import Tool, tool
+from agentdb.runtime.tools import MEMORY_TOOLS, built_in_tools
+
+_WORDING = ("repeated", "cleared", "dropped", "cut")
+_WORDING_BY_MODE = {
+    "plan": ("plan", "carry_out"),
+    "explore": ("plan", "merge"),
+    "iterate": ("critique", "revise"),
+}
+
+
+def equip(live: Live, agent: Agent, code: AgentCode) -> None:
+    """The agent's own tools and the caller's come on top of the built-in ones that it lists."""
+    options, host = live.session.options, live.session.host
+    given = [t if isinstance(t, Tool) else tool(t) for t in options.tools]
+    given += [t for source in options.sources for t in source.tools]
+    built_in = [t for t in built_in_tools(live) if agent.tools is None or t.name in agent.tools]
+    live.tools = {t.name: t for t in (*built_in, *code.tools, *given)}
+    if missing := [name for name in agent.tools or () if name not in live.tools]:
+        host.notice_once(f"{agent.name} lists tools that are not here: {', '.join(missing)}.")
+    variables = (variable for t in live.tools.values() for variable in t.secrets.values())
+    host.redactor.learn(*filter(None, map(host.variable, variables)))
+
+
+def set_up(
+    live: Live, agent: Agent, code: AgentCode, mode: Mode, *, memory: bool, scope: Sequence[str]
+) -> Setup:
+    host = live.session.host
+    tools = [t for t in live.tools.values() if memory or t.name not in MEMORY_TOOLS]
+    described = [
+        f"- {source.name} ({', '.join(t.name for t in source.tools)}): {source.description}"
+        for source in live.session.options.sources
+    ]
+    prompt = Template(_template(host, "system")).safe_substitute(
+        agent=agent.name,
+        instructions=agent.instructions or agent.description,
+        sources="\n".join(["", "## Sources", "", *described]) if described else "",
+    )
+    return Setup(
+        LOOP_VERSION,
+        prompt.strip(),
+        {name: _template(host, name) for name in (*_WORDING, *_WORDING_BY_MODE.get(mode, ()))},
+        tuple(t.spec for t in tools),
+        tuple(t.name for t in tools if t.readonly and not t.protected),
+        host.config.limits.sub_questions,
+        host.config.limits.revisions,
+        memory,
+        tuple(scope),
+        code.digest,
+    )
+
+
+def _template(host: Host, name: str) -> str:
+    """Read again for each run. Not Jinja: a replay renders templates that came with a file."""
+    folders = (host.root / ".agentdb" / "prompts", Path(__file__).with_name("prompts"))
+    path = next(folder / f"{name}.md" for folder in folders if (folder / f"{name}.md").is_file())
+    if not (text := (decode_text(path.read_bytes()) or "").strip()):
+        raise ConfigError(f"The prompt template {path} is empty or not text.")
+    return text
