@@ -263,11 +263,11 @@ SELECT seq AS entry,
        facts ->> 'output_tokens' AS output_tokens,
        facts ->> 'cost_usd'      AS cost_usd,
        recorded_at
-FROM entries WHERE run_id IS NOT NULL;
+FROM entries WHERE +run_id IS NOT NULL;
 
 CREATE VIEW session_checkpoints AS
 SELECT seq AS entry, run_id, step, facts ->> 'stage' AS stage, kind, name, status, recorded_at
-FROM entries WHERE run_id IS NOT NULL AND facts ->> 'stage' IS NOT NULL;
+FROM entries WHERE facts ->> 'stage' IS NOT NULL;
 
 CREATE VIEW research_sessions AS
 SELECT id, id AS run_id, agent, task, mode, status,

@@ -27,6 +27,13 @@ def nested_too_deeply(value: Any) -> bool:
     return True
 
 
+def plain(value: Any) -> Any:
+    """An `enc_hook` for what callers pass as text, but msgspec refuses: paths, kinds of `str`."""
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} cannot be stored")
+
+
 def json_object(value: Mapping[str, Any] | None, what: str) -> Json:
     """A caller's mapping as plain JSON data."""
     if value is not None and not isinstance(value, Mapping):
@@ -34,7 +41,7 @@ def json_object(value: Mapping[str, Any] | None, what: str) -> Json:
     if nested_too_deeply(value):
         raise UsageError(f"The {what} is nested deeper than {MAX_NESTING} levels.")
     try:
-        return dict(msgspec.json.decode(msgspec.json.encode(dict(value or {}))))
+        return dict(msgspec.json.decode(msgspec.json.encode(dict(value or {}), enc_hook=plain)))
     except (TypeError, ValueError) as error:
         raise UsageError(f"The {what} is not JSON: {error}.") from error
 

@@ -9,7 +9,7 @@ import msgspec
 
 from agentdb.api.base import OpenFile, PathLike
 from agentdb.config import Chunking
-from agentdb.errors import UsageError
+from agentdb.errors import ModelUnavailableError, UsageError
 from agentdb.times import Duration, Moment
 
 if TYPE_CHECKING:
@@ -102,7 +102,12 @@ class Knowledge(OpenFile):
                     drop_vectors(self._store)
                 parts.library.rebuild_caches(queue=not resuming)
                 parts.shelf.rebuild_caches(queue=not resuming)
-            return sum(index.embed_pending() for index in indexes)
+            embedded = sum(index.embed_pending() for index in indexes)
+        if embedder and (left := sum(index.pending() for index in indexes)):
+            raise ModelUnavailableError(
+                f"{left:,} texts still lack vectors. Run it again to go on."
+            )
+        return embedded
 
     def search(
         self,

@@ -146,8 +146,7 @@ def _print_trace(tree: "Trace", indent: str) -> None:
         out(f"{indent}{number:>4}  {label}{_figures(event)}  {event.detail}".rstrip())
         for attempt in event.facts.get("attempts", ()):
             if attempt["status"] != "ok":
-                out(f"{indent}        {attempt['provider']} ({attempt['model']}): {attempt['status']}"
-                )
+                out(indent + "        {provider} ({model}): {status}".format_map(attempt))
         for child in event.children:
             _print_trace(child, f"{indent}      | ")
 

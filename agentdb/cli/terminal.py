@@ -50,7 +50,10 @@ class Terminal(Listener):
     def text(self, delta: str) -> None:
         if self._streams:
             self._streaming += delta
-            out(delta, end="")
+            try:
+                out(delta, end="")
+            except BrokenPipeError:  # as after `| head`; that must not fail the run
+                self._streams, self._streaming = False, ""
 
     def end_text(self, *, dropped: bool) -> None:
         if self._streaming and not self._streaming.endswith("\n"):

@@ -10,7 +10,7 @@ import apsw
 import msgspec
 
 from agentdb.errors import NotFoundError, UsageError
-from agentdb.records import Json, new_id
+from agentdb.records import Json, new_id, plain
 from agentdb.redact import Redactor
 from agentdb.store import Store
 from agentdb.times import format_time
@@ -27,7 +27,7 @@ PROJECTIONS = {
     "edge_versions": ("graph",),
 }
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -71,7 +71,7 @@ class Journal:
         redactor = self._redactor()
         salt, text, digest = os.urandom(16).hex(), b"", None
         if body is not None:
-            text = _encode(redactor.value(msgspec.to_builtins(body)))
+            text = _encode(redactor.value(msgspec.to_builtins(body, enc_hook=plain)))
             digest = sha3_256(salt.encode() + text).hexdigest()
         name = name and redactor.text(name)
         fact_text = _encode(redactor.value(msgspec.to_builtins(facts or {}))).decode()

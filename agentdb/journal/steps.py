@@ -13,7 +13,7 @@ import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.journal.chain import Entry, Journal
-from agentdb.records import Json
+from agentdb.records import Json, plain
 from agentdb.redact import matches_redacted
 
 T = TypeVar("T")
@@ -107,7 +107,10 @@ class Steps:
 def _require_same(ordinal: int, recorded: Entry, kind: str, input: Json) -> None:
     if recorded.kind != kind:
         raise Diverged(ordinal, f"the record has a {recorded.kind} step, the code a {kind} step")
-    then, now = recorded.body.get("input", {}), msgspec.json.decode(msgspec.json.encode(input))
+    then, now = (
+        recorded.body.get("input", {}),
+        msgspec.json.decode(msgspec.json.encode(input, enc_hook=plain)),
+    )
     for key in {**then, **now}:
         if not matches_redacted(then.get(key), now.get(key)):
             raise Diverged(

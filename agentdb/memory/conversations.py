@@ -1,6 +1,7 @@
 """Conversations: messages in the order in which they were recorded."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -85,6 +86,8 @@ class Conversations:
         if isinstance(content, list):  # content parts, as chat APIs write them
             parts = (p.get("text") if isinstance(p, Mapping) else p for p in content)
             content = "\n".join(part for part in parts if isinstance(part, str))
+        elif content is None and message.get("tool_calls"):
+            content = ""
         if not isinstance(content, str):
             raise UsageError('it has no "content" that is text.')
         role = str(message.get("role") or "user").lower()
@@ -96,4 +99,6 @@ class Conversations:
             "metadata": json_object(message.get("metadata"), "metadata"),
         }
         at = next((message[name] for name in _TIME_FIELDS if message.get(name)), None)
+        if isinstance(at, int | float) and 0 < at < 10**14:  # Unix time, in seconds or milliseconds
+            at = datetime.fromtimestamp(at / 1000 if at > 10**11 else at, UTC)
         return body, {"occurred_at": parse_time(at, self._shelf.journal.clock())} if at else {}

@@ -1,0 +1,24 @@
+BIN := .venv/bin
+
+.PHONY: test lint format
+
+test: lint
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev-installed
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+.venv/dev-installed: pyproject.toml
+	test -x $(BIN)/pip || python3 -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

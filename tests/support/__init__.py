@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parent.parent.parent
+HANDBOOK = CHECKOUT / "fixtures" / "handbook"
+COMMAND = str(Path(sys.executable).with_name("agentdb"))
+NO_MODELS = {"embedder": {"provider": "none"}, "reranker": {"model": "none"}}
+
+
+def cli(*arguments, code=0, stdin="", **options):
+    """Run the installed command in a process of its own."""
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        **options,
+    )
+    assert done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def configure(*providers, **settings):
+    """Write the project's config. Models are off unless `settings` turns them on."""
+    config = {**NO_MODELS, "providers": providers, "failover": {"backoffMs": 0}, **settings}
+    write(".agentdb/config.json", json.dumps(config))
+
+
+def column(db, query, *parameters):
+    return [next(iter(row.values())) for row in db.sql(query, parameters)]
+
+
+def assert_sound(db):
+    """Every run replays, and the file verifies."""
+    assert {run.result for run in db.replay().runs} == {"identical"}, db.replay()
+    assert db.verify().valid, db.verify()
