@@ -27,6 +27,7 @@ CREATE UNIQUE INDEX entries_by_step ON entries (run_id, step) WHERE run_id IS NO
 CREATE INDEX entries_by_end  ON entries (ends) WHERE ends IS NOT NULL;
 CREATE INDEX entries_by_kind ON entries (kind) WHERE step IS NULL;
 CREATE INDEX runs_by_parent  ON entries (facts ->> 'parent_run') WHERE kind = 'run';
+CREATE INDEX runs_by_origin  ON entries (facts ->> 'fork_of') WHERE kind = 'run';
 CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
 CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 
@@ -66,10 +67,11 @@ CREATE TABLE memory_versions (
   namespace   TEXT NOT NULL,
   key         TEXT,
   fingerprint TEXT,           -- of the text's words; finds duplicates
-  expires_at  TEXT
+  expires_at  TEXT,
+  position    INTEGER NOT NULL  -- the entry or, for a revision, the one whose place it takes
 ) STRICT;
 
-CREATE INDEX memories_in_order ON memory_versions (tier, namespace);
+CREATE INDEX memories_in_order ON memory_versions (tier, namespace, position);
 CREATE INDEX memories_by_key ON memory_versions (tier, namespace, key) WHERE key IS NOT NULL;
 CREATE INDEX memories_by_text ON memory_versions (fingerprint) WHERE fingerprint IS NOT NULL;
 CREATE INDEX memories_by_expiry ON memory_versions (tier, namespace, expires_at)
@@ -78,7 +80,8 @@ CREATE INDEX memories_by_expiry ON memory_versions (tier, namespace, expires_at)
 CREATE VIEW derive_memory_versions AS
 SELECT seq AS entry, iif(kind = 'memory', name, kind),
        coalesce(body ->> 'namespace', body ->> 'conversation', ''),
-       body ->> 'key', body ->> 'fingerprint', facts ->> 'expires_at'
+       body ->> 'key', body ->> 'fingerprint', facts ->> 'expires_at',
+       iif(facts ->> 'revises' IS NULL, seq, ends)
 FROM entries JOIN payloads USING (seq) WHERE kind IN ('memory', 'message', 'decision');
 
 -- One 'graph' entry holds any number of nodes and edges, and ends as a whole.
@@ -287,8 +290,11 @@ SELECT id, run_id, name AS agent,
        body -> 'tags'         AS tags,
        facts ->> 'confidence' AS confidence,
        facts ->> 'during'     AS during_run,
-       recorded_at, seq AS entry
-FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'decision' AND step IS NULL;
+       recorded_at, d.seq AS entry
+FROM entries AS d
+LEFT JOIN payloads AS p ON p.seq = coalesce(  -- after an erasure, a revision holds the text
+  (SELECT max(seq) FROM entries WHERE ends = d.seq AND +kind = 'decision'), d.seq)
+WHERE kind = 'decision' AND step IS NULL AND id IS NOT NULL;
 
 CREATE VIEW provenance AS
 SELECT id, run_id, name AS agent, status,
@@ -353,7 +359,7 @@ SELECT * FROM memory_history
 WHERE valid_to IS NULL AND coalesce(expires_at > strftime('%Y-%m-%dT%H:%M:%fZ', 'now'), 1);
 
 CREATE VIEW messages AS
-SELECT e.id, m.namespace AS conversation_id,
+SELECT coalesce(e.id, e.facts ->> 'revises') AS id, m.namespace AS conversation_id, m.position,
        body ->> 'role'    AS role,
        body ->> 'speaker' AS speaker,
        body ->> 'content' AS content,
@@ -365,6 +371,18 @@ FROM memory_versions AS m
 JOIN entries AS e ON e.seq = m.entry
 JOIN payloads AS p ON p.seq = m.entry
 WHERE m.tier = 'message' AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry);
+
+CREATE VIEW retractions AS
+SELECT t.id, t.kind, body ->> 'by' AS retracted_by, body ->> 'reason' AS reason,
+       e.recorded_at, t.seq AS retracted_entry, e.seq AS entry
+FROM entries AS e JOIN entries AS t ON t.seq = e.ends LEFT JOIN payloads AS p ON p.seq = e.seq
+WHERE e.kind = 'tombstone' AND e.step IS NULL;
+
+-- Payloads that were removed on purpose, in ranges of entries: erased, pruned or withheld.
+CREATE VIEW removals AS
+SELECT seq AS entry, status AS how, r.value ->> 0 AS first_entry, r.value ->> 1 AS last_entry,
+       recorded_at
+FROM entries, json_each(facts, '$.ranges') AS r WHERE kind = 'removal' AND step IS NULL;
 
 CREATE VIEW decision_edges AS
 SELECT facts ->> 'source' AS source_id, name AS relation, facts ->> 'target' AS target_id,

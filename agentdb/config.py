@@ -1,4 +1,4 @@
-"""The host's settings: their shape, their defaults, and reading them as people save them."""
+"""The host's settings: their shape and their defaults."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from agentdb.records import MAX_NESTING, nested_too_deeply
 
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
-Seconds = Annotated[float, Meta(gt=0)]
+Positive = Annotated[float, Meta(gt=0)]
 WireFormat = Literal["chat", "responses", "anthropic", "ollama"]
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _MB = 1_000_000
@@ -48,7 +48,7 @@ class ProviderEntry(_Section, frozen=True):
     price: Price | None = None
     context_window: Count | None = None
     max_output_tokens: Count | None = None
-    timeout_seconds: Seconds = 300
+    timeout_seconds: Positive = 300
 
 
 class Failover(_Section, frozen=True):
@@ -77,12 +77,12 @@ class Limits(_Section, frozen=True):
 
 
 class ShellSettings(_Section, frozen=True):
-    timeout_seconds: Seconds = 120
+    timeout_seconds: Positive = 120
     pass_env: tuple[str, ...] = ()
 
 
 class FetchSettings(_Section, frozen=True):
-    timeout_seconds: Seconds = 30
+    timeout_seconds: Positive = 30
     max_bytes: Count = 5 * _MB
     allow_private: bool = False
 
@@ -141,9 +141,47 @@ class Chunking(_Section, frozen=True):
 class MemorySettings(_Section, frozen=True):
     prompt_tokens: Annotated[int, Meta(ge=0)] = 800
     history_messages: Annotated[int, Meta(ge=0)] = 50
-    short_term_seconds: Seconds = 1800
+    short_term_seconds: Positive = 1800
     short_term_entries: Count = 1000
     residual_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.9
+
+
+class Redaction(_Section, frozen=True):
+    enabled: bool = False
+    rules: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+
+
+class Retention(_Section, frozen=True):
+    ttl_days: Amount | None = None
+    max_entries: Annotated[int, Meta(ge=0)] | None = None
+    export_enabled: bool = False
+    export_path: str = ".agentdb/export"
+
+
+class Alerts(_Section, frozen=True):
+    cost_threshold: Positive = 3.0
+    quality_drop: Amount = 0.2
+    burst_threshold: Count = 10
+    cooldown_minutes: Amount = 60
+
+
+class OpenTelemetry(_Section, frozen=True):
+    endpoint: str
+    headers_env: str | None = None
+    capture_content: bool = False
+
+
+class Observability(_Section, frozen=True):
+    redaction: Redaction = field(default_factory=Redaction)
+    retention: Retention = field(default_factory=Retention)
+    alerts: Alerts = field(default_factory=Alerts)
+    trace_path: str | None = None
+    otel: OpenTelemetry | None = None
+
+
+class Sentry(_Section, frozen=True):
+    dsn: str | None = None
 
 
 class Config(_Section, frozen=True):
@@ -161,6 +199,8 @@ class Config(_Section, frozen=True):
     admission: Admission = field(default_factory=Admission)
     memory: MemorySettings = field(default_factory=MemorySettings)
     chunking: Chunking = field(default_factory=Chunking)
+    observability: Observability = field(default_factory=Observability)
+    sentry: Sentry = field(default_factory=Sentry)
 
     @property
     def chain(self) -> list[ProviderEntry]:
@@ -172,96 +212,3 @@ class Config(_Section, frozen=True):
         return [self.provider] if self.provider else []
 
 
-def read_config(path: Path, notice: Callable[[str], None]) -> Config:
-    try:
-        text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from error
-    if text is None:
-        raise ConfigError(f"The config {path} is not a text file.")
-    settings = _parse(text, path) if text.strip() else {}
-    if path.parent.name != ".agenthood":
-        return build_config(settings, notice, str(path))
-    unknown: list[tuple[str, list[str]]] = []
-    config = _convert(settings, unknown, str(path))
-    if unused := [key for key, _ in unknown]:
-        unenforced = " or ".join(key for key in ("permissions", "toolScoping") if key in unused)
-        notice(
-            f"Reading {path}, without these keys: {', '.join(unused)}."
-            + (f" agentdb does not enforce {unenforced}; use --grant." if unenforced else "")
-        )
-    return config
-
-
-def build_config(
-    settings: Mapping[str, Any], notice: Callable[[str], None], origin: str = "config"
-) -> Config:
-    unknown: list[tuple[str, list[str]]] = []
-    try:
-        return _convert(settings, unknown, origin)
-    finally:  # a misspelt key often explains a missing one
-        for key, known in unknown:
-            notice(f'{origin}: unknown key "{key}" is ignored. {suggest(key, known)}')
-
-
-def suggest(name: str, known: list[str]) -> str:
-    import difflib
-
-    by_folded = {option.casefold(): option for option in known}
-    nearest = difflib.get_close_matches(name.rpartition(".")[2].casefold(), by_folded, 1, 0)
-    return f'The nearest known one is "{by_folded[nearest[0]]}".' if nearest else ""
-
-
-def _parse(text: str, path: Path) -> Any:
-    def refuse_repeats(pairs: Any) -> dict[str, Any]:
-        result: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in result and result[key] != value and not key.startswith("_comment"):
-                raise ConfigError(f'{path}: the key "{key}" is set twice. Keep one.')
-            result[key] = value
-        return result
-
-    try:
-        try:
-            return json.loads(text, object_pairs_hook=refuse_repeats)
-        except json.JSONDecodeError:
-            import json5  # slower, but takes comments and trailing commas
-
-            return json5.loads(text, object_pairs_hook=refuse_repeats)
-    except RecursionError:
-        raise ConfigError(f"{path} is nested deeper than {MAX_NESTING} levels.") from None
-    except ValueError as error:
-        where = re.sub(r"^<string>:(\d+) ", r"line \1: ", str(error))
-        raise ConfigError(f"{path} is not valid JSON: {where}.") from None
-
-
-def _convert(settings: Any, unknown: list[tuple[str, list[str]]], origin: str) -> Config:
-    if nested_too_deeply(settings):
-        raise ConfigError(f"{origin} is nested deeper than {MAX_NESTING} levels.")
-    known = _known_part(settings, shapes.type_info(Config), "", unknown)
-    try:
-        return msgspec.convert(known, Config, strict=False)
-    except msgspec.ValidationError as error:
-        raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}.") from None
-
-
-def _known_part(
-    value: Any, shape: shapes.Type, path: str, unknown: list[tuple[str, list[str]]]
-) -> Any:
-    """`value` without comments, nulls and unknown keys; those last go into `unknown`."""
-    for option in shape.types if isinstance(shape, shapes.UnionType) else [shape]:
-        if isinstance(option, shapes.VarTupleType) and isinstance(value, list | tuple):
-            return [
-                _known_part(item, option.item_type, f"{path.rstrip('.')}[{i}].", unknown)
-                for i, item in enumerate(value)
-            ]
-        if isinstance(option, shapes.StructType) and isinstance(value, Mapping):
-            fields = {f.encode_name: f.type for f in option.fields}
-            result = {}
-            for key, item in value.items():
-                if key not in fields and not str(key).startswith(("_comment", "$schema")):
-                    unknown.append((f"{path}{key}", list(fields)))
-                elif key in fields and item is not None:
-                    result[key] = _known_part(item, fields[key], f"{path}{key}.", unknown)
-            return result
-    return value

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from agentdb.config import Config, EmbedderSettings, ProviderEntry, build_config, read_config
+from agentdb.config import Config, EmbedderSettings, ProviderEntry
+from agentdb.config_file import build_config, read_config
 from agentdb.errors import ConfigError, UsageError
 from agentdb.files import decode_text
 from agentdb.listener import Listener
@@ -60,6 +61,10 @@ class Host:
         values = dotenv_values(stream=io.StringIO(text))
         return {**{k: v for k, v in values.items() if v is not None}, **os.environ}
 
+    def path(self, setting: str) -> Path:
+        """A path in the config counts from the project's root."""
+        return self.root / Path(setting).expanduser()
+
     def variable(self, name: str) -> str | None:
         return self.env.get(name, "").strip() or None
 
@@ -102,14 +107,19 @@ class Host:
         config = self.config
         keyed: list[ProviderEntry | EmbedderSettings] = [*config.chain, config.embedder]
         named = [entry.api_key_env for entry in keyed] + [config.publish.api_key_env]
-        secrets = [config.api_key, *(entry.api_key for entry in keyed)]
+        secrets = [config.api_key, config.sentry.dsn, *(entry.api_key for entry in keyed)]
         secrets += [self.variable(name) for name in named if name]
         secrets += [
             value
             for name, value in self.env.items()
             if _SECRET_NAME.search(name) and not _WORD_OR_PATH.fullmatch(value)
         ]
-        return Redactor(self._redaction_key, (secret.strip() for secret in secrets if secret))
+        rules = []
+        if (personal := config.observability.redaction).enabled:
+            from agentdb.redact.personal import personal_rules
+
+            rules = personal_rules(personal.rules, personal.paths)
+        return Redactor(self._redaction_key, (secret.strip() for secret in secrets if secret), rules)
 
     def accept_text(self, text: str, what: str) -> str:
         """Check a caller's text against the limit, and redact it."""

@@ -50,7 +50,7 @@ class Walk:
                     self._ruled_out.add(path)
                 elif is_folder:
                     below.append((path, rules))
-                elif entry.is_symlink() and not self._is_inside(path):
+                elif entry.is_symlink() and not self.covers(path):
                     self._ruled_out.add(path)
                     self._skipped(path, "it is a link to something hidden or outside the folder")
                 elif path.is_file() and (not self._include or _match(self._include, path, False)):
@@ -61,8 +61,9 @@ class Walk:
         """After the walk: whether `path` was ignored or excluded, itself or with its folder."""
         return not self._ruled_out.isdisjoint((path, *path.parents))
 
-    def _is_inside(self, link: Path) -> bool:
-        target = Path(os.path.realpath(link))
+    def covers(self, path: Path) -> bool:
+        """Whether `path` really leads to something in the folder that is not hidden."""
+        target = Path(os.path.realpath(path))
         return target.is_relative_to(self._folder) and not any(
             part.startswith(".") for part in target.relative_to(self._folder).parts
         )

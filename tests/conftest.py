@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from support import NO_MODELS
+from support.history import make_history, providers
 from support.server import Server
 
 import agentdb
@@ -59,6 +60,7 @@ def project(tmp_path, monkeypatch):
         if re.fullmatch(r"AGENTDB_.*|.*_API_(KEY|TOKEN)|(OLLAMA|LMSTUDIO)_HOST", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "settings"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tmp_path / "tiktoken"))
     root = tmp_path / "project"
     (root / ".agentdb").mkdir(parents=True)
@@ -110,6 +112,13 @@ def server(servers):
 @pytest.fixture
 def db(open_db, server):
     return open_db(server.entry())
+
+
+@pytest.fixture
+def history(open_db, server):
+    """A file with some of everything, and its runs by name."""
+    db = open_db(*providers(server))
+    return db, make_history(db, server)
 
 
 @pytest.fixture

@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentdb.api.base import OpenFile, PathLike
-from agentdb.errors import ModelUnavailableError, UsageError
+from agentdb.audit.copies import note_copies
+from agentdb.errors import ModelUnavailableError, StoreError, UsageError
+from agentdb.journal import Journal
+from agentdb.redact import Redactor
+from agentdb.store import Store
 from agentdb.journal.verify import Verification, verify
 from agentdb.records import Json
 from agentdb.store.query import Table, read_query
@@ -69,20 +73,53 @@ class Auditing(OpenFile):
             ids = family_of(self._journal, self._journal.resolve_run(run))
         return replay_runs(self._journal, self._host.root, ids)
 
-    def verify(self, *, head: str | None = None) -> Verification:
-        """Check the chain, the payloads and the tables; with `head`, that the file extends it."""
+    def verify(self, *, head: str | None = None, strict: bool = False, signer: PathLike | None = None) -> Verification:
+        """Check the chain, the payloads and the tables.
+
+        head: also prove that the file extends it, and list the removals made since.
+        strict: fail on those removals; without `head`, on any.
+        signer: a public SSH key, or allowed signers, by which the file must be signed.
+        """
         if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
             raise UsageError("A head is 64 hex digits, as `verify` and `run --json` print it.")
-        return verify(self._store, head)
+        with self._store.transaction(write=False):
+            result = verify(self._store, head, strict=strict)
+            if signer is None:
+                return result
+            from agentdb.journal.signing import check_signer
+
+            return check_signer(self._journal, Path(signer), result)
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Json]:
         """Run one read-only statement. sqlite-vec's functions, `embed()` and `sha3()` are there."""
         columns, rows = self._table(query, parameters)
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
-    def snapshot(self, target: PathLike) -> Verification:
-        """Write a whole copy, safely at any time. Returns the copy's verification."""
-        return write_snapshot(self._store, Path(target), verify)
+    def snapshot(self, target: PathLike, *, run: str | None = None, sign: PathLike | None = None) -> Verification:
+        """Write a copy, safely at any time. Returns the copy's verification.
+
+        run: withhold all text that this run, its children and its fork ancestors do not need.
+        sign: a private SSH key, with which to sign the copy's head.
+        """
+        run_id = None if run is None else self._journal.resolve_run(run)
+
+        def edit(copy: Store) -> None:
+            from agentdb.api.wiring import wire
+            from agentdb.audit.sharing import withhold_all_but
+            from agentdb.journal import signing
+
+            # A broken file is not made to look sound, by a signature or by losing the evidence.
+            if not (found := verify(copy)).valid:
+                raise StoreError(f"{self.path} does not verify: {found.reason}.")
+            journal = Journal(copy, lambda: Redactor(bytes))  # no user's text is added
+            if run_id:
+                withhold_all_but(wire(self._host, journal), run_id)
+            if sign:
+                signing.sign(journal, Path(sign))
+
+        result = write_snapshot(self._store, Path(target), verify, edit if run_id or sign else None)
+        note_copies(self._journal, [Path(target)])
+        return result
 
     def _table(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Table:
         if re.search(r"\bembed\s*\(", query, re.IGNORECASE):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from agentdb.api.base import PathLike
 from agentdb.api.knowledge import Knowledge, as_list, real_path
+from agentdb.audit.copies import note_copies
 from agentdb.errors import NotFoundError
 from agentdb.records import Json
 
@@ -103,7 +104,9 @@ class Running(Knowledge):
         """Write finding.yaml, worklog.yaml and sources.json."""
         from agentdb.runtime.staging import export_run
 
-        return export_run(self._journal, self._journal.resolve_run(run), Path(folder))
+        files = export_run(self._journal, self._host, self._journal.resolve_run(run), Path(folder))
+        note_copies(self._journal, files)
+        return files
 
     def publish(self, run: str) -> Json:
         """Send the finding to the endpoint that the config names, and move it to `in_review`."""
@@ -114,6 +117,7 @@ class Running(Knowledge):
 
     @contextmanager
     def _runner(self, authority: Authority, sources: "Sequence[Source]") -> Iterator["Runner"]:
+        from agentdb.audit.retention import prune_if_due
         from agentdb.runtime.runner import Runner
         from agentdb.runtime.session import Options, Session
 
@@ -121,6 +125,7 @@ class Running(Knowledge):
         try:
             with self._writing():
                 yield Runner(session)
+                prune_if_due(self._journal, self._host)
         finally:
             session.close()
 

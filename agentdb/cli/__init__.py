@@ -2,13 +2,13 @@
 
 import click
 
-from agentdb.cli import audit, decisions, documents, graph, memory, project, run, runs
+from agentdb.cli import audit, decisions, documents, graph, memory, project, removal, run, runs
 
 _AREAS = {
     "Run": (run, runs),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
-    "Audit": (audit,),
+    "Audit": (audit, removal),
     "Set up": (project,),
 }
 

@@ -1,7 +1,7 @@
 """verify, sql and snapshot."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,7 +17,9 @@ _MAX_QUERY_BYTES = 1_000_000
 
 @command()
 @click.option("--head", metavar="HASH", help="Also prove that the file extends this earlier head.")
-def verify(app: App, head: str | None) -> int:
+@click.option("--strict", is_flag=True, help="Fail if any text was removed (since --head, if given).")
+@click.option("--signer", type=PATH, metavar="FILE", help="Require a signature by this public key, or these allowed signers.")
+def verify(app: App, **demands: Any) -> int:
     """Check that nothing in the file was changed. Exits 1 if it was.
 
     \b
@@ -26,7 +28,7 @@ def verify(app: App, head: str | None) -> int:
     from agentdb.journal.verify import Verification
 
     try:
-        result = app.read().verify(head=head)
+        result = app.read().verify(**demands)
     except AlteredSchemaError as error:
         result = Verification(False, 0, None, reason=str(error).rstrip("."))
     app.show(result, lambda: out(_verdict(result)))
@@ -55,24 +57,28 @@ def sql(app: App, query: str, format: str, as_csv: bool) -> None:
 
 @command()
 @click.argument("target", metavar="OUT", type=PATH)
-def snapshot(app: App, target: Path) -> int:
-    """Write a whole copy of the file, safely even while it is in use.
+@click.option("--run", metavar="RUN", help="Withhold all text that this run does not need.")
+@click.option("--sign", type=PATH, metavar="KEY", help="Sign the copy with this private SSH key.")
+def snapshot(app: App, target: Path, **options: Any) -> int:
+    """Write a copy of the file or of one run, safely even while it is in use.
 
     \b
-      agentdb snapshot for-review.db
+      agentdb snapshot for-review.db --run last --sign ~/.ssh/id_ed25519
     """
-    result = app.read().snapshot(target)
+    result = app.read().snapshot(target, **options)
     app.show(result, lambda: out(f"Wrote {target}. {_verdict(result)}"))
     return int(not result.valid)
 
 
 def _verdict(result: "Verification") -> str:
+    notes = [f"\n{r.recorded_at[:19]}: entry {r.entry} {r.how} {r.count:,} payloads" for r in result.removals]
+    notes += [f"\nSigned by {result.signer}"] if result.signer else []
     if not result.valid:
-        return f"BROKEN: {result.reason}."
+        return f"BROKEN: {result.reason}." + "".join(notes)
     removed = "".join(
         f", {n:,} {how}" for how in ("erased", "pruned", "withheld") if (n := getattr(result, how))
     )
-    return f"Valid: {result.entries:,} entries{removed}.\nHead: {result.head or 'none yet'}"
+    return f"Valid: {result.entries:,} entries{removed}.\nHead: {result.head or 'none yet'}" + "".join(notes)
 
 
 COMMANDS = [verify, sql, snapshot]

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import click
 from agentdb.cli.output import err, print_json
 from agentdb.cli.terminal import Terminal
 from agentdb.errors import AgentDBError, InvalidFileError, UsageError
+from agentdb.listener import Listener
 
 if TYPE_CHECKING:
     from agentdb.api import AgentDB
@@ -104,7 +105,7 @@ def command(
             except (Exception, KeyboardInterrupt) as error:
                 if debug:
                     raise
-                code = _report(error, as_json)
+                code = _report(error, app)
             sys.exit(code or 0)
 
         made = (group.command if group else click.command)(name)(invoke)
@@ -136,7 +137,14 @@ def text_or_stdin(text: str, limit: int) -> str:
     return decoded.strip() if len(decoded) <= limit else decoded
 
 
-def _report(error: BaseException, as_json: bool) -> int:
+class _Silent(Listener):
+    def notice(self, message: str) -> None:
+        """The command has said it already."""
+
+
+def _report(error: BaseException, app: App) -> int:
+    from agentdb.host import Host
+
     if isinstance(error, BrokenPipeError):  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -148,7 +156,9 @@ def _report(error: BaseException, as_json: bool) -> int:
         message, code = str(error), 1
     else:
         message, code = f"{type(error).__name__}: {error}. Add --debug for a traceback.", 1
+    with suppress(AgentDBError):  # without a usable config, no key has been read either
+        message = Host(app.config_path, _Silent()).redactor.text(message)
     err(message if code == 130 else f"Error: {message}")
-    if as_json:
+    if app.json:
         print_json({"error": message})
     return code

@@ -122,7 +122,7 @@ def chat(
     conversation = conversation or f"chat-{new_id()[:8]}"
     db, results = app.write(), []
     err(f"To come back to this chat, add --conversation {shlex.quote(conversation)}")
-    while (line := _next_line()) not in ("/exit", "/quit"):
+    while (line := _next_line(app.host.config.limits.text_bytes)) not in ("/exit", "/quit"):
         if line:
             chosen: dict[str, Any] = {
                 "agent": agent or "researcher",
@@ -258,10 +258,10 @@ def _set(given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _next_line() -> str:
+def _next_line(limit: int) -> str:
     if sys.stdin.isatty():
         print("> ", end="", file=sys.stderr, flush=True)
-    return (sys.stdin.readline() or "/exit").strip()
+    return (sys.stdin.readline(limit + 2) or "/exit").strip()
 
 
 COMMANDS = [run, chat, resume, fork]

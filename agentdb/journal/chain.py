@@ -11,7 +11,7 @@ import msgspec
 
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.records import Json, new_id, plain
-from agentdb.redact import Redactor
+from agentdb.redact import Redactor, each_string
 from agentdb.store import Store
 from agentdb.times import format_time
 
@@ -36,6 +36,7 @@ class Entry(msgspec.Struct, frozen=True):
     id: str | None
     run_id: str | None
     step: int | None
+    ends: int | None
     recorded_at: str
     status: str | None
     name: str | None
@@ -73,9 +74,11 @@ class Journal:
         if body is not None:
             text = _encode(redactor.value(msgspec.to_builtins(body, enc_hook=plain)))
             digest = sha3_256(salt.encode() + text).hexdigest()
-        name = name and redactor.text(name)
-        fact_text = _encode(redactor.value(msgspec.to_builtins(facts or {}))).decode()
+        name = name and redactor.credentials(name)
+        fact_text = _encode(each_string(msgspec.to_builtins(facts or {}), redactor.credentials)).decode()
         with self.store.transaction() as connection:
+            if b"[REDACTED:" in text:
+                self._note_key(redactor.fingerprint("the redaction key"))
             seq, previous_time, previous_hash = self._tail(connection)
             seq += 1
             time = max(format_time(self.clock()), previous_time)
@@ -88,7 +91,7 @@ class Journal:
                 if kind in kinds:
                     sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
                     connection.execute(sql, (seq,))
-        return _entry(seq, kind, id, run_id, step, time, status, name, fact_text, text or None)
+        return _entry(*row[:-1], text or None)
 
     def head(self) -> str | None:
         head: str | None = self.store.value("SELECT hash FROM entries ORDER BY seq DESC LIMIT 1")
@@ -97,7 +100,7 @@ class Journal:
     def select(self, where: str, *parameters: Any) -> list[Entry]:
         """Entries with their payloads, oldest first. `where` is SQL of ours, never a user's."""
         rows = self.store.rows(
-            "SELECT seq, kind, id, run_id, step, recorded_at, status, name, facts, "
+            "SELECT seq, kind, id, run_id, step, ends, recorded_at, status, name, facts, "
             f"CAST(body AS BLOB) FROM entries LEFT JOIN payloads USING (seq) WHERE {where} "
             "ORDER BY +seq",
             parameters,
@@ -107,17 +110,26 @@ class Journal:
     def fetch(self, seqs: Iterable[int]) -> list[Entry]:
         return self.select("seq IN (SELECT value FROM json_each(?))", json_list(seqs))
 
+    def revised(self, entry: Entry) -> Entry:
+        """The entry or, if part of its text was erased, the revision that took its place."""
+        if entry.body is None and entry.id:
+            where = "ends = ? AND facts ->> 'revises' = ? AND body IS NOT NULL"
+            return next(iter(self.select(where, entry.seq, entry.id)), entry)
+        return entry
+
     def end(self, seq: int, status: str) -> None:
         """From here on the entry is no longer current. Its text stays, for history."""
         if not self.store.value("SELECT 1 FROM entries WHERE ends = ?", (seq,)):
             self.append("end", ends=seq, status=status)
 
-    def resolve(self, kind: str, prefix: str) -> str:
-        """The id of the one entry of this kind whose id starts with `prefix`."""
+    def resolve(self, prefix: str, *kinds: str) -> str:
+        """The id of the one entry of these kinds whose id starts with `prefix`."""
         rows = self.store.rows(
-            "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' AND +kind = ?2 LIMIT 3",
-            (prefix.lower(), kind),
+            "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' "
+            "AND +kind IN (SELECT value FROM json_each(?2)) LIMIT 3",
+            (prefix.lower(), json_list(kinds)),
         )
+        kind = " or ".join(kinds)
         ids: list[str] = [id for (id,) in rows if prefix]
         if not ids:
             raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
@@ -130,7 +142,7 @@ class Journal:
     def resolve_run(self, name: str) -> str:
         """`last` is the latest run that no other run began."""
         if name != "last":
-            return self.resolve("run", name)
+            return self.resolve(name, "run")
         id: str | None = self.store.value(
             "SELECT id FROM entries WHERE kind = 'run' AND step IS NULL "
             "AND facts ->> 'parent_run' IS NULL ORDER BY seq DESC LIMIT 1"
@@ -138,6 +150,19 @@ class Journal:
         if id is None:
             raise NotFoundError(f"There is no run in {self.store.path} yet.")
         return id
+
+    def _note_key(self, fingerprint: str) -> None:
+        known = self.store.value(
+            "SELECT facts ->> 'fingerprint' FROM entries WHERE kind = 'redaction_key' "
+            "AND step IS NULL ORDER BY seq DESC LIMIT 1"
+        )
+        if known != fingerprint:
+            self.append("redaction_key", facts={"fingerprint": fingerprint})
+        if known not in (None, fingerprint):
+            self.store.notice(
+                "This file's earlier placeholders were made with another redaction key, so a "
+                "search for a redacted value misses them. Set AGENTDB_REDACTION_KEY to that key."
+            )
 
     def _tail(self, connection: apsw.Connection) -> tuple[int, str, str]:
         sql = "SELECT seq, recorded_at, hash FROM entries ORDER BY seq DESC LIMIT 1"
@@ -165,4 +190,5 @@ def _entry(*row: Any) -> Entry:
         columns += [msgspec.json.decode(facts), body and msgspec.json.decode(body)]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"Entry {row[0]} is damaged. Run `agentdb verify`.") from error
+    columns[2] = columns[2] or columns[-2].get("revises")  # a revision goes by its original's id
     return Entry(*columns)

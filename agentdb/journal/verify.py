@@ -1,5 +1,6 @@
 """Check that the file still says what was written: the chain, the payloads, the projections."""
 
+from contextlib import closing
 from hashlib import sha3_256
 
 import apsw
@@ -7,6 +8,22 @@ import msgspec
 
 from agentdb.journal.chain import HASHED_COLUMNS, PROJECTIONS
 from agentdb.store import Store
+
+_NEVER = 2**63
+# The view `removals`, but for rows that were tampered with: the chain will name those.
+_RANGES = (
+    "SELECT value ->> 0 AS first, value ->> 1 AS last, status AS how "
+    "FROM entries, json_each(iif(json_valid(facts), facts, '{}'), '$.ranges') "
+    "WHERE kind = 'removal' AND step IS NULL AND status IN ('erased', 'pruned', 'withheld') "
+    "AND type = 'array' AND typeof(first) || typeof(last) = 'integerinteger' AND last < seq"
+)
+
+
+class Removed(msgspec.Struct, frozen=True):
+    entry: int
+    how: str  # erased, pruned or withheld
+    count: int
+    recorded_at: str
 
 
 class Verification(msgspec.Struct, frozen=True):
@@ -18,6 +35,8 @@ class Verification(msgspec.Struct, frozen=True):
     erased: int = 0  # payloads that were removed on purpose
     pruned: int = 0
     withheld: int = 0
+    removals: list[Removed] = []  # made since the head that was given
+    signer: str | None = None
 
 
 class _Broken(Exception):
@@ -26,8 +45,8 @@ class _Broken(Exception):
         self.reason = reason
 
 
-def verify(store: Store, known_head: str | None = None) -> Verification:
-    """With `known_head`, also prove that the chain extends that hash."""
+def verify(store: Store, known_head: str | None = None, *, strict: bool = False) -> Verification:
+    """With `known_head`, also prove that the chain extends it. `strict` allows no removal since."""
     with store.transaction(write=False) as connection:
         connection.release_memory()  # read what is on the disk, not what was cached
         entries, head = connection.execute(
@@ -36,13 +55,20 @@ def verify(store: Store, known_head: str | None = None) -> Verification:
         ).get
         head = head and head.decode(errors="replace")
         try:
-            removed = _check_chain(connection)
+            counts = _check_chain(connection)
             _check_tables(connection)
-            if known_head is not None:
-                _check_head(connection, known_head)
+            since = _position_of(connection, known_head) if known_head else 0
         except _Broken as broken:
             return Verification(False, entries, head, broken.seq, broken.reason)
-    return Verification(True, entries, head, None, None, **removed)
+        except (apsw.CorruptError, apsw.SQLError) as error:
+            return Verification(False, entries, head, None, f"SQLite finds it damaged: {error}")
+        removals = _removals(connection, since) if known_head or strict else []
+    result = Verification(True, entries, head, None, None, *counts.values(), removals)
+    if strict and removals:
+        first = removals[0]
+        reason = f"entry {first.entry} says that {first.count:,} payloads were {first.how}"
+        return msgspec.structs.replace(result, valid=False, broken_at=first.entry, reason=reason)
+    return result
 
 
 def _check_chain(connection: apsw.Connection) -> dict[str, int]:
@@ -52,9 +78,10 @@ def _check_chain(connection: apsw.Connection) -> dict[str, int]:
         "CAST(hash AS BLOB), CAST(digest AS BLOB), length(salt), CAST(salt || body AS BLOB) "
         "FROM entries LEFT JOIN payloads USING (seq) ORDER BY seq"
     )
-    removed = {"erased": 0, "pruned": 0, "withheld": 0}
-    previous = None
-    try:
+    counts = {"erased": 0, "pruned": 0, "withheld": 0}
+    ranges = connection.execute(f"{_RANGES} ORDER BY 1")
+    first, last, how, previous = 0, 0, "", None
+    with closing(rows), closing(ranges):
         for position, (seq, fields, link, hash, digest, salt, payload) in enumerate(rows, 1):
             if seq != position:
                 raise _Broken(position, f"entry {position} is missing")
@@ -62,28 +89,34 @@ def _check_chain(connection: apsw.Connection) -> dict[str, int]:
                 raise _Broken(seq, f"entry {seq} does not match its hash")
             if link != previous:
                 raise _Broken(seq, f"entry {seq} does not follow the one before it")
+            while last < seq:
+                first, last, how = next(ranges, (_NEVER, _NEVER, ""))
             if payload is not None:
                 if salt != 32 or sha3_256(payload).hexdigest().encode() != digest:
                     raise _Broken(seq, f"the text of {_describe(connection, seq)} was changed")
+                if first <= seq:
+                    raise _Broken(seq, f"the {how} text of {_describe(connection, seq)} is back")
             elif digest is not None:
-                if (why := removal_reason(connection, seq)) not in removed:
+                if first > seq:
                     raise _Broken(seq, f"the text of {_describe(connection, seq)} is missing")
-                removed[why] += 1
+                counts[how] += 1
             previous = hash
-    finally:
-        rows.close(force=True)
-    return removed
+    return counts
 
 
 def removal_reason(connection: apsw.Connection, seq: int) -> str:
     """How a later entry accounts for a payload that is gone; "missing" if none does."""
-    reason = connection.execute(
-        "SELECT status FROM entries, json_each(facts, '$.ranges') "
-        "WHERE kind = 'removal' AND step IS NULL AND seq > ?1 AND json_valid(facts) "
-        "AND ?1 BETWEEN value ->> 0 AND value ->> 1 LIMIT 1",
-        (seq,),
-    ).get
-    return str(reason or "missing")
+    sql = f"SELECT how FROM ({_RANGES}) WHERE ? BETWEEN first AND last LIMIT 1"
+    return str(connection.execute(sql, (seq,)).get or "missing")
+
+
+def _removals(connection: apsw.Connection, since: int) -> list[Removed]:
+    rows = connection.execute(
+        "SELECT seq, status, facts ->> 'count', recorded_at FROM entries "
+        "WHERE kind = 'removal' AND step IS NULL AND seq > ?",
+        (since,),
+    )
+    return [Removed(*row) for row in rows]
 
 
 def _check_tables(connection: apsw.Connection) -> None:
@@ -106,11 +139,13 @@ def _check_tables(connection: apsw.Connection) -> None:
             raise _Broken(None, f"SQLite finds the table {table} damaged: {problem}")
 
 
-def _check_head(connection: apsw.Connection, head: str) -> None:
-    if not connection.execute("SELECT count(*) FROM entries WHERE hash = ?", (head,)).get:
+def _position_of(connection: apsw.Connection, head: str) -> int:
+    sql = "SELECT seq FROM entries WHERE hash = ? ORDER BY seq DESC LIMIT 1"
+    if (seq := connection.execute(sql, (head,)).get) is None:
         raise _Broken(
             None, f"no entry has the hash {head}: the chain was cut or rewritten, or is another's"
         )
+    return int(seq)
 
 
 def _describe(connection: apsw.Connection, seq: int) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.journal import Entry
-from agentdb.memory.shelf import Shelf, days_between, occurred_at
+from agentdb.memory.shelf import Shelf, days_between, occurred_at, position_of
 from agentdb.records import Json, json_object, new_id
 from agentdb.times import parse_time
 
@@ -27,6 +27,7 @@ class StoredMessage(msgspec.Struct, frozen=True):
     content: str
     at: str
     metadata: Json
+    position: int
     entry: int
 
 
@@ -35,7 +36,7 @@ def message_of(entry: Entry) -> StoredMessage:
     conversation, role, speaker, content = fields
     at, metadata = occurred_at(entry), entry.body["metadata"]
     return StoredMessage(
-        str(entry.id), conversation, role, speaker, content, at, metadata, entry.seq
+        str(entry.id), conversation, role, speaker, content, at, metadata, position_of(entry), entry.seq
     )
 
 
@@ -71,13 +72,14 @@ class Conversations:
         """The entries of the last messages before an entry, oldest first."""
         parameters = {"conversation": self._shelf.host.redactor.text(conversation), "limit": limit}
         return self._shelf.valid(
-            f"{_HERE} AND entry < :before",
+            f"{_HERE} AND position < :before",
             parameters | {"before": before or _LAST_ENTRY},
-            tail="ORDER BY entry DESC LIMIT :limit",
+            tail="ORDER BY position DESC LIMIT :limit",
         )[::-1]
 
     def read(self, conversation: str) -> Iterator[StoredMessage]:
-        return map(message_of, self._shelf.journal.fetch(self.latest(conversation, -1)))
+        entries = self._shelf.journal.fetch(self.latest(conversation, -1))
+        return map(message_of, sorted(entries, key=position_of))
 
     def _parse(self, message: Mapping[str, Any]) -> tuple[Json, Json]:
         if not isinstance(message, Mapping):

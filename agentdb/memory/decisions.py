@@ -9,7 +9,7 @@ import msgspec
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import Entry, json_list
 from agentdb.memory.recall import Scope, recall
-from agentdb.memory.shelf import Shelf
+from agentdb.memory.shelf import Shelf, occurred_at
 from agentdb.records import new_id
 from agentdb.times import Moment
 
@@ -92,9 +92,10 @@ class Decisions:
             "OR (SELECT name FROM entries WHERE seq = m.entry) = :agent)",
             {"agent": agent, "limit": limit},
             as_of,
-            "ORDER BY entry DESC LIMIT :limit",
+            "ORDER BY position DESC LIMIT :limit",
         )
-        return [_decision(entry) for entry in reversed(self._shelf.journal.fetch(seqs))]
+        entries = self._shelf.by_seq(seqs)
+        return [_decision(entries[seq]) for seq in seqs]
 
     def search(self, query: str, top_k: int = 5, *, as_of: Moment | None = None) -> list[Decision]:
         """Precedents, by meaning."""
@@ -120,7 +121,7 @@ class Decisions:
         """A decision's id, from a prefix of it or of its run's."""
         journal = self._shelf.journal
         try:
-            return journal.resolve("decision", id)
+            return journal.resolve(id, "decision")
         except NotFoundError as error:
             try:
                 found = self.of_run(journal.resolve_run(id))
@@ -211,7 +212,7 @@ class Decisions:
         entries = self._shelf.journal.select(
             "id IN (SELECT value FROM json_each(?))", json_list(ids)
         )
-        by_id = {entry.id: entry for entry in entries}
+        by_id = {entry.id: self._shelf.journal.revised(entry) for entry in entries}
         return [_decision(by_id[id]) for id in ids]
 
 
@@ -228,6 +229,6 @@ def _decision(entry: Entry, score: float | None = None) -> Decision:
         entry.status or body.get("outcome"),
         body.get("tags", []),
         entry.facts.get("confidence"),
-        entry.recorded_at,
+        occurred_at(entry),
         score,
     )

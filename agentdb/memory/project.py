@@ -31,7 +31,7 @@ def refresh_project(shelf: Shelf, tier: Tier, graph: Graph) -> None:
     texts = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
     with shelf.store.transaction():
         for name, text in texts.items():
-            if text and text.strip():
+            if text and text.strip() and not _is_retracted(shelf, name, text):
                 node, edges = describe(name, shelf.host.redactor.text(text))
                 namespace = "agents" if node.type == "agent" else "default"
                 tier.put(name, text, namespace, source=name, metadata=_FROM_FILE)
@@ -41,6 +41,14 @@ def refresh_project(shelf: Shelf, tier: Tier, graph: Graph) -> None:
                 shelf.journal.end(item.entry, "deleted")
                 graph.put(item.key, [], [])
         shelf.store.cache(_STAMP, stamp)
+
+
+def _is_retracted(shelf: Shelf, name: str, text: str) -> bool:
+    where = (
+        "seq IN (SELECT ends FROM entries WHERE kind = 'tombstone' AND step IS NULL) AND "
+        "name = 'project' AND body ->> 'key' = ? AND body ->> 'text' = ?"
+    )
+    return bool(shelf.journal.select(where, name, shelf.host.redactor.text(text)))
 
 
 def _usable(path: Path, root: Path) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 
 from agentdb.journal import Entry, json_list
 from agentdb.memory.dates import period_of
-from agentdb.memory.shelf import Shelf, occurred_at, text_of
+from agentdb.memory.shelf import Shelf, occurred_at, position_of, text_of
 from agentdb.records import Json
 from agentdb.retrieval.items import item_of, parts_of
 from agentdb.retrieval.ranking import Candidate, best_first, rerank
@@ -141,9 +141,10 @@ class _Search:
             sql = "SELECT facts ->> 'previous' FROM entries WHERE seq = ?"
             around[-2] = self._shelf.store.value(sql, (previous,))
         around[1] = self._shelf.store.value(
-            "SELECT seq FROM entries WHERE facts ->> 'previous' = ?2 AND seq = (SELECT min(entry) "
-            "FROM memory_versions WHERE tier = 'message' AND namespace = ?1 AND entry > ?2)",
-            (message.body["conversation"], message.seq),
+            "SELECT seq FROM entries WHERE facts ->> 'previous' = ?2 AND seq = (SELECT entry "
+            "FROM memory_versions WHERE tier = 'message' AND namespace = ?1 AND position > ?2 "
+            "ORDER BY position)",
+            (message.body["conversation"], position_of(message)),
         )
         return {distance: seq for distance, seq in around.items() if seq}
 
@@ -172,7 +173,7 @@ class _Search:
                 clause += f" AND {hint}namespace = :namespace{i}"
                 parameters[f"namespace{i}"] = self._shelf.host.redactor.text(namespace)
             if tier == "message" and self._scope.before:
-                clause += " AND +entry < :before"
+                clause += " AND +position < :before"
             clauses.append(f"({clause})")
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:

@@ -87,6 +87,11 @@ def occurred_at(entry: Entry) -> str:
     return str(entry.facts.get("occurred_at", entry.recorded_at))
 
 
+def position_of(entry: Entry) -> int:
+    """Its place in a conversation: a revision stands where its original stood."""
+    return entry.ends if entry.ends and "revises" in entry.facts else entry.seq
+
+
 def text_of(entry: Entry) -> str:
     body = entry.body
     if entry.kind == "decision":

@@ -54,12 +54,10 @@ def explain(journal: Journal, decisions: Decisions, id: str) -> Reason:
 
 
 def _memory_named(journal: Journal, id: str, otherwise: NotFoundError) -> Entry:
-    for kind in ("memory", "message"):
-        try:
-            return journal.select("id = ?", journal.resolve(kind, id))[0]
-        except NotFoundError:
-            continue
-    raise otherwise
+    try:
+        return journal.select("id = ?", journal.resolve(id, "memory", "message"))[0]
+    except NotFoundError:
+        raise otherwise from None
 
 
 def _what_it_read(journal: Journal, decision_id: str) -> list[Reason]:
@@ -90,7 +88,7 @@ def _of_decision(journal: Journal, id: str, relation: str | None) -> Reason:
 
 
 def _of_entry(journal: Journal, entry: Entry, relation: str | None) -> Reason:
-    text = "(text removed)"
+    entry, text = journal.revised(entry), "(text removed)"
     if entry.body and entry.kind == "decision":
         text = f"{_short(entry.body['task'])} -> {_short(entry.body['decision'])}"
     elif entry.body:
@@ -99,7 +97,10 @@ def _of_entry(journal: Journal, entry: Entry, relation: str | None) -> Reason:
 
 
 def _ended(journal: Journal, seq: int | None) -> str | None:
-    sql = "SELECT iif(kind = 'end', status, 'superseded') FROM entries WHERE ends = ?"
+    sql = (
+        "SELECT iif(kind IN ('end', 'tombstone'), status, 'superseded') FROM entries "
+        "WHERE ends = ? ORDER BY seq DESC"
+    )
     how: str | None = journal.store.value(sql, (seq,))
     return how
 

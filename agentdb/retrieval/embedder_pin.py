@@ -10,7 +10,7 @@ from agentdb.store import Store
 if TYPE_CHECKING:
     from agentdb.scoring.vectors import Embedder
 
-_KEY = "embedder"
+PIN_KEY = "embedder"
 _UNRELATED = (
     "The invoice is due at the end of the month.",
     "Glaciers carve deep valleys over thousands of years.",
@@ -29,7 +29,7 @@ class Pin(msgspec.Struct, frozen=True):
 
 
 def stored_pin(store: Store) -> Pin | None:
-    text = store.cached(_KEY)
+    text = store.cached(PIN_KEY)
     return msgspec.json.decode(text, type=Pin) if text else None
 
 
@@ -54,11 +54,11 @@ def pin_embedder(store: Store, embedder: "Embedder") -> Pin:
     pin = Pin(embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0))
     with store.transaction():
         check_pin(store, embedder)
-        store.cache(_KEY, msgspec.json.encode(pin).decode())
+        store.cache(PIN_KEY, msgspec.json.encode(pin).decode())
     return pin
 
 
 def drop_vectors(store: Store) -> None:
     """Forget every vector, and which embedder made them."""
     store.write("DELETE FROM vectors; DELETE FROM vector_blocks; DELETE FROM unembedded")
-    store.cache(_KEY, None)
+    store.cache(PIN_KEY, None)

@@ -78,15 +78,17 @@ class Indexer:
         gone: set[str] = set()
         for path in paths:
             walk = Walk(path, include, exclude, self._skip)
-            known = self._library.origins(self._collection, scope_of([path], self._host.root))
+            scope = self._host.redactor.value(scope_of([path], self._host.root))
+            known = self._library.origins(self._collection, scope)
             if not (path.exists() or known):
                 raise NotFoundError(f"There is no file or folder {path}.")
             files |= dict.fromkeys(walk if path.is_dir() else [path] if path.is_file() else [])
             for origin in known:  # refreshed even where today's globs would not pick them
-                if (file := self._host.root / origin).is_file() and not walk.ruled_out(file):
-                    files[file] = None
-                else:
+                file = self._host.root / self._host.redactor.restore(origin)
+                if not file.is_file() or walk.ruled_out(file):
                     gone.add(origin)
+                elif walk.covers(file):  # the name comes from the file, which has no authority
+                    files[file] = None
         own = {Path(f"{self._store.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
         for done, file in enumerate(files):
             self._host.listener.progress("Reading", done, len(files))
@@ -120,8 +122,8 @@ class Indexer:
     def _index_file(self, path: Path) -> str:
         name = self._host.redactor.text(name_of(path, self._host.root))
         stamp = self._stamp(path)
-        if stamp and self._store.cached(self._stamp_key(name)) == stamp:
-            entries = self._entries_from(name)
+        is_stamped = stamp and self._store.cached(self._stamp_key(name)) == stamp
+        if entries := self._entries_from(name) if is_stamped else []:
             self._stats.unchanged += len(entries)
         else:
             limit, notice = self._host.config.limits.file_bytes, self._host.listener.notice
@@ -139,7 +141,11 @@ class Indexer:
         for batch in _batches(d for d in documents if d.text.strip()):
             for entry, change in self._library.put(batch, self._collection, self._chunking):
                 setattr(self._stats, change, getattr(self._stats, change) + 1)
-                entries.append(entry)
+                if change == "skipped":
+                    source = self._library.version(entry).source
+                    self._host.listener.notice(f"Skipped {source}: this text of it was invalidated.")
+                else:
+                    entries.append(entry)
         return entries
 
     def _keep_only(self, origin: str, entries: list[int], stamp: str | None) -> None:

@@ -23,7 +23,7 @@ from agentdb.retrieval.models import Models
 from agentdb.retrieval.ranking import Candidate, rerank
 from agentdb.retrieval.readers import Document, is_markdown
 
-Change = Literal["added", "updated", "unchanged"]
+Change = Literal["added", "updated", "unchanged", "skipped"]
 
 _SPACE = 0
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
@@ -215,6 +215,12 @@ class Library:
         )
 
     def _commit(self, version: Version) -> tuple[int, Change]:
+        if retracted := self._store.value(
+            "SELECT entry FROM document_versions JOIN entries ON ends = entry "
+            "WHERE source = ? AND content_hash = ? AND +kind = 'tombstone'",
+            (version.source, version.content_hash),
+        ):
+            return retracted, "skipped"
         # Looked up again: another process, or this batch, may have written it meanwhile.
         previous, known_hash = self._latest(version.collection, version.source, version.origin)
         if previous and known_hash == version.content_hash:

@@ -55,6 +55,16 @@ class VectorIndex:
             )
             self._touch({id >> _BLOCK_BITS for (id,) in rows})
 
+    def remove_orphans(self) -> None:
+        """Those whose entry has lost its payload."""
+        with self._store.transaction():
+            rows = self._store.rows(
+                "DELETE FROM vectors WHERE id BETWEEN ? AND ? AND NOT EXISTS "
+                f"(SELECT 1 FROM payloads WHERE seq = item >> {ORDINAL_BITS}) RETURNING id",
+                self._ids,
+            )
+            self._touch({id >> _BLOCK_BITS for (id,) in rows})
+
     def seal(self) -> None:
         """Store the codes of every changed block but the last, which is still filling."""
         unsealed = self._store.rows(

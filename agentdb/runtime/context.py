@@ -70,7 +70,7 @@ class Context:
         """Messages older than `conversation_history`, newest first, read as they are needed."""
         run, oldest = self._run, self.conversation_history[:1]
         while oldest and (limit is None or limit > 0):
-            asked = {"before": oldest[0].entry, "limit": min(limit or _PAGE, _PAGE)}
+            asked = {"before": oldest[0].position, "limit": min(limit or _PAGE, _PAGE)}
 
             def read(asked: dict[str, int] = asked) -> Outcome[list[int]]:
                 seqs = run.live.parts.conversations.latest(str(run.start.conversation), **asked)

@@ -9,7 +9,7 @@ from agentdb.records import Json, new_id
 from agentdb.runtime.findings import build_finding, sources_of
 from agentdb.runtime.parts import Parts
 from agentdb.runtime.payloads import Citation, Ending
-from agentdb.runtime.record import children_of
+from agentdb.runtime.record import children_of, forks_of
 from agentdb.runtime.result import spend_of
 from agentdb.runtime.run import Run
 from agentdb.words import content_words
@@ -101,9 +101,7 @@ def _rationale(run: Run, sources: list[Citation]) -> str:
 def _link(parts: Parts, run: Run, decision: Entry, read: list[Entry]) -> None:
     decisions, journal, record, own = parts.decisions, parts.journal, run.record, str(decision.id)
     effects = children_of(journal, record.id)
-    if record.last("resume"):  # it may have been forked while it lay unfinished
-        sql = "SELECT id FROM entries WHERE kind = 'run' AND seq > ? AND facts ->> 'fork_of' = ?"
-        effects += [id for (id,) in journal.store.rows(sql, (record.opening.seq, record.id))]
+    effects += forks_of(journal, record.id)  # made while it lay unfinished
     wrote = journal.fetch(
         entry.facts["wrote"] for entry in run.steps.record if "wrote" in entry.facts
     )

@@ -85,8 +85,9 @@ class ModelStep:
     def _on_text(self, delta: str) -> None:
         self._session.stop_if_interrupted()
         if delta and self._streams:
+            redactor = self._session.host.redactor
             self._stream = self._stream or StreamRedactor(
-                self._session.host.redactor, self._listener.text
+                redactor, lambda text: self._listener.text(redactor.restore(text))
             )
             self._stream.feed(delta)
 

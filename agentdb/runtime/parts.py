@@ -30,6 +30,13 @@ class Parts:
     decisions: Decisions
     graph: Graph
 
+    def purge_caches(self) -> None:
+        """Leave in the search caches no trace of any text that the file no longer holds."""
+        for part in (self.library, self.shelf):
+            part.rebuild_caches(queue=False)
+            part.index.vectors.remove_orphans()
+            part.index.vectors.seal()
+
     def search(
         self,
         query: str,

@@ -25,7 +25,7 @@ def publish_run(journal: Journal, host: Host, run_id: str) -> Json:
         if not (key := host.variable(settings.api_key_env)):
             raise ConfigError(f"{settings.api_key_env} not set for publish.apiKeyEnv.")
         headers["authorization"] = f"Bearer {key}"
-    parts, endpoint = staged(journal, run_id), host.redactor.fingerprint(url)
+    parts, endpoint = staged(journal, host, run_id), host.redactor.fingerprint(url)
     where = "run_id = ? AND +kind = 'publication' AND facts ->> 'endpoint' = ?"
     done = {
         entry.status: entry.body for entry in journal.select(where, run_id, endpoint) if entry.body

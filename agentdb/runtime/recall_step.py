@@ -2,6 +2,7 @@
 
 from agentdb.journal.steps import Outcome
 from agentdb.memory.recall import FACTS, Recollection, Scope, recall
+from agentdb.memory.shelf import position_of
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
 from agentdb.passages import Passage
 from agentdb.retrieval.chunking import CHARS_PER_TOKEN
@@ -37,7 +38,7 @@ def recall_for(parts: Parts, run: Run) -> Outcome[Recalled]:
     parts.shelf.index.embed_pending()
     scope = own_scope(run)
     if history:  # those that it is given anyway need not be recalled
-        scope = Scope(scope.tiers, scope.namespaces, before=history[0])
+        scope = Scope(scope.tiers, scope.namespaces, position_of(parts.journal.fetch(history[:1])[0]))
     hits = _worth_showing(recall(parts.shelf, run.start.task[:2000], _CANDIDATES, scope))
     shown = _within(hits, settings.prompt_tokens * CHARS_PER_TOKEN)
     signals = [

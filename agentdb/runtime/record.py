@@ -72,8 +72,16 @@ def load_record(journal: Journal, run_id: str) -> RunRecord:
 
 
 def children_of(journal: Journal, run_id: str) -> list[str]:
+    return _runs_with(journal, "parent_run", run_id)
+
+
+def forks_of(journal: Journal, run_id: str) -> list[str]:
+    return _runs_with(journal, "fork_of", run_id)
+
+
+def _runs_with(journal: Journal, fact: str, run_id: str) -> list[str]:
     rows = journal.store.rows(
-        "SELECT id FROM entries WHERE kind = 'run' AND facts ->> 'parent_run' = ? ORDER BY +seq",
+        f"SELECT id FROM entries WHERE kind = 'run' AND facts ->> '{fact}' = ? ORDER BY +seq",
         (run_id,),
     )
     return [id for (id,) in rows]

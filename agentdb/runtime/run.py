@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentdb.journal import Entry, Journal
 from agentdb.journal.steps import Outcome, Step, Steps
+from agentdb.memory.shelf import position_of
 from agentdb.providers.exchange import Purpose, Reply
 from agentdb.records import Json, Message, ToolCall
 from agentdb.runtime.compaction import cut_text
@@ -64,7 +65,7 @@ class Run:
         entries = self.journal.fetch(seqs)
         if lost := next((entry for entry in entries if entry.body is None), None):
             raise Unavailable(lost.seq)
-        return entries
+        return sorted(entries, key=position_of)
 
     def transcript(
         self,

@@ -179,7 +179,8 @@ class Runner:
         except KeyboardInterrupt:
             raise Interrupted(result_of(self._journal, record.id)) from None
         self._parts.shelf.index.embed_pending()
-        return result_of(self._journal, record.id)
+        result = result_of(self._journal, record.id)
+        return replace(result, answer=self._host.redactor.restore(result.answer))
 
     def _execute(self, live: Live, record: RunRecord) -> None:
         run = live.run = Run(self._journal, record, live)

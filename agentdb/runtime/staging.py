@@ -7,12 +7,13 @@ from pathlib import Path
 
 from agentdb.errors import UsageError
 from agentdb.files import write_atomically
+from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.records import Json
 from agentdb.runtime.record import load_record
 
 
-def staged(journal: Journal, run_id: str) -> dict[str, Json]:
+def staged(journal: Journal, host: Host, run_id: str) -> dict[str, Json]:
     """The run's finding, worklog and provenance."""
     record = load_record(journal, run_id)
     if record.status != "completed":
@@ -22,14 +23,15 @@ def staged(journal: Journal, run_id: str) -> dict[str, Json]:
         if (entry := record.last(kind)) is None or entry.body is None:
             raise UsageError(f"The {kind} of run {run_id} has been removed from this file.")
         parts[kind] = {"run_id": run_id, "agent": record.agent, **entry.body}
+    parts = host.redactor.value(parts)  # today's rules may be stricter than the run's were
     return parts
 
 
-def export_run(journal: Journal, run_id: str, folder: Path) -> list[Path]:
+def export_run(journal: Journal, host: Host, run_id: str, folder: Path) -> list[Path]:
     """A new folder appears whole. In one that exists, each file is replaced whole."""
     import yaml
 
-    parts = staged(journal, run_id)
+    parts = staged(journal, host, run_id)
     texts = {
         f"{kind}.yaml": yaml.safe_dump(parts[kind], sort_keys=False, allow_unicode=True, width=100)
         for kind in ("finding", "worklog")

@@ -28,6 +28,7 @@ class Tool:
     readonly: bool = False
     secrets: Mapping[str, str] = field(default_factory=dict)
     atomic: bool = False  # it writes only to the file, so it can commit with its step
+    takes_placeholders: bool = False  # it works on redacted text, as the file does
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)

@@ -78,11 +78,8 @@ class ToolStep:
             self._settle_unknown_outcome()
         if tool.protected:
             self._require_grant(tool, unsettled)
-        if not (tool.readonly or tool.atomic) and PLACEHOLDER.search(self._arguments_text()):
-            raise ToolError(
-                "Refused: the arguments hold a [REDACTED:...] placeholder, which would take the "
-                "place of the real secret. Leave that part as it is, for example with edit_file."
-            )
+        if not tool.takes_placeholders and PLACEHOLDER.search(_as_json(self._call.arguments)):
+            arguments = tool.parse(self._restored(tool))
         secrets = {name: self._secret(variable) for name, variable in tool.secrets.items()}
         if not tool.is_safe_to_repeat:
             facts = {"step": self._run.steps.next}
@@ -90,6 +87,18 @@ class ToolStep:
                 "intent", run_id=self._run.record.id, name=tool.name, facts=facts
             )
         return arguments, resolved(tool.function(**arguments, **secrets))
+
+    def _restored(self, tool: Tool) -> Json:
+        """A placeholder would take the place of the real value, so none may reach the tool."""
+        arguments: Json = self._host.redactor.restore(self._call.arguments)
+        if left := PLACEHOLDER.search(_as_json(arguments)):
+            raise ToolError(
+                f"Refused: {left[0]} is a credential, or a value that this process has not seen, "
+                "so it cannot be restored. Leave that part as it is, for example with edit_file."
+            )
+        if not tool.protected:
+            self._require_grant(tool, unsettled=False)
+        return arguments
 
     def _has_intent(self) -> bool:
         """Only the first live step can have one: the process died while taking it."""
@@ -141,11 +150,14 @@ class ToolStep:
         self._host.redactor.learn(value)
         return value
 
-    def _arguments_text(self) -> str:
-        return msgspec.json.encode(self._call.arguments).decode()
-
     def _described(self) -> str:
-        return self._host.redactor.text(f"{self._call.name} {self._arguments_text()}")
+        redactor = self._host.redactor
+        arguments = _as_json(redactor.restore(self._call.arguments))
+        return redactor.credentials(f"{self._call.name} {arguments}")
+
+
+def _as_json(value: Any) -> str:
+    return msgspec.json.encode(value, enc_hook=str).decode()
 
 
 def _as_text(result: Any) -> str:
@@ -153,4 +165,4 @@ def _as_text(result: Any) -> str:
         return str(result)
     if isinstance(result, bytes):
         return result.decode(errors="replace")
-    return "Done." if result is None else msgspec.json.encode(result, enc_hook=str).decode()
+    return "Done." if result is None else _as_json(result)

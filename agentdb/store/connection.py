@@ -25,7 +25,7 @@ class Store:
         self.in_memory = str(path) == ":memory:"
         self.path = path if self.in_memory else path.expanduser().absolute()
         self.readonly = readonly
-        self._notice = notice
+        self.notice = notice
         self._lock = threading.RLock()
         self._has_vector_functions = False
         had_wal = Path(f"{self.path}-wal").exists()
@@ -138,16 +138,31 @@ class Store:
             try:
                 busy, frames, moved = self.rows("PRAGMA wal_checkpoint(PASSIVE)")[0]
             except StoreError as error:
-                self._notice(f"{error} Until then, a plain copy of it lacks the latest entries.")
+                self.notice(f"{error} Until then, a plain copy of it lacks the latest entries.")
                 return
             ours = frames if ours < 0 else ours  # later frames are for their writers to move
             if not busy and (moved >= ours or frames < ours):
                 return
             time.sleep(0.005)
-        self._notice(
+        self.notice(
             f"Another program is reading {self.path}, so a plain copy of it would lack the latest "
             "entries. Use `agentdb snapshot`, or close that program."
         )
+
+    def scrub(self) -> None:
+        """Rewrite the file and empty its log, so that no deleted byte is left in either."""
+        with self.locked() as connection:
+            connection.execute("VACUUM")
+            connection.set_busy_timeout(_CHECKPOINT_SECONDS * 1000)
+            try:
+                blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]
+            finally:
+                connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+        if blocked:
+            raise StoreError(
+                f"Not finished: another program holds a read transaction on {self.path}, so the "
+                "old pages are still on disk. Close it, and run this command again."
+            )
 
     def _connect(self) -> apsw.Connection:
         path = self.path

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import apsw
@@ -13,19 +15,26 @@ from agentdb.store.connection import Store
 T = TypeVar("T")
 
 
-def write_snapshot(store: Store, target: Path, check: Callable[[Store], T]) -> T:
-    """Copy to a temporary name, let `check` inspect the copy, and only then name it `target`."""
+def write_snapshot(store: Store, target: Path, check: Callable[[Store], T], edit: Callable[[Store], None] | None = None) -> T:
+    """Copy to a temporary name, let `check` inspect the copy, and only then name it `target`.
+
+    `edit` changes a private copy first. Nothing that it deletes is left in the result's bytes.
+    """
     if os.path.lexists(target):
         raise UsageError(f"{target} exists, and a snapshot never overwrites. Choose another name.")
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        _copy(store, draft)
-        copy = Store(draft, readonly=True, notice=lambda _: None)
-        try:
+        if edit is None:
+            _copy(store, draft)
+        else:
+            with TemporaryDirectory() as private:
+                _copy(store, whole := Path(private, "whole.db"))
+                with closing(Store(whole, readonly=False, notice=store.notice)) as edited:
+                    edit(edited)
+                    _copy(edited, draft)
+        with closing(Store(draft, readonly=True, notice=store.notice)) as copy:
             result = check(copy)
-        finally:
-            copy.close()
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.rename(target)

@@ -45,6 +45,16 @@ def column(db, query, *parameters):
     return [next(iter(row.values())) for row in db.sql(query, parameters)]
 
 
+def bytes_on_disk(path=".agentdb/agent.db"):
+    """The file and its log, in lower case. Another process reads them: closing would drop our locks."""
+    files = [file for file in (Path(path), Path(f"{path}-wal")) if file.exists()]
+    return subprocess.check_output(["cat", *files]).lower()
+
+
+def results(db):
+    return {run.run_id: run.result for run in db.replay().runs}
+
+
 def assert_sound(db):
     """Every run replays, and the file verifies."""
     assert {run.result for run in db.replay().runs} == {"identical"}, db.replay()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agentdb.config import suggest
+from agentdb.config_file import suggest
 from agentdb.errors import ConfigError, NotFoundError
 from agentdb.files import decode_text
 from agentdb.host import Host

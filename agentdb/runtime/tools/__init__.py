@@ -1,5 +1,7 @@
 """The built-in tools."""
 
+from dataclasses import replace
+
 from agentdb.runtime.live import Live
 from agentdb.runtime.tool import Tool
 from agentdb.runtime.tools.delegate import delegate_tool
@@ -13,10 +15,11 @@ MEMORY_TOOLS = ("recall", "remember")
 
 def built_in_tools(live: Live) -> list[Tool]:
     host = live.session.host
-    return [
+    tools = [
         *knowledge_tools(live),
         *file_tools(live),
         delegate_tool(live),
         shell_tool(host),
         fetch_tool(host.config.fetch),
     ]
+    return [replace(tool, takes_placeholders=not tool.protected) for tool in tools]

@@ -1,0 +1,1 @@
+"""Take things out of a file on purpose: retract, erase, prune, withhold."""

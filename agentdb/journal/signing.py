@@ -1,0 +1,71 @@
+"""Sign a file's head with an SSH key, and check that signature, through `ssh-keygen -Y`."""
+
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from agentdb.errors import UsageError
+from agentdb.files import decode_text
+from agentdb.journal.chain import Journal
+from agentdb.journal.verify import Verification
+
+_NAMESPACE = "agentdb"
+
+
+def sign(journal: Journal, key: Path) -> None:
+    """The signature is the next entry, so it travels with the file."""
+    done = _ssh_keygen("sign", "-n", _NAMESPACE, "-f", key.expanduser(), message=journal.head() or "")
+    if done.returncode:
+        raise UsageError(f"ssh-keygen cannot sign with {key}: {done.stderr.strip()}")
+    journal.append("signature", {"signature": done.stdout})
+
+
+def check_signer(journal: Journal, signers: Path, result: Verification) -> Verification:
+    """`signers` is a public key, or a list in the format of ssh-keygen's allowed signers."""
+    allowed = _allowed_signers(signers)
+    if not result.valid:
+        return result
+    reason = f"it has no signature by a key in {signers}"
+    for entry in reversed(journal.select("kind = 'signature' AND step IS NULL AND body NOT NULL")):
+        head = journal.store.value("SELECT prev_hash FROM entries WHERE seq = ?", (entry.seq,))
+        if signer := _who_signed(head, str(entry.body.get("signature")), allowed):
+            unsigned = journal.store.value(
+                "SELECT min(seq) FROM entries WHERE seq > ? AND kind != 'signature'", (entry.seq,)
+            )
+            if unsigned is None:
+                return replace(result, signer=signer)
+            reason = f"entry {unsigned} was added after {signer} signed it"
+            return replace(result, valid=False, broken_at=unsigned, reason=reason)
+    return replace(result, valid=False, reason=reason)
+
+
+def _allowed_signers(path: Path) -> str:
+    try:
+        text = (decode_text(path.expanduser().read_bytes()) or "").strip()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    if not text or "PRIVATE KEY" in text:
+        raise UsageError(f"{path} must hold a public key (KEY.pub) or a list of allowed signers.")
+    is_key = ("ssh-", "ecdsa-", "sk-ssh-", "sk-ecdsa-")
+    return "".join(f"{'key ' * line.startswith(is_key)}{line}\n" for line in text.split("\n"))
+
+
+def _who_signed(head: str, signature: str, allowed: str) -> str | None:
+    with TemporaryDirectory() as folder:
+        Path(folder, "signature").write_text(signature)
+        Path(folder, "allowed").write_text(allowed)
+        files: list[str | Path] = ["-s", Path(folder, "signature"), "-f", Path(folder, "allowed")]
+        for name in _ssh_keygen("find-principals", *files).stdout.split():
+            done = _ssh_keygen("verify", *files, "-n", _NAMESPACE, "-I", name, message=head)
+            if done.returncode == 0:
+                return f"{name} {done.stdout.split()[-1]}"  # the key's fingerprint
+    return None
+
+
+def _ssh_keygen(*arguments: str | Path, message: str = "") -> "subprocess.CompletedProcess[str]":
+    try:
+        return subprocess.run(["ssh-keygen", "-Y", *arguments], input=message, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise UsageError("Signatures need ssh-keygen. Install OpenSSH 8.2 or later.") from None

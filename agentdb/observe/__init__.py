@@ -1,0 +1,1 @@
+"""See what runs did: envelopes, status, alerts, health and exporters."""

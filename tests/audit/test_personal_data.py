@@ -1,0 +1,137 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_sound, bytes_on_disk, cli, column, configure, write
+from support.server import Say, call
+
+import agentdb
+from agentdb.errors import ConfigError
+from agentdb.redact import PLACEHOLDER, Redactor
+from agentdb.redact.personal import personal_rules
+
+EMAIL = "ada.l+x@mail.example.org"
+KEY = "sk-proj-" + "Zq7" * 12
+
+
+def enabled(**settings):
+    return {"observability": {"redaction": {"enabled": True, **settings}}}
+
+
+def make_redactor():
+    return Redactor(lambda: b"key", rules=personal_rules([r"ACC-\d{4}"], ["/srv/clients/"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"Write to '{EMAIL}'.", "Write to '*'."),
+        ("from 203.0.113.9:80, fe80::1 and [2001:db8::8a2e]: ok", "from *:80, * and [*]: ok"),
+        ("(https://h.example/p?who=ada&n=2#top).", "(https://h.example/p?who=*&n=*#top)."),
+        ("/srv/clients/a.txt and /srv/clients-old", "*/a.txt and /srv/clients-old"),
+        ("account ACC-1234", "account *"),
+    ],
+)
+def test_personal_values_are_replaced_and_restored(text, expected):
+    redactor = make_redactor()
+    redacted = redactor.text(text)
+    assert PLACEHOLDER.sub("*", redacted) == expected and redactor.restore(redacted) == text
+    assert make_redactor().text(text) == redacted == make_redactor().restore(redacted)
+
+
+@pytest.mark.parametrize(
+    "code",
+    ['f"postgres://{user}@{host}"', "@decorator", "a::b", "10:30:15", "9a4694f0" * 5, "x[2000::10]", "a@b.T", "pkg@1.2.3", "git@host.example:a/b", "icon@2x.png", "1.2.3.4.5", "300.1.1.1", 'f"https://h/?q={q}"'],
+)
+def test_code_is_left_alone(code):
+    assert make_redactor().text(code) == code
+
+
+PARTS = [EMAIL, "10.0.0.1", "https://h/?a=", "&b=", "ACC-1234", " ", "\n", "@", ".", "fe80::", "1"]
+
+
+@given(st.lists(st.sampled_from(PARTS)).map(" ".join))
+def test_redacting_twice_changes_nothing(text):
+    redactor = make_redactor()
+    once = redactor.text(text)
+    assert redactor.text(once) == once and redactor.restore(once) == text
+
+
+@pytest.mark.parametrize("unit", ["a", "a.", "a@", "@a.", "1.", "fe80:", "?a=", "://", "://?", "&a", "sk-", "eyJ"])
+def test_hostile_text_does_not_stall_it(unit):
+    """A quadratic pattern would take hours on these."""
+    rules = personal_rules(["(a+)+b"], [])
+    assert Redactor(lambda: b"key", rules=rules).text(f"@ http://h/?{unit * 200_000} {unit * 200_000}")
+
+
+def test_a_rule_that_is_not_valid_is_named(open_db):
+    with pytest.raises(ConfigError, match="RE2"):
+        open_db(**enabled(rules=["(?<=a)b"]))
+
+
+@pytest.fixture
+def sent():
+    return []
+
+
+@pytest.fixture
+def send(sent):
+    @agentdb.tool(protected=True)
+    def send(to: str) -> str:
+        sent.append(to)
+        return f"Sent to {to}"
+
+    return send
+
+
+def echo(request):
+    placeholder = PLACEHOLDER.search(request.body["messages"][1]["content"])[0]
+    return Say(list(f"Done: {placeholder}")) if request.results else call("send", to=placeholder)
+
+
+def test_a_granted_tool_and_the_reader_get_the_value_and_nobody_else(open_db, server, heard, send, sent):
+    db = open_db(server.entry(), **enabled(rules=[r"\d{3}"]))
+    server.respond = echo
+    run = db.run(f"Mail {EMAIL}", tools=[send], grants=["send"])
+    assert sent == [EMAIL] and run.answer == "".join(heard.pieces) == f"Done: {EMAIL}"
+    assert b"ada.l" not in bytes_on_disk() and "ada.l" not in server.seen[-1].text
+    assert db.recall(EMAIL)[0].tier == "episodic"
+    assert_sound(db)
+
+
+def test_a_placeholder_that_cannot_be_restored_is_refused(open_db, server, send, sent):
+    server.respond = echo
+    options = {"tools": [send], "grants": ["send"]}
+    open_db(server.entry(), **enabled()).run(f"Mail {KEY}", **options)
+    paused = open_db(server.entry(), **enabled()).run(f"Mail {EMAIL}", tools=[send], on_denied="pause")
+    db = open_db(server.entry(), **enabled())
+    db.resume(paused.id, **options)
+    db.run(f"Mail {EMAIL}", tools=[send.function])
+    credential, unseen, ungranted = column(db, "SELECT result FROM tool_calls")
+    assert "cannot be restored" in credential and "cannot be restored" in unseen
+    assert "Denied" in ungranted and sent == []
+
+
+def test_sources_under_a_redacted_path_are_still_searched_and_refreshed(open_db, tmp_path):
+    page = write(tmp_path / "clients" / "a.md", "The walrus eats clams.")
+    db = open_db(**enabled(paths=[str(page.parent)]))
+    assert "clams" in db.run("What does the walrus eat?", sources=[page.parent]).answer
+    page.unlink()
+    assert db.index(page.parent).removed == 1 and b"/clients" not in bytes_on_disk()
+
+
+def test_exports_and_errors_follow_todays_rules():
+    configure()
+    cli("run", f"Mail {EMAIL}")
+    configure(**enabled())
+    cli("export", "last", "--out", "out")
+    assert b"ada.l" not in bytes_on_disk("out/finding.yaml")
+    said = cli("trace", f"{EMAIL} {KEY}", code=2).stderr
+    assert len(PLACEHOLDER.findall(said)) == 2
+
+
+def test_another_redaction_key_is_noticed(open_db, heard, monkeypatch):
+    for key in ("first-key", "first-key", "second-key"):
+        assert "another redaction key" not in heard
+        monkeypatch.setenv("AGENTDB_REDACTION_KEY", key)
+        open_db(**enabled()).remember(f"{len(heard.messages)} {key[0]} {EMAIL}", ttl="1h")
+    assert "another redaction key" in heard and b"first-key" not in bytes_on_disk()
