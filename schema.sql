@@ -124,6 +124,26 @@ SELECT (seq << 20) + e.key, seq AS entry, e.value ->> 'source', e.value ->> 'rel
        e.value ->> 'target', e.value ->> 'path', e.value ->> 'line'
 FROM entries JOIN payloads USING (seq), json_each(body, '$.edges') AS e WHERE kind = 'graph';
 
+-- One narrow row for each run that has ended, so that sums over many runs stay quick.
+CREATE TABLE run_totals (
+  entry         INTEGER PRIMARY KEY REFERENCES entries,
+  agent         TEXT NOT NULL,
+  ended_at      TEXT NOT NULL,
+  failed        INTEGER NOT NULL,
+  duration_ms   INTEGER NOT NULL,  -- of its steps; time spent paused is not counted
+  tokens        INTEGER NOT NULL,
+  cost_usd      REAL,
+  baseline      REAL               -- the quality of the agent's baseline at that time
+) STRICT;
+
+CREATE INDEX totals_by_agent ON run_totals
+  (agent, ended_at, failed, duration_ms, tokens, cost_usd, baseline);
+
+CREATE VIEW derive_run_totals AS
+SELECT seq AS entry, name, recorded_at, status = 'failed', facts ->> 'duration_ms',
+       facts ->> 'tokens', CAST(facts ->> 'cost_usd' AS REAL), CAST(facts ->> 'baseline' AS REAL)
+FROM entries WHERE kind = 'outcome' AND step IS NULL;
+
 ------------------------------------------------------------------------------------------------
 -- Caches: outside the chain, and rebuilt by `agentdb reindex`. An item is a searchable piece of
 -- an entry, numbered (entry << 20) + its ordinal.
@@ -220,6 +240,27 @@ SELECT seq AS entry, run_id, step,
        recorded_at
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool';
 
+-- The score that each run has now: its latest, from `feedback` or from an eval.
+CREATE VIEW scores AS
+SELECT run_id, facts ->> 'score' AS score, name AS source, body ->> 'comment' AS comment,
+       facts ->> 'outcome' AS outcome_entry, recorded_at, seq AS entry
+FROM entries AS s LEFT JOIN payloads USING (seq)
+WHERE kind = 'score' AND step IS NULL AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = s.seq);
+
+CREATE VIEW baselines AS
+SELECT name AS agent, body ->> 'suite' AS suite, body -> 'metrics' AS metrics,
+       facts ->> 'quality' AS quality, recorded_at, seq AS entry
+FROM entries AS b JOIN payloads USING (seq)
+WHERE kind = 'baseline' AND step IS NULL AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = b.seq);
+
+CREATE VIEW alerts AS
+SELECT run_id, name AS agent,
+       status               AS kind,  -- cost, quality or burst
+       facts ->> 'value'    AS value,
+       facts ->> 'expected' AS expected,
+       recorded_at, seq AS entry
+FROM entries WHERE entries.kind = 'alert' AND step IS NULL;
+
 -- Tokens and cost are the run's own, so that they can be summed; a child run has its own row.
 CREATE VIEW runs AS
 SELECT r.id, r.name AS agent,
@@ -238,6 +279,12 @@ SELECT r.id, r.name AS agent,
         FROM model_calls WHERE run_id = r.id) AS cost_usd,
        r.recorded_at AS started_at,
        iif(last.kind = 'outcome', last.recorded_at, NULL) AS ended_at,
+       last.facts ->> 'duration_ms' AS duration_ms,
+       coalesce(score.facts ->> 'score', last.facts ->> 'baseline') AS quality,
+       coalesce(score.name, iif(last.facts ->> 'baseline' IS NULL, NULL, 'baseline'))
+         AS quality_source,
+       coalesce(p.body ->> 'correlation_id', r.id) AS correlation_id,
+       r.facts ->> 'trial'       AS trial,  -- 1 for the runs of an eval
        r.facts ->> 'parent_run'  AS parent_run,
        r.facts ->> 'parent_step' AS parent_step,
        r.facts ->> 'fork_of'     AS fork_of,
@@ -248,6 +295,8 @@ LEFT JOIN payloads AS p ON p.seq = r.seq
 LEFT JOIN entries AS last ON last.seq = (
   SELECT max(+seq) FROM entries
   WHERE run_id = r.id AND step IS NULL AND +kind IN ('pause', 'resume', 'outcome'))
+LEFT JOIN entries AS score ON score.seq = (
+  SELECT max(+seq) FROM entries WHERE run_id = r.id AND step IS NULL AND +kind = 'score')
 LEFT JOIN payloads AS o ON o.seq = last.seq AND last.kind = 'outcome'
 WHERE r.kind = 'run' AND r.step IS NULL;
 

@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect as shapes
@@ -15,18 +16,16 @@ from agentdb.files import decode_text
 from agentdb.records import MAX_NESTING, nested_too_deeply
 
 
+T = TypeVar("T")
+_MAX_BYTES = 50_000_000
+
+
 def read_config(path: Path, notice: Callable[[str], None]) -> Config:
-    try:
-        text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from error
-    if text is None:
-        raise ConfigError(f"The config {path} is not a text file.")
-    settings = _parse(text, path) if text.strip() else {}
+    settings = read_json_or_yaml(path)
     if path.parent.name != ".agenthood":
-        return build_config(settings, notice, str(path))
+        return convert_known(settings, Config, str(path), notice)
     unknown: list[tuple[str, list[str]]] = []
-    config = _convert(settings, unknown, str(path))
+    config = _convert(settings, Config, unknown, str(path))
     if unused := [key for key, _ in unknown]:
         unenforced = " or ".join(key for key in ("permissions", "toolScoping") if key in unused)
         notice(
@@ -36,12 +35,27 @@ def read_config(path: Path, notice: Callable[[str], None]) -> Config:
     return config
 
 
-def build_config(
-    settings: Mapping[str, Any], notice: Callable[[str], None], origin: str = "config"
-) -> Config:
+def read_json_or_yaml(path: Path) -> Any:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ConfigError(f"{path} is over the limit of {_MAX_BYTES:,} bytes.")
+        text = decode_text(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    if text is None:
+        raise ConfigError(f"{path} is not a text file.")
+    parse = _parse_yaml if path.suffix.lower() in (".yaml", ".yml") else _parse
+    try:
+        return parse(text, path) if text.strip() else {}
+    except RecursionError:
+        raise ConfigError(f"{path} is nested deeper than {MAX_NESTING} levels.") from None
+
+
+def convert_known(settings: Any, type: type[T], origin: str, notice: Callable[[str], None]) -> T:
+    """An unknown key gets a notice that names the nearest known one."""
     unknown: list[tuple[str, list[str]]] = []
     try:
-        return _convert(settings, unknown, origin)
+        return _convert(settings, type, unknown, origin)
     finally:  # a misspelt key often explains a missing one
         for key, known in unknown:
             notice(f'{origin}: unknown key "{key}" is ignored. {suggest(key, known)}')
@@ -71,19 +85,41 @@ def _parse(text: str, path: Path) -> Any:
             import json5  # slower, but takes comments and trailing commas
 
             return json5.loads(text, object_pairs_hook=refuse_repeats)
-    except RecursionError:
-        raise ConfigError(f"{path} is nested deeper than {MAX_NESTING} levels.") from None
     except ValueError as error:
         where = re.sub(r"^<string>:(\d+) ", r"line \1: ", str(error))
         raise ConfigError(f"{path} is not valid JSON: {where}.") from None
 
 
-def _convert(settings: Any, unknown: list[tuple[str, list[str]]], origin: str) -> Config:
+def _parse_yaml(text: str, path: Path) -> Any:
+    """Scalars stay text, so that the answer `no` or `1.10` is not changed."""
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        def construct_scalar(self, node: Any) -> Any:
+            return None if node.style is None and node.value in ("", "~", "null") else node.value
+
+        def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+            keys = [key.value for key, _ in node.value]
+            if twice := next((key for n, key in enumerate(keys) if key in keys[:n]), None):
+                raise yaml.MarkedYAMLError(None, None, f'"{twice}" is set twice', node.start_mark)
+            own = super().construct_mapping(node, True)
+            merged = own.pop("<<", [])
+            return dict(ChainMap(own, *(merged if isinstance(merged, list) else [merged])))
+
+    try:
+        return yaml.load(text, Loader)
+    except (yaml.YAMLError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else error
+        raise ConfigError(f"{path} is not valid YAML: {where}.") from None
+
+
+def _convert(settings: Any, type: type[T], unknown: list[tuple[str, list[str]]], origin: str) -> T:
     if nested_too_deeply(settings):
         raise ConfigError(f"{origin} is nested deeper than {MAX_NESTING} levels.")
-    known = _known_part(settings, shapes.type_info(Config), "", unknown)
+    known = _known_part(settings, shapes.type_info(type), "", unknown)
     try:
-        return msgspec.convert(known, Config, strict=False)
+        return msgspec.convert(known, type, strict=False)
     except msgspec.ValidationError as error:
         raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}.") from None
 
@@ -98,7 +134,11 @@ def _known_part(
                 _known_part(item, option.item_type, f"{path.rstrip('.')}[{i}].", unknown)
                 for i, item in enumerate(value)
             ]
+        if isinstance(option, shapes.StrType) and type(value) in (int, float):
+            return str(value)  # such as the expected answer 42
         if isinstance(option, shapes.StructType) and isinstance(value, Mapping):
+            if option.forbid_unknown_fields:  # where a misspelt key would switch a check off
+                return value
             fields = {f.encode_name: f.type for f in option.fields}
             result = {}
             for key, item in value.items():

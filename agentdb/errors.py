@@ -17,6 +17,10 @@ class ConfigError(UsageError):
     """The config, a key or an agent's definition is wrong or missing."""
 
 
+class MissingExtraError(ConfigError):
+    """An optional dependency is not installed."""
+
+
 class NotFoundError(UsageError):
     """No run, agent or other thing goes by that name."""
 

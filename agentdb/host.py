@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.config import Config, EmbedderSettings, ProviderEntry
-from agentdb.config_file import build_config, read_config
+from agentdb.config_file import convert_known, read_config
 from agentdb.errors import ConfigError, UsageError
 from agentdb.files import decode_text
 from agentdb.listener import Listener
@@ -84,7 +84,7 @@ class Host:
     @cached_property
     def config(self) -> Config:
         if isinstance(self._source, Mapping):
-            return build_config(self._source, self.notice_once)
+            return convert_known(self._source, Config, "config", self.notice_once)
         return read_config(self.config_path, self.notice_once) if self.config_path else Config()
 
     @cached_property

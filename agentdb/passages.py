@@ -10,6 +10,7 @@ GRAPH_PATH = "graph/path"  # the source of a passage whose lines are the edges o
 _HEADER = re.compile(r"\[(.+):(\d+)-(\d+)\](?: (.*))?")
 _LINE = re.compile(r"(\d+)\|(?: (.*))?")
 _RANGE = r"L?(\d{1,9})(?: ?[-\u2013] ?L?(\d{1,9}))?"
+_BRACKETS = re.compile(r" ?\[[^\[\]\n]{1,300}:L?\d[\dL\u2013 -]{0,20}\]")
 _ANY_CITATION = re.compile(rf"(?<![\w\]])\[`?([^\[\]\n:`]{{1,300}}):{_RANGE}`?\]")
 
 
@@ -55,6 +56,10 @@ def parse(text: str) -> list[Passage]:
         elif header := _HEADER.fullmatch(line):
             found.append((header, []))
     return [Passage(h[1], int(h[2]), "\n".join(lines), h[4] or "") for h, lines in found if lines]
+
+
+def without_citations(text: str) -> str:
+    return _BRACKETS.sub("", text)
 
 
 def find_citations(text: str, known_sources: Iterable[str]) -> Iterator[tuple[int, Span]]:

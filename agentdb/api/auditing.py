@@ -30,13 +30,17 @@ class Auditing(OpenFile):
         agent: str | None = None,
         status: str | None = None,
         since: Moment | None = None,
+        matching: str | None = None,
+        before: int | None = None,
         limit: int = 20,
     ) -> list[Json]:
-        """Rows of the `runs` view, newest first."""
+        """Rows of the `runs` view, newest first. `before` is an `entry`, for the next page."""
+        earliest = parse_time(since, self._journal.clock()) if since else ""
         return self._store.records(
             "SELECT * FROM runs WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR status = ?2) "
-            "AND started_at >= ?3 ORDER BY entry DESC LIMIT ?4",
-            (agent, status, parse_time(since, self._journal.clock()) if since else "", limit),
+            "AND started_at >= ?3 AND (?4 IS NULL OR instr(casefold(task), casefold(?4))) "
+            "AND entry < ?5 ORDER BY entry DESC LIMIT ?6",
+            (agent, status, earliest, matching, before or 2**62, limit),
         )
 
     def trace(self, run: str) -> "Trace":
@@ -121,10 +125,10 @@ class Auditing(OpenFile):
         note_copies(self._journal, [Path(target)])
         return result
 
-    def _table(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> Table:
+    def _table(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = (), **limits: Any) -> Table:
         if re.search(r"\bembed\s*\(", query, re.IGNORECASE):
             self._add_embed()
-        return read_query(self._store, query, parameters)
+        return read_query(self._store, query, parameters, **limits)
 
     def _add_embed(self) -> None:
         from agentdb.retrieval.embedder_pin import check_pin

@@ -7,6 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import msgspec
+
+from agentdb.audit.copies import note_copies
+from agentdb.errors import UsageError
+from agentdb.files import write_atomically
 from agentdb.host import ConfigSource, Host
 from agentdb.journal import Journal
 from agentdb.listener import Listener
@@ -54,6 +59,20 @@ class OpenFile:
         from agentdb.api.wiring import wire
 
         return wire(self._host, self._journal)
+
+    def _write_copy(self, path: Path, content: object) -> None:
+        """Write text, or data as JSON, and note the path so that `forget` can list it."""
+        if not isinstance(content, str):
+            data = self._host.redactor.value(msgspec.to_builtins(content))
+            content = msgspec.json.format(msgspec.json.encode(data)).decode() + "\n"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.exists() and path.samefile(self.path):
+                raise UsageError(f"{path} is the database itself. Choose another name.")
+            write_atomically(path, content.encode())
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+        note_copies(self._journal, [path])
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

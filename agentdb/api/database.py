@@ -2,8 +2,9 @@
 
 from agentdb.api.auditing import Auditing
 from agentdb.api.removing import Removing
-from agentdb.api.running import Running
+from agentdb.api.evaluating import Evaluating
+from agentdb.api.observing import Observing
 
 
-class AgentDB(Running, Auditing, Removing):
+class AgentDB(Evaluating, Auditing, Observing, Removing):
     """One open file. Threads may share it. Get one from `agentdb.open`."""

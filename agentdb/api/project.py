@@ -1,4 +1,4 @@
-"""Set a project up, and find out what is wrong with one."""
+"""Set a project up."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -26,12 +26,6 @@ _COMMENT = (
     'With no "providers", the first vendor whose key is in the environment or .env is used, and '
     'else "local". An entry looks like {"name": "anthropic", "model": "claude-sonnet-5"}.'
 )
-
-
-class Check(msgspec.Struct, frozen=True):
-    name: str
-    status: Literal["ok", "warning", "error"]
-    message: str
 
 
 def initialise(host: Host, config: Path | None, database: Path, provider: str | None) -> list[Path]:
@@ -68,90 +62,3 @@ def initialise(host: Host, config: Path | None, database: Path, provider: str | 
     return written
 
 
-def check_project(host: Host, database: Path, *, online: bool) -> list[Check]:
-    checks = [_attempt("config", lambda: _config(host))]
-    if checks[0].status == "error":
-        return checks
-    for position, entry in enumerate(choose_entries(host)):
-        checks += _provider(host, entry, position, online)
-    models = Models(host)
-    try:
-        checks += [
-            _attempt("embedder", lambda: _embedder(models)),
-            _attempt(
-                "reranker", lambda: host.config.reranker.model if models.load_scorer() else "off"
-            ),
-            _attempt(
-                "agents",
-                lambda: ", ".join(read_agent(f).name for f in agent_folders(host.root).values()),
-            ),
-            _attempt("file", lambda: _file(host, database, models)),
-        ]
-    finally:
-        models.close()
-    return checks
-
-
-def _attempt(name: str, describe: Callable[[], str]) -> Check:
-    try:
-        return Check(name, "ok", describe())
-    except AgentDBError as error:
-        fix = f". Name a folder that holds the model in {name}.model, or get online."
-        return Check(name, "error", str(error) + ("" if str(error).endswith(".") else fix))
-
-
-def _config(host: Host) -> str:
-    _ = host.config, host.env
-    return str(host.config_path or "none; using the defaults")
-
-
-def _provider(host: Host, entry: ProviderEntry, position: int, online: bool) -> Iterator[Check]:
-    name = f"provider {entry.name}"
-    try:
-        routes = routes_of(host, entry)
-    except ConfigError as error:
-        skipped = position and isinstance(error, MissingKeyError)
-        yield Check(name, "warning" if skipped else "error", str(error))
-        return
-    for route in routes:
-        problem = None
-        if online and route.provider != LOCAL:
-            from agentdb.providers.probe import probe
-
-            problem = probe(route)
-        if problem:
-            yield Check(name, "error", host.redactor.text(f"{route.model}: {problem}"))
-        elif cost_of(route, Usage()) is None:
-            fix = (
-                "Check the model's name, or set"
-                if route.vendor.price_list
-                else "To cap dollars, set"
-            )
-            yield Check(name, "warning", f'{route.model} has no known price. {fix} "price".')
-        else:
-            yield Check(name, "ok", "no language model" if route.provider == LOCAL else route.model)
-
-
-def _embedder(models: Models) -> str:
-    if (embedder := models.load_embedder()) is None:
-        return "off"
-    try:
-        return f"{embedder.name}, {len(embedder.embed_query('a test'))} dimensions"
-    finally:
-        embedder.close()
-
-
-def _file(host: Host, database: Path, models: Models) -> str:
-    if not database.exists():
-        return f"{database} does not exist yet; the first run makes it"
-    store = Store(database, readonly=True, notice=host.listener.notice)
-    try:
-        if not (result := verify(store)).valid:
-            raise UsageError(
-                f"{database} does not verify: {result.reason}. Restore it from a copy."
-            )
-        if embedder := models.embedder:
-            check_pin(store, embedder)
-    finally:
-        store.close()
-    return f"{database}, {result.entries:,} entries, chain valid"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agentdb.runtime.agents.registry import Agent
     from agentdb.runtime.grants import Grants
     from agentdb.runtime.payloads import Mode
+    from agentdb.runtime.record import RunRecord
     from agentdb.runtime.result import RunResult
     from agentdb.runtime.runner import Runner
     from agentdb.runtime.sources import Source
@@ -34,6 +35,13 @@ class Authority(TypedDict, total=False):
     budget_turns: int | None
 
 
+def existing(sources: Sequence[PathLike]) -> list[Path]:
+    paths = list(map(real_path, sources))
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise NotFoundError(f"The source {missing} does not exist.")
+    return paths
+
+
 class Running(Knowledge):
     def run(
         self,
@@ -45,6 +53,7 @@ class Running(Knowledge):
         stage: str | None = None,
         conversation: str | None = None,
         memory: bool = True,
+        correlation_id: str | None = None,
         **authority: Unpack[Authority],
     ) -> "RunResult":
         """Run a task. A run that fails or pauses is returned with that status, not raised.
@@ -59,10 +68,9 @@ class Running(Knowledge):
         start = Start(
             accept(task, "task"),
             conversation=conversation and accept(conversation, "conversation's id"),
+            correlation_id=correlation_id and accept(correlation_id, "correlation id"),
         )
-        paths = [real_path(s) for s in as_list(sources) if not isinstance(s, Source)]
-        if missing := next((path for path in paths if not path.exists()), None):
-            raise NotFoundError(f"The source {missing} does not exist.")
+        paths = existing([s for s in as_list(sources) if not isinstance(s, Source)])
         with self._runner(
             authority, [s for s in as_list(sources) if isinstance(s, Source)]
         ) as runner:
@@ -118,13 +126,19 @@ class Running(Knowledge):
     @contextmanager
     def _runner(self, authority: Authority, sources: "Sequence[Source]") -> Iterator["Runner"]:
         from agentdb.audit.retention import prune_if_due
+        from agentdb.observe.alerts import judge_run
+        from agentdb.observe.exporters import export_ended
         from agentdb.runtime.runner import Runner
         from agentdb.runtime.session import Options, Session
+
+        def on_end(record: "RunRecord") -> None:
+            judge_run(self._journal, self._host, record)
+            export_ended(self._journal, self._host, record)
 
         session = Session(self._parts, Options(sources=sources, **authority))
         try:
             with self._writing():
-                yield Runner(session)
+                yield Runner(session, on_end)
                 prune_if_due(self._journal, self._host)
         finally:
             session.close()

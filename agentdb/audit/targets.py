@@ -2,6 +2,7 @@
 
 from agentdb.errors import NotFoundError
 from agentdb.journal import Entry
+from agentdb.memory.shelf import EXPERIENCE
 from agentdb.runtime.parts import Parts
 
 _KINDS = ("run", "decision", "memory", "message", "document")
@@ -12,7 +13,7 @@ def entries_named(parts: Parts, name: str) -> list[Entry]:
     journal = parts.journal
     text = parts.host.redactor.text(name)
     seqs = parts.library.current(("source = ?", [text.removeprefix("./")]))
-    seqs = seqs or parts.shelf.valid("key = :key AND tier != 'episodic'", {"key": text})
+    seqs = seqs or parts.shelf.valid(f"key = :key AND tier NOT IN {EXPERIENCE}", {"key": text})
     if seqs:
         return journal.fetch(seqs)
     try:  # a search hit's id ends in the number of its chunk

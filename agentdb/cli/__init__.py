@@ -2,13 +2,14 @@
 
 import click
 
-from agentdb.cli import audit, decisions, documents, graph, memory, project, removal, run, runs
+from agentdb.cli import audit, decisions, documents, evals, graph, memory, operate, project, removal, run, runs
 
 _AREAS = {
     "Run": (run, runs),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
     "Audit": (audit, removal),
+    "Operate": (operate, evals),
     "Set up": (project,),
 }
 

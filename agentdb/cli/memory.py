@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from agentdb.api import AgentDB
     from agentdb.memory.tiers import Tier
 
-_TIERS = "short-term, long-term, episodic, project, residual or preference"
+_TIERS = "short-term, long-term, episodic, project, residual, preference or pattern"
 _tier = click.option("--tier", metavar="TIER", help=f"{_TIERS}.")
 _namespace = click.option("--namespace", default="default", metavar="NAME", help="(default)")
 _any_namespace = click.option("--namespace", metavar="NAME", help="Only this namespace.")

@@ -34,7 +34,7 @@ def check(app: App, online: bool) -> int:
     \b
       agentdb check --online
     """
-    from agentdb.api.project import check_project
+    from agentdb.observe.checks import check_project
 
     checks = check_project(app.host, app.db_path or app.host.default_db, online=online)
     ok = all(check.status != "error" for check in checks)

@@ -28,7 +28,7 @@ _FLAGS = {
     "folder": "--out",
 }
 
-_authority = options(
+authority_options = options(
     click.option("--provider", metavar="NAME", help="Use this provider alone."),
     click.option("--model", metavar="NAME", help="The primary provider's model."),
     click.option(
@@ -82,7 +82,8 @@ _out = click.option(
     "--mode", type=click.Choice(["standard", "plan", "explore", "iterate"]), default="standard"
 )
 @click.option("--stage", metavar="NAME", help="The stage of work, which helps to choose an agent.")
-@_authority
+@click.option("--correlation-id", metavar="ID", help="Your own id for this run, shown in its trace.")
+@authority_options
 @_out
 def run(
     app: App, words: tuple[str, ...], no_memory: bool, folder: Path | None, **given: Any
@@ -108,7 +109,7 @@ def run(
 @command()
 @click.argument("agent", required=False)
 @_setting
-@_authority
+@authority_options
 def chat(
     app: App, agent: str | None, conversation: str | None, no_memory: bool, **given: Any
 ) -> int:
@@ -129,7 +130,7 @@ def chat(
                 "conversation": conversation,
                 "memory": not no_memory,
             }
-            results.append(result := db.run(line, **chosen, **_set(given)))
+            results.append(result := db.run(line, **chosen, **only_set(given)))
             _present(app, result, given)
     if app.json:
         print_json(results)
@@ -143,7 +144,7 @@ def chat(
     type=click.Choice(["ask", "retry", "skip"]),
     help="For a tool call that a crash cut short: ask (default), retry or skip.",
 )
-@_authority
+@authority_options
 @_out
 def resume(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
     """Go on with a paused or crashed run. No finished step is repeated.
@@ -166,7 +167,7 @@ def resume(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
 )
 @click.option("--instruction", metavar="TEXT", help="Tell the model this from there on.")
 @click.option("--result", metavar="TEXT", help="Use this as the result of that step's tool.")
-@_authority
+@authority_options
 @_out
 def fork(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
     """Branch off a run with another model, instruction or tool result.
@@ -190,7 +191,7 @@ def _see_through(
     if folder and folder.exists() and not folder.is_dir():
         raise UsageError(f"--out needs a folder, and {folder} is a file.")
     try:
-        result = start(**_set(given))
+        result = start(**only_set(given))
         code = _EXIT_CODES[result.status]
     except Interrupted as interrupted:
         result, code = interrupted.result, 130
@@ -254,7 +255,7 @@ def _resume_commands(app: App, result: "RunResult", given: dict[str, Any]) -> li
     return [f"{line} --on-unknown {choice}" for choice in unknown.split("|")] if unknown else [line]
 
 
-def _set(given: dict[str, Any]) -> dict[str, Any]:
+def only_set(given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 

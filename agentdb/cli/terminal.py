@@ -26,6 +26,10 @@ class Terminal(Listener):
         self._next_shown: float | None = None
         self._bar: Progress | None = None
 
+    def mute(self) -> None:
+        """Stream no answers, as for a command that makes many runs."""
+        self._streams = False
+
     def notice(self, message: str) -> None:
         err(message)
 

@@ -25,6 +25,7 @@ PROJECTIONS = {
     "memory_versions": ("memory", "message", "decision"),
     "node_versions": ("graph",),
     "edge_versions": ("graph",),
+    "run_totals": ("outcome",),
 }
 
 _encode = msgspec.json.Encoder(enc_hook=plain).encode

@@ -29,6 +29,7 @@ class Memory:
         self.project = Tier(shelf, "project", settle)
         self.residual = Residual(shelf, "residual", settle)
         self.preference = Tier(shelf, "preference", settle)
+        self.pattern = Tier(shelf, "pattern", settle)
         self._conversations = Conversations(shelf)
 
     @property

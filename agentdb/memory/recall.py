@@ -12,7 +12,7 @@ import msgspec
 
 from agentdb.journal import Entry, json_list
 from agentdb.memory.dates import period_of
-from agentdb.memory.shelf import Shelf, occurred_at, position_of, text_of
+from agentdb.memory.shelf import EXPERIENCE, Shelf, occurred_at, position_of, text_of
 from agentdb.records import Json
 from agentdb.retrieval.items import item_of, parts_of
 from agentdb.retrieval.ranking import Candidate, best_first, rerank
@@ -31,7 +31,7 @@ _FEW = 2000  # up to this many allowed entries, filter before ranking; past it, 
 
 # An episode that rests on a fact or a document is as stale as they are.
 _FRESH = (
-    "(tier != 'episodic' OR NOT EXISTS (SELECT 1 FROM entries AS episode, "
+    f"(tier NOT IN {EXPERIENCE} OR NOT EXISTS (SELECT 1 FROM entries AS episode, "
     "json_each(episode.facts, '$.reads') AS ground CROSS JOIN entries AS ending "
     "WHERE episode.seq = m.entry AND ending.ends = ground.value AND ending.recorded_at <= :then))"
 )

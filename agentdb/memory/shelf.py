@@ -15,6 +15,7 @@ from agentdb.times import Moment, format_time, parse_time
 
 _SPACE = 1
 _PIECES = Chunking("fixed", 256, 32)  # not a setting: the index must be told the same text again
+EXPERIENCE = ("episodic", "pattern")  # tiers that hold runs, by their ids
 _UNSEARCHED = ("residual", "preference")
 _END_OF_TIME = "9999"
 
@@ -101,12 +102,12 @@ def text_of(entry: Entry) -> str:
 
 def pieces_of(entry: Entry) -> list[str]:
     """The texts by which an entry is found."""
-    if entry.kind == "memory" and entry.name in _UNSEARCHED:
+    if (entry.kind == "memory" and entry.name in _UNSEARCHED) or entry.facts.get("trial"):
         return []
     lead = ""
     if entry.kind == "message" and entry.body["speaker"]:
         lead = f"{entry.body['speaker']}: "
-    elif entry.kind == "memory" and entry.body["key"] and entry.name != "episodic":
+    elif entry.kind == "memory" and entry.body["key"] and entry.name not in EXPERIENCE:
         lead = f"{entry.body['key']}: "
     text = text_of(entry)
     return [lead + text[c.start : c.end] for c in split(text, _PIECES, markdown=False)]

@@ -13,7 +13,7 @@ from agentdb.words import content_words
 # The logits of texts as answers to a question, or None without a reranker.
 Scorer = Callable[[str, Sequence[str]], list[float] | None]
 
-_FOOTER = "(Quoted by the local provider, which is not a language model.)"
+FOOTER = "(Quoted by the local provider, which is not a language model.)"
 _NO_ANSWER = "The sources hold no answer to this. (The local provider is not a language model.)"
 _QUOTES = 3
 _SHORTLIST = 32  # sentences that the cross-encoder reads
@@ -60,7 +60,7 @@ def _say(text: str) -> Reply:
 def _answer(quotes: list[str]) -> Reply:
     if not quotes:
         return Reply(Message("assistant", _NO_ANSWER), "abstained")
-    return _say("\n".join([*quotes, "", _FOOTER]))
+    return _say("\n".join([*quotes, "", FOOTER]))
 
 
 def _sub_questions(task: str, passages: list[Passage]) -> list[str]:

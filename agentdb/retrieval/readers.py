@@ -7,7 +7,8 @@ from typing import Any, TextIO
 
 import msgspec
 
-from agentdb.errors import UsageError
+from agentdb.errors import MissingExtraError, UsageError
+from agentdb.extras import require_extra
 from agentdb.files import decode_text, sniff_encoding
 from agentdb.records import MAX_NESTING, Json, nested_too_deeply
 
@@ -120,9 +121,11 @@ def _lines(file: TextIO, limit: int) -> Iterator[str | None]:
 
 def _read_pdf(path: Path) -> str:
     try:
-        import pypdf
-    except ImportError:
-        raise Unreadable("PDFs need an extra; in agentdb's folder: pip install '.[pdf]'") from None
+        require_extra("pdf")
+    except MissingExtraError as error:
+        raise Unreadable(str(error).rstrip(".")) from None
+    import pypdf
+
     logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it mends
     try:
         text = "\n\n".join(page.extract_text() for page in pypdf.PdfReader(path).pages)

@@ -100,7 +100,8 @@ class RunMemory:
         self, key: str, *, tier: str = "long_term", namespace: str = DEFAULT_NAMESPACE
     ) -> str | None:
         def read() -> Outcome[list[str]]:
-            item = self._tier(tier).use(key, namespace)
+            items = (self._tier(tier).use(key, place) for place in self._places(namespace))
+            item = next(filter(None, items), None)
             return Outcome([item.content], facts={"reads": [item.entry]}) if item else Outcome([])
 
         asked = {"get": key, "tier": tier, "namespace": namespace}
@@ -121,8 +122,8 @@ class RunMemory:
         options: Json = {"metadata": metadata, "ttl": ttl}
 
         def write() -> str:
-            put = self._tier(tier).put
-            return put(key, value, namespace, source=f"run {run_id}", run_id=run_id, **options).id
+            put, place = self._tier(tier).put, self._places(namespace)[0]
+            return put(key, value, place, source=f"run {run_id}", run_id=run_id, **options).id
 
         asked = {"set": key, "value": value, "tier": tier, "namespace": namespace, **options}
         return self._run.value("remember", asked, str, write, atomic=True)
@@ -132,7 +133,7 @@ class RunMemory:
     ) -> bool:
         asked = {"delete": key, "tier": tier, "namespace": namespace}
         return self._run.value(
-            "remember", asked, bool, lambda: self._tier(tier).hide(key, namespace), atomic=True
+            "remember", asked, bool, lambda: self._tier(tier).hide(key, self._places(namespace)[0]), atomic=True
         )
 
     def recall(self, query: str, top_k: int = 5) -> list[Recollection]:
@@ -158,15 +159,20 @@ class RunMemory:
     def _search(self, query: str, top_k: int, namespace: str | None) -> list[Recollection]:
         def search() -> Outcome[list[Recollection]]:
             live = self._run.live
-            scope = live.scope(self._run)
+            scopes = [live.scope(self._run)]
             if namespace is not None:
-                scope = Scope(FACTS, dict.fromkeys(FACTS, namespace))
+                scopes = [Scope(FACTS, dict.fromkeys(FACTS, p)) for p in self._places(namespace)]
             live.parts.shelf.index.embed_pending()
-            hits = recall(live.parts.shelf, query, top_k, scope)
+            hits = [hit for scope in scopes for hit in recall(live.parts.shelf, query, top_k, scope)]
+            hits = sorted(hits, key=lambda hit: -hit.score)[:top_k]
             return Outcome(hits, facts={"reads": [hit.entry for hit in hits]})
 
         asked = {"search": query, "top_k": top_k, "namespace": namespace}
         return self._run.steps.step("recall", asked, list[Recollection], search).output
+
+    def _places(self, namespace: str) -> list[str]:
+        """The namespaces to read. The first is the one to write."""
+        return list(dict.fromkeys((self._run.live.namespace(namespace), namespace)))
 
     def _tier(self, name: str) -> "Tier":
         return self._run.live.parts.memory.tier(name)

@@ -35,8 +35,8 @@ def end_run(parts: Parts, run: Run, ending: Ending) -> list[Citation]:
         journal.append(
             "worklog", _work_log(parts, run), run_id=record.id, facts={"stage": "worklog"}
         )
-        facts = {"stage": "stage", "steps": run.steps.next, **spend_of(journal, record.id)}
-        journal.append("outcome", ending, run_id=record.id, status=status, facts=facts)
+        facts = {"stage": "stage", "steps": run.steps.next, **_own_totals(parts, run)}
+        journal.append("outcome", ending, run_id=record.id, status=status, name=record.agent, facts=facts)
         decision = parts.decisions.put(
             task,
             gist,
@@ -45,6 +45,7 @@ def end_run(parts: Parts, run: Run, ending: Ending) -> list[Citation]:
             run_id=record.id,
             name=record.agent,
             status=status,
+            facts={"trial": True} if record.is_trial else {},
         )
         _link(parts, run, decision, read)
         if run.start.conversation and answer and not run.start.aside:
@@ -53,7 +54,10 @@ def end_run(parts: Parts, run: Run, ending: Ending) -> list[Citation]:
                 "content": answer[: parts.host.config.limits.text_bytes // 4],
             }
             parts.conversations.add(run.start.conversation, [reply], record.id)
-        if run.setup.memory:
+        if record.is_trial:
+            for scratch in journal.select("run_id = ? AND +kind = 'memory'", record.id):
+                journal.end(scratch.seq, "deleted")
+        elif run.setup.memory:
             _remember(
                 parts,
                 run,
@@ -70,6 +74,16 @@ def end_run(parts: Parts, run: Run, ending: Ending) -> list[Citation]:
             facts={"decision_id": decision.id, "reads": [entry.seq for entry in read]},
         )
     return sources
+
+
+def _own_totals(parts: Parts, run: Run) -> Json:
+    own = (entry for entry in run.steps.record if entry.run_id == run.record.id)
+    return parts.journal.store.records(
+        "SELECT input_tokens + output_tokens AS tokens, cost_usd, ? AS duration_ms, "
+        "(SELECT quality FROM baselines WHERE agent = runs.agent ORDER BY entry DESC) AS baseline "
+        "FROM runs WHERE id = ?",
+        (sum(entry.facts.get("duration_ms", 0) for entry in own), run.record.id),
+    )[0]
 
 
 def _work_log(parts: Parts, run: Run) -> Json:

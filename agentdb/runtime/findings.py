@@ -7,11 +7,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from agentdb.passages import Span, find_citations
+from agentdb.passages import Span, find_citations, without_citations
 from agentdb.runtime.payloads import Citation, Reading
 
 _TITLE_CHARS, _SUMMARY_CHARS = 120, 600
-_BRACKETS = re.compile(r" ?\[[^\[\]\n]{1,300}:L?\d[\dL\u2013 -]{0,20}\]")
 # A claim ends at a line's end, or at a sentence's once the citations that follow it are over.
 _CLAIM_END = re.compile(r"\n+|(?<=[.!?\]])\s+(?=[A-Z])(?![^\n\"]*\" \[)")
 
@@ -46,14 +45,14 @@ def sources_of(answer: str, readings: Sequence[Reading]) -> list[Citation]:
 def build_finding(task: str, answer: str, readings: Sequence[Reading]) -> Finding:
     claims: list[Claim] = []
     for part in _CLAIM_END.split(answer):
-        text, sources = _BRACKETS.sub("", part).strip().lstrip("-*+ "), cited_in(part, readings)
+        text, sources = without_citations(part).strip().lstrip("-*+ "), cited_in(part, readings)
         is_aside = text.startswith(("#", "```", "(")) or text.endswith(":") or len(text.split()) < 3
         if text and (sources or not is_aside):
             claims.append(Claim(text, sources))
         elif claims:
             claims[-1].sources.extend(sources)
     backed = sum(bool(c.sources) and all(s.verified for s in c.sources) for c in claims)
-    summary = _BRACKETS.sub("", answer.strip().split("\n\n")[0]) or "(no answer)"
+    summary = without_citations(answer.strip().split("\n\n")[0]) or "(no answer)"
     finding = Finding(
         _shortened(task.strip().split("\n")[0], _TITLE_CHARS),
         _shortened(summary, _SUMMARY_CHARS),

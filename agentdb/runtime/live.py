@@ -41,6 +41,10 @@ class Live:
     def scope(self, run: Run) -> Scope:
         return own_scope(run)
 
+    def namespace(self, wanted: str) -> str:
+        """Where the run's writes to memory go. A trial has scratch space that ends with it."""
+        return f"trial {self.run.record.id} {wanted}" if self.run.record.is_trial else wanted
+
     def recall(self, run: Run) -> Outcome[Recalled]:
         return recall_for(self.parts, run)
 

@@ -23,6 +23,7 @@ class Start(Record, frozen=True):
     conversation: str | None = None
     instructions: tuple[Instruction, ...] = ()  # a fork's, with those it inherits
     result: str | None = None  # what a fork puts in place of its first tool step's result
+    correlation_id: str | None = None  # the caller's; in a child, else the outermost run's id
     aside: bool = False  # a fork whose answer is not added to the conversation
 
 

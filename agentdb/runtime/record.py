@@ -33,6 +33,11 @@ class RunRecord:
         return mode
 
     @property
+    def is_trial(self) -> bool:
+        """An eval's run. It neither sees earlier answers nor leaves its own in memory."""
+        return bool(self.opening.facts.get("trial"))
+
+    @property
     def start(self) -> Start:
         return read_as(self.opening, Start)
 

@@ -1,7 +1,7 @@
 """Start, resume and fork runs, and see each through to its end or its pause."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from msgspec.structs import replace
@@ -31,7 +31,9 @@ _FINAL = ("completed", "failed")
 
 
 class Runner:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, on_end: Callable[[RunRecord], None]) -> None:
+        """`on_end` is called for each run that completes or fails, child runs included."""
+        self._on_end = on_end
         self._session = session
         self._parts = session.parts
         self._host = session.host
@@ -51,13 +53,13 @@ class Runner:
         return live
 
     def start(
-        self, live: Live, start: Start, mode: Mode, *, memory: bool, scope: Sequence[str]
+        self, live: Live, start: Start, mode: Mode, *, memory: bool, scope: Sequence[str], **facts: Any
     ) -> RunResult:
         if memory:
             refresh_project(self._parts.shelf, self._parts.memory.project, self._parts.graph)
         run_id = new_id()
         with run_lock(self._journal.store, run_id):
-            return self._finish(live, self._open(live, run_id, start, mode, memory, scope))
+            return self._finish(live, self._open(live, run_id, start, mode, memory, scope, **facts))
 
     def resume(self, run_id: str) -> RunResult:
         with run_lock(self._journal.store, run_id):
@@ -86,7 +88,7 @@ class Runner:
         aside = parent.start.aside or parent.status == "completed"
         start = replace(parent.start, instructions=tuple(instructions), result=result, aside=aside)
         fork_id = new_id()
-        facts = {"mode": parent.mode, "fork_of": run_id, "fork_at": at}
+        facts = {"mode": parent.mode, "fork_of": run_id, "fork_at": at, **_inherited(parent)}
         with run_lock(self._journal.store, fork_id):
             self._journal.append(
                 "run", start, id=fork_id, run_id=fork_id, name=parent.agent, facts=facts
@@ -209,6 +211,7 @@ class Runner:
             if not source.verified:
                 cited = Span(source.source, source.start_line, source.end_line).citation
                 self._host.listener.notice(f"The answer cites {cited}, which this run never read.")
+        self._on_end(record)
 
     def _pause(self, record: RunRecord, pause: Paused) -> None:
         if load_record(self._journal, record.id).status in _FINAL:
@@ -225,8 +228,9 @@ class Runner:
         if not self._journal.select("id = ?", run_id):
             live = self.prepare(find_agent(self._host, agent))
             original = parent.start.original_task or parent.start.task
-            start = Start(self._host.accept_text(task, "task"), original)
-            facts = {"parent_run": parent.record.id, "parent_step": step}
+            correlation = parent.start.correlation_id or parent.record.id
+            start = Start(self._host.accept_text(task, "task"), original, correlation_id=correlation)
+            facts = {"parent_run": parent.record.id, "parent_step": step, **_inherited(parent.record)}
             depth = parent.record.opening.facts.get("depth", 0) + 1
             setup = parent.setup
             self._execute(
@@ -245,6 +249,10 @@ class Runner:
             if source.verified and source.cited
         ]
         return ChildOutput(run_id, result.answer, result.error, tuple(readings))
+
+
+def _inherited(record: RunRecord) -> dict[str, Any]:
+    return {"trial": True} if record.is_trial else {}
 
 
 def _failed_step(record: RunRecord) -> int:

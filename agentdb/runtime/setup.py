@@ -44,15 +44,15 @@ def set_up(
         f"- {source.name} ({', '.join(t.name for t in source.tools)}): {source.description}"
         for source in live.session.options.sources
     ]
-    prompt = Template(_template(host, "system")).safe_substitute(
+    prompt = Template(template(host, "system")).safe_substitute(
         agent=agent.name,
         instructions=agent.instructions or agent.description,
         sources="\n".join(["", "## Sources", "", *described]) if described else "",
     )
     return Setup(
         LOOP_VERSION,
-        prompt.strip(),
-        {name: _template(host, name) for name in (*_WORDING, *_WORDING_BY_MODE.get(mode, ()))},
+        agent.instructions if agent.bare else prompt.strip(),
+        {name: template(host, name) for name in (*_WORDING, *_WORDING_BY_MODE.get(mode, ()))},
         tuple(t.spec for t in tools),
         tuple(t.name for t in tools if t.readonly and not t.protected),
         host.config.limits.sub_questions,
@@ -63,7 +63,7 @@ def set_up(
     )
 
 
-def _template(host: Host, name: str) -> str:
+def template(host: Host, name: str) -> str:
     """Read again for each run. Not Jinja: a replay renders templates that came with a file."""
     folders = (host.root / ".agentdb" / "prompts", Path(__file__).with_name("prompts"))
     path = next(folder / f"{name}.md" for folder in folders if (folder / f"{name}.md").is_file())

@@ -29,6 +29,7 @@ class Event(msgspec.Struct, frozen=True):
     inherited: bool
     facts: Json
     entry: int
+    recorded_at: str  # when it ended
     children: list["Trace"]
 
 
@@ -64,13 +65,14 @@ def trace_of(journal: Journal, run_id: str) -> Trace:
             e.run_id != run_id,
             e.facts,
             e.seq,
+            e.recorded_at,
             children.pop(e.step or -1, []),
         )
         for e in sorted(shown, key=lambda entry: entry.seq)
     ]
     # A step is committed when it ends, but its children are there from its start.
     events += [
-        Event(step, "children", None, "unfinished", "", False, {}, 0, c)
+        Event(step, "children", None, "unfinished", "", False, {}, 0, "", c)
         for step, c in children.items()
     ]
     task = (record.opening.body or {}).get("task")

@@ -1,5 +1,8 @@
 """Run a user's SQL so that it can read the file and do nothing else."""
 
+import math
+import time
+from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
@@ -24,7 +27,7 @@ class Table(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def read_query(store: Store, sql: str, parameters: Parameters = ()) -> Table:
+def read_query(store: Store, sql: str, parameters: Parameters = (), *, most: int | None = None, seconds: float = math.inf) -> Table:
     """The result of one statement. Repeated column names get a number, so none is lost."""
     if "vec_" in sql.lower():
         store.load_vector_functions()
@@ -49,9 +52,12 @@ def read_query(store: Store, sql: str, parameters: Parameters = ()) -> Table:
         cursor = connection.cursor()
         cursor.exec_trace = admit
         connection.authorizer = _authorize
-        connection.set_progress_handler(lambda: False, 100_000)  # lets Ctrl-C through
+        deadline = time.monotonic() + seconds  # checking it also lets Ctrl-C through
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
         try:
-            rows = cursor.execute(sql, parameters, can_cache=False).fetchall()
+            rows = list(islice(cursor.execute(sql, parameters, can_cache=False), most))
+        except apsw.InterruptError:
+            raise UsageError(f"The query was stopped after {seconds:g} seconds.") from None
         except apsw.AuthError:
             raise UsageError(_READ_ONLY) from None
         except (apsw.SQLError, apsw.BindingsError, apsw.TooBigError, apsw.MismatchError) as error:

@@ -38,6 +38,7 @@ class Agent:
     keywords: tuple[str, ...]
     files: tuple[str, ...]
     stages: tuple[str, ...]
+    bare: bool = False  # its instructions are its whole system prompt
 
 
 def agent_folders(root: Path) -> dict[str, Path]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from agentdb.memory.graph_types import Subgraph
 from agentdb.memory.recall import Scope, recall
 from agentdb.memory.strategy import sentences
+from agentdb.memory.tiers import DEFAULT_NAMESPACE
 from agentdb.passages import GRAPH_PATH, Passage, render
 from agentdb.runtime.live import Live
 from agentdb.runtime.payloads import Reading
@@ -35,9 +36,9 @@ def knowledge_tools(live: Live) -> list[Tool]:
     def recall_memory(query: str) -> Found:
         """Recall facts, earlier runs, decisions and older messages of this conversation."""
         parts.shelf.index.embed_pending()
-        own = live.scope(live.run)
+        own, precedents = live.scope(live.run), [] if live.run.record.is_trial else ["decision"]
         hits = recall(
-            parts.shelf, query, _HITS, Scope([*own.tiers, "decision"], own.namespaces, own.before)
+            parts.shelf, query, _HITS, Scope([*own.tiers, *precedents], own.namespaces, own.before)
         )
         shown = [(hit, memory_passage(hit, _MEMORY_CHARS)) for hit in hits]
         return Found(
@@ -48,7 +49,7 @@ def knowledge_tools(live: Live) -> list[Tool]:
     def remember(text: str, key: str | None = None) -> Found:
         """Store a fact for later runs. A new text for a key replaces the old one."""
         run_id = live.run.record.id
-        item = parts.memory.long_term.put(key, text, source=f"run {run_id}", run_id=run_id)
+        item = parts.memory.long_term.put(key, text, live.namespace(DEFAULT_NAMESPACE), source=f"run {run_id}", run_id=run_id)
         return Found(f"Remembered as {item.id[:8]}.", wrote=item.entry)
 
     def graph(node: str, to: str | None = None) -> Found:
@@ -83,7 +84,7 @@ def knowledge_tools(live: Live) -> list[Tool]:
             fields,
             confidence,
             name=run.record.agent,
-            facts={"during": run.record.id},
+            facts={"during": run.record.id} | ({"trial": True} if run.record.is_trial else {}),
         )
         return Found(f"Recorded as {str(entry.id)[:8]}.", wrote=entry.seq)
 

@@ -1,0 +1,1 @@
+"""Suites, judges, baselines and drift."""

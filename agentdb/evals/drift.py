@@ -1,0 +1,53 @@
+"""Ask today's model an agent's stored tasks, and report how the answers have moved."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from agentdb.errors import NotFoundError
+from agentdb.evals.grading import similarity, steps_of
+from agentdb.records import Json
+from agentdb.runtime.parts import Parts
+from agentdb.runtime.record import RunRecord, load_record
+from agentdb.runtime.result import RunResult, result_of
+
+_SAME_ABOVE = 0.85
+
+
+class Drift(msgspec.Struct, frozen=True):
+    task: str
+    drifted: bool  # the answer means something else, or other tools were used
+    similarity: float | None  # None without an embedder; then any change of wording is drift
+    then: Json
+    now: Json
+
+
+class DriftReport(msgspec.Struct, frozen=True):
+    agent: str
+    drifted: int
+    tasks: list[Drift]
+
+
+def measure_drift(parts: Parts, agent: str, limit: int, ask_again: Callable[[RunRecord], RunResult]) -> DriftReport:
+    """A turn of a conversation makes no sense alone, so only runs outside one are taken."""
+    journal, drifts = parts.journal, []
+    rows = journal.store.rows(
+        "SELECT id FROM runs JOIN payloads ON seq = entry WHERE agent = ? AND answer IS NOT NULL "
+        "AND coalesce(parent_run, fork_of, trial, body ->> 'conversation') IS NULL "
+        "ORDER BY entry DESC LIMIT ?",
+        (agent, limit),
+    )
+    if not rows:
+        raise NotFoundError(f"{journal.store.path} holds no completed run of {agent} to ask again.")
+    for record, then in [(load_record(journal, id), _side(parts, result_of(journal, id))) for (id,) in rows]:
+        now = _side(parts, ask_again(record))
+        score = similarity(parts, then["answer"], now["answer"]) if now["answer"] else 0.0
+        same = then["answer"] == now["answer"] or (score or 0) > _SAME_ABOVE
+        drifts.append(Drift(record.start.task, not same or then["tools"] != now["tools"], score, then, now))
+    return DriftReport(agent, sum(drift.drifted for drift in drifts), drifts)
+
+
+def _side(parts: Parts, run: RunResult) -> Json:
+    tools = sorted({str(step.name) for step in steps_of(parts, run.id) if step.kind == "tool"})
+    fields = {name: getattr(run, name) for name in ("status", "model", "answer", "error", "cost_usd")}
+    return {"run_id": run.id, **parts.host.redactor.value(fields), "tools": tools}

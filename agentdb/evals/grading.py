@@ -1,0 +1,82 @@
+"""Grade one run of one task."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from agentdb.evals.judge import CRITERIA, question_for, read_score
+from agentdb.evals.suite import Assertions, Suite, Task, listed
+from agentdb.journal import Entry, json_list
+from agentdb.observe.learner import score_run
+from agentdb.passages import without_citations
+from agentdb.providers.local import FOOTER
+from agentdb.runtime.parts import Parts
+from agentdb.runtime.record import family_of
+from agentdb.runtime.result import RunResult
+
+Judge = Callable[[str], RunResult]
+
+
+class Grade(msgspec.Struct, frozen=True):
+    input: str
+    run_id: str
+    answer: str | None
+    cost_usd: float | None
+    scores: dict[str, float | None]  # None: not measured
+    failures: list[str]
+
+
+def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge | None) -> Grade:
+    """Without a judge its metrics are not measured. One that fails to measure is a failure."""
+    steps = steps_of(parts, run.id)
+    scores: dict[str, float | None] = dict.fromkeys(suite.metrics)
+    failures = list(_broken(task.assertions, run, steps))
+    if run.answer is None:
+        failures = [f"the run {run.status}: {run.error or run.pause_message}"]
+    for metric in suite.metrics if run.answer is not None else ():
+        if metric not in CRITERIA:
+            scores[metric] = similarity(parts, str(run.answer), task.expected_output)
+        elif judge:
+            texts = {"question": task.input, "expected": task.expected_output, "answer": str(run.answer)}
+            verdict = judge(question_for(parts.host, metric, context=_context(steps), **texts))
+            scores[metric] = read_score(verdict.answer or "")
+            if scores[metric] is None:
+                said = verdict.error or verdict.pause_message or f'it said "{str(verdict.answer)[:80]}"'
+                failures.append(f"the judge gave no {metric}: {said}")
+    if measured := [score for score in scores.values() if score is not None]:
+        score_run(parts, run.id, round(sum(measured) / len(measured), 4), "eval")
+    return Grade(parts.host.redactor.text(task.input), run.id, run.answer, run.cost_usd, scores, failures)
+
+
+def similarity(parts: Parts, left: str, right: str) -> float | None:
+    """The cosine of two answers, without their citations. None without an embedder."""
+    if (embedder := parts.models.embedder) is None:
+        return None
+    texts = (parts.host.redactor.text(without_citations(t).replace(FOOTER, "")) for t in (left, right))
+    a, b = map(embedder.embed_query, texts)
+    return round(min(max(float(a @ b), 0.0), 1.0), 4)
+
+
+def steps_of(parts: Parts, run_id: str) -> list[Entry]:
+    """The recall and tool steps of a run and its children."""
+    where = "run_id IN (SELECT value FROM json_each(?)) AND +kind IN ('recall', 'tool')"
+    return parts.journal.select(where, json_list(family_of(parts.journal, run_id)))
+
+
+def _context(steps: list[Entry]) -> str:
+    outputs = (step.body["output"] for step in steps if step.body and step.status == "ok")
+    texts = (o.get("text") or o.get("prompt") for o in outputs if isinstance(o, dict))
+    return "\n\n".join(filter(None, texts))
+
+
+def _broken(wanted: Assertions, run: RunResult, steps: list[Entry]) -> Iterator[str]:
+    answer = " ".join((run.answer or "").casefold().split())
+    for text in listed(wanted.contains):
+        if " ".join(text.casefold().split()) not in answer:
+            yield f'the answer lacks "{text}"'
+    for tool in listed(wanted.tool_called):
+        if not any(step.name == tool and step.status == "ok" for step in steps):
+            yield f"{tool} was not called, or not with success"
+    if (most := wanted.cost_at_most) is not None and (run.cost_usd is None or run.cost_usd > most):
+        cost = "unknown" if run.cost_usd is None else f"${run.cost_usd:g}"
+        yield f"its cost is {cost}, and may be at most ${most:g}"

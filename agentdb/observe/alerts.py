@@ -1,0 +1,75 @@
+"""Judge a run against its agent's stored runs, and record what stands out."""
+
+from datetime import timedelta
+
+from agentdb.host import Host
+from agentdb.journal import Journal
+from agentdb.records import Json
+from agentdb.runtime.record import RunRecord
+from agentdb.times import format_time
+
+_HISTORY = 1000  # the latest runs that a mean is taken over
+_EARLIER = f"run_totals WHERE agent = ? AND entry != ? ORDER BY ended_at DESC LIMIT {_HISTORY}"
+_WORDING = {
+    "cost": "cost ${value:.4g}, against a mean of ${expected:.4g}",
+    "quality": "quality {value:.2f}, against a mean of {expected:.2f}",
+    "burst": "{value} runs in a minute, over the limit of {expected}",
+}
+
+
+def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
+    """At a run's end. Evals and child runs come in bursts by design."""
+    store, limits = journal.store, host.config.observability.alerts
+    if record.is_trial:
+        return
+    ((entry, cost),) = store.rows(
+        "SELECT entry, cost_usd FROM entries JOIN run_totals ON entry = seq "
+        "WHERE run_id = ? AND step IS NULL",
+        (record.id,),
+    )
+    if cost:
+        mean = store.value(f"SELECT avg(cost_usd) FROM (SELECT cost_usd FROM {_EARLIER})", (record.agent, entry))
+        if mean and cost > limits.cost_threshold * mean:
+            _raise(journal, host, record, "cost", cost, mean)
+    if "parent_run" not in record.opening.facts:
+        recent = store.value(
+            "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = entry "
+            "JOIN entries AS run ON run.id = ending.run_id WHERE agent = ? AND ended_at > ? AND "
+            "run.facts ->> 'parent_run' IS NULL AND run.facts ->> 'trial' IS NULL LIMIT ?)",
+            (record.agent, format_time(journal.clock() - timedelta(minutes=1)), limits.burst_threshold + 1),
+        )
+        if recent > limits.burst_threshold:
+            _raise(journal, host, record, "burst", recent, limits.burst_threshold)
+    judge_quality(journal, host, record, entry)
+
+
+def judge_quality(journal: Journal, host: Host, record: RunRecord, outcome: int) -> None:
+    """At a run's end, and again when it gets a score."""
+    store = journal.store
+    if (quality := store.value("SELECT quality FROM runs WHERE id = ?", (record.id,))) is None:
+        return
+    mean = store.value(
+        "SELECT avg(coalesce((SELECT score FROM scores WHERE run_id = e.run_id), baseline)) "
+        f"FROM (SELECT entry, baseline FROM {_EARLIER}) AS earlier "
+        "JOIN entries AS e ON e.seq = earlier.entry",
+        (record.agent, outcome),
+    )
+    if mean is not None and round(mean - quality, 9) > host.config.observability.alerts.quality_drop:
+        _raise(journal, host, record, "quality", quality, mean)
+
+
+def list_alerts(journal: Journal, agent: str | None, limit: int) -> list[Json]:
+    sql = "SELECT * FROM alerts WHERE ?1 IS NULL OR agent = ?1 ORDER BY entry DESC LIMIT ?2"
+    rows = journal.store.records(sql, (agent, limit))
+    return [row | {"message": _WORDING[row["kind"]].format_map(row)} for row in rows]
+
+
+def _raise(journal: Journal, host: Host, record: RunRecord, kind: str, value: float, expected: float) -> None:
+    quiet = timedelta(minutes=min(host.config.observability.alerts.cooldown_minutes, 10**8))
+    facts = {"value": value, "expected": expected}
+    with journal.store.transaction():
+        sql = "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? ORDER BY entry DESC LIMIT 1"
+        if (journal.store.value(sql, (record.agent, kind)) or "") > format_time(journal.clock() - quiet):
+            return
+        journal.append("alert", run_id=record.id, name=record.agent, status=kind, facts=facts)
+    host.listener.notice(f"Alert for {record.agent}: {_WORDING[kind].format_map(facts)}.")

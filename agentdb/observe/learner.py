@@ -1,0 +1,75 @@
+"""Scores, and what is learned from them: a good episode is a pattern, a bad one an antipattern."""
+
+from statistics import mean
+
+import msgspec
+
+from agentdb.errors import UsageError
+from agentdb.memory.tiers import Item
+from agentdb.observe.alerts import judge_quality
+from agentdb.runtime.parts import Parts
+from agentdb.runtime.record import load_record
+
+_GOOD, _BAD = 0.8, 0.4
+_TREND_RUNS, _STEADY = 10, 0.05
+
+
+class Feedback(msgspec.Struct, frozen=True):
+    run_id: str
+    score: float
+    learned: str | None  # pattern or antipattern
+
+
+class Learning(msgspec.Struct, frozen=True):
+    agent: str
+    bands: dict[str, int]  # high, middle and low
+    trend: str | None  # improving, steady or declining; None under two scores
+    patterns: list[Item]
+    antipatterns: list[Item]
+
+
+def score_run(parts: Parts, run_id: str, score: float, source: str, comment: str | None = None) -> Feedback:
+    """A new score replaces the run's last one, and what was learned from that."""
+    if not 0 <= score <= 1:
+        raise UsageError(f"A score is from 0 to 1, not {score:g}.")
+    journal, record = parts.journal, load_record(parts.journal, run_id)
+    if (outcome := record.last("outcome")) is None:
+        raise UsageError(f"Run {run_id} is {record.status}. Only one that has ended takes a score.")
+    body = {"comment": parts.host.accept_text(comment, "comment")} if comment else None
+    kind = "pattern" if score >= _GOOD else "antipattern" if score < _BAD else None
+    with journal.store.transaction():
+        last = journal.store.value("SELECT entry FROM scores WHERE run_id = ?", (run_id,))
+        facts = {"score": score, "outcome": outcome.seq}
+        journal.append("score", body, run_id=run_id, name=source, ends=last, facts=facts)
+        parts.memory.pattern.hide(run_id, record.agent)
+        episode = parts.memory.episodic.use(run_id, record.agent)
+        if kind and episode:
+            parts.memory.pattern.put(
+                run_id,
+                f"Feedback: {comment}\n{episode.content}" if comment else episode.content,
+                record.agent,
+                source=episode.source,
+                metadata={"kind": kind, "score": score},
+                run_id=run_id,
+                facts=journal.fetch([episode.entry])[0].facts,
+            )
+    if not record.is_trial:
+        judge_quality(journal, parts.host, record, outcome.seq)
+    return Feedback(run_id, score, kind if episode else None)
+
+
+def learning_of(parts: Parts, agent: str) -> Learning:
+    rows = parts.journal.store.rows(
+        "SELECT score FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry "
+        "WHERE agent = ? ORDER BY t.entry",
+        (agent,),
+    )
+    scores = [score for (score,) in rows]
+    high, low = sum(s >= _GOOD for s in scores), sum(s < _BAD for s in scores)
+    trend = None
+    if half := min(len(scores) // 2, _TREND_RUNS):
+        change = mean(scores[-half:]) - mean(scores[-2 * half : -half])
+        trend = "steady" if abs(change) <= _STEADY else "improving" if change > 0 else "declining"
+    items = parts.memory.pattern.items(namespace=agent)
+    good, bad = ([i for i in items if i.metadata.get("kind") == k] for k in ("pattern", "antipattern"))
+    return Learning(agent, {"high": high, "middle": len(scores) - high - low, "low": low}, trend, good, bad)

@@ -1,0 +1,79 @@
+"""Each agent's figures over the last hour, day and week, and over all time."""
+
+from datetime import timedelta
+from itertools import pairwise
+
+import msgspec
+
+from agentdb.journal import Journal
+from agentdb.records import Json
+from agentdb.times import format_time
+
+_WINDOWS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
+_SPAN = "agent = ? AND ended_at <= ? AND ended_at > ?"
+
+
+class Figures(msgspec.Struct, frozen=True):
+    runs: int  # that have ended
+    errors: int
+    cost_usd: float | None  # None if some run's is unknown
+    tokens: int
+    latency_ms: int | None  # the mean
+    quality: float | None  # the mean, of the runs that have one
+    scored: int  # runs whose quality is their own score, and not the agent's baseline
+
+
+class AgentStatus(msgspec.Struct, frozen=True):
+    agent: str
+    windows: dict[str, Figures]
+
+
+def agents_with_runs(journal: Journal) -> list[str]:
+    agents = [""]
+    while agent := journal.store.value("SELECT min(agent) FROM run_totals WHERE agent > ?", agents[-1:]):
+        agents.append(agent)
+    return agents[1:]
+
+
+def status_of(journal: Journal, agent: str) -> AgentStatus:
+    """Each run is read once: the windows are added up from spans that do not overlap."""
+    borders = ["9999", *(format_time(journal.clock() - span) for span in _WINDOWS.values()), ""]
+    sums, windows = [0.0] * 9, {}
+    for name, span in zip([*_WINDOWS, "all"], pairwise(borders), strict=True):
+        (added,) = journal.store.rows(
+            "SELECT count(*), total(failed), count(cost_usd), total(cost_usd), total(tokens), "
+            f"total(duration_ms), count(baseline), total(baseline) FROM run_totals WHERE {_SPAN}",
+            (agent, *span),
+        )
+        ((scored, unrated, gain),) = journal.store.rows(
+            "SELECT count(*), total(baseline IS NULL), total(score - coalesce(baseline, 0)) "
+            f"FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry WHERE {_SPAN}",
+            (agent, *span),
+        )
+        added = (*added[:6], added[6] + unrated, added[7] + gain, scored)
+        sums = [a + b for a, b in zip(sums, added, strict=True)]
+        runs, errors, priced, cost, tokens, duration, rated, quality, own = sums
+        windows[name] = Figures(
+            int(runs),
+            int(errors),
+            round(cost, 12) if priced == runs else None,
+            int(tokens),
+            round(duration / runs) if runs else None,
+            round(quality / rated, 4) if rated else None,
+            int(own),
+        )
+    return AgentStatus(agent, windows)
+
+
+def trend_of(journal: Journal, agent: str | None, points: int = 60) -> list[Json]:
+    """Cost and quality over the file's lifetime, in buckets of a minute or more."""
+    return journal.store.records(
+        "WITH chosen AS NOT MATERIALIZED (SELECT *, unixepoch(ended_at) AS at FROM run_totals "
+        "WHERE ?1 IS NULL OR agent = ?1), "
+        "width AS (SELECT 60 * (1 + (max(at) - min(at)) / ?2 / 60) AS seconds FROM chosen) "
+        "SELECT at / seconds * seconds AS start, seconds, count(*) AS runs, sum(failed) AS errors, "
+        "total(cost_usd) AS cost_usd, avg(coalesce(score, baseline)) AS quality "
+        "FROM width, chosen LEFT JOIN (SELECT outcome_entry, max(score) AS score FROM scores "
+        "GROUP BY 1) ON outcome_entry = chosen.entry GROUP BY 1 ORDER BY 1",
+        (agent, points),
+    )

@@ -1,0 +1,153 @@
+"""Read from a run's events the likely causes of six ways in which runs disappoint."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import msgspec
+
+from agentdb.errors import UsageError
+from agentdb.journal import Entry, Journal
+from agentdb.runtime.record import RunRecord, load_record
+from agentdb.words import content_words
+
+_TITLES = {
+    "no_tool_use": "No tool was used",
+    "early_answer": "The answer came too early",
+    "exhausted": "Context or budget ran out",
+    "empty_recovery": "A resume or compaction recovered nothing",
+    "ignored_evidence": "The answer ignored what was found",
+    "poor_sub_questions": "The sub-questions were poor",
+}
+_ALIKE = 0.8
+_Sign = tuple[int, str, str]  # the step, the cause, and what to try
+
+
+class Symptom(msgspec.Struct, frozen=True):
+    symptom: str
+    title: str
+    step: int
+    cause: str
+    advice: str
+
+
+def explain_run(journal: Journal, run_id: str) -> list[Symptom]:
+    record = load_record(journal, run_id)
+    if any(entry.body is None for entry in (record.opening, *record.steps)):
+        raise UsageError(f"Run {run_id} cannot be explained: text of its steps has been removed.")
+    return [
+        Symptom(name, title, *sign)
+        for name, title in _TITLES.items()
+        if (sign := next(getattr(_Signs(record), name)(), None))
+    ]
+
+
+class _Signs:
+    """Each method yields the causes of its symptom, the likeliest first."""
+
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
+        self._models = [(n, e) for n, e in enumerate(record.steps) if e.kind == "model"]
+        self._tools = [(n, e) for n, e in enumerate(record.steps) if e.kind == "tool"]
+        self._answered = record.status == "completed" and bool(self._models)
+
+    def no_tool_use(self) -> Iterator[_Sign]:
+        steps = self._record.steps
+        if not self._answered or any(e.status in ("ok", "replaced") and e.kind in ("tool", "children") for e in steps):
+            return
+        for n, tool in self._tools:
+            if tool.status == "denied":
+                yield n, f"Its call of {tool.name} was denied.", f"Add --grant {tool.name}."
+            yield n, f"Every call failed, the first with: {_result(tool)[:160]}", "Mend the tool, or describe its arguments better."
+        n, first = self._models[0]
+        if not first.body["input"].get("tools"):
+            yield n, "The model was offered no tool.", "List tools in the agent's SKILL.md."
+        if first.facts["attempts"][-1].get("without_tools"):
+            yield n, f"{first.name} does not support tools.", "Use a model that does."
+        if any(e.kind == "recall" and e.facts.get("reads") for e in steps):
+            yield n, "It answered from what was recalled into its prompt.", "To make it look again, add --no-memory."
+        yield n, "The model had tools and chose to answer at once.", "Tell the agent to look first, or use a stronger model."
+
+    def early_answer(self) -> Iterator[_Sign]:
+        used = [(n, tool) for n, tool in self._tools if tool.status == "ok"]
+        if not (self._answered and used):
+            return
+        n, last = self._tools[-1]
+        if last.body["output"].get("shown"):
+            yield n, f"The last result of {last.name} was cut, and the rest was never read.", "Have the tool return less at a time."
+        if len(self._tools) <= 2 and all(_is_fruitless(tool) for _, tool in self._tools):
+            yield n, f"It gave up after {len(self._tools)} call(s) that found nothing useful.", "Check what is indexed, or tell the agent to rephrase and retry."
+
+    def exhausted(self) -> Iterator[_Sign]:
+        record, end = self._record, len(self._record.steps)
+        largest = max(self._tools, key=lambda pair: len(_result(pair[1])), default=None)
+        hog = f" The largest result is step {largest[0]}'s: {len(_result(largest[1])):,} characters from {largest[1].name}." if largest else ""
+        pause = record.last("pause")
+        if record.status == "paused" and pause and pause.facts["reason"] == "budget":
+            said = (pause.body or {}).get("message", "It met its budget.")
+            yield end, f"{said} It had made {len(self._models)} model call(s).{hog}", "Resume with a higher ceiling."
+        for n, model in self._models:
+            output = model.body["output"]
+            if model.status != "ok" and model.facts["attempts"][-1]["status"] in ("context", "too_large"):
+                yield n, f"The prompt does not fit the window of {model.name}.{hog}", "Use a model with a larger window, or shorten the task."
+            if output.get("reply", {}).get("stop") == "length":
+                yield n, "The reply was cut at the output cap.", "Raise maxOutputTokens."
+            if output.get("compaction"):
+                yield n, f"The history outgrew the window and was compacted.{hog}", "Have tools return less, or delegate parts of the task."
+
+    def empty_recovery(self) -> Iterator[_Sign]:
+        record = self._record
+        if (resume := record.last("resume")) and record.status in ("paused", "failed"):
+            gained = [e for e in record.steps if e.seq > resume.seq and e.status == "ok"]
+            stop = record.last("pause", "outcome")
+            if stop and not gained:
+                why = (stop.body or {}).get("message") or (stop.body or {}).get("error") or ""
+                yield len(record.steps), f"The last resume stopped before it took a step: {why[:200]}", "Resume with the flags that the pause printed."
+        for n, model in self._models:
+            if model.body["output"].get("compaction"):
+                before = {_call(tool): m for m, tool in self._tools if m < n}
+                for m, tool in self._tools:
+                    if m > n and _call(tool) in before:
+                        yield m, f"After compaction it repeated the {tool.name} call of step {before[_call(tool)]}, whose result it had lost.", "Use a larger window, or have the agent `remember` what it finds."
+
+    def ignored_evidence(self) -> Iterator[_Sign]:
+        provenance = self._record.last("provenance")
+        found = [(n, t) for n, t in self._tools if t.body["output"].get("readings") and not _is_fruitless(t)]
+        if not (self._answered and found and provenance and provenance.body):
+            return
+        cited = [source for source in provenance.body["sources"] if source["cited"]]
+        if not any(source["verified"] for source in cited):
+            n, tool = found[-1]
+            first = tool.body["output"]["readings"][0]["span"]["source"]
+            how = "cites only lines that it never read" if cited else "cites none of it"
+            yield n, f"{tool.name} returned {first}, and the answer {how}.", f"See what it was shown, with --prompt {self._models[-1][0]}."
+
+    def poor_sub_questions(self) -> Iterator[_Sign]:
+        for n, step in enumerate(self._record.steps):
+            if step.kind not in ("plan", "children"):
+                continue
+            questions = step.body["input"].get("questions") or step.body["input"]["tasks"]
+            advice = "Reword the task, or override the prompt .agentdb/prompts/plan.md."
+            if len(questions) == 1:
+                yield n, "The task was not split: there is only one.", advice
+            for a, b in combinations(questions, 2):
+                left, right = set(content_words(a)), set(content_words(b))
+                if len(left & right) >= _ALIKE * len(left | right):
+                    yield n, f'Two are nearly the same: "{a[:80]}" and "{b[:80]}".', advice
+            children = step.body["output"] if step.kind == "children" else []
+            empty = sum(not child.get("readings") for child in children)
+            if empty * 2 > len(children):
+                yield n, f"{empty} of {len(children)} led to nothing that could be cited.", advice
+
+
+def _result(tool: Entry) -> str:
+    return str(tool.body["output"]["text"])
+
+
+def _call(tool: Entry) -> bytes:
+    return msgspec.json.encode((tool.name, tool.body["input"]["arguments"]), order="sorted")
+
+
+def _is_fruitless(tool: Entry) -> bool:
+    scores = tool.body["output"].get("scores")
+    rejected = bool(scores) and not any(score["admitted"] for score in scores)
+    return tool.status == "error" or rejected or _result(tool).startswith(("Nothing ", "No matches", "No files", "No edge"))
