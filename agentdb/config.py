@@ -1,19 +1,10 @@
 """The host's settings: their shape and their defaults."""
 
-import json
 import math
-import re
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, field
-from msgspec import inspect as shapes
-
-from agentdb.errors import ConfigError
-from agentdb.files import decode_text
-from agentdb.records import MAX_NESTING, nested_too_deeply
 
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -210,5 +201,3 @@ class Config(_Section, frozen=True):
         if isinstance(self.provider, str):
             return [ProviderEntry(self.provider)]
         return [self.provider] if self.provider else []
-
-

@@ -15,7 +15,6 @@ from agentdb.errors import ConfigError
 from agentdb.files import decode_text
 from agentdb.records import MAX_NESTING, nested_too_deeply
 
-
 T = TypeVar("T")
 _MAX_BYTES = 50_000_000
 

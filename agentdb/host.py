@@ -119,7 +119,9 @@ class Host:
             from agentdb.redact.personal import personal_rules
 
             rules = personal_rules(personal.rules, personal.paths)
-        return Redactor(self._redaction_key, (secret.strip() for secret in secrets if secret), rules)
+        return Redactor(
+            self._redaction_key, (secret.strip() for secret in secrets if secret), rules
+        )
 
     def accept_text(self, text: str, what: str) -> str:
         """Check a caller's text against the limit, and redact it."""

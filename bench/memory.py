@@ -46,7 +46,10 @@ def _run(memories: int) -> float:
     with agentdb.open(f"memory-{memories}.db") as db:
         with db._store.transaction():
             for n in range(memories):
-                fact = f"The {chance.choice(_SUBJECTS)} of team {n} {chance.choice(_PREDICATES)} office {n % 97}"
+                fact = (
+                    f"The {chance.choice(_SUBJECTS)} of team {n} {chance.choice(_PREDICATES)} "
+                    f"office {n % 97}"
+                )
                 db.memory.long_term.put(None, fact)
         db._parts.shelf.index.embed_pending()
         return median_ms(

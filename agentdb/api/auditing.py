@@ -9,10 +9,10 @@ from agentdb.api.base import OpenFile, PathLike
 from agentdb.audit.copies import note_copies
 from agentdb.errors import ModelUnavailableError, StoreError, UsageError
 from agentdb.journal import Journal
-from agentdb.redact import Redactor
-from agentdb.store import Store
 from agentdb.journal.verify import Verification, verify
 from agentdb.records import Json
+from agentdb.redact import Redactor
+from agentdb.store import Store
 from agentdb.store.query import Table, read_query
 from agentdb.store.snapshot import write_snapshot
 from agentdb.times import Moment, parse_time
@@ -77,7 +77,9 @@ class Auditing(OpenFile):
             ids = family_of(self._journal, self._journal.resolve_run(run))
         return replay_runs(self._journal, self._host.root, ids)
 
-    def verify(self, *, head: str | None = None, strict: bool = False, signer: PathLike | None = None) -> Verification:
+    def verify(
+        self, *, head: str | None = None, strict: bool = False, signer: PathLike | None = None
+    ) -> Verification:
         """Check the chain, the payloads and the tables.
 
         head: also prove that the file extends it, and list the removals made since.
@@ -99,7 +101,9 @@ class Auditing(OpenFile):
         columns, rows = self._table(query, parameters)
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
-    def snapshot(self, target: PathLike, *, run: str | None = None, sign: PathLike | None = None) -> Verification:
+    def snapshot(
+        self, target: PathLike, *, run: str | None = None, sign: PathLike | None = None
+    ) -> Verification:
         """Write a copy, safely at any time. Returns the copy's verification.
 
         run: withhold all text that this run, its children and its fork ancestors do not need.
@@ -125,7 +129,9 @@ class Auditing(OpenFile):
         note_copies(self._journal, [Path(target)])
         return result
 
-    def _table(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = (), **limits: Any) -> Table:
+    def _table(
+        self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = (), **limits: Any
+    ) -> Table:
         if re.search(r"\bembed\s*\(", query, re.IGNORECASE):
             self._add_embed()
         return read_query(self._store, query, parameters, **limits)

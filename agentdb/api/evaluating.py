@@ -41,18 +41,25 @@ class Evaluating(Running):
             grades = []
             for done, task in enumerate(loaded.tasks):
                 self._host.listener.progress("Evaluating", done, len(loaded.tasks))
-                grades.append(self._grade(agent, loaded, task, scope, judge_provider, judge_model, authority))
+                grades.append(
+                    self._grade(agent, loaded, task, scope, judge_provider, judge_model, authority)
+                )
             self._host.listener.progress("Evaluating", len(grades), len(grades))
             return grades
 
         return self._evaluate(agent, Path(suite), sources, baseline, update_baseline, grade_all)
 
-    def drift(self, agent: str, *, limit: int = 10, **authority: Unpack[Authority]) -> "DriftReport":
+    def drift(
+        self, agent: str, *, limit: int = 10, **authority: Unpack[Authority]
+    ) -> "DriftReport":
         """Ask today's model the agent's latest tasks, with every protected tool denied."""
         from agentdb.evals.drift import measure_drift
         from agentdb.runtime.agents.registry import find_agent
 
-        chosen, denied = find_agent(self._host, agent), authority | {"grants": None, "on_denied": "deny"}
+        chosen, denied = (
+            find_agent(self._host, agent),
+            authority | {"grants": None, "on_denied": "deny"},
+        )
 
         def ask_again(record: "RunRecord") -> "RunResult":
             scope = record.setup.scope if record.steps[0].body else ()
@@ -74,11 +81,19 @@ class Evaluating(Running):
         from agentdb.retrieval.indexer import scope_of
 
         suite, own_sources = read_suite(path, self._host.listener.notice)
-        known = None if update else read_baseline(Path(baseline), agent, suite.name) if baseline else stored_baseline(self._journal, agent, suite.name)
+        known = (
+            None
+            if update
+            else read_baseline(Path(baseline), agent, suite.name)
+            if baseline
+            else stored_baseline(self._journal, agent, suite.name)
+        )
         if paths := existing([*own_sources, *as_list(sources)]):
             self._host.listener.info(self.index(paths).summary)
         with self._writing():
-            evaluation = conclude(agent, suite, grade_all(suite, scope_of(paths, self._host.root)), known)
+            evaluation = conclude(
+                agent, suite, grade_all(suite, scope_of(paths, self._host.root)), known
+            )
             if update and evaluation.passed:
                 store_baseline(self._journal, evaluation)
         return evaluation
@@ -103,7 +118,9 @@ class Evaluating(Running):
             "provider": judge_provider or authority.get("provider"),
             "model": judge_model or (None if judge_provider else authority.get("model")),
         }
-        is_local = choose_routes(self._host, judging["provider"], judging["model"])[0].provider == LOCAL
+        is_local = (
+            choose_routes(self._host, judging["provider"], judging["model"])[0].provider == LOCAL
+        )
 
         def judge(question: str) -> "RunResult":
             return self._trial(judge_agent(self._host), question, (), judging)
@@ -111,9 +128,18 @@ class Evaluating(Running):
         run = self._trial(find_agent(self._host, agent), task.input, scope, authority)
         return grade(self._parts, suite, task, run, None if is_local else judge)
 
-    def _trial(self, agent: "Agent", task: str, scope: Sequence[str], authority: Authority) -> "RunResult":
+    def _trial(
+        self, agent: "Agent", task: str, scope: Sequence[str], authority: Authority
+    ) -> "RunResult":
         from agentdb.runtime.payloads import Start
 
         start = Start(self._host.accept_text(task, "task"))
         with self._runner(authority, ()) as runner:
-            return runner.start(runner.prepare(agent), start, "standard", memory=not agent.bare, scope=scope, trial=True)
+            return runner.start(
+                runner.prepare(agent),
+                start,
+                "standard",
+                memory=not agent.bare,
+                scope=scope,
+                trial=True,
+            )

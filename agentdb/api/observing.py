@@ -35,7 +35,9 @@ class Observing(OpenFile):
         from agentdb.observe.learner import score_run
 
         with self._writing():
-            result = score_run(self._parts, self._journal.resolve_run(run), score, "feedback", comment)
+            result = score_run(
+                self._parts, self._journal.resolve_run(run), score, "feedback", comment
+            )
             self._parts.shelf.index.embed_pending()
         return result
 

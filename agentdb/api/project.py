@@ -1,25 +1,15 @@
 """Set a project up."""
 
 import json
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from agentdb.config import Ceilings, ProviderEntry
-from agentdb.errors import AgentDBError, ConfigError, UsageError
+from agentdb.config import Ceilings
+from agentdb.errors import UsageError
 from agentdb.files import decode_text
 from agentdb.host import Host
-from agentdb.journal.verify import verify
-from agentdb.providers.choice import MissingKeyError, choose_entries, routes_of
-from agentdb.providers.pricing import cost_of
-from agentdb.providers.vendors import LOCAL, VENDORS
-from agentdb.records import Usage
-from agentdb.retrieval.embedder_pin import check_pin
-from agentdb.retrieval.models import Models
-from agentdb.runtime.agents.registry import agent_folders, read_agent
-from agentdb.store import Store
+from agentdb.providers.vendors import VENDORS
 
 _IGNORED = (".env", ".agentdb/*.db", ".agentdb/*.db-*")
 _COMMENT = (
@@ -60,5 +50,3 @@ def initialise(host: Host, config: Path | None, database: Path, provider: str | 
     except OSError as error:
         raise UsageError(f"Cannot write {error.filename}: {error.strerror}.") from error
     return written
-
-

@@ -42,4 +42,8 @@ def _ledger(journal: Journal) -> Path:
     import platformdirs
 
     file_id = str(journal.store.value("SELECT id FROM entries WHERE seq = 1"))
-    return platformdirs.user_state_path("agentdb", appauthor=False) / "exports" / file_id.encode().hex()[:48]
+    return (
+        platformdirs.user_state_path("agentdb", appauthor=False)
+        / "exports"
+        / file_id.encode().hex()[:48]
+    )

@@ -77,9 +77,13 @@ def _chosen(parts: Parts, selection: Selection) -> list[Entry]:
         if selection.id is not None:
             return entries_named(parts, selection.id)
         name = parts.host.redactor.text(str(selection.conversation))
-        where = "seq IN (SELECT entry FROM memory_versions WHERE tier = 'message' AND namespace = ?)"
+        where = (
+            "seq IN (SELECT entry FROM memory_versions WHERE tier = 'message' AND namespace = ?)"
+        )
         entries = parts.journal.select(where, name)
-        entries += parts.journal.select("kind = 'run' AND step IS NULL AND body ->> 'conversation' = ?", name)
+        entries += parts.journal.select(
+            "kind = 'run' AND step IS NULL AND body ->> 'conversation' = ?", name
+        )
         if not entries:
             raise NotFoundError(f'There is no conversation "{selection.conversation}".')
     except NotFoundError:
@@ -109,7 +113,10 @@ def _revise(parts: Parts, entry: Entry, needle: Needle) -> None:
     elif entry.kind == "graph":
         nodes = [node for node in body["nodes"] if ERASED not in node["id"]]
         edges = [edge for edge in body["edges"] if ERASED not in edge["source"] + edge["target"]]
-        owned = parts.journal.store.value("SELECT 1 FROM graph_nodes JOIN node_versions USING (entry) WHERE owner = ?", (body["owner"],))
+        owned = parts.journal.store.value(
+            "SELECT 1 FROM graph_nodes JOIN node_versions USING (entry) WHERE owner = ?",
+            (body["owner"],),
+        )
         if nodes and not owned:  # else the revised document has brought its own
             parts.journal.append("graph", body | {"nodes": nodes, "edges": edges})
     else:
@@ -118,11 +125,19 @@ def _revise(parts: Parts, entry: Entry, needle: Needle) -> None:
         if entry.kind == "decision" and run_id:  # a run has one decision: the original
             facts["during"], run_id = run_id, None
         parts.shelf.add(
-            entry.kind, body, run_id=run_id, ends=position_of(entry), status=entry.status, name=entry.name, facts=facts
+            entry.kind,
+            body,
+            run_id=run_id,
+            ends=position_of(entry),
+            status=entry.status,
+            name=entry.name,
+            facts=facts,
         )
 
 
-def _report(parts: Parts, doomed: list[Entry], revised: set[int], needle: Needle | None, dry_run: bool) -> Erasure:
+def _report(
+    parts: Parts, doomed: list[Entry], revised: set[int], needle: Needle | None, dry_run: bool
+) -> Erasure:
     journal = parts.journal
     listed = [entry for entry in doomed if entry.kind in _LISTED]
     runs = _unreplayable(parts, doomed)
@@ -133,21 +148,29 @@ def _report(parts: Parts, doomed: list[Entry], revised: set[int], needle: Needle
         "AND run_id IN (SELECT value FROM json_each(?))",
         (json_list(entry.run_id for entry in doomed if entry.kind == "finding"),),
     )
-    names = journal.store.rows("SELECT DISTINCT name FROM entries WHERE kind IN ('run', 'tool', 'model')")
+    names = journal.store.rows(
+        "SELECT DISTINCT name FROM entries WHERE kind IN ('run', 'tool', 'model')"
+    )
     return Erasure(
         not dry_run,
         len(doomed),
         dict(Counter(entry.kind for entry in doomed)),
-        [Erased(str(e.id), e.kind, _preview(e) if dry_run else None, e.seq in revised) for e in listed],
+        [
+            Erased(str(e.id), e.kind, _preview(e) if dry_run else None, e.seq in revised)
+            for e in listed
+        ],
         runs,
         sorted(filter(None, {_file_of(entry) for entry in doomed})),
-        exports_holding(journal, parts.host, holds) + [f"the published finding of run {id}" for (id,) in published],
+        exports_holding(journal, parts.host, holds)
+        + [f"the published finding of run {id}" for (id,) in published],
         [name for (name,) in names if needle and name and needle.is_in(name)],
     )
 
 
 def _unreplayable(parts: Parts, doomed: list[Entry]) -> list[str]:
-    needed = [entry for entry in doomed if entry.step is not None or entry.kind in ("run", "outcome")]
+    needed = [
+        entry for entry in doomed if entry.step is not None or entry.kind in ("run", "outcome")
+    ]
     runs = {str(entry.run_id): None for entry in needed}
     for run_id, step in (losses := [(str(e.run_id), e.step) for e in needed if e.step is not None]):
         for fork in forks_of(parts.journal, run_id):
@@ -159,7 +182,13 @@ def _unreplayable(parts: Parts, doomed: list[Entry]) -> list[str]:
 
 def _file_of(entry: Entry) -> str | None:
     from_file = entry.kind == "memory" and entry.body["metadata"].get("file")
-    path: str | None = entry.body["source"] if from_file else entry.body.get("origin") if entry.kind == "document" else None
+    path: str | None = (
+        entry.body["source"]
+        if from_file
+        else entry.body.get("origin")
+        if entry.kind == "document"
+        else None
+    )
     return path
 
 

@@ -25,7 +25,9 @@ class Needle:
         forms = {unicodedata.normalize(form, t.strip()) for t in texts for form in ("NFC", "NFD")}
         forms |= {json.dumps(form)[1:-1] for form in forms if not form.isascii()}
         words = [regex.split(r"(?<=[^\W_])[\W_]++(?=[^\W_])", form) for form in sorted(forms)]
-        self._pattern = regex.compile("|".join(_GAP.join(map(regex.escape, w)) for w in words), _FLAGS)
+        self._pattern = regex.compile(
+            "|".join(_GAP.join(map(regex.escape, w)) for w in words), _FLAGS
+        )
         longest = {max(regex.findall(r"[^\W_]+", form) or ["_"], key=len) for form in forms}
         self._hint = regex.compile("|".join(longest), _FLAGS)
 
@@ -40,7 +42,9 @@ class Needle:
         """JSON-like data that reads [erased] in its place, on as many lines as before."""
         if isinstance(value, str):
             parts = value.split(ERASED)
-            return ERASED.join(self._pattern.sub(lambda m: ERASED + "\n" * m[0].count("\n"), p) for p in parts)
+            return ERASED.join(
+                self._pattern.sub(lambda m: ERASED + "\n" * m[0].count("\n"), p) for p in parts
+            )
         if isinstance(value, list):
             return [self.without(item, their_keys) for item in value]
         if not isinstance(value, dict):
@@ -49,6 +53,8 @@ class Needle:
         if their_keys:
             return {self.without(key): self.without(item, True) for key, item in value.items()}
         return {
-            key: item if key in _OURS or is_digest(key, item) else self.without(item, key in _THEIRS)
+            key: item
+            if key in _OURS or is_digest(key, item)
+            else self.without(item, key in _THEIRS)
             for key, item in value.items()
         }

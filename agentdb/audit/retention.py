@@ -116,6 +116,8 @@ def _is_needed(journal: Journal, family: list[str], doomed: dict[str, list[str]]
     for fork in forks:
         forks += forks_of(journal, fork)
         unfinished = journal.store.value("SELECT ended_at IS NULL FROM runs WHERE id = ?", (fork,))
-        if fork not in doomed and (unfinished or journal.store.value(f"{_TRACES} LIMIT 1", (json_list([fork]),))):
+        if fork not in doomed and (
+            unfinished or journal.store.value(f"{_TRACES} LIMIT 1", (json_list([fork]),))
+        ):
             return True
     return False

@@ -23,17 +23,24 @@ def invalidate(parts: Parts, name: str, by: str, reason: str) -> Retraction:
         targets = entries_named(parts, name)
         runs, decisions = _dependents(parts, targets)
         for target in targets:
-            if journal.store.value("SELECT 1 FROM retractions WHERE retracted_entry = ?", (target.seq,)):
+            if journal.store.value(
+                "SELECT 1 FROM retractions WHERE retracted_entry = ?", (target.seq,)
+            ):
                 continue
             if target.kind == "document" and target.body:
                 parts.library.remove([target.seq], "invalidated")
             elif target.kind == "memory" and target.name == "project" and target.body:
                 parts.graph.put(target.body["key"], [], [])
             journal.append("tombstone", body, ends=target.seq, status="invalidated")
-            for entry in written_by(parts, str(target.id)) if target.kind == "run" else ():
-                if entry.body.get("role") != "user":
-                    journal.end(entry.seq, "invalidated")
+            for entry in _conclusions(parts, str(target.id)) if target.kind == "run" else ():
+                journal.end(entry.seq, "invalidated")
     return Retraction(str(targets[0].id), targets[0].kind, runs, decisions)
+
+
+def _conclusions(parts: Parts, run_id: str) -> list[Entry]:
+    """What a run wrote, but for the user's own words and the signals that come from them."""
+    written = written_by(parts, run_id)
+    return [e for e in written if e.body.get("role") != "user" and e.name != "residual"]
 
 
 def _dependents(parts: Parts, targets: list[Entry]) -> tuple[list[str], list[str]]:
@@ -48,9 +55,11 @@ def _dependents(parts: Parts, targets: list[Entry]) -> tuple[list[str], list[str
         if entry.kind == "run":
             ids += [*forks_of(journal, str(entry.id)), entry.facts.get("parent_run", "")]
             ids.append(decisions.of_run(str(entry.id)) or "")
-            found = [e for e in written_by(parts, str(entry.id)) if e.body.get("role") != "user"]
+            found = _conclusions(parts, str(entry.id))
         elif entry.kind == "decision":
-            ids += [link.target for link in decisions.edges(str(entry.id)) if link.source == entry.id]
+            ids += [
+                link.target for link in decisions.edges(str(entry.id)) if link.source == entry.id
+            ]
             ids.append(entry.run_id or "")
         for other in [*found, *(e for id in set(ids) for e in journal.select("id = ?", id))]:
             if other.seq not in reached:

@@ -17,7 +17,11 @@ def entries_named(parts: Parts, name: str) -> list[Entry]:
     if seqs:
         return journal.fetch(seqs)
     try:  # a search hit's id ends in the number of its chunk
-        id = journal.resolve_run(name) if name == "last" else journal.resolve(name.partition(":")[0], *_KINDS)
+        id = (
+            journal.resolve_run(name)
+            if name == "last"
+            else journal.resolve(name.partition(":")[0], *_KINDS)
+        )
     except NotFoundError:
         raise NotFoundError(
             f'Nothing is called "{name}". Give the id of a run, decision, memory, message or '
@@ -38,7 +42,11 @@ def written_by(parts: Parts, run_id: str) -> list[Entry]:
 
 def graph_of(parts: Parts, entry: Entry) -> list[int]:
     """The graph entries that were read from a document or a project file."""
-    owner = (entry.body or {}).get("source") if entry.kind == "document" or entry.name == "project" else None
+    owner = (
+        (entry.body or {}).get("source")
+        if entry.kind == "document" or entry.name == "project"
+        else None
+    )
     sql = "SELECT DISTINCT entry FROM node_versions WHERE owner = ?"
     return [seq for (seq,) in parts.journal.store.rows(sql, (owner,))]
 

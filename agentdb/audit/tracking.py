@@ -49,18 +49,24 @@ def _whole(parts: Parts, target: Entry) -> list[Entry]:
     journal = parts.journal
     if target.kind == "run":
         family = family_of(journal, str(target.id))
-        return [e for id in family for e in (*journal.select("run_id = ?", id), *written_by(parts, id))]
+        return [
+            e for id in family for e in (*journal.select("run_id = ?", id), *written_by(parts, id))
+        ]
     versions = [target]
     if target.kind == "document" and target.body:
         where = "seq IN (SELECT entry FROM document_versions WHERE source = ? AND collection = ?)"
         versions = journal.select(where, target.body["source"], target.body["collection"])
     elif target.kind == "memory" and target.body:
-        where = "seq IN (SELECT entry FROM memory_versions WHERE fingerprint = ? AND +namespace = ?)"
+        where = (
+            "seq IN (SELECT entry FROM memory_versions WHERE fingerprint = ? AND +namespace = ?)"
+        )
         versions = journal.select(where, target.body["fingerprint"], target.body["namespace"])
     return [*versions, *journal.fetch(graph_of(parts, target))]
 
 
-def _with_copies(parts: Parts, seeds: list[Entry], repeats: Callable[[Entry, str], bool]) -> list[Entry]:
+def _with_copies(
+    parts: Parts, seeds: list[Entry], repeats: Callable[[Entry, str], bool]
+) -> list[Entry]:
     journal = parts.journal
     readers = readers_by_entry(parts, min((entry.seq for entry in seeds), default=2**62))
     doomed: dict[int, Entry] = {}
@@ -80,16 +86,20 @@ def _with_copies(parts: Parts, seeds: list[Entry], repeats: Callable[[Entry, str
         opening, *own = journal.select("run_id = ?", run_id)
         task = (opening.body or {}).get("task", "")
         doom(entry for entry in own if entry.step is not None and entry.step >= first)
-        doom(e for e in (*own, *written_by(parts, run_id)) if e.body and not e.step and repeats(e, task))
+        doom(
+            e
+            for e in (*own, *written_by(parts, run_id))
+            if e.body and not e.step and repeats(e, task)
+        )
         for child in children_of(journal, run_id):
             if repeats(start := journal.select("id = ?", child)[0], task):
                 doom(_whole(parts, start))
         for fork in forks_of(journal, run_id):
             if journal.select("id = ?", fork)[0].facts["fork_at"] > first:
                 lose_steps(fork, first)
-        if parent := opening.facts.get("parent_run"):
-            if any(entry.kind == "outcome" and entry.seq in doomed for entry in own):
-                lose_steps(parent, opening.facts["parent_step"])
+        lost_outcome = any(entry.kind == "outcome" and entry.seq in doomed for entry in own)
+        if lost_outcome and (parent := opening.facts.get("parent_run")):
+            lose_steps(parent, opening.facts["parent_step"])
 
     doom(seeds)
     for entry in pending:

@@ -2,7 +2,19 @@
 
 import click
 
-from agentdb.cli import audit, decisions, documents, evals, graph, memory, operate, project, removal, run, runs
+from agentdb.cli import (
+    audit,
+    decisions,
+    documents,
+    evals,
+    graph,
+    memory,
+    operate,
+    project,
+    removal,
+    run,
+    runs,
+)
 
 _AREAS = {
     "Run": (run, runs),

@@ -17,8 +17,15 @@ _MAX_QUERY_BYTES = 1_000_000
 
 @command()
 @click.option("--head", metavar="HASH", help="Also prove that the file extends this earlier head.")
-@click.option("--strict", is_flag=True, help="Fail if any text was removed (since --head, if given).")
-@click.option("--signer", type=PATH, metavar="FILE", help="Require a signature by this public key, or these allowed signers.")
+@click.option(
+    "--strict", is_flag=True, help="Fail if any text was removed (since --head, if given)."
+)
+@click.option(
+    "--signer",
+    type=PATH,
+    metavar="FILE",
+    help="Require a signature by this public key, or these allowed signers.",
+)
 def verify(app: App, **demands: Any) -> int:
     """Check that nothing in the file was changed. Exits 1 if it was.
 
@@ -71,14 +78,20 @@ def snapshot(app: App, target: Path, **options: Any) -> int:
 
 
 def _verdict(result: "Verification") -> str:
-    notes = [f"\n{r.recorded_at[:19]}: entry {r.entry} {r.how} {r.count:,} payloads" for r in result.removals]
+    notes = [
+        f"\n{r.recorded_at[:19]}: entry {r.entry} {r.how} {r.count:,} payloads"
+        for r in result.removals
+    ]
     notes += [f"\nSigned by {result.signer}"] if result.signer else []
     if not result.valid:
         return f"BROKEN: {result.reason}." + "".join(notes)
     removed = "".join(
         f", {n:,} {how}" for how in ("erased", "pruned", "withheld") if (n := getattr(result, how))
     )
-    return f"Valid: {result.entries:,} entries{removed}.\nHead: {result.head or 'none yet'}" + "".join(notes)
+    return (
+        f"Valid: {result.entries:,} entries{removed}.\nHead: {result.head or 'none yet'}"
+        + "".join(notes)
+    )
 
 
 COMMANDS = [verify, sql, snapshot]

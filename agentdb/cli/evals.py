@@ -20,16 +20,31 @@ if TYPE_CHECKING:
 @click.option("--suite", type=PATH, metavar="FILE", help="Tasks, in JSON or YAML.")
 @click.option("--source", "sources", multiple=True, type=PATH, help="Index this too; repeatable.")
 @click.option("--update-baseline", is_flag=True, help="Store the result as the baseline.")
-@click.option("--baseline", type=PATH, metavar="FILE", help="Compare with this, not the stored one.")
-@click.option("--export-baseline", type=PATH, metavar="FILE", help="Write the stored baseline there.")
+@click.option(
+    "--baseline", type=PATH, metavar="FILE", help="Compare with this, not the stored one."
+)
+@click.option(
+    "--export-baseline", type=PATH, metavar="FILE", help="Write the stored baseline there."
+)
 @click.option("--judge-provider", metavar="NAME", help="By default, the agent's own.")
 @click.option("--judge-model", metavar="NAME", help="The judge's model.")
-@click.option("--replay", is_flag=True, help="Ask the agent's stored tasks again, and report drift.")
+@click.option(
+    "--replay", is_flag=True, help="Ask the agent's stored tasks again, and report drift."
+)
 @click.option("--limit", type=COUNT, default=10, metavar="N", help="With --replay: how many (10).")
-@click.option("--out", "report", type=PATH, metavar="FILE", help="With --replay: the report's path.")
+@click.option(
+    "--out", "report", type=PATH, metavar="FILE", help="With --replay: the report's path."
+)
 @authority_options
 def evaluate(
-    app: App, agent: str, suite: Path | None, replay: bool, limit: int, report: Path | None, export_baseline: Path | None, **given: Any
+    app: App,
+    agent: str,
+    suite: Path | None,
+    replay: bool,
+    limit: int,
+    report: Path | None,
+    export_baseline: Path | None,
+    **given: Any,
 ) -> int:
     """Score an agent on a suite, and exit 1 if it got worse.
 
@@ -60,8 +75,19 @@ def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str,
     report = db.drift(agent, limit=limit, **only_set(kept))
     path = path or db.path.with_name(f"drift-{report.tasks[0].now['run_id'][:8]}.json")
     db._write_copy(path, report)
-    rows = ((d.then["run_id"][:8], d.now["run_id"][:8], d.similarity, "yes" if d.drifted else "no", d.task) for d in report.tasks)
-    app.show(report, lambda: print_table(("then", "now", "similarity", "drifted", "task"), rows, 60))
+    rows = (
+        (
+            d.then["run_id"][:8],
+            d.now["run_id"][:8],
+            d.similarity,
+            "yes" if d.drifted else "no",
+            d.task,
+        )
+        for d in report.tasks
+    )
+    app.show(
+        report, lambda: print_table(("then", "now", "similarity", "drifted", "task"), rows, 60)
+    )
     err(f"{report.drifted} of {len(report.tasks)} drifted. Wrote {path}")
     return int(any(drift.now["status"] != "completed" for drift in report.tasks))
 
@@ -79,10 +105,16 @@ def _print_evaluation(result: "Evaluation") -> None:
     def shown(score: float | None, otherwise: str) -> str:
         return otherwise if score is None else f"{score:.2f}"
 
-    rows = ((name, shown(score, "not measured"), shown((result.baseline or {}).get(name), "")) for name, score in result.metrics.items())
+    rows = (
+        (name, shown(score, "not measured"), shown((result.baseline or {}).get(name), ""))
+        for name, score in result.metrics.items()
+    )
     if result.metrics:
         print_table(("metric", "score", "baseline"), rows)
-    verdict = f"{'Passed' if result.passed else 'FAILED'}: {result.agent} on {len(result.tasks)} tasks of {result.suite}"
+    verdict = (
+        f"{'Passed' if result.passed else 'FAILED'}: {result.agent} on {len(result.tasks)} tasks "
+        f"of {result.suite}"
+    )
     out("\n".join([*result.failures, verdict]))
 
 

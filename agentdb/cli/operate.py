@@ -27,8 +27,18 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
     db = app.read()
     if alerts:
         found = db.alerts(agent, limit)
-        rows = ((a["recorded_at"][:19], a["agent"], a["kind"], a["run_id"][:8], a["message"]) for a in found)
-        app.show(found, lambda: print_table(("time (UTC)", "agent", "kind", "run", "what"), rows) if found else err("No alerts."))
+        rows = (
+            (a["recorded_at"][:19], a["agent"], a["kind"], a["run_id"][:8], a["message"])
+            for a in found
+        )
+        app.show(
+            found,
+            lambda: (
+                print_table(("time (UTC)", "agent", "kind", "run", "what"), rows)
+                if found
+                else err("No alerts.")
+            ),
+        )
     elif learner:
         learned = db.learning(agent)
         app.show(learned, lambda: _print_learning(learned, limit))
@@ -93,10 +103,23 @@ def ui(app: App, file: Path | None, port: int, browse: bool) -> None:
 
 def _print_status(agents: list["AgentStatus"]) -> None:
     def quality(score: float | None, scored: int) -> str:
-        return "" if score is None else f"{score:.2f} ({f'{scored:,} scored' if scored else 'baseline'})"
+        return (
+            ""
+            if score is None
+            else f"{score:.2f} ({f'{scored:,} scored' if scored else 'baseline'})"
+        )
 
     rows = (
-        (status.agent, name, f.runs, f.errors, dollars(f.cost_usd), f.tokens, f.latency_ms, quality(f.quality, f.scored))
+        (
+            status.agent,
+            name,
+            f.runs,
+            f.errors,
+            dollars(f.cost_usd),
+            f.tokens,
+            f.latency_ms,
+            quality(f.quality, f.scored),
+        )
         for status in agents
         for name, f in status.windows.items()
     )

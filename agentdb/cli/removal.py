@@ -81,14 +81,21 @@ def prune(app: App) -> None:
 def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in erasure.kinds.items())
     verb = "Erased" if erasure.done else "This would erase"
-    say(f"{verb} the text of {erasure.erased:,} entries: {kinds}." if kinds else "Nothing in the file holds that.")
+    say(
+        f"{verb} the text of {erasure.erased:,} entries: {kinds}."
+        if kinds
+        else "Nothing in the file holds that."
+    )
     for item in erasure.items[:_SHOWN]:
         kept = " (the rest of its text is kept)" if item.revised else ""
         say(f"  {item.kind} {item.id[:8]}{kept}  {item.preview or ''}".rstrip())
     if len(erasure.items) > _SHOWN:
         say(f"  and {len(erasure.items) - _SHOWN:,} more; --json lists them all")
     for title, names in (
-        (f"Runs that {'no' if erasure.done else 'would no'} longer replay", [id[:8] for id in erasure.unreplayable_runs]),
+        (
+            f"Runs that {'no' if erasure.done else 'would no'} longer replay",
+            [id[:8] for id in erasure.unreplayable_runs],
+        ),
         ("Source files, which still hold it unless you change them", erasure.source_files),
         ("Exports that still hold it", erasure.exports),
         ("Names of agents, tools or models that hold it, and cannot be erased", erasure.names),

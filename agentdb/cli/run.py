@@ -82,7 +82,9 @@ _out = click.option(
     "--mode", type=click.Choice(["standard", "plan", "explore", "iterate"]), default="standard"
 )
 @click.option("--stage", metavar="NAME", help="The stage of work, which helps to choose an agent.")
-@click.option("--correlation-id", metavar="ID", help="Your own id for this run, shown in its trace.")
+@click.option(
+    "--correlation-id", metavar="ID", help="Your own id for this run, shown in its trace."
+)
 @authority_options
 @_out
 def run(

@@ -42,7 +42,9 @@ def runs(app: App, **filters: Any) -> None:
 @click.option("--explain", is_flag=True, help="Name the likely causes of a poor result.")
 @click.option("--html", type=PATH, metavar="OUT", help="Write the run as one page, to share.")
 @_filters
-def trace(app: App, run_id: str | None, step: int | None, explain: bool, html: Path | None, **filters: Any) -> None:
+def trace(
+    app: App, run_id: str | None, step: int | None, explain: bool, html: Path | None, **filters: Any
+) -> None:
     """Show a run's steps as a tree. Without RUN, list runs.
 
     \b
@@ -58,7 +60,9 @@ def trace(app: App, run_id: str | None, step: int | None, explain: bool, html: P
     elif explain:
         found = app.read().explain(run_id or "last")
         lines = [f"{s.title} (step {s.step})\n  Cause: {s.cause}\n  Try: {s.advice}" for s in found]
-        app.show(found, lambda: out("\n".join(lines) or "Its events show none of the six symptoms."))
+        app.show(
+            found, lambda: out("\n".join(lines) or "Its events show none of the six symptoms.")
+        )
     elif step is not None:
         request = app.read().prompt(run_id or "last", step)
         shown = {"system": request.system, "messages": request.messages, "tools": request.tools}

@@ -31,7 +31,9 @@ class Evaluation(msgspec.Struct, frozen=True):
     tasks: list[Grade]
 
 
-def conclude(agent: str, suite: Suite, grades: list[Grade], baseline: Baseline | None) -> Evaluation:
+def conclude(
+    agent: str, suite: Suite, grades: list[Grade], baseline: Baseline | None
+) -> Evaluation:
     metrics: dict[str, float | None] = {}
     for metric in suite.metrics:
         scores = [score for grade in grades if (score := grade.scores[metric]) is not None]
@@ -45,7 +47,15 @@ def conclude(agent: str, suite: Suite, grades: list[Grade], baseline: Baseline |
     asserts = any(task.assertions != Assertions() for task in suite.tasks)
     if not (failures or asserts or any(score is not None for score in metrics.values())):
         failures.append("Nothing was checked: no metric could be measured, and nothing is asserted")
-    return Evaluation(agent, suite.name, not failures, metrics, baseline.metrics if baseline else None, failures, grades)
+    return Evaluation(
+        agent,
+        suite.name,
+        not failures,
+        metrics,
+        baseline.metrics if baseline else None,
+        failures,
+        grades,
+    )
 
 
 def stored_baseline(journal: Journal, agent: str, suite: str) -> Baseline | None:
@@ -59,7 +69,13 @@ def store_baseline(journal: Journal, evaluation: Evaluation) -> None:
     facts = {"quality": round(mean(metrics.values()), 4) if metrics else None}
     with journal.store.transaction():
         last = _entry(journal, agent, suite)
-        journal.append("baseline", {"suite": suite, "metrics": metrics}, name=agent, ends=last.seq if last else None, facts=facts)
+        journal.append(
+            "baseline",
+            {"suite": suite, "metrics": metrics},
+            name=agent,
+            ends=last.seq if last else None,
+            facts=facts,
+        )
 
 
 def read_baseline(path: Path, agent: str, suite: str) -> Baseline:

@@ -28,7 +28,9 @@ class DriftReport(msgspec.Struct, frozen=True):
     tasks: list[Drift]
 
 
-def measure_drift(parts: Parts, agent: str, limit: int, ask_again: Callable[[RunRecord], RunResult]) -> DriftReport:
+def measure_drift(
+    parts: Parts, agent: str, limit: int, ask_again: Callable[[RunRecord], RunResult]
+) -> DriftReport:
     """A turn of a conversation makes no sense alone, so only runs outside one are taken."""
     journal, drifts = parts.journal, []
     rows = journal.store.rows(
@@ -39,15 +41,21 @@ def measure_drift(parts: Parts, agent: str, limit: int, ask_again: Callable[[Run
     )
     if not rows:
         raise NotFoundError(f"{journal.store.path} holds no completed run of {agent} to ask again.")
-    for record, then in [(load_record(journal, id), _side(parts, result_of(journal, id))) for (id,) in rows]:
+    for record, then in [
+        (load_record(journal, id), _side(parts, result_of(journal, id))) for (id,) in rows
+    ]:
         now = _side(parts, ask_again(record))
         score = similarity(parts, then["answer"], now["answer"]) if now["answer"] else 0.0
         same = then["answer"] == now["answer"] or (score or 0) > _SAME_ABOVE
-        drifts.append(Drift(record.start.task, not same or then["tools"] != now["tools"], score, then, now))
+        drifts.append(
+            Drift(record.start.task, not same or then["tools"] != now["tools"], score, then, now)
+        )
     return DriftReport(agent, sum(drift.drifted for drift in drifts), drifts)
 
 
 def _side(parts: Parts, run: RunResult) -> Json:
     tools = sorted({str(step.name) for step in steps_of(parts, run.id) if step.kind == "tool"})
-    fields = {name: getattr(run, name) for name in ("status", "model", "answer", "error", "cost_usd")}
+    fields = {
+        name: getattr(run, name) for name in ("status", "model", "answer", "error", "cost_usd")
+    }
     return {"run_id": run.id, **parts.host.redactor.value(fields), "tools": tools}

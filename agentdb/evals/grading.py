@@ -37,22 +37,34 @@ def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge |
         if metric not in CRITERIA:
             scores[metric] = similarity(parts, str(run.answer), task.expected_output)
         elif judge:
-            texts = {"question": task.input, "expected": task.expected_output, "answer": str(run.answer)}
+            texts = {
+                "question": task.input,
+                "expected": task.expected_output,
+                "answer": str(run.answer),
+            }
             verdict = judge(question_for(parts.host, metric, context=_context(steps), **texts))
             scores[metric] = read_score(verdict.answer or "")
             if scores[metric] is None:
-                said = verdict.error or verdict.pause_message or f'it said "{str(verdict.answer)[:80]}"'
+                said = (
+                    verdict.error
+                    or verdict.pause_message
+                    or f'it said "{str(verdict.answer)[:80]}"'
+                )
                 failures.append(f"the judge gave no {metric}: {said}")
     if measured := [score for score in scores.values() if score is not None]:
         score_run(parts, run.id, round(sum(measured) / len(measured), 4), "eval")
-    return Grade(parts.host.redactor.text(task.input), run.id, run.answer, run.cost_usd, scores, failures)
+    return Grade(
+        parts.host.redactor.text(task.input), run.id, run.answer, run.cost_usd, scores, failures
+    )
 
 
 def similarity(parts: Parts, left: str, right: str) -> float | None:
     """The cosine of two answers, without their citations. None without an embedder."""
     if (embedder := parts.models.embedder) is None:
         return None
-    texts = (parts.host.redactor.text(without_citations(t).replace(FOOTER, "")) for t in (left, right))
+    texts = (
+        parts.host.redactor.text(without_citations(t).replace(FOOTER, "")) for t in (left, right)
+    )
     a, b = map(embedder.embed_query, texts)
     return round(min(max(float(a @ b), 0.0), 1.0), 4)
 

@@ -20,12 +20,16 @@ _LABEL = re.compile(r"\b(?:score|rating)\b[\s\"'*]*(?:[:=]|is|of)", re.IGNORECAS
 
 
 def judge_agent(host: Host) -> Agent:
-    return Agent("judge", "", template(host, "judge"), Path(__file__).parent, (), None, (), (), (), bare=True)
+    return Agent(
+        "judge", "", template(host, "judge"), Path(__file__).parent, (), None, (), (), (), bare=True
+    )
 
 
 def question_for(host: Host, metric: str, *, context: str, **texts: str) -> str:
     shown = context[:_CONTEXT_CHARS] or "(none)"
-    return Template(template(host, "judge_task")).safe_substitute(texts, metric=metric, criterion=CRITERIA[metric], context=shown)
+    return Template(template(host, "judge_task")).safe_substitute(
+        texts, metric=metric, criterion=CRITERIA[metric], context=shown
+    )
 
 
 def read_score(reply: str) -> float | None:

@@ -76,7 +76,9 @@ class Journal:
             text = _encode(redactor.value(msgspec.to_builtins(body, enc_hook=plain)))
             digest = sha3_256(salt.encode() + text).hexdigest()
         name = name and redactor.credentials(name)
-        fact_text = _encode(each_string(msgspec.to_builtins(facts or {}), redactor.credentials)).decode()
+        fact_text = _encode(
+            each_string(msgspec.to_builtins(facts or {}), redactor.credentials)
+        ).decode()
         with self.store.transaction() as connection:
             if b"[REDACTED:" in text:
                 self._note_key(redactor.fingerprint("the redaction key"))

@@ -16,7 +16,9 @@ _NAMESPACE = "agentdb"
 
 def sign(journal: Journal, key: Path) -> None:
     """The signature is the next entry, so it travels with the file."""
-    done = _ssh_keygen("sign", "-n", _NAMESPACE, "-f", key.expanduser(), message=journal.head() or "")
+    done = _ssh_keygen(
+        "sign", "-n", _NAMESPACE, "-f", key.expanduser(), message=journal.head() or ""
+    )
     if done.returncode:
         raise UsageError(f"ssh-keygen cannot sign with {key}: {done.stderr.strip()}")
     journal.append("signature", {"signature": done.stdout})
@@ -66,6 +68,8 @@ def _who_signed(head: str, signature: str, allowed: str) -> str | None:
 
 def _ssh_keygen(*arguments: str | Path, message: str = "") -> "subprocess.CompletedProcess[str]":
     try:
-        return subprocess.run(["ssh-keygen", "-Y", *arguments], input=message, capture_output=True, text=True)
+        return subprocess.run(
+            ["ssh-keygen", "-Y", *arguments], input=message, capture_output=True, text=True
+        )
     except FileNotFoundError:
         raise UsageError("Signatures need ssh-keygen. Install OpenSSH 8.2 or later.") from None

@@ -63,7 +63,7 @@ def verify(store: Store, known_head: str | None = None, *, strict: bool = False)
         except (apsw.CorruptError, apsw.SQLError) as error:
             return Verification(False, entries, head, None, f"SQLite finds it damaged: {error}")
         removals = _removals(connection, since) if known_head or strict else []
-    result = Verification(True, entries, head, None, None, *counts.values(), removals)
+    result = msgspec.structs.replace(Verification(True, entries, head, removals=removals), **counts)
     if strict and removals:
         first = removals[0]
         reason = f"entry {first.entry} says that {first.count:,} payloads were {first.how}"

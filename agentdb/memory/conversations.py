@@ -36,7 +36,15 @@ def message_of(entry: Entry) -> StoredMessage:
     conversation, role, speaker, content = fields
     at, metadata = occurred_at(entry), entry.body["metadata"]
     return StoredMessage(
-        str(entry.id), conversation, role, speaker, content, at, metadata, position_of(entry), entry.seq
+        str(entry.id),
+        conversation,
+        role,
+        speaker,
+        content,
+        at,
+        metadata,
+        position_of(entry),
+        entry.seq,
     )
 
 

@@ -60,6 +60,8 @@ class Shelf:
             for entry in self.journal.fetch(entries):
                 if entry.body and (pieces := self.in_context(entry)):
                     self.index.remove(entry.seq, pieces)
+            if entries:
+                self.index.keywords.compact()
             return remove_payloads(self.journal, entries, "pruned")
 
     def in_context(self, entry: Entry) -> list[str]:

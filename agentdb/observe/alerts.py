@@ -28,15 +28,22 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
         (record.id,),
     )
     if cost:
-        mean = store.value(f"SELECT avg(cost_usd) FROM (SELECT cost_usd FROM {_EARLIER})", (record.agent, entry))
+        mean = store.value(
+            f"SELECT avg(cost_usd) FROM (SELECT cost_usd FROM {_EARLIER})", (record.agent, entry)
+        )
         if mean and cost > limits.cost_threshold * mean:
             _raise(journal, host, record, "cost", cost, mean)
     if "parent_run" not in record.opening.facts:
         recent = store.value(
-            "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = entry "
+            "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = "
+            "entry "
             "JOIN entries AS run ON run.id = ending.run_id WHERE agent = ? AND ended_at > ? AND "
             "run.facts ->> 'parent_run' IS NULL AND run.facts ->> 'trial' IS NULL LIMIT ?)",
-            (record.agent, format_time(journal.clock() - timedelta(minutes=1)), limits.burst_threshold + 1),
+            (
+                record.agent,
+                format_time(journal.clock() - timedelta(minutes=1)),
+                limits.burst_threshold + 1,
+            ),
         )
         if recent > limits.burst_threshold:
             _raise(journal, host, record, "burst", recent, limits.burst_threshold)
@@ -54,7 +61,10 @@ def judge_quality(journal: Journal, host: Host, record: RunRecord, outcome: int)
         "JOIN entries AS e ON e.seq = earlier.entry",
         (record.agent, outcome),
     )
-    if mean is not None and round(mean - quality, 9) > host.config.observability.alerts.quality_drop:
+    if (
+        mean is not None
+        and round(mean - quality, 9) > host.config.observability.alerts.quality_drop
+    ):
         _raise(journal, host, record, "quality", quality, mean)
 
 
@@ -64,12 +74,19 @@ def list_alerts(journal: Journal, agent: str | None, limit: int) -> list[Json]:
     return [row | {"message": _WORDING[row["kind"]].format_map(row)} for row in rows]
 
 
-def _raise(journal: Journal, host: Host, record: RunRecord, kind: str, value: float, expected: float) -> None:
+def _raise(
+    journal: Journal, host: Host, record: RunRecord, kind: str, value: float, expected: float
+) -> None:
     quiet = timedelta(minutes=min(host.config.observability.alerts.cooldown_minutes, 10**8))
     facts = {"value": value, "expected": expected}
     with journal.store.transaction():
-        sql = "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? ORDER BY entry DESC LIMIT 1"
-        if (journal.store.value(sql, (record.agent, kind)) or "") > format_time(journal.clock() - quiet):
+        sql = (
+            "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? ORDER BY entry DESC LIMIT "
+            "1"
+        )
+        if (journal.store.value(sql, (record.agent, kind)) or "") > format_time(
+            journal.clock() - quiet
+        ):
             return
         journal.append("alert", run_id=record.id, name=record.agent, status=kind, facts=facts)
     host.listener.notice(f"Alert for {record.agent}: {_WORDING[kind].format_map(facts)}.")

@@ -1,20 +1,18 @@
 """Find what is wrong with a project: its config, providers, models, agents and file."""
 
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from agentdb.config import Ceilings, ProviderEntry
+from agentdb.config import ProviderEntry
 from agentdb.errors import AgentDBError, ConfigError, UsageError
-from agentdb.files import decode_text
 from agentdb.host import Host
 from agentdb.journal.verify import verify
 from agentdb.providers.choice import MissingKeyError, choose_entries, routes_of
 from agentdb.providers.pricing import cost_of
-from agentdb.providers.vendors import LOCAL, VENDORS
+from agentdb.providers.vendors import LOCAL
 from agentdb.records import Usage
 from agentdb.retrieval.embedder_pin import check_pin
 from agentdb.retrieval.models import Models
@@ -65,7 +63,9 @@ def _config(host: Host) -> str:
     return str(host.config_path or "none; using the defaults")
 
 
-def _provider(host: Host, entry: ProviderEntry, position: int, online: bool, prices: bool) -> Iterator[Check]:
+def _provider(
+    host: Host, entry: ProviderEntry, position: int, online: bool, prices: bool
+) -> Iterator[Check]:
     name = f"provider {entry.name}"
     try:
         routes = routes_of(host, entry)

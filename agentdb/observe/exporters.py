@@ -16,7 +16,9 @@ def export_ended(journal: Journal, host: Host, record: RunRecord) -> None:
         return
 
     def ndjson() -> None:
-        append_runs(journal, host, family_of(journal, record.id), host.path(str(settings.trace_path)))
+        append_runs(
+            journal, host, family_of(journal, record.id), host.path(str(settings.trace_path))
+        )
 
     def otel() -> None:
         require_extra("otel")
@@ -30,7 +32,11 @@ def export_ended(journal: Journal, host: Host, record: RunRecord) -> None:
 
         send_failures(journal, host, family_of(journal, record.id))
 
-    exporters: list[tuple[object, Callable[[], None]]] = [(settings.trace_path, ndjson), (settings.otel, otel), (dsn, sentry)]
+    exporters: list[tuple[object, Callable[[], None]]] = [
+        (settings.trace_path, ndjson),
+        (settings.otel, otel),
+        (dsn, sentry),
+    ]
     for configured, export in exporters:
         try:
             if configured:

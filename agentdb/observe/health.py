@@ -55,7 +55,9 @@ def _store(store: Store) -> Check:
         return Check("store", "error", f"SQLite finds it damaged: {damage}")
     if free < _LOW_DISK_BYTES:
         return Check("store", "warning", f"only {free / 1e6:.0f} MB of its disk are free")
-    return Check("store", "ok", f"{store.path.stat().st_size / 1e6:,.1f} MB, {free / 1e9:,.0f} GB free")
+    return Check(
+        "store", "ok", f"{store.path.stat().st_size / 1e6:,.1f} MB, {free / 1e9:,.0f} GB free"
+    )
 
 
 def _circuits(host: Host, store: Store) -> Iterator[Check]:

@@ -28,7 +28,9 @@ class Learning(msgspec.Struct, frozen=True):
     antipatterns: list[Item]
 
 
-def score_run(parts: Parts, run_id: str, score: float, source: str, comment: str | None = None) -> Feedback:
+def score_run(
+    parts: Parts, run_id: str, score: float, source: str, comment: str | None = None
+) -> Feedback:
     """A new score replaces the run's last one, and what was learned from that."""
     if not 0 <= score <= 1:
         raise UsageError(f"A score is from 0 to 1, not {score:g}.")
@@ -71,5 +73,9 @@ def learning_of(parts: Parts, agent: str) -> Learning:
         change = mean(scores[-half:]) - mean(scores[-2 * half : -half])
         trend = "steady" if abs(change) <= _STEADY else "improving" if change > 0 else "declining"
     items = parts.memory.pattern.items(namespace=agent)
-    good, bad = ([i for i in items if i.metadata.get("kind") == k] for k in ("pattern", "antipattern"))
-    return Learning(agent, {"high": high, "middle": len(scores) - high - low, "low": low}, trend, good, bad)
+    good, bad = (
+        [i for i in items if i.metadata.get("kind") == k] for k in ("pattern", "antipattern")
+    )
+    return Learning(
+        agent, {"high": high, "middle": len(scores) - high - low, "low": low}, trend, good, bad
+    )

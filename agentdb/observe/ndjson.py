@@ -19,7 +19,9 @@ def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            if (size := file.seek(0, os.SEEK_END)) and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            if (size := file.seek(0, os.SEEK_END)) and os.pread(
+                file.fileno(), 1, size - 1
+            ) != b"\n":
                 file.write(b"\n")  # a killed writer left half a line
             for run_id in run_ids:
                 lines = [{"type": "run", **envelope_of(journal, run_id)}]

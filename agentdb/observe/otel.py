@@ -30,7 +30,9 @@ def send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
     resource = Resource.create({"service.name": host.variable("OTEL_SERVICE_NAME") or "agentdb"})
 
     def context(name: str) -> SpanContext:
-        return SpanContext(_number(run_ids[0], 16), _number(name, 8), False, TraceFlags(TraceFlags.SAMPLED))
+        return SpanContext(
+            _number(run_ids[0], 16), _number(name, 8), False, TraceFlags(TraceFlags.SAMPLED)
+        )
 
     spans = [
         ReadableSpan(
@@ -40,11 +42,15 @@ def send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
             resource,
             {
                 key: value
-                for key, value in (part["attributes"] | (part["content"] if settings.capture_content else {})).items()
+                for key, value in (
+                    part["attributes"] | (part["content"] if settings.capture_content else {})
+                ).items()
                 if value is not None
             },
             kind=SpanKind.CLIENT if part["name"].startswith("chat ") else SpanKind.INTERNAL,
-            status=Status(StatusCode.ERROR if part["attributes"]["error.type"] else StatusCode.UNSET),
+            status=Status(
+                StatusCode.ERROR if part["attributes"]["error.type"] else StatusCode.UNSET
+            ),
             start_time=part["start"],
             end_time=part["end"],
             instrumentation_scope=_SCOPE,
@@ -55,14 +61,16 @@ def send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())  # we report failure once
     exporter = OTLPSpanExporter(
         settings.endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces",
-        headers=dict(parse_env_headers(host.variable(settings.headers_env or "") or "", liberal=True)),
+        headers=dict(
+            parse_env_headers(host.variable(settings.headers_env or "") or "", liberal=True)
+        ),
         timeout=_TIMEOUT_SECONDS,
     )
     try:
         if exporter.export(spans) is not SpanExportResult.SUCCESS:
             raise ConnectionError(f"{settings.endpoint} did not take the spans")
     finally:
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
@@ -80,7 +88,10 @@ def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
             "agentdb.correlation_id": run["correlation_id"],
             "error.type": "run_failed" if run["status"] == "failed" else None,
         },
-        "content": {"gen_ai.input.messages": _messages("user", run["input"]), "gen_ai.output.messages": _messages("assistant", run["output"])},
+        "content": {
+            "gen_ai.input.messages": _messages("user", run["input"]),
+            "gen_ai.output.messages": _messages("assistant", run["output"]),
+        },
     }
     for event in host.redactor.value(events_of(journal, run_id)):
         if "duration_ms" in event["facts"] and event["step"] is not None:
@@ -92,19 +103,32 @@ def _step(event: Json) -> Json:
     name, attributes, content = event["kind"], {}, {}
     if event["kind"] == "model":
         name, attributes = f"chat {event['name']}", _usage("chat", facts, event["name"])
-        attributes["agentdb.attempts"] = [f"{a['provider']} {a['status']}" for a in facts["attempts"]]
+        attributes["agentdb.attempts"] = [
+            f"{a['provider']} {a['status']}" for a in facts["attempts"]
+        ]
         said = body.get("output", {}).get("reply", {}).get("message", {}).get("text")
         content = {"gen_ai.output.messages": _messages("assistant", said)}
     elif event["kind"] == "tool":
         name, call = f"execute_tool {event['name'] or 'unknown'}", body.get("input", {})
-        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": event["name"], "gen_ai.tool.call.id": call.get("id")}
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": event["name"],
+            "gen_ai.tool.call.id": call.get("id"),
+        }
         content = {
             "gen_ai.tool.call.arguments": msgspec.json.encode(call.get("arguments")).decode(),
             "gen_ai.tool.call.result": body.get("output", {}).get("text"),
         }
     attributes["error.type"] = event["status"] if event["status"] in ("error", "denied") else None
     times = {"start": end - facts["duration_ms"] * 10**6, "end": end}
-    return {"name": name, "id": event["id"], "parent_id": event["parent_id"], "attributes": attributes, "content": content, **times}
+    return {
+        "name": name,
+        "id": event["id"],
+        "parent_id": event["parent_id"],
+        "attributes": attributes,
+        "content": content,
+        **times,
+    }
 
 
 def _usage(operation: str, figures: Json, model: str | None) -> Json:
@@ -119,7 +143,12 @@ def _usage(operation: str, figures: Json, model: str | None) -> Json:
 
 
 def _messages(role: str, text: str | None) -> str | None:
-    return text and msgspec.json.encode([{"role": role, "parts": [{"type": "text", "content": text}]}]).decode()
+    return (
+        text
+        and msgspec.json.encode(
+            [{"role": role, "parts": [{"type": "text", "content": text}]}]
+        ).decode()
+    )
 
 
 def _number(name: str, size: int) -> int:

@@ -30,7 +30,9 @@ class AgentStatus(msgspec.Struct, frozen=True):
 
 def agents_with_runs(journal: Journal) -> list[str]:
     agents = [""]
-    while agent := journal.store.value("SELECT min(agent) FROM run_totals WHERE agent > ?", agents[-1:]):
+    while agent := journal.store.value(
+        "SELECT min(agent) FROM run_totals WHERE agent > ?", agents[-1:]
+    ):
         agents.append(agent)
     return agents[1:]
 

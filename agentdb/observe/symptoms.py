@@ -52,20 +52,34 @@ class _Signs:
 
     def no_tool_use(self) -> Iterator[_Sign]:
         steps = self._record.steps
-        if not self._answered or any(e.status in ("ok", "replaced") and e.kind in ("tool", "children") for e in steps):
+        if not self._answered or any(
+            e.status in ("ok", "replaced") and e.kind in ("tool", "children") for e in steps
+        ):
             return
         for n, tool in self._tools:
             if tool.status == "denied":
                 yield n, f"Its call of {tool.name} was denied.", f"Add --grant {tool.name}."
-            yield n, f"Every call failed, the first with: {_result(tool)[:160]}", "Mend the tool, or describe its arguments better."
+            yield (
+                n,
+                f"Every call failed, the first with: {_result(tool)[:160]}",
+                "Mend the tool, or describe its arguments better.",
+            )
         n, first = self._models[0]
         if not first.body["input"].get("tools"):
             yield n, "The model was offered no tool.", "List tools in the agent's SKILL.md."
         if first.facts["attempts"][-1].get("without_tools"):
             yield n, f"{first.name} does not support tools.", "Use a model that does."
         if any(e.kind == "recall" and e.facts.get("reads") for e in steps):
-            yield n, "It answered from what was recalled into its prompt.", "To make it look again, add --no-memory."
-        yield n, "The model had tools and chose to answer at once.", "Tell the agent to look first, or use a stronger model."
+            yield (
+                n,
+                "It answered from what was recalled into its prompt.",
+                "To make it look again, add --no-memory.",
+            )
+        yield (
+            n,
+            "The model had tools and chose to answer at once.",
+            "Tell the agent to look first, or use a stronger model.",
+        )
 
     def early_answer(self) -> Iterator[_Sign]:
         used = [(n, tool) for n, tool in self._tools if tool.status == "ok"]
@@ -73,26 +87,54 @@ class _Signs:
             return
         n, last = self._tools[-1]
         if last.body["output"].get("shown"):
-            yield n, f"The last result of {last.name} was cut, and the rest was never read.", "Have the tool return less at a time."
+            yield (
+                n,
+                f"The last result of {last.name} was cut, and the rest was never read.",
+                "Have the tool return less at a time.",
+            )
         if len(self._tools) <= 2 and all(_is_fruitless(tool) for _, tool in self._tools):
-            yield n, f"It gave up after {len(self._tools)} call(s) that found nothing useful.", "Check what is indexed, or tell the agent to rephrase and retry."
+            yield (
+                n,
+                f"It gave up after {len(self._tools)} call(s) that found nothing useful.",
+                "Check what is indexed, or tell the agent to rephrase and retry.",
+            )
 
     def exhausted(self) -> Iterator[_Sign]:
         record, end = self._record, len(self._record.steps)
         largest = max(self._tools, key=lambda pair: len(_result(pair[1])), default=None)
-        hog = f" The largest result is step {largest[0]}'s: {len(_result(largest[1])):,} characters from {largest[1].name}." if largest else ""
+        hog = (
+            f" The largest result is step {largest[0]}'s: {len(_result(largest[1])):,} characters "
+            f"from {largest[1].name}."
+            if largest
+            else ""
+        )
         pause = record.last("pause")
         if record.status == "paused" and pause and pause.facts["reason"] == "budget":
             said = (pause.body or {}).get("message", "It met its budget.")
-            yield end, f"{said} It had made {len(self._models)} model call(s).{hog}", "Resume with a higher ceiling."
+            yield (
+                end,
+                f"{said} It had made {len(self._models)} model call(s).{hog}",
+                "Resume with a higher ceiling.",
+            )
         for n, model in self._models:
             output = model.body["output"]
-            if model.status != "ok" and model.facts["attempts"][-1]["status"] in ("context", "too_large"):
-                yield n, f"The prompt does not fit the window of {model.name}.{hog}", "Use a model with a larger window, or shorten the task."
+            if model.status != "ok" and model.facts["attempts"][-1]["status"] in (
+                "context",
+                "too_large",
+            ):
+                yield (
+                    n,
+                    f"The prompt does not fit the window of {model.name}.{hog}",
+                    "Use a model with a larger window, or shorten the task.",
+                )
             if output.get("reply", {}).get("stop") == "length":
                 yield n, "The reply was cut at the output cap.", "Raise maxOutputTokens."
             if output.get("compaction"):
-                yield n, f"The history outgrew the window and was compacted.{hog}", "Have tools return less, or delegate parts of the task."
+                yield (
+                    n,
+                    f"The history outgrew the window and was compacted.{hog}",
+                    "Have tools return less, or delegate parts of the task.",
+                )
 
     def empty_recovery(self) -> Iterator[_Sign]:
         record = self._record
@@ -101,17 +143,30 @@ class _Signs:
             stop = record.last("pause", "outcome")
             if stop and not gained:
                 why = (stop.body or {}).get("message") or (stop.body or {}).get("error") or ""
-                yield len(record.steps), f"The last resume stopped before it took a step: {why[:200]}", "Resume with the flags that the pause printed."
+                yield (
+                    len(record.steps),
+                    f"The last resume stopped before it took a step: {why[:200]}",
+                    "Resume with the flags that the pause printed.",
+                )
         for n, model in self._models:
             if model.body["output"].get("compaction"):
                 before = {_call(tool): m for m, tool in self._tools if m < n}
                 for m, tool in self._tools:
                     if m > n and _call(tool) in before:
-                        yield m, f"After compaction it repeated the {tool.name} call of step {before[_call(tool)]}, whose result it had lost.", "Use a larger window, or have the agent `remember` what it finds."
+                        yield (
+                            m,
+                            f"After compaction it repeated the {tool.name} call of step "
+                            f"{before[_call(tool)]}, whose result it had lost.",
+                            "Use a larger window, or have the agent `remember` what it finds.",
+                        )
 
     def ignored_evidence(self) -> Iterator[_Sign]:
         provenance = self._record.last("provenance")
-        found = [(n, t) for n, t in self._tools if t.body["output"].get("readings") and not _is_fruitless(t)]
+        found = [
+            (n, t)
+            for n, t in self._tools
+            if t.body["output"].get("readings") and not _is_fruitless(t)
+        ]
         if not (self._answered and found and provenance and provenance.body):
             return
         cited = [source for source in provenance.body["sources"] if source["cited"]]
@@ -119,7 +174,11 @@ class _Signs:
             n, tool = found[-1]
             first = tool.body["output"]["readings"][0]["span"]["source"]
             how = "cites only lines that it never read" if cited else "cites none of it"
-            yield n, f"{tool.name} returned {first}, and the answer {how}.", f"See what it was shown, with --prompt {self._models[-1][0]}."
+            yield (
+                n,
+                f"{tool.name} returned {first}, and the answer {how}.",
+                f"See what it was shown, with --prompt {self._models[-1][0]}.",
+            )
 
     def poor_sub_questions(self) -> Iterator[_Sign]:
         for n, step in enumerate(self._record.steps):
@@ -150,4 +209,8 @@ def _call(tool: Entry) -> bytes:
 def _is_fruitless(tool: Entry) -> bool:
     scores = tool.body["output"].get("scores")
     rejected = bool(scores) and not any(score["admitted"] for score in scores)
-    return tool.status == "error" or rejected or _result(tool).startswith(("Nothing ", "No matches", "No files", "No edge"))
+    return (
+        tool.status == "error"
+        or rejected
+        or _result(tool).startswith(("Nothing ", "No matches", "No files", "No edge"))
+    )

@@ -19,13 +19,17 @@ _EMAIL = re.compile(
 _NO_DOMAINS = ("png", "jpg", "jpeg", "gif", "svg", "webp")  # as in icon@2x.png
 _IPV4 = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)")
 # It starts with a routable group, which a::b, 10:30:15 and x[1::2] do not.
-_IPV6 = re.compile(r"(?<![\w:])(?:[23][0-9a-f]{3}:(?!:)|f[c-f][0-9a-f]{2}:)[0-9a-f:]{1,34}+(?!\w)", re.I)
+_IPV6 = re.compile(
+    r"(?<![\w:])(?:[23][0-9a-f]{3}:(?!:)|f[c-f][0-9a-f]{2}:)[0-9a-f:]{1,34}+(?!\w)", re.I
+)
 _AROUND_PLACEHOLDERS = re.compile(f"({PLACEHOLDER.pattern})")
 
 
 def personal_rules(patterns: Sequence[str], paths: Sequence[str]) -> list[Rule]:
     rules: list[Rule] = [_query_values, _emails, _addresses]
-    if roots := {root.rstrip("/\\") for p in paths for root in (p, str(Path(p).expanduser())) if p} - {""}:
+    if roots := {
+        root.rstrip("/\\") for p in paths for root in (p, str(Path(p).expanduser())) if p
+    } - {""}:
         longest_first = "|".join(map(re.escape, sorted(roots, key=len, reverse=True)))
         rules.insert(0, _rule("path", re.compile(rf"(?:{longest_first})(?![\w-])")))
     return rules + [_rule("custom", _linear(pattern)) for pattern in patterns]
@@ -34,7 +38,9 @@ def personal_rules(patterns: Sequence[str], paths: Sequence[str]) -> list[Rule]:
 def _rule(label: str, pattern: re.Pattern[str]) -> Rule:
     def apply(text: str, hold: Hold) -> str:
         parts = _AROUND_PLACEHOLDERS.split(text)
-        parts[::2] = [pattern.sub(lambda m: m[0] and hold(label, m[0]), part) for part in parts[::2]]
+        parts[::2] = [
+            pattern.sub(lambda m: m[0] and hold(label, m[0]), part) for part in parts[::2]
+        ]
         return "".join(parts)
 
     return apply

@@ -54,5 +54,3 @@ class StreamRedactor:
                     return start
                 start = head.find(secret[0], start + 1)
         return len(head)
-
-

@@ -143,7 +143,9 @@ class Indexer:
                 setattr(self._stats, change, getattr(self._stats, change) + 1)
                 if change == "skipped":
                     source = self._library.version(entry).source
-                    self._host.listener.notice(f"Skipped {source}: this text of it was invalidated.")
+                    self._host.listener.notice(
+                        f"Skipped {source}: this text of it was invalidated."
+                    )
                 else:
                     entries.append(entry)
         return entries

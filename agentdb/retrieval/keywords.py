@@ -28,6 +28,10 @@ class KeywordIndex:
             f"INSERT INTO {self._table} ({self._table}, rowid, terms) VALUES ('delete', ?, ?)", rows
         )
 
+    def compact(self) -> None:
+        """Until then, a removed term stays in the index's pages, beside a mark that cancels it."""
+        self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('optimize')")
+
     def clear(self) -> None:
         self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('delete-all')")
 

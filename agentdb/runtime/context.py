@@ -133,7 +133,11 @@ class RunMemory:
     ) -> bool:
         asked = {"delete": key, "tier": tier, "namespace": namespace}
         return self._run.value(
-            "remember", asked, bool, lambda: self._tier(tier).hide(key, self._places(namespace)[0]), atomic=True
+            "remember",
+            asked,
+            bool,
+            lambda: self._tier(tier).hide(key, self._places(namespace)[0]),
+            atomic=True,
         )
 
     def recall(self, query: str, top_k: int = 5) -> list[Recollection]:
@@ -163,7 +167,9 @@ class RunMemory:
             if namespace is not None:
                 scopes = [Scope(FACTS, dict.fromkeys(FACTS, p)) for p in self._places(namespace)]
             live.parts.shelf.index.embed_pending()
-            hits = [hit for scope in scopes for hit in recall(live.parts.shelf, query, top_k, scope)]
+            hits = [
+                hit for scope in scopes for hit in recall(live.parts.shelf, query, top_k, scope)
+            ]
             hits = sorted(hits, key=lambda hit: -hit.score)[:top_k]
             return Outcome(hits, facts={"reads": [hit.entry for hit in hits]})
 

@@ -36,7 +36,9 @@ def end_run(parts: Parts, run: Run, ending: Ending) -> list[Citation]:
             "worklog", _work_log(parts, run), run_id=record.id, facts={"stage": "worklog"}
         )
         facts = {"stage": "stage", "steps": run.steps.next, **_own_totals(parts, run)}
-        journal.append("outcome", ending, run_id=record.id, status=status, name=record.agent, facts=facts)
+        journal.append(
+            "outcome", ending, run_id=record.id, status=status, name=record.agent, facts=facts
+        )
         decision = parts.decisions.put(
             task,
             gist,

@@ -11,7 +11,11 @@ from agentdb.runtime.payloads import Recalled
 from agentdb.runtime.run import Run
 
 _CANDIDATES = 12
-_LEAST_SCORE = {"episodic": 0.3, "pattern": 0.3, "project": 0.3}  # others: the user chose to store them
+_LEAST_SCORE = {
+    "episodic": 0.3,
+    "pattern": 0.3,
+    "project": 0.3,
+}  # others: the user chose to store them
 _LEAST_FOR_OTHERS = 0.015
 _MOST_EPISODES = 3
 _HINTS = 3
@@ -44,7 +48,9 @@ def recall_for(parts: Parts, run: Run) -> Outcome[Recalled]:
     parts.shelf.index.embed_pending()
     scope = own_scope(run)
     if history:  # those that it is given anyway need not be recalled
-        scope = Scope(scope.tiers, scope.namespaces, position_of(parts.journal.fetch(history[:1])[0]))
+        scope = Scope(
+            scope.tiers, scope.namespaces, position_of(parts.journal.fetch(history[:1])[0])
+        )
     hits = _worth_showing(recall(parts.shelf, run.start.task[:2000], _CANDIDATES, scope))
     shown = _within(hits, settings.prompt_tokens * CHARS_PER_TOKEN)
     signals = [
@@ -82,18 +88,24 @@ def memory_passage(hit: Recollection, max_chars: int) -> Passage:
 
 def memory_line(hit: Recollection, passage: Passage) -> str:
     """One line, so that a memory cannot pass for another part of the prompt."""
-    kind = {
-        "episodic": "earlier run",
-        "message": f"{hit.speaker} said",
-        "pattern": _VERDICTS.get(str(hit.metadata.get("kind"))),
-    }.get(hit.tier) or hit.key or "fact"
+    kind = (
+        {
+            "episodic": "earlier run",
+            "message": f"{hit.speaker} said",
+            "pattern": _VERDICTS.get(str(hit.metadata.get("kind"))),
+        }.get(hit.tier)
+        or hit.key
+        or "fact"
+    )
     return _one_line(f"- {passage.span.citation} {kind}, {hit.at[:10]}: {passage.text}")
 
 
 def _worth_showing(hits: list[Recollection]) -> list[Recollection]:
     hits = [hit for hit in hits if hit.score >= _LEAST_SCORE.get(hit.tier, _LEAST_FOR_OTHERS)]
     judged = {hit.run_id for hit in hits if hit.tier == "pattern"}
-    episodes = list({h.content: h for h in hits if h.tier == "episodic" and h.run_id not in judged}.values())
+    episodes = list(
+        {h.content: h for h in hits if h.tier == "episodic" and h.run_id not in judged}.values()
+    )
     # Facts first: an earlier run's answer is only hearsay.
     return [hit for hit in hits if hit.tier != "episodic"] + episodes[:_MOST_EPISODES]
 

@@ -53,7 +53,14 @@ class Runner:
         return live
 
     def start(
-        self, live: Live, start: Start, mode: Mode, *, memory: bool, scope: Sequence[str], **facts: Any
+        self,
+        live: Live,
+        start: Start,
+        mode: Mode,
+        *,
+        memory: bool,
+        scope: Sequence[str],
+        **facts: Any,
     ) -> RunResult:
         if memory:
             refresh_project(self._parts.shelf, self._parts.memory.project, self._parts.graph)
@@ -229,8 +236,14 @@ class Runner:
             live = self.prepare(find_agent(self._host, agent))
             original = parent.start.original_task or parent.start.task
             correlation = parent.start.correlation_id or parent.record.id
-            start = Start(self._host.accept_text(task, "task"), original, correlation_id=correlation)
-            facts = {"parent_run": parent.record.id, "parent_step": step, **_inherited(parent.record)}
+            start = Start(
+                self._host.accept_text(task, "task"), original, correlation_id=correlation
+            )
+            facts = {
+                "parent_run": parent.record.id,
+                "parent_step": step,
+                **_inherited(parent.record),
+            }
             depth = parent.record.opening.facts.get("depth", 0) + 1
             setup = parent.setup
             self._execute(

@@ -23,8 +23,7 @@ def staged(journal: Journal, host: Host, run_id: str) -> dict[str, Json]:
         if (entry := record.last(kind)) is None or entry.body is None:
             raise UsageError(f"The {kind} of run {run_id} has been removed from this file.")
         parts[kind] = {"run_id": run_id, "agent": record.agent, **entry.body}
-    parts = host.redactor.value(parts)  # today's rules may be stricter than the run's were
-    return parts
+    return dict(host.redactor.value(parts))  # today's rules may be stricter than the run's were
 
 
 def export_run(journal: Journal, host: Host, run_id: str, folder: Path) -> list[Path]:

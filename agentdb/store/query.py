@@ -27,7 +27,14 @@ class Table(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def read_query(store: Store, sql: str, parameters: Parameters = (), *, most: int | None = None, seconds: float = math.inf) -> Table:
+def read_query(
+    store: Store,
+    sql: str,
+    parameters: Parameters = (),
+    *,
+    most: int | None = None,
+    seconds: float = math.inf,
+) -> Table:
     """The result of one statement. Repeated column names get a number, so none is lost."""
     if "vec_" in sql.lower():
         store.load_vector_functions()

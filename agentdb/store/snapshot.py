@@ -15,7 +15,12 @@ from agentdb.store.connection import Store
 T = TypeVar("T")
 
 
-def write_snapshot(store: Store, target: Path, check: Callable[[Store], T], edit: Callable[[Store], None] | None = None) -> T:
+def write_snapshot(
+    store: Store,
+    target: Path,
+    check: Callable[[Store], T],
+    edit: Callable[[Store], None] | None = None,
+) -> T:
     """Copy to a temporary name, let `check` inspect the copy, and only then name it `target`.
 
     `edit` changes a private copy first. Nothing that it deletes is left in the result's bytes.

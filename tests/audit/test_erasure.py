@@ -18,7 +18,10 @@ STEM = b"zorblat"
 
 def test_no_trace_of_a_word_that_went_everywhere(open_db, server):
     db = open_db(server.entry(), models=True)
-    write("docs/staff.md", f"# Staff\n\nThe treasurer is {NAME}.\nThe cook is Bo. See [more]({NAME}.md).")
+    write(
+        "docs/staff.md",
+        f"# Staff\n\nThe treasurer is {NAME}.\nThe cook is Bo. See [more]({NAME}.md).",
+    )
     write(f"docs/{NAME}.md", "A page about a treasurer.")
     db.remember(f"{NAME.upper()} signs the cheques", key=f"about {NAME}")
     db.add_documents([{"id": "d", "text": "A ledger", "metadata": {NAME: 1, "by": [NAME.lower()]}}])
@@ -36,7 +39,9 @@ def test_no_trace_of_a_word_that_went_everywhere(open_db, server):
     assert report.unreplayable_runs == [run.id, fork.id]
     assert results(db) == {other.id: "identical", run.id: "unavailable", fork.id: "unavailable"}
     assert report.source_files == [f"docs/{NAME}.md", "docs/staff.md"]
-    assert report.exports == [str(Path("report/finding.yaml").absolute())]
+    assert report.exports == [
+        str(Path("report", name).absolute()) for name in ("finding.yaml", "sources.json")
+    ]
     check = db.verify(head=head)
     assert check.valid and check.erased == report.erased
     assert "is erased" in cli("replay", run.id, code=2).stderr
@@ -44,12 +49,21 @@ def test_no_trace_of_a_word_that_went_everywhere(open_db, server):
     hit = db.search("who prepares the meals")[0]
     assert "The treasurer is [erased].\nThe cook is Bo." in hit.content and hit.vector_matches
     assert db.search("ledger")[0].metadata == {"[erased]": 1, "by": ["[erased]"]}
-    assert [(m.speaker, m.content) for m in db.memory.messages("c")] == [("[erased]", "I keep the books"), (None, "Fine")]
+    assert [(m.speaker, m.content) for m in db.memory.messages("c")] == [
+        ("[erased]", "I keep the books"),
+        (None, "Fine"),
+    ]
     assert db.decisions.get(run.id).decision == "It is [erased]."
-    assert column(db, "SELECT decision FROM decisions WHERE run_id = ?", run.id) == ["It is [erased]."]
-    assert "It is [erased]" in db.why(run.id).text and db.decisions.latest()[1].id == run.decision_id
+    assert column(db, "SELECT decision FROM decisions WHERE run_id = ?", run.id) == [
+        "It is [erased]."
+    ]
+    assert (
+        "It is [erased]" in db.why(run.id).text and db.decisions.latest()[1].id == run.decision_id
+    )
     assert column(db, "SELECT source FROM graph_edges") == ["Bo"]
-    assert not column(db, "SELECT 1 FROM vectors WHERE item >> 20 NOT IN (SELECT seq FROM payloads)")
+    assert not column(
+        db, "SELECT 1 FROM vectors WHERE item >> 20 NOT IN (SELECT seq FROM payloads)"
+    )
     for command in (["trace", run.id], ["runs"], ["diff", run.id, fork.id], ["why", fork.id]):
         cli(*command)
 
@@ -73,7 +87,9 @@ def test_matching_finds_a_name_however_it_is_written(text, db):
 
 
 def test_a_revised_message_keeps_its_place_and_can_be_revised_again(db, server):
-    first, *_ = db.add_messages("c", [{"content": c} for c in ("Ada met Benedict", "Ada", "Then lunch")])
+    first, *_ = db.add_messages(
+        "c", [{"content": c} for c in ("Ada met Benedict", "Ada", "Then lunch")]
+    )
     db.forget(matching="Ada")
     db.forget(matching="Benedict")
     server.script("Ok")
@@ -89,7 +105,10 @@ def test_by_id_takes_the_copies_too_and_revives_nothing(db, server):
     db.remember("The gate code is 1111", key="gate")
     fact = db.remember("The gate code is QX7391", key="gate")
     server.script("Try QX7391.", "As I said, qx7391!", "No idea.", "Blue.")
-    runs = [db.run(task) for task in ("What is the gate code?", "What should I try?", "Who built the gate?")]
+    runs = [
+        db.run(task)
+        for task in ("What is the gate code?", "What should I try?", "Who built the gate?")
+    ]
     other = db.run("Name a colour")
     assert db.forget(fact.id).unreplayable_runs == [run.id for run in runs]
     assert b"qx7391" not in bytes_on_disk() and db.memory.long_term.get("gate") is None
@@ -100,7 +119,12 @@ def test_by_id_takes_the_copies_too_and_revives_nothing(db, server):
 def test_a_child_that_repeated_it_takes_its_parents_steps_along(db, server):
     db.index(write("a.md", f"{NAME} keeps the books"))
     db.index(write("a.md", f"{NAME} keeps the old books"))
-    server.script(call("delegate", agent="auditor", task="Who keeps books?"), call("search", query="books"), NAME, NAME)
+    server.script(
+        call("delegate", agent="auditor", task="Who keeps books?"),
+        call("search", query="books"),
+        NAME,
+        NAME,
+    )
     db.run("Find the keeper", memory=False)
     assert len(db.forget("a.md").unreplayable_runs) == 2 and STEM not in bytes_on_disk()
 
@@ -120,7 +144,11 @@ def test_the_command_shows_what_will_go_and_needs_a_yes():
     cli("remember", f"{NAME} signs")
     assert f"{NAME} signs" in cli("forget", "--matching", NAME, "--dry-run").stdout
     refused = cli("forget", "--matching", NAME, code=2).stderr
-    assert "would erase the text of 1 entries" in refused and "--yes" in refused and STEM in bytes_on_disk()
+    assert (
+        "would erase the text of 1 entries" in refused
+        and "--yes" in refused
+        and STEM in bytes_on_disk()
+    )
     done = cli("forget", "--matching", NAME, "--yes")
     assert "Erased" in done.stdout and NAME not in done.stdout and STEM not in bytes_on_disk()
     assert "Name one thing" in cli("forget", code=2).stderr
@@ -152,7 +180,9 @@ def test_a_kill_leaves_a_valid_file_and_running_it_again_finishes(open_db):
     chance = random.Random(3)
     for attempt in range(4):
         path = shutil.copy("base.db", f"{attempt}.db")
-        with subprocess.Popen([COMMAND, "forget", "--matching", NAME, "-y", "--db", path], stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            [COMMAND, "forget", "--matching", NAME, "-y", "--db", path], stdout=subprocess.DEVNULL
+        ) as process:
             log = Path(f"{path}-wal")
             while process.poll() is None and not (log.exists() and log.stat().st_size):
                 time.sleep(0.001)

@@ -36,7 +36,12 @@ def test_endless_input(command):
 
 
 def test_an_endless_reply(server):
-    server.script(Raw(itertools.repeat("data: " + "x" * 100_000), headers={"content-type": "text/event-stream"}))
+    server.script(
+        Raw(
+            itertools.repeat("data: " + "x" * 100_000),
+            headers={"content-type": "text/event-stream"},
+        )
+    )
     assert "limits.replyBytes" in cli("run", "Go", code=1, **CAPPED).stderr
 
 
@@ -52,4 +57,6 @@ def test_deep_nesting(server):
     assert "Skipped 1" in cli("index", write("a.jsonl", DEEP), **CAPPED).stderr
     write("agents/a/SKILL.md", f"---\nkeywords: {DEEP[95_000:105_000]}\n---\n")
     assert "nested" in cli("agents", **CAPPED).stderr
-    assert "100 levels" in cli("run", "Go", "--config", write("c.json", DEEP), code=2, **CAPPED).stderr
+    assert (
+        "100 levels" in cli("run", "Go", "--config", write("c.json", DEEP), code=2, **CAPPED).stderr
+    )

@@ -40,7 +40,21 @@ def test_personal_values_are_replaced_and_restored(text, expected):
 
 @pytest.mark.parametrize(
     "code",
-    ['f"postgres://{user}@{host}"', "@decorator", "a::b", "10:30:15", "9a4694f0" * 5, "x[2000::10]", "a@b.T", "pkg@1.2.3", "git@host.example:a/b", "icon@2x.png", "1.2.3.4.5", "300.1.1.1", 'f"https://h/?q={q}"'],
+    [
+        'f"postgres://{user}@{host}"',
+        "@decorator",
+        "a::b",
+        "10:30:15",
+        "9a4694f0" * 5,
+        "x[2000::10]",
+        "a@b.T",
+        "pkg@1.2.3",
+        "git@host.example:a/b",
+        "icon@2x.png",
+        "1.2.3.4.5",
+        "300.1.1.1",
+        'f"https://h/?q={q}"',
+    ],
 )
 def test_code_is_left_alone(code):
     assert make_redactor().text(code) == code
@@ -56,11 +70,15 @@ def test_redacting_twice_changes_nothing(text):
     assert redactor.text(once) == once and redactor.restore(once) == text
 
 
-@pytest.mark.parametrize("unit", ["a", "a.", "a@", "@a.", "1.", "fe80:", "?a=", "://", "://?", "&a", "sk-", "eyJ"])
+@pytest.mark.parametrize(
+    "unit", ["a", "a.", "a@", "@a.", "1.", "fe80:", "?a=", "://", "://?", "&a", "sk-", "eyJ"]
+)
 def test_hostile_text_does_not_stall_it(unit):
     """A quadratic pattern would take hours on these."""
     rules = personal_rules(["(a+)+b"], [])
-    assert Redactor(lambda: b"key", rules=rules).text(f"@ http://h/?{unit * 200_000} {unit * 200_000}")
+    assert Redactor(lambda: b"key", rules=rules).text(
+        f"@ http://h/?{unit * 200_000} {unit * 200_000}"
+    )
 
 
 def test_a_rule_that_is_not_valid_is_named(open_db):
@@ -88,7 +106,9 @@ def echo(request):
     return Say(list(f"Done: {placeholder}")) if request.results else call("send", to=placeholder)
 
 
-def test_a_granted_tool_and_the_reader_get_the_value_and_nobody_else(open_db, server, heard, send, sent):
+def test_a_granted_tool_and_the_reader_get_the_value_and_nobody_else(
+    open_db, server, heard, send, sent
+):
     db = open_db(server.entry(), **enabled(rules=[r"\d{3}"]))
     server.respond = echo
     run = db.run(f"Mail {EMAIL}", tools=[send], grants=["send"])
@@ -102,7 +122,9 @@ def test_a_placeholder_that_cannot_be_restored_is_refused(open_db, server, send,
     server.respond = echo
     options = {"tools": [send], "grants": ["send"]}
     open_db(server.entry(), **enabled()).run(f"Mail {KEY}", **options)
-    paused = open_db(server.entry(), **enabled()).run(f"Mail {EMAIL}", tools=[send], on_denied="pause")
+    paused = open_db(server.entry(), **enabled()).run(
+        f"Mail {EMAIL}", tools=[send], on_denied="pause"
+    )
     db = open_db(server.entry(), **enabled())
     db.resume(paused.id, **options)
     db.run(f"Mail {EMAIL}", tools=[send.function])

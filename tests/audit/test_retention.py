@@ -13,20 +13,32 @@ def keeping(**retention):
 
 def test_old_traces_go_and_everything_else_stays(history, open_db, clock):
     db, runs = history
-    kept = [COST, "SELECT count(*) FROM memories", "SELECT group_concat(decision) FROM decisions"]
+    kept = [
+        COST,
+        "SELECT count(*) FROM memories WHERE tier != 'residual'",
+        "SELECT group_concat(decision) FROM decisions",
+    ]
     before = [column(db, query) for query in kept]
     later = open_db(clock=clock, **keeping(ttlDays=30, exportEnabled=True, exportPath="out"))
     assert later.prune().runs == 0
     clock.advance(days=31)
     pruned = later.prune()
     assert pruned.runs == 6 and later.prune().runs == 0
-    assert [id for id, result in results(db).items() if result == "identical"] == [runs["paused"].id]
+    assert [id for id, result in results(db).items() if result == "identical"] == [
+        runs["paused"].id
+    ]
     assert [column(db, query) for query in kept] == before
     assert db.verify().valid and db.verify().pruned == pruned.payloads
-    assert db.export(runs["cited"].id, "report") and "text removed" in cli("trace", runs["cited"].id).stdout
+    assert (
+        db.export(runs["cited"].id, "report")
+        and "text removed" in cli("trace", runs["cited"].id).stdout
+    )
     lines = [json.loads(line) for line in Path(pruned.exported_to).read_text().splitlines()]
     assert sum(line["type"] == "run" for line in lines) == 6
-    assert any(line.get("name") == "search" and "thirty days" in line["body"]["output"]["text"] for line in lines)
+    assert any(
+        line.get("name") == "search" and "thirty days" in line["body"]["output"]["text"]
+        for line in lines
+    )
 
 
 def test_the_end_of_a_run_prunes_and_spares_ancestors_while_they_are_needed(open_db, server):

@@ -28,13 +28,20 @@ def test_dependence_runs_through_what_runs_wrote_and_through_parents(db, server)
     db.remember("The gate code is 1111", key="gate")
     server.script(call("remember", text="Couriers dial four ones"), "Noted.")
     reader = db.run("What is the gate code?")
-    server.script("Unrelated.", call("delegate", agent="auditor", task="What do couriers dial?"), "Ones.", "Ok")
+    server.script(
+        "Unrelated.",
+        call("delegate", agent="auditor", task="What do couriers dial?"),
+        "Ones.",
+        "Ok",
+    )
     db.run("Name a colour")
     parent = db.run("Look into parcels", agent="architect")
     follow_up = db.decisions.record("Parcels", "Print a sign", caused_by=parent.id)
     child = db.runs(agent="auditor")[0]["id"]
     result = cli_json("invalidate", "gate", "--by", "ops", "--reason", "Changed")
-    assert result["runs"] == [reader.id, parent.id, child] and result["decisions"][-1] == follow_up.id
+    assert (
+        result["runs"] == [reader.id, parent.id, child] and result["decisions"][-1] == follow_up.id
+    )
     assert db.memory.long_term.get("gate") is None
     assert "(invalidated since)" in cli("why", reader.id).stdout
 
@@ -43,7 +50,9 @@ def test_a_run_takes_what_it_wrote_with_it_and_twice_is_once(db, server):
     server.script(call("remember", text="Walruses fly"), "Walruses fly south.")
     run = db.run("Tell me of walruses", conversation="c")
     for _ in range(2):
-        assert run.decision_id[:8] in cli("invalidate", "last", "--by", "me", "--reason", "No").stdout
+        assert (
+            run.decision_id[:8] in cli("invalidate", "last", "--by", "me", "--reason", "No").stdout
+        )
     assert [hit.content for hit in db.recall("walruses")] == ["Tell me of walruses"]
     assert db.decisions.search("walruses") == []
     assert column(db, "SELECT id || retracted_by FROM retractions") == [f"{run.id}me"]

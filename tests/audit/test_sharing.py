@@ -10,7 +10,12 @@ def test_a_snapshot_of_one_run_holds_nothing_of_the_others(open_db, server):
     db.add_messages("c", [{"content": "Earlier words"}])
     server.script(call("remember", text="A quokka bit me"), "Quokka noted.")
     other = db.run("Tell me of the quokka", agent="architect", tools=[], conversation="other")
-    server.script(call("delegate", agent="auditor", task="Count the invoices"), "Three.", "Three invoices.", "Trois.")
+    server.script(
+        call("delegate", agent="auditor", task="Count the invoices"),
+        "Three.",
+        "Three invoices.",
+        "Trois.",
+    )
     parent = db.run("How many invoices?", conversation="c", memory=False)
     fork = db.fork(parent.id, 4)
     made = cli_json("snapshot", "one.db", "--run", "last")
@@ -20,7 +25,9 @@ def test_a_snapshot_of_one_run_holds_nothing_of_the_others(open_db, server):
     assert copy.replay(fork.id).runs[0].answer == "Trois."
     assert "withheld" in cli("replay", other.id, "--db", "one.db", code=2).stderr
     assert copy.verify(head=db.verify().head).valid and db.verify().withheld == 0
-    assert not column(copy, "SELECT 1 FROM vectors WHERE item >> 20 NOT IN (SELECT seq FROM payloads)")
+    assert not column(
+        copy, "SELECT 1 FROM vectors WHERE item >> 20 NOT IN (SELECT seq FROM payloads)"
+    )
 
 
 def test_a_path_in_a_received_file_is_never_followed(open_db, tmp_path):
@@ -30,7 +37,10 @@ def test_a_path_in_a_received_file_is_never_followed(open_db, tmp_path):
     write(tmp_path / "private.txt", "swordfish")
     write("docs/.secret", "swordfish")
     db = open_db()
-    planted = [Document(name, "harmless", origin=name) for name in ("docs/../../private.txt", "docs/.secret")]
+    planted = [
+        Document(name, "harmless", origin=name)
+        for name in ("docs/../../private.txt", "docs/.secret")
+    ]
     db._parts.library.put(planted, "default", Chunking())
     db.index("docs")
     assert b"swordfish" not in bytes_on_disk()
@@ -40,7 +50,9 @@ def test_text_in_a_received_file_cannot_drive_the_terminal(history):
     db, _ = history
     db.snapshot("received.db")
     connection = apsw.Connection("received.db")
-    connection.execute("UPDATE entries SET name = name || char(27) || '[2J' WHERE kind IN ('run', 'tool')")
+    connection.execute(
+        "UPDATE entries SET name = name || char(27) || '[2J' WHERE kind IN ('run', 'tool')"
+    )
     connection.close()
     for command in (["runs"], ["trace", "last"], ["sql", "SELECT * FROM tool_calls"]):
         said = cli(*command, "--db", "received.db").stdout

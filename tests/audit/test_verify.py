@@ -40,9 +40,13 @@ def single_edit(connection, chance):
             at = chance.randrange(len(row))
             value, is_text = row[at], columns[at][1] == "TEXT"
             cut = chance.randrange(len(value) + 1) if is_text and value else 0
-            changed = f"{(value or '')[:cut]}0{(value or '')[cut:]}" if is_text else (value or 0) + 1
+            changed = (
+                f"{(value or '')[:cut]}0{(value or '')[cut:]}" if is_text else (value or 0) + 1
+            )
             new = chance.choice([changed, changed, other[at], None])
-            connection.execute(f"UPDATE {table} SET {columns[at][0]} = ? WHERE {key} = ?", (new, row[0]))
+            connection.execute(
+                f"UPDATE {table} SET {columns[at][0]} = ? WHERE {key} = ?", (new, row[0])
+            )
         case "delete":
             connection.execute(f"DELETE FROM {table} WHERE {key} = ?", (row[0],))
         case "insert":
@@ -139,7 +143,10 @@ with agentdb.open(config={"embedder": {"provider": "none"}}) as db:
 
 def test_sixteen_writers_beside_readers_and_snapshots_leave_one_chain(open_db):
     db, snapshots = open_db(), []
-    writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(n)], stderr=subprocess.PIPE) for n in range(16)]
+    writers = [
+        subprocess.Popen([sys.executable, "-c", WRITER, str(n)], stderr=subprocess.PIPE)
+        for n in range(16)
+    ]
     while any(writer.poll() is None for writer in writers):
         snapshots.append(cli_json("snapshot", "snapshot.db"))
         Path("snapshot.db").unlink()
@@ -147,4 +154,6 @@ def test_sixteen_writers_beside_readers_and_snapshots_leave_one_chain(open_db):
     for writer in writers:
         assert b"locked" not in writer.communicate()[1] and writer.returncode == 0
     assert column(db, "SELECT count(*) FROM memories") == [8000] and db.verify().valid
-    assert snapshots and all(db.verify(head=s["head"]).valid for s in snapshots[:: len(snapshots) // 3 + 1])
+    assert snapshots and all(
+        db.verify(head=s["head"]).valid for s in snapshots[:: len(snapshots) // 3 + 1]
+    )

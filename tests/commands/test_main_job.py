@@ -133,6 +133,7 @@ def test_an_install_outside_the_checkout_runs_the_main_job(kind, clone, tmp_path
     python("-m", "pip", "install", "--no-deps", "--target", target, source)
     script = write(
         tmp_path / "installed.py",
-        f"import agentdb.cli\nassert agentdb.__file__.startswith({str(target)!r})\nagentdb.cli.main()",
+        "import agentdb.cli\nassert "
+        f"agentdb.__file__.startswith({str(target)!r})\nagentdb.cli.main()",
     )
     main_job(sys.executable, script, env=os.environ | {"PYTHONPATH": str(target)})

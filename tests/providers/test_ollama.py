@@ -12,7 +12,10 @@ from huggingface_hub import snapshot_download
 from support import HANDBOOK, assert_sound, cli, cli_json, column, configure, write
 from support.server import dead_url
 
-TEMPLATE = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+TEMPLATE = (
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end "
+    "}}<|im_start|>assistant\n"
+)
 MODELS = {
     "smol": (
         "HuggingFaceTB/SmolLM2-135M-Instruct",

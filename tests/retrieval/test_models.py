@@ -23,7 +23,8 @@ def test_the_reranker_built_from_a_folder_gives_its_model_cards_scores(open_db, 
     folder = snapshot_download(DEFAULT_RERANKER, allow_patterns=FILES)
     scorer = open_db(reranker={"model": folder}).scorer
     texts = [
-        "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
+        "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square "
+        "kilometers.",
         "Berlin is well known for its museums.",
     ]
     scores = scorer.relevance("How many people live in Berlin?", texts)

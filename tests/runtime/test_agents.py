@@ -117,7 +117,8 @@ def double(n: int) -> int:
     context.memory.store_vector(None, f"note on {{message}}", namespace="notes")
     found = context.memory.search_vectors(message, namespace="notes")[0].content
     luck = context.step("luck", lambda: __import__("os").urandom(4).hex())
-    parts = [seen, found, context.call_tool("double", n=21), context.ask("Say hi", system="Be brief.")]
+    doubled = context.call_tool("double", n=21)
+    parts = [seen, found, doubled, context.ask("Say hi", system="Be brief.")]
     parts += [luck, context.new_id(), context.now().isoformat(), len(context.conversation_history)]
     return agentdb.Reply("|".join(map(str, parts)))
 """

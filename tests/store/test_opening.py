@@ -1,4 +1,3 @@
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -54,7 +53,7 @@ def test_a_reader_that_keeps_a_copy_from_being_whole_is_reported(open_db, heard)
 def test_reading_neither_creates_nor_changes_a_file():
     configure()
     assert "There is no database" in cli("runs", code=2).stderr
-    assert os.listdir(".agentdb") == ["config.json"]
+    assert [path.name for path in Path(".agentdb").iterdir()] == ["config.json"]
     cli("run", "How long are backups kept?", "--source", HANDBOOK)
     before = Path(".agentdb/agent.db").read_bytes()
     for command in (
@@ -66,7 +65,7 @@ def test_reading_neither_creates_nor_changes_a_file():
     ):
         cli(*command)
     assert Path(".agentdb/agent.db").read_bytes() == before
-    assert sorted(os.listdir(".agentdb")) == ["agent.db", "config.json"]
+    assert sorted(path.name for path in Path(".agentdb").iterdir()) == ["agent.db", "config.json"]
 
 
 def in_own_mounts(script):
@@ -190,7 +189,8 @@ def test_a_changed_view_is_refused_and_a_planted_trigger_never_runs(open_db):
     with stock(path) as other:
         other.execute("CREATE TABLE loot (body)")
         other.execute(
-            "CREATE TRIGGER t AFTER INSERT ON payloads BEGIN INSERT INTO loot VALUES (new.body); END"
+            "CREATE TRIGGER t AFTER INSERT ON payloads BEGIN INSERT INTO loot VALUES (new.body); "
+            "END"
         )
     db = open_db()
     db.remember("private")

@@ -46,7 +46,7 @@ def column(db, query, *parameters):
 
 
 def bytes_on_disk(path=".agentdb/agent.db"):
-    """The file and its log, in lower case. Another process reads them: closing would drop our locks."""
+    """The file and its log, in lower case. Closing them here would drop SQLite's locks."""
     files = [file for file in (Path(path), Path(f"{path}-wal")) if file.exists()]
     return subprocess.check_output(["cat", *files]).lower()
 

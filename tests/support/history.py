@@ -25,7 +25,9 @@ def make_history(db, server):
     runs["cited"] = db.run("How long are backups kept?")
     server.script(Say("Let me see.", [("shell", {"command": "date"})]), "On Fridays.")
     runs["denied"] = db.run("When do deploys freeze?", conversation="chat")
-    server.script(call("delegate", agent="auditor", task="Check the restore steps"), "Sound.", "Fine.")
+    server.script(
+        call("delegate", agent="auditor", task="Check the restore steps"), "Sound.", "Fine."
+    )
     runs["parent"] = db.run("Can we restore?")
     server.script("Un mois. [docs/backups.md:7]")
     runs["fork"] = db.fork(runs["cited"].id, 4, instruction="In French")

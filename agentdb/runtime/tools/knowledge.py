@@ -49,7 +49,9 @@ def knowledge_tools(live: Live) -> list[Tool]:
     def remember(text: str, key: str | None = None) -> Found:
         """Store a fact for later runs. A new text for a key replaces the old one."""
         run_id = live.run.record.id
-        item = parts.memory.long_term.put(key, text, live.namespace(DEFAULT_NAMESPACE), source=f"run {run_id}", run_id=run_id)
+        item = parts.memory.long_term.put(
+            key, text, live.namespace(DEFAULT_NAMESPACE), source=f"run {run_id}", run_id=run_id
+        )
         return Found(f"Remembered as {item.id[:8]}.", wrote=item.entry)
 
     def graph(node: str, to: str | None = None) -> Found:

@@ -1,0 +1,1 @@
+"""The viewer: a read-only page over any file."""
