@@ -19,6 +19,7 @@ def send_failures(journal: Journal, host: Host, run_ids: list[str]) -> None:
     client = sentry_sdk.Client(
         dsn=host.config.sentry.dsn,
         default_integrations=False,
+        attach_stacktrace=False,  # it would carry the local variables, and so the task
         auto_session_tracking=False,
         send_client_reports=False,
     )

@@ -144,15 +144,22 @@ def _grounds(
     parts: Parts, run: Run, gist: str, read: list[Entry], sources: list[Citation]
 ) -> list[int]:
     """The documents and facts that the answer repeats. Its episode is stale once one has ended."""
-    inherited = {seq for e in read if e.name == "episodic" for seq in e.facts.get("reads", ())}
     said = set(content_words(gist)) - set(content_words(run.start.task[:10_000]))
     facts = [
         entry.seq
-        for entry in (*read, *parts.journal.fetch(inherited))
+        for entry in read
         if entry.kind == "memory" and entry.name in ("long_term", "short_term", "project")
         if entry.body and said.intersection(content_words(entry.body["text"][:10_000]))
     ]
-    return sorted({*facts, *(source.entry for source in sources if source.cited and source.entry)})
+    hearsay = [
+        seq
+        for entry in read
+        if entry.name == "episodic" and entry.body
+        if said.intersection(content_words(entry.body["text"]))
+        for seq in entry.facts.get("reads", ())
+    ]
+    cited = [source.entry for source in sources if source.cited and source.entry]
+    return sorted({*facts, *(cited or hearsay)})
 
 
 def _remember(parts: Parts, run: Run, episode: str, grounds: list[int]) -> None:

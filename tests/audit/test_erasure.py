@@ -60,7 +60,7 @@ def test_no_trace_of_a_word_that_went_everywhere(open_db, server):
     assert (
         "It is [erased]" in db.why(run.id).text and db.decisions.latest()[1].id == run.decision_id
     )
-    assert column(db, "SELECT source FROM graph_edges") == ["Bo"]
+    assert column(db, "SELECT target FROM graph_edges") == ["pans", "docs/[erased].md"]
     assert not column(
         db, "SELECT 1 FROM vectors WHERE item >> 20 NOT IN (SELECT seq FROM payloads)"
     )

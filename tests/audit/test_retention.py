@@ -28,7 +28,7 @@ def test_old_traces_go_and_everything_else_stays(history, open_db, clock):
         runs["paused"].id
     ]
     assert [column(db, query) for query in kept] == before
-    assert db.verify().valid and db.verify().pruned == pruned.payloads
+    assert db.verify().valid and db.verify().pruned == pruned.payloads + pruned.memories
     assert (
         db.export(runs["cited"].id, "report")
         and "text removed" in cli("trace", runs["cited"].id).stdout

@@ -12,6 +12,8 @@ from huggingface_hub import snapshot_download
 from support import HANDBOOK, assert_sound, cli, cli_json, column, configure, write
 from support.server import dead_url
 
+from agentdb.evals.judge import read_score
+
 TEMPLATE = (
     "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end "
     "}}<|im_start|>assistant\n"
@@ -119,6 +121,18 @@ def test_a_run_fails_over_to_it_from_a_dead_port(ollama, open_db, heard):
     )
     assert db.run("How long are backups kept?", sources=[HANDBOOK]).provider == "ollama"
     assert "custom-local failed, falling back to ollama: unreachable" in heard
+    assert_sound(db)
+
+
+def test_it_serves_as_the_judge(ollama, open_db):
+    db = open_db(entry(ollama), models=True)
+    task = {"input": "Name a colour.", "expectedOutput": "Blue."}
+    suite = write("s.json", json.dumps({"name": "s", "metrics": ["relevance"], "tasks": [task]}))
+    result = db.evaluate("researcher", suite, provider="local", judge_provider="custom-local")
+    (verdict,) = db.runs(agent="judge")
+    assert verdict["status"] == "completed" and verdict["output_tokens"] > 0
+    assert result.metrics == {"relevance": read_score(verdict["answer"])}
+    assert result.passed == (result.metrics["relevance"] is not None)
     assert_sound(db)
 
 

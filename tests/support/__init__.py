@@ -5,6 +5,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parent.parent.parent
 HANDBOOK = CHECKOUT / "fixtures" / "handbook"
+SUITE = CHECKOUT / "fixtures" / "handbook.suite.yaml"
 COMMAND = str(Path(sys.executable).with_name("agentdb"))
 NO_MODELS = {"embedder": {"provider": "none"}, "reranker": {"model": "none"}}
 

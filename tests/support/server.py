@@ -38,7 +38,7 @@ class Seen:
     method: str
     path: str
     headers: dict
-    body: dict
+    body: dict | bytes
 
     @property
     def text(self):
@@ -99,7 +99,9 @@ class _Handler(BaseHTTPRequestHandler):
     def handle_any(self):
         content = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Seen(self.command, self.path, headers, json.loads(content or "{}"))
+        is_json = "json" in headers.get("content-type", "json")
+        body = json.loads(content or "{}") if is_json else content
+        request = Seen(self.command, self.path, headers, body)
         self.server.owner.seen.append(request)
         reply = self.server.owner.respond(request)
         reply = Say(reply) if isinstance(reply, str) else reply

@@ -1,0 +1,82 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from support import cli, configure, write
+from support.server import Raw, call, dead_url, fail
+
+KEY = "sk-" + "Ab1" * 12
+
+
+@pytest.fixture
+def receiver(servers):
+    started = servers()
+    started.respond = lambda _: Raw("")
+    return started
+
+
+def delegate(server):
+    server.script(call("delegate", agent="auditor", task="Check"), f"Saw {KEY}", "Done.")
+
+
+def test_ndjson_holds_each_envelope_and_each_event_with_its_parent(server):
+    configure(server.entry(), observability={"tracePath": "logs/traces.ndjson"})
+    delegate(server)
+    cli("run", f"Use {KEY}", "--correlation-id", "req-1", cwd=write("sub/a", "").parent)
+    text = Path("logs/traces.ndjson").read_text()
+    lines = [json.loads(line) for line in text.splitlines()]
+    parent, child = (line for line in lines if line["type"] == "run")
+    (tool,) = (line for line in lines if line.get("kind") == "tool")
+    assert KEY not in text and (parent["output"], parent["input_tokens"]) == ("Done.", 200)
+    assert parent["correlation_id"] == child["correlation_id"] == "req-1"
+    assert child["parent_id"] == tool["id"] and tool["parent_id"] == f"{parent['run_id']}:2"
+    ids = {line.get("id", line["run_id"]) for line in lines}
+    assert {line["parent_id"] for line in lines} - ids == {None}
+
+
+@pytest.mark.parametrize("content", [False, True])
+def test_otlp_gets_a_tree_of_spans(content, open_db, server, receiver):
+    delegate(server)
+    otel = {"endpoint": receiver.origin, "captureContent": content}
+    open_db(server.entry(), observability={"otel": otel}).run(f"Walruses, with {KEY}")
+    (request,) = receiver.seen
+    assert request.path == "/v1/traces" and KEY.encode() not in request.body
+    assert (b"Walruses" in request.body) == content
+    spans = (
+        ExportTraceServiceRequest.FromString(request.body).resource_spans[0].scope_spans[0].spans
+    )
+    by_id = {span.span_id: span for span in spans}
+
+    def path(span):
+        return (
+            [*path(by_id[span.parent_span_id]), span.name] if span.parent_span_id else [span.name]
+        )
+
+    assert len({span.trace_id for span in spans}) == 1 and len(by_id) == len(spans)
+    assert max(map(path, spans), key=len)[:4] == [
+        *("invoke_agent researcher", "chat m", "execute_tool delegate", "invoke_agent auditor")
+    ]
+    chat = {a.key: a.value for a in next(s for s in spans if s.name == "chat m").attributes}
+    assert chat["gen_ai.usage.input_tokens"].int_value == 100
+    assert chat["gen_ai.operation.name"].string_value == "chat"
+
+
+def test_sentry_hears_of_failed_runs_only(open_db, server, receiver):
+    db = open_db(server.entry(), sentry={"dsn": f"{receiver.origin.replace('//', '//public@')}/1"})
+    server.script("Fine.", fail(400, f"bad request at https://api.test/?key={KEY}"))
+    db.run("One")
+    assert receiver.seen == []
+    run = db.run("Walruses")
+    (request,) = receiver.seen
+    event = gzip.decompress(request.body).decode().splitlines()[-1]
+    assert json.loads(event)["tags"]["run_id"] == run.id and "bad request" in event
+    assert KEY not in event and "Walruses" not in event
+
+
+def test_no_exporter_can_fail_a_run(open_db, heard):
+    write("logs", "a file where the folder should be")
+    settings = {"tracePath": "logs/t.ndjson", "otel": {"endpoint": dead_url()}}
+    assert open_db(observability=settings).run("Go").status == "completed"
+    assert "ndjson export failed" in heard and "otel export failed" in heard
