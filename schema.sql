@@ -325,7 +325,7 @@ CREATE VIEW research_sessions AS
 SELECT id, id AS run_id, agent, task, mode, status,
        (SELECT stage FROM session_checkpoints WHERE run_id = runs.id ORDER BY entry DESC) AS stage,
        (SELECT count(*) FROM session_checkpoints WHERE run_id = runs.id) AS checkpoints,
-       started_at, ended_at
+       started_at, ended_at, entry
 FROM runs;
 
 -- `run_id` is set on the one decision that ends a run; `during_run` on others made in a run.
@@ -432,6 +432,18 @@ CREATE VIEW removals AS
 SELECT seq AS entry, status AS how, r.value ->> 0 AS first_entry, r.value ->> 1 AS last_entry,
        recorded_at
 FROM entries, json_each(facts, '$.ranges') AS r WHERE kind = 'removal' AND step IS NULL;
+
+-- A receipt for each run that a cluster made: the shard that holds it, and that shard's head.
+CREATE VIEW shards AS
+SELECT facts ->> 'file' AS shard_id, body ->> 'name' AS name, facts ->> 'head' AS head,
+       facts ->> 'run' AS run_id, status, facts ->> 'cost_usd' AS cost_usd,
+       recorded_at, seq AS entry
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'shard' AND step IS NULL;
+
+-- In a shard: the file that its runs started from, and that file's head at the time.
+CREATE VIEW bases AS
+SELECT facts ->> 'file' AS base_id, facts ->> 'head' AS head, seq AS entry
+FROM entries WHERE kind = 'base' AND step IS NULL;
 
 CREATE VIEW decision_edges AS
 SELECT facts ->> 'source' AS source_id, name AS relation, facts ->> 'target' AS target_id,

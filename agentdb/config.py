@@ -175,6 +175,24 @@ class Sentry(_Section, frozen=True):
     dsn: str | None = None
 
 
+class McpServer(_Section, frozen=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str = "."
+    url: str | None = None
+    headers: dict[str, str] = {}
+    type: str | None = None
+    disabled: bool = False
+    protected: bool = True
+    open_tools: tuple[str, ...] = ()
+    timeout_seconds: Positive = 60
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError('An MCP server needs either "command" or "url"')
+
+
 class Config(_Section, frozen=True):
     provider: str | ProviderEntry | None = None
     providers: tuple[ProviderEntry, ...] = ()
@@ -192,6 +210,7 @@ class Config(_Section, frozen=True):
     chunking: Chunking = field(default_factory=Chunking)
     observability: Observability = field(default_factory=Observability)
     sentry: Sentry = field(default_factory=Sentry)
+    mcp_servers: dict[str, McpServer] = {}
 
     @property
     def chain(self) -> list[ProviderEntry]:

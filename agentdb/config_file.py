@@ -133,6 +133,12 @@ def _known_part(
                 _known_part(item, option.item_type, f"{path.rstrip('.')}[{i}].", unknown)
                 for i, item in enumerate(value)
             ]
+        if isinstance(option, shapes.DictType) and isinstance(value, Mapping):
+            return {
+                key: _known_part(item, option.value_type, f"{path}{key}.", unknown)
+                for key, item in value.items()
+                if not str(key).startswith("_comment")
+            }
         if isinstance(option, shapes.StrType) and type(value) in (int, float):
             return str(value)  # such as the expected answer 42
         if isinstance(option, shapes.StructType) and isinstance(value, Mapping):

@@ -109,11 +109,16 @@ class Host:
         named = [entry.api_key_env for entry in keyed] + [config.publish.api_key_env]
         secrets = [config.api_key, config.sentry.dsn, *(entry.api_key for entry in keyed)]
         secrets += [self.variable(name) for name in named if name]
-        secrets += [
-            value
-            for name, value in self.env.items()
-            if _SECRET_NAME.search(name) and not _WORD_OR_PATH.fullmatch(value)
-        ]
+        settings = [*self.env.items()]
+        for server in config.mcp_servers.values():
+            settings += server.env.items()
+            for name, value in server.headers.items():  # "Bearer abc" holds the key abc
+                name = name.lower().replace("authorization", "token").replace("-", "_")
+                settings.append((name, value.rpartition(" ")[2]))
+        for name, value in settings:
+            if _SECRET_NAME.search(name) and not _WORD_OR_PATH.fullmatch(value):
+                variable = re.fullmatch(r"\$\{(?:env:)?(\w+)\}", value)
+                secrets.append(self.variable(variable[1]) if variable else value)
         rules = []
         if (personal := config.observability.redaction).enabled:
             from agentdb.redact.personal import personal_rules

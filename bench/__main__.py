@@ -10,7 +10,8 @@ import apsw
 import click
 
 NAMES = [
-    *("scifact", "models", "vectors", "million", "locomo", "memory"),
+    *("steps", "turns", "startup", "indexing", "scifact", "models", "vectors", "million"),
+    *("locomo", "memory", "verify", "many_runs", "cluster"),
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing"}
 

@@ -1,7 +1,8 @@
 """Read, replay and verify what the file holds. None of this needs a config, a key or a model."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from agentdb.times import Moment, parse_time
 if TYPE_CHECKING:
     from agentdb.providers.exchange import Request
     from agentdb.runtime.replay import Replay
+    from agentdb.runtime.sources import Source
     from agentdb.runtime.tracing import Difference, Trace
 
 
@@ -61,21 +63,32 @@ class Auditing(OpenFile):
 
         return compare(self._journal, *map(self._journal.resolve_run, (left, right)))
 
-    def replay(self, run: str | None = None) -> "Replay":
-        """Execute a run and its children against their record; with no `run`, every run."""
+    def replay(
+        self,
+        run: str | None = None,
+        *,
+        current: bool = False,
+        tools: Sequence[Callable[..., Any]] | None = None,
+        sources: "Sequence[Source] | None" = None,
+    ) -> "Replay":
+        """Execute a run and its children against their record; with no `run`, every run.
+
+        current: use today's prompts and tool schemas, and these `tools` and `sources` if given.
+        """
         from agentdb.runtime.record import family_of
         from agentdb.runtime.replay import replay_runs
 
         if run is None:
-            ids = [
-                id
-                for (id,) in self._store.rows(
-                    "SELECT id FROM entries WHERE kind = 'run' AND step IS NULL"
-                )
-            ]
+            rows = self._store.rows("SELECT id FROM entries WHERE kind = 'run' AND step IS NULL")
+            ids = [id for (id,) in rows]
         else:
             ids = family_of(self._journal, self._journal.resolve_run(run))
-        return replay_runs(self._journal, self._host.root, ids)
+        today = None
+        if current:
+            from agentdb.runtime.today import todays_setup
+
+            today = partial(todays_setup, self._parts, tools, sources)
+        return replay_runs(self._journal, self._host.root, ids, today)
 
     def verify(
         self, *, head: str | None = None, strict: bool = False, signer: PathLike | None = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from agentdb.api.base import PathLike
 from agentdb.api.knowledge import as_list
-from agentdb.api.running import Authority, Running, existing
+from agentdb.api.running import Authority, Running
 
 if TYPE_CHECKING:
     from agentdb.evals.baseline import Evaluation
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from agentdb.runtime.agents.registry import Agent
     from agentdb.runtime.record import RunRecord
     from agentdb.runtime.result import RunResult
+
+
+def judge_authority(provider: str | None, model: str | None, agents: Authority) -> Authority:
+    return {
+        "provider": provider or agents.get("provider"),
+        "model": model or (None if provider else agents.get("model")),
+    }
 
 
 class Evaluating(Running):
@@ -37,13 +44,13 @@ class Evaluating(Running):
         agent's own provider and model, unless it is named.
         """
 
+        judging = judge_authority(judge_provider, judge_model, authority)
+
         def grade_all(loaded: "Suite", scope: list[str]) -> list["Grade"]:
             grades = []
             for done, task in enumerate(loaded.tasks):
                 self._host.listener.progress("Evaluating", done, len(loaded.tasks))
-                grades.append(
-                    self._grade(agent, loaded, task, scope, judge_provider, judge_model, authority)
-                )
+                grades.append(self._grade(agent, loaded, task, scope, judging, authority))
             self._host.listener.progress("Evaluating", len(grades), len(grades))
             return grades
 
@@ -65,6 +72,7 @@ class Evaluating(Running):
             scope = record.setup.scope if record.steps[0].body else ()
             return self._trial(chosen, record.start.task, scope, denied)
 
+        self._scope(())
         return measure_drift(self._parts, agent, limit, ask_again)
 
     def _evaluate(
@@ -78,22 +86,14 @@ class Evaluating(Running):
     ) -> "Evaluation":
         from agentdb.evals.baseline import conclude, read_baseline, store_baseline, stored_baseline
         from agentdb.evals.suite import read_suite
-        from agentdb.retrieval.indexer import scope_of
 
         suite, own_sources = read_suite(path, self._host.listener.notice)
-        known = (
-            None
-            if update
-            else read_baseline(Path(baseline), agent, suite.name)
-            if baseline
-            else stored_baseline(self._journal, agent, suite.name)
-        )
-        if paths := existing([*own_sources, *as_list(sources)]):
-            self._host.listener.info(self.index(paths).summary)
+        known = None if update else stored_baseline(self._journal, agent, suite.name)
+        if baseline and not update:
+            known = read_baseline(Path(baseline), agent, suite.name)
         with self._writing():
-            evaluation = conclude(
-                agent, suite, grade_all(suite, scope_of(paths, self._host.root)), known
-            )
+            scope = self._scope([*own_sources, *as_list(sources)])
+            evaluation = conclude(agent, suite, grade_all(suite, scope), known)
             if update and evaluation.passed:
                 store_baseline(self._journal, evaluation)
         return evaluation
@@ -104,20 +104,15 @@ class Evaluating(Running):
         suite: "Suite",
         task: "Task",
         scope: Sequence[str],
-        judge_provider: str | None,
-        judge_model: str | None,
+        judging: Authority,
         authority: Authority,
     ) -> "Grade":
         from agentdb.evals.grading import grade
-        from agentdb.evals.judge import judge_agent
         from agentdb.providers.choice import choose_routes
         from agentdb.providers.vendors import LOCAL
         from agentdb.runtime.agents.registry import find_agent
+        from agentdb.runtime.setup import judge_agent
 
-        judging: Authority = {
-            "provider": judge_provider or authority.get("provider"),
-            "model": judge_model or (None if judge_provider else authority.get("model")),
-        }
         is_local = (
             choose_routes(self._host, judging["provider"], judging["model"])[0].provider == LOCAL
         )

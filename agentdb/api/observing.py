@@ -16,7 +16,7 @@ class Observing(OpenFile):
         """Each agent's runs, errors, cost, tokens, latency and quality over 1h, 24h, 7d and all."""
         from agentdb.observe.status import status_of
 
-        return [status_of(self._journal, name) for name in self._agents(agent)]
+        return status_of([self._journal], agent)
 
     def alerts(self, agent: str | None = None, limit: int = 20) -> list[Json]:
         """Rows of the `alerts` view, newest first, each with a `message`."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agentdb.runtime.record import RunRecord
     from agentdb.runtime.result import RunResult
     from agentdb.runtime.runner import Runner
+    from agentdb.runtime.session import Group
     from agentdb.runtime.sources import Source
 
 
@@ -60,7 +61,6 @@ class Running(Knowledge):
 
         Paths in `sources` are indexed first, and the run searches only there.
         """
-        from agentdb.retrieval.indexer import scope_of
         from agentdb.runtime.payloads import Start
         from agentdb.runtime.sources import Source
 
@@ -75,10 +75,8 @@ class Running(Knowledge):
             authority, [s for s in as_list(sources) if isinstance(s, Source)]
         ) as runner:
             live = runner.prepare(self._choose_agent(agent, start.task, stage), mode)
-            if paths:
-                self._host.listener.info(self.index(paths).summary)
             return runner.start(
-                live, start, mode, memory=memory, scope=scope_of(paths, self._host.root)
+                live, start, mode, memory=memory, scope=self._scope(paths, memory=memory)
             )
 
     async def arun(self, task: str, **options: Any) -> "RunResult":
@@ -123,8 +121,21 @@ class Running(Knowledge):
         with self._writing():
             return publish_run(self._journal, self._host, self._journal.resolve_run(run))
 
+    def _scope(self, sources: Sequence[PathLike], *, memory: bool = True) -> list[str]:
+        """Bring the sources and the project's memory up to date. Returns where runs may search."""
+        from agentdb.memory.project import refresh_project
+        from agentdb.retrieval.indexer import scope_of
+
+        if paths := existing(sources):
+            self._host.listener.info(self.index(paths).summary)
+        if memory:
+            refresh_project(self._parts.shelf, self.memory.project, self.graph)
+        return scope_of(paths, self._host.root)
+
     @contextmanager
-    def _runner(self, authority: Authority, sources: "Sequence[Source]") -> Iterator["Runner"]:
+    def _runner(
+        self, authority: Authority, sources: "Sequence[Source]", group: "Group | None" = None
+    ) -> Iterator["Runner"]:
         from agentdb.audit.retention import prune_if_due
         from agentdb.observe.alerts import judge_run
         from agentdb.observe.exporters import export_ended
@@ -135,7 +146,7 @@ class Running(Knowledge):
             judge_run(self._journal, self._host, record)
             export_ended(self._journal, self._host, record)
 
-        session = Session(self._parts, Options(sources=sources, **authority))
+        session = Session(self._parts, Options(sources=sources, **authority), group)
         try:
             with self._writing():
                 yield Runner(session, on_end)

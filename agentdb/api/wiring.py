@@ -11,6 +11,7 @@ from agentdb.memory.shelf import Shelf
 from agentdb.retrieval.library import Library, Version
 from agentdb.retrieval.models import Models
 from agentdb.retrieval.readers import is_markdown
+from agentdb.runtime.mcp_servers import McpServers
 from agentdb.runtime.parts import Parts
 
 
@@ -42,4 +43,5 @@ def wire(host: Host, journal: Journal) -> Parts:
         Conversations(shelf),
         Decisions(shelf, settle),
         graph,
+        McpServers(host),
     )

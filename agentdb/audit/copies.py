@@ -41,7 +41,7 @@ def _blocks(path: Path) -> Iterator[str]:
 def _ledger(journal: Journal) -> Path:
     import platformdirs
 
-    file_id = str(journal.store.value("SELECT id FROM entries WHERE seq = 1"))
+    file_id = str(journal.file_id())
     return (
         platformdirs.user_state_path("agentdb", appauthor=False)
         / "exports"

@@ -7,6 +7,7 @@ from agentdb.cli import (
     decisions,
     documents,
     evals,
+    fleet,
     graph,
     memory,
     operate,
@@ -22,6 +23,7 @@ _AREAS = {
     "Memory": (memory, decisions),
     "Audit": (audit, removal),
     "Operate": (operate, evals),
+    "Scale and connect": (fleet,),
     "Set up": (project,),
 }
 

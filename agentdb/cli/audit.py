@@ -7,7 +7,7 @@ import click
 
 from agentdb.cli.common import PATH, App, command, text_or_stdin
 from agentdb.cli.output import out, print_csv, print_json, print_table
-from agentdb.errors import AlteredSchemaError
+from agentdb.errors import AlteredSchemaError, UsageError
 
 if TYPE_CHECKING:
     from agentdb.journal.verify import Verification
@@ -31,9 +31,12 @@ def verify(app: App, **demands: Any) -> int:
 
     \b
       agentdb verify --db copy.db
+      agentdb verify --db folder-of-files
     """
     from agentdb.journal.verify import Verification
 
+    if app.path.is_dir():
+        return _verify_folder(app, **demands)
     try:
         result = app.read().verify(**demands)
     except AlteredSchemaError as error:
@@ -52,7 +55,8 @@ def sql(app: App, query: str, format: str, as_csv: bool) -> None:
     \b
       agentdb sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
     """
-    columns, found = app.read()._table(text_or_stdin(query, _MAX_QUERY_BYTES))
+    query = text_or_stdin(query, _MAX_QUERY_BYTES)
+    columns, found = app.folder().table(query) if app.path.is_dir() else app.read()._table(query)
     rows = [[value.hex() if isinstance(value, bytes) else value for value in row] for row in found]
     if app.json or format == "json":
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
@@ -74,6 +78,21 @@ def snapshot(app: App, target: Path, **options: Any) -> int:
     """
     result = app.read().snapshot(target, **options)
     app.show(result, lambda: out(f"Wrote {target}. {_verdict(result)}"))
+    return int(not result.valid)
+
+
+def _verify_folder(app: App, head: str | None, strict: bool, signer: Path | None) -> int:
+    if head:
+        raise UsageError("A head belongs to one file. Name that file with --db.")
+    result = app.folder().verify(strict=strict, signer=signer)
+    broken = [
+        f"{name}: BROKEN: {file.reason}." for name, file in result.files.items() if not file.valid
+    ]
+    said = (
+        f"{len(result.files) - len(broken):,} of {len(result.files):,} files are valid: "
+        f"{result.entries:,} entries."
+    )
+    app.show(result, lambda: out("\n".join([*broken, said])))
     return int(not result.valid)
 
 

@@ -18,6 +18,7 @@ from agentdb.listener import Listener
 
 if TYPE_CHECKING:
     from agentdb.api import AgentDB
+    from agentdb.fleet.folder import Folder
     from agentdb.host import Host
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -58,13 +59,21 @@ class App:
 
         return Host(self.config_path, self.terminal)
 
+    @property
+    def path(self) -> Path:
+        return (self.db_path or self.host.default_db).expanduser()
+
+    def folder(self) -> "Folder":
+        from agentdb.fleet.folder import Folder
+
+        return Folder(self.path, self.config_path, self.terminal)
+
     def read(self) -> "AgentDB":
         return self._open(readonly=True)
 
     def write(self, *, create: bool = True) -> "AgentDB":
-        path = (self.db_path or self.host.default_db).expanduser()
-        if not (create or path.exists()):
-            raise InvalidFileError(f"There is no database at {path}. Name another with --db.")
+        if not (create or self.path.exists()):
+            raise InvalidFileError(f"There is no database at {self.path}. Name another with --db.")
         return self._open(readonly=False)
 
     def show(self, value: Any, present: Callable[[], object]) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import COUNT, PATH, App, command
+from agentdb.cli.fleet import cluster_options, prepare_for_cluster, shards_folder
 from agentdb.cli.output import err, out, print_table
 from agentdb.cli.run import authority_options, only_set
 from agentdb.errors import UsageError
@@ -13,6 +14,8 @@ from agentdb.errors import UsageError
 if TYPE_CHECKING:
     from agentdb.api import AgentDB
     from agentdb.evals.baseline import Evaluation
+    from agentdb.evals.grading import Grade
+    from agentdb.evals.suite import Suite
 
 
 @command("eval")
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
     "--out", "report", type=PATH, metavar="FILE", help="With --replay: the report's path."
 )
 @authority_options
+@cluster_options
 def evaluate(
     app: App,
     agent: str,
@@ -44,6 +48,8 @@ def evaluate(
     limit: int,
     report: Path | None,
     export_baseline: Path | None,
+    scheduler: str | None,
+    shards: Path | None,
     **given: Any,
 ) -> int:
     """Score an agent on a suite, and exit 1 if it got worse.
@@ -54,17 +60,44 @@ def evaluate(
     """
     if replay == bool(suite):
         raise UsageError("Give either --suite FILE or --replay.")
+    if replay and scheduler:
+        raise UsageError("--replay runs here. --scheduler is for --suite.")
     app.terminal.mute()
     if suite is None:
         return _drift(app, agent, limit, report, given)
     db = app.write()
-    result = db.evaluate(agent, suite, **only_set(given))
+    if scheduler:
+        result = _on_cluster(db, agent, suite, scheduler, shards_folder(db, shards), dict(given))
+    else:
+        result = db.evaluate(agent, suite, **only_set(given))
     app.show(result, lambda: _print_evaluation(result))
     if given["update_baseline"]:
         err("Stored as the baseline." if result.passed else "The baseline was left as it was.")
     if export_baseline:
         _export_baseline(db, result, export_baseline)
     return int(not result.passed)
+
+
+def _on_cluster(
+    db: "AgentDB", agent: str, path: Path, scheduler: str, shards: Path, given: dict[str, Any]
+) -> "Evaluation":
+    prepare_for_cluster(given)
+    from agentdb.api.evaluating import judge_authority
+    from agentdb.fleet.cluster import connected
+    from agentdb.fleet.remote import grade_remotely
+
+    sources, baseline, update = map(given.pop, ("sources", "baseline", "update_baseline"))
+    judge = given.pop("judge_provider"), given.pop("judge_model")
+    authority: Any = only_set(given)
+    judging = judge_authority(*judge, authority)
+
+    def grade_all(suite: "Suite", scope: list[str]) -> list["Grade"]:
+        with connected(db, scheduler, f"{agent} on {suite.name}", shards) as cluster:
+            return grade_remotely(
+                cluster, db._host.listener, agent, suite, scope, judging, authority
+            )
+
+    return db._evaluate(agent, path, sources, baseline, update, grade_all)
 
 
 def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str, Any]) -> int:

@@ -24,9 +24,12 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
     \b
       agentdb status --alerts
     """
-    db = app.read()
+    from agentdb.observe.status import status_of
+
+    files = (db for _, db in app.folder()) if app.path.is_dir() else [app.read()]
     if alerts:
-        found = db.alerts(agent, limit)
+        found = [alert for db in files for alert in db.alerts(agent, limit)]
+        found = sorted(found, key=lambda alert: alert["recorded_at"], reverse=True)[:limit]
         rows = (
             (a["recorded_at"][:19], a["agent"], a["kind"], a["run_id"][:8], a["message"])
             for a in found
@@ -40,10 +43,10 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
             ),
         )
     elif learner:
-        learned = db.learning(agent)
+        learned = [learning for db in files for learning in db.learning(agent)]
         app.show(learned, lambda: _print_learning(learned, limit))
     else:
-        figures = db.status(agent)
+        figures = status_of((db._journal for db in files), agent)
         app.show(figures, lambda: _print_status(figures) if figures else err("No run has ended."))
 
 
@@ -59,7 +62,7 @@ def health(app: App, online: bool) -> int:
     """
     from agentdb.observe.health import LEVELS, check_health
 
-    result = check_health(app.host, app.db_path or app.host.default_db, online=online)
+    result = check_health(app.host, app.path, online=online)
     lines = [f"{check.status:<8}{check.name}: {check.message}" for check in result.checks]
     app.show(result, lambda: out("\n".join([*lines, result.status.capitalize()])))
     return LEVELS.index(result.status)

@@ -16,7 +16,7 @@ def init(app: App, provider: str | None) -> None:
     """
     from agentdb.api.project import initialise
 
-    written = initialise(app.host, app.config_path, app.db_path or app.host.default_db, provider)
+    written = initialise(app.host, app.config_path, app.path, provider)
     lines = [f"Wrote {path}" for path in written] or ["Already set up; nothing was changed."]
     app.show(
         {"written": written},
@@ -36,7 +36,7 @@ def check(app: App, online: bool) -> int:
     """
     from agentdb.observe.checks import check_project
 
-    checks = check_project(app.host, app.db_path or app.host.default_db, online=online)
+    checks = check_project(app.host, app.path, online=online)
     ok = all(check.status != "error" for check in checks)
     lines = (f"{check.status:<8}{check.name}: {check.message}" for check in checks)
     app.show({"ok": ok, "checks": checks}, lambda: out("\n".join(lines)))

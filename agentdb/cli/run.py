@@ -28,9 +28,11 @@ _FLAGS = {
     "folder": "--out",
 }
 
-authority_options = options(
+provider_options = options(
     click.option("--provider", metavar="NAME", help="Use this provider alone."),
     click.option("--model", metavar="NAME", help="The primary provider's model."),
+)
+grant_options = options(
     click.option(
         "--grant",
         "grants",
@@ -43,6 +45,10 @@ authority_options = options(
         type=click.Choice(["ask", "deny", "pause"]),
         help="Without a grant: ask on a terminal and else deny (default), deny, or pause.",
     ),
+)
+authority_options = options(
+    provider_options,
+    grant_options,
     click.option(
         "--budget-usd",
         type=click.FloatRange(min=0),
@@ -59,14 +65,15 @@ authority_options = options(
         "--budget-turns", type=COUNT, metavar="N", help="The ceiling in model calls (50)."
     ),
 )
+source_option = click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    type=PATH,
+    help="Index this, and search only there; repeatable.",
+)
 _setting = options(
-    click.option(
-        "--source",
-        "sources",
-        multiple=True,
-        type=PATH,
-        help="Index this, and search only there; repeatable.",
-    ),
+    source_option,
     click.option("--conversation", metavar="ID", help="Continue this conversation."),
     click.option("--no-memory", is_flag=True, help="Recall nothing, and leave no episode."),
 )

@@ -77,17 +77,27 @@ def trace(
 @command()
 @click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--all", "every", is_flag=True, help="Replay every run in the file.")
-def replay(app: App, run_id: str | None, every: bool) -> int:
+@click.option(
+    "--current", is_flag=True, help="Use today's prompts and tools, and show what changed."
+)
+def replay(app: App, run_id: str | None, every: bool, current: bool) -> int:
     """Execute runs again from their record: no key, network or model.
 
     Exits 1 if a run diverges from its record. RUN is `last` by default.
 
     \b
       agentdb replay --all --db copy.db
+      agentdb replay --all --current --db tests/recorded.db
     """
+    from agentdb.runtime.replay import Replay
+
     if every and run_id:
         raise UsageError("Give RUN or --all, not both.")
-    result = app.read().replay(None if every else run_id or "last")
+    if every and app.path.is_dir():
+        runs = [run for _, db in app.folder() for run in db.replay(current=current).runs]
+        result = Replay(all(run.result != "diverged" for run in runs), runs)
+    else:
+        result = app.read().replay(None if every else run_id or "last", current=current)
     app.show(result, lambda: _print_replays(result.runs, with_answer=not every))
     if not every and result.runs[0].result == "unavailable":
         err(f"Error: That run cannot be replayed: {result.runs[0].reason}.")
@@ -193,10 +203,7 @@ def _print_prompt(request: "Request") -> None:
 
 def _print_replays(replays: list["Replayed"], *, with_answer: bool) -> None:
     for run in replays:
-        where = (
-            f" at step {run.diverged_at}" if run.diverged_at is not None else f", {run.steps} steps"
-        )
-        out(f"{run.run_id[:8]} {run.result}{where}" + (f": {run.reason}" if run.reason else ""))
+        out(run.summary)
     if with_answer and replays[0].answer:
         out(f"\n{replays[0].answer}")
     elif len(replays) != 1:

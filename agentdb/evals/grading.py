@@ -24,12 +24,14 @@ class Grade(msgspec.Struct, frozen=True):
     cost_usd: float | None
     scores: dict[str, float | None]  # None: not measured
     failures: list[str]
+    judge_runs: list[str]
 
 
 def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge | None) -> Grade:
     """Without a judge its metrics are not measured. One that fails to measure is a failure."""
     steps = steps_of(parts, run.id)
     scores: dict[str, float | None] = dict.fromkeys(suite.metrics)
+    judge_runs = []
     failures = list(_broken(task.assertions, run, steps))
     if run.answer is None:
         failures = [f"the run {run.status}: {run.error or run.pause_message}"]
@@ -43,6 +45,7 @@ def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge |
                 "answer": str(run.answer),
             }
             verdict = judge(question_for(parts.host, metric, context=_context(steps), **texts))
+            judge_runs.append(verdict.id)
             scores[metric] = read_score(verdict.answer or "")
             if scores[metric] is None:
                 said = (
@@ -54,7 +57,13 @@ def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge |
     if measured := [score for score in scores.values() if score is not None]:
         score_run(parts, run.id, round(sum(measured) / len(measured), 4), "eval")
     return Grade(
-        parts.host.redactor.text(task.input), run.id, run.answer, run.cost_usd, scores, failures
+        parts.host.redactor.text(task.input),
+        run.id,
+        run.answer,
+        run.cost_usd,
+        scores,
+        failures,
+        judge_runs,
     )
 
 

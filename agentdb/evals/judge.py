@@ -1,11 +1,9 @@
 """Ask a model for a score. Each question is a run, so it is recorded, budgeted and replayable."""
 
 import re
-from pathlib import Path
 from string import Template
 
 from agentdb.host import Host
-from agentdb.runtime.agents.registry import Agent
 from agentdb.runtime.setup import template
 
 CRITERIA = {
@@ -17,12 +15,6 @@ _CONTEXT_CHARS = 8000
 _NUMBER = r"(?<![\w.,-])(\d+(?:[.,]\d+)?|\.\d+)"
 _SCORE = re.compile(_NUMBER + r"\**(?: *(%)| *(?:/|out of) *(\d+(?:\.\d+)?))?", re.IGNORECASE)
 _LABEL = re.compile(r"\b(?:score|rating)\b[\s\"'*]*(?:[:=]|is|of)", re.IGNORECASE)
-
-
-def judge_agent(host: Host) -> Agent:
-    return Agent(
-        "judge", "", template(host, "judge"), Path(__file__).parent, (), None, (), (), (), bare=True
-    )
 
 
 def question_for(host: Host, metric: str, *, context: str, **texts: str) -> str:

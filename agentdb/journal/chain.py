@@ -71,30 +71,36 @@ class Journal:
     ) -> Entry:
         """Commit one entry, or add it to the caller's transaction. Free text goes in `body`."""
         redactor = self._redactor()
-        salt, text, digest = os.urandom(16).hex(), b"", None
+        text = None
         if body is not None:
             text = _encode(redactor.value(msgspec.to_builtins(body, enc_hook=plain)))
-            digest = sha3_256(salt.encode() + text).hexdigest()
         name = name and redactor.credentials(name)
-        fact_text = _encode(
-            each_string(msgspec.to_builtins(facts or {}), redactor.credentials)
-        ).decode()
+        facts = each_string(msgspec.to_builtins(facts or {}), redactor.credentials)
         with self.store.transaction() as connection:
-            if b"[REDACTED:" in text:
+            if text and b"[REDACTED:" in text:
                 self._note_key(redactor.fingerprint("the redaction key"))
-            seq, previous_time, previous_hash = self._tail(connection)
-            seq += 1
-            time = max(format_time(self.clock()), previous_time)
-            row = (seq, kind, id, run_id, step, ends, time, status, name, fact_text, digest)
-            _insert(connection, (*row, previous_hash))
-            if digest:
-                payload = (seq, salt, text.decode())
-                connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", payload)
-            for table, kinds in PROJECTIONS.items():
-                if kind in kinds:
-                    sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
-                    connection.execute(sql, (seq,))
-        return _entry(*row[:-1], text or None)
+            time = format_time(self.clock())
+            return _write(
+                connection, (kind, id, run_id, step, ends), time, status, name, facts, text
+            )
+
+    def copy(self, entry: Entry) -> Entry:
+        """Append an entry of another file. It was redacted there, and must not change again."""
+        columns = (entry.kind, entry.id, entry.run_id, entry.step, entry.ends)
+        text = None if entry.body is None else _encode(entry.body)
+        with self.store.transaction() as connection:
+            return _write(
+                connection, columns, entry.recorded_at, entry.status, entry.name, entry.facts, text
+            )
+
+    def begin(self) -> None:
+        """Give the file its id now, and not with its first entry."""
+        with self.store.transaction() as connection:
+            _tail(connection, format_time(self.clock()))
+
+    def file_id(self) -> str | None:
+        id: str | None = self.store.value("SELECT id FROM entries WHERE seq = 1")
+        return id
 
     def head(self) -> str | None:
         head: str | None = self.store.value("SELECT hash FROM entries ORDER BY seq DESC LIMIT 1")
@@ -167,18 +173,42 @@ class Journal:
                 "search for a redacted value misses them. Set AGENTDB_REDACTION_KEY to that key."
             )
 
-    def _tail(self, connection: apsw.Connection) -> tuple[int, str, str]:
-        sql = "SELECT seq, recorded_at, hash FROM entries ORDER BY seq DESC LIMIT 1"
-        if (tail := connection.execute(sql).get) is None:
-            time = format_time(self.clock())
-            first = (1, "file", new_id(), None, None, None, time, None, None, "{}", None, None)
-            return 1, time, _insert(connection, first)
-        return tail[0], tail[1], tail[2]
-
 
 def json_list(values: Iterable[Any]) -> str:
     """Any number of values as one SQL parameter, for json_each()."""
     return _encode(list(values)).decode()
+
+
+def _write(
+    connection: apsw.Connection,
+    columns: tuple[Any, ...],
+    time: str,
+    status: str | None,
+    name: str | None,
+    facts: Json | None,
+    text: bytes | None,
+) -> Entry:
+    tail = _tail(connection, time)
+    seq, salt = tail[0] + 1, os.urandom(16).hex()
+    digest = text and sha3_256(salt.encode() + text).hexdigest()
+    row = (seq, *columns, max(time, tail[1]), status, name, _encode(facts).decode())
+    _insert(connection, (*row, digest, tail[2]))
+    if text:
+        connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", (seq, salt, text.decode()))
+    for table, kinds in PROJECTIONS.items():
+        if columns[0] in kinds:
+            sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
+            connection.execute(sql, (seq,))
+    return _entry(*row, text)
+
+
+def _tail(connection: apsw.Connection, time: str) -> tuple[int, str, str]:
+    """The last entry's number, time and hash. An empty file gets its first entry here."""
+    sql = "SELECT seq, recorded_at, hash FROM entries ORDER BY seq DESC LIMIT 1"
+    if (tail := connection.execute(sql).get) is None:
+        first = (1, "file", new_id(), None, None, None, time, None, None, "{}", None, None)
+        return 1, time, _insert(connection, first)
+    return tail[0], tail[1], tail[2]
 
 
 def _insert(connection: apsw.Connection, row: tuple[Any, ...]) -> str:

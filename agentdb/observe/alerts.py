@@ -18,7 +18,7 @@ _WORDING = {
 
 
 def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
-    """At a run's end. Evals and child runs come in bursts by design."""
+    """At a run's end. Evals, batches and child runs come in bursts by design."""
     store, limits = journal.store, host.config.observability.alerts
     if record.is_trial:
         return
@@ -33,7 +33,7 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
         )
         if mean and cost > limits.cost_threshold * mean:
             _raise(journal, host, record, "cost", cost, mean)
-    if "parent_run" not in record.opening.facts:
+    if "parent_run" not in record.opening.facts and not record.start.digest:
         recent = store.value(
             "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = "
             "entry "

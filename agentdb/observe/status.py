@@ -1,7 +1,8 @@
 """Each agent's figures over the last hour, day and week, and over all time."""
 
+from collections.abc import Iterable
 from datetime import timedelta
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import msgspec
 
@@ -37,42 +38,60 @@ def agents_with_runs(journal: Journal) -> list[str]:
     return agents[1:]
 
 
-def status_of(journal: Journal, agent: str) -> AgentStatus:
+def status_of(journals: Iterable[Journal], only: str | None) -> list[AgentStatus]:
     """Each run is read once: the windows are added up from spans that do not overlap."""
-    borders = ["9999", *(format_time(journal.clock() - span) for span in _WINDOWS.values()), ""]
-    sums, windows = [0.0] * 9, {}
-    for name, span in zip([*_WINDOWS, "all"], pairwise(borders), strict=True):
-        (added,) = journal.store.rows(
-            "SELECT count(*), total(failed), count(cost_usd), total(cost_usd), total(tokens), "
-            f"total(duration_ms), count(baseline), total(baseline) FROM run_totals WHERE {_SPAN}",
-            (agent, *span),
+    spans: dict[str, list[list[float]]] = {}
+    for journal in journals:
+        borders = ["9999", *(format_time(journal.clock() - s) for s in _WINDOWS.values()), ""]
+        for agent in (name for name in agents_with_runs(journal) if only in (None, name)):
+            own = [_sums(journal, agent, *span) for span in pairwise(borders)]
+            spans[agent] = list(map(_added, spans[agent], own)) if agent in spans else own
+    return [
+        AgentStatus(
+            agent,
+            dict(zip([*_WINDOWS, "all"], map(_figures, accumulate(sums, _added)), strict=True)),
         )
-        ((scored, unrated, gain),) = journal.store.rows(
-            "SELECT count(*), total(baseline IS NULL), total(score - coalesce(baseline, 0)) "
-            f"FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry WHERE {_SPAN}",
-            (agent, *span),
-        )
-        added = (*added[:6], added[6] + unrated, added[7] + gain, scored)
-        sums = [a + b for a, b in zip(sums, added, strict=True)]
-        runs, errors, priced, cost, tokens, duration, rated, quality, own = sums
-        windows[name] = Figures(
-            int(runs),
-            int(errors),
-            round(cost, 12) if priced == runs else None,
-            int(tokens),
-            round(duration / runs) if runs else None,
-            round(quality / rated, 4) if rated else None,
-            int(own),
-        )
-    return AgentStatus(agent, windows)
+        for agent, sums in sorted(spans.items())
+    ]
+
+
+def _sums(journal: Journal, *span: str) -> list[float]:
+    ((*added, rated, quality),) = journal.store.rows(
+        "SELECT count(*), total(failed), count(cost_usd), total(cost_usd), total(tokens), "
+        f"total(duration_ms), count(baseline), total(baseline) FROM run_totals WHERE {_SPAN}",
+        span,
+    )
+    ((scored, unrated, gain),) = journal.store.rows(
+        "SELECT count(*), total(baseline IS NULL), total(score - coalesce(baseline, 0)) "
+        f"FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry WHERE {_SPAN}",
+        span,
+    )
+    return [*added, rated + unrated, quality + gain, scored]
+
+
+def _added(left: list[float], right: list[float]) -> list[float]:
+    return [a + b for a, b in zip(left, right, strict=True)]
+
+
+def _figures(sums: list[float]) -> Figures:
+    runs, errors, priced, cost, tokens, duration, rated, quality, scored = sums
+    return Figures(
+        int(runs),
+        int(errors),
+        round(cost, 12) if priced == runs else None,
+        int(tokens),
+        round(duration / runs) if runs else None,
+        round(quality / rated, 4) if rated else None,
+        int(scored),
+    )
 
 
 def trend_of(journal: Journal, agent: str | None, points: int = 60) -> list[Json]:
-    """Cost and quality over the file's lifetime, in buckets of a minute or more."""
+    """Cost and quality over the file's lifetime, in buckets of equal length."""
     return journal.store.records(
         "WITH chosen AS NOT MATERIALIZED (SELECT *, unixepoch(ended_at) AS at FROM run_totals "
         "WHERE ?1 IS NULL OR agent = ?1), "
-        "width AS (SELECT 60 * (1 + (max(at) - min(at)) / ?2 / 60) AS seconds FROM chosen) "
+        "width AS (SELECT 1 + (max(at) - min(at)) / ?2 AS seconds FROM chosen) "
         "SELECT at / seconds * seconds AS start, seconds, count(*) AS runs, sum(failed) AS errors, "
         "total(cost_usd) AS cost_usd, avg(coalesce(score, baseline)) AS quality "
         "FROM width, chosen LEFT JOIN (SELECT outcome_entry, max(score) AS score FROM scores "

@@ -15,7 +15,8 @@ _SMALLEST_REPLY = 16  # tokens; OpenAI accepts no lower cap
 
 
 class BudgetExhausted(Exception):
-    def __init__(self, ceiling: Ceiling, needed: float) -> None:
+    def __init__(self, budget: "Budget", ceiling: Ceiling, needed: float) -> None:
+        self.budget = budget
         self.ceiling: Ceiling = ceiling
         self.needed = needed  # a ceiling that would let the next call run in full
 
@@ -26,6 +27,12 @@ class Spend:
     tokens: int = 0
     turns: int = 0
 
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(self.usd + other.usd, self.tokens + other.tokens, self.turns + other.turns)
+
+    def __sub__(self, other: "Spend") -> "Spend":
+        return Spend(self.usd - other.usd, self.tokens - other.tokens, self.turns - other.turns)
+
 
 @dataclass(frozen=True)
 class Allowance:
@@ -34,9 +41,12 @@ class Allowance:
 
 
 class Budget:
-    def __init__(self, ceilings: Ceilings, spent: Spend | None = None) -> None:
+    def __init__(self, ceilings: Ceilings, within: "Budget | None" = None) -> None:
+        """`within` is a larger budget, such as a batch's, which must have room too."""
         self.ceilings = ceilings
-        self.spent = spent or Spend()
+        self.spent = Spend()
+        self.was_met = False
+        self._within = within
         self._held: list[Spend] = []
         self._changed = threading.Condition()
 
@@ -54,13 +64,17 @@ class Budget:
     def take_turn(self) -> None:
         with self._changed:
             if self.spent.turns >= self.ceilings.turns:
-                raise BudgetExhausted("turns", self.spent.turns + 1)
+                raise BudgetExhausted(self, "turns", self.spent.turns + 1)
+            if self._within:
+                self._within.take_turn()
             self.spent.turns += 1
 
     def charge(self, tokens: int, usd: float | None) -> None:
         with self._changed:
             self.spent.tokens += tokens
             self.spent.usd += usd or 0.0
+        if self._within:
+            self._within.charge(tokens, usd)
 
     @contextmanager
     def reserve(self, input_tokens: int, max_output: int, price: Pricer) -> Iterator[Allowance]:
@@ -75,7 +89,11 @@ class Budget:
             held = Spend(usd, input_tokens + allowance.max_output)
             self._held.append(held)
         try:
-            yield allowance
+            if self._within:
+                with self._within.reserve(input_tokens, allowance.max_output, price) as outer:
+                    yield outer if outer.if_cut else allowance
+            else:
+                yield allowance
         finally:
             with self._changed:
                 self._held.remove(held)
@@ -86,15 +104,15 @@ class Budget:
         tokens = self.spent.tokens + sum(held.tokens for held in self._held) + input_tokens
         allowance = Allowance(max_output, None)
         if tokens + max_output > self.ceilings.tokens:
-            shortfall = BudgetExhausted("tokens", tokens + max_output)
+            shortfall = BudgetExhausted(self, "tokens", tokens + max_output)
             allowance = Allowance(self.ceilings.tokens - tokens, shortfall)
         full = price(input_tokens, max_output)
         if full is None:  # some providers tell the cost only afterwards
             if usd > 0 and usd >= self.ceilings.usd:
-                return Allowance(0, BudgetExhausted("usd", usd))
+                return Allowance(0, BudgetExhausted(self, "usd", usd))
         elif full > 0 and usd + full > self.ceilings.usd:
             fixed = price(input_tokens, 0) or 0.0
             share = (self.ceilings.usd - usd - fixed) / (full - fixed) if full > fixed else 0
             if (affordable := int(share * max_output)) < allowance.max_output:
-                allowance = Allowance(affordable, BudgetExhausted("usd", usd + full))
+                allowance = Allowance(affordable, BudgetExhausted(self, "usd", usd + full))
         return allowance

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import msgspec
 
 from agentdb.errors import MissingExtraError, UsageError
 from agentdb.extras import require_extra
-from agentdb.files import decode_text, sniff_encoding
+from agentdb.files import decode_text
+from agentdb.jsonl import read_lines
 from agentdb.records import MAX_NESTING, Json, nested_too_deeply
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
@@ -46,6 +47,8 @@ def read_documents(
         title, text = "", _read_pdf(path) if suffix == ".pdf" else decode_text(path.read_bytes())
     except OSError as error:
         raise Unreadable(error.strerror) from error
+    except UsageError as error:
+        raise Unreadable(str(error)) from error
     if text is None:
         raise Unreadable("it is binary")
     if suffix in (".html", ".htm", ".xhtml"):
@@ -82,41 +85,22 @@ def from_record(record: Any, default_id: str, origin: str | None = None) -> Docu
 def _read_lines(
     path: Path, name: str, max_bytes: int, notice: Callable[[str], None]
 ) -> Iterator[Document]:
-    import json
-
-    with path.open("rb") as raw:
-        encoding = sniff_encoding(raw.read(1 << 20))
-    if encoding is None:
-        raise Unreadable("it is binary")
     skipped, first_problem = 0, ""
     ids: set[int] = set()  # hashes, to keep memory small
-    with path.open(encoding=encoding, errors="replace") as file:
-        for number, line in enumerate(_lines(file, max_bytes), 1):
-            try:
-                if line is None:
-                    raise UsageError(f"it is over {max_bytes:,} bytes (limits.fileBytes)")
-                if not (line := line.strip().lstrip("\ufeff").rstrip("\x1a")):
-                    continue
-                document = from_record(json.loads(line, strict=False), f"{name}#{number}", name)
-            except (UsageError, ValueError, RecursionError) as error:
-                why = error if isinstance(error, UsageError) else "it is not valid JSON"
-                skipped, first_problem = skipped + 1, first_problem or f"line {number}: {why}"
-                continue
-            if hash(document.source) in ids:  # keep both of two documents that share an id
-                document = msgspec.structs.replace(document, source=f"{document.source}#{number}")
-            ids.add(hash(document.source))
-            yield document
+    for number, record, problem in read_lines(path, max_bytes):
+        try:
+            if problem:
+                raise UsageError(problem)
+            document = from_record(record, f"{name}#{number}", name)
+        except UsageError as error:
+            skipped, first_problem = skipped + 1, first_problem or f"line {number}: {error}"
+            continue
+        if hash(document.source) in ids:  # keep both of two documents that share an id
+            document = msgspec.structs.replace(document, source=f"{document.source}#{number}")
+        ids.add(hash(document.source))
+        yield document
     if skipped:
         notice(f"Skipped {skipped:,} of the lines of {name}. The first is {first_problem}.")
-
-
-def _lines(file: TextIO, limit: int) -> Iterator[str | None]:
-    """Each line, or None for one that is over the limit."""
-    while line := file.readline(limit + 1):
-        too_long = len(line.rstrip("\n")) > limit
-        while too_long and line and not line.endswith("\n"):
-            line = file.readline(1 << 20)
-        yield None if too_long else line
 
 
 def _read_pdf(path: Path) -> str:

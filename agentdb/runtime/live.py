@@ -8,6 +8,7 @@ from typing import Any
 from agentdb.journal.steps import Outcome
 from agentdb.memory.recall import Scope
 from agentdb.passages import Passage
+from agentdb.providers.router import Router
 from agentdb.records import Json, ToolCall
 from agentdb.runtime.agents.registry import Agent
 from agentdb.runtime.model_step import ModelStep
@@ -29,14 +30,17 @@ _EXPLOIT_BELOW = 0.4
 
 
 class Live:
-    def __init__(self, session: Session, agent: Agent, start_child: StartChild) -> None:
+    def __init__(self, session: Session, agent: Agent) -> None:
         self.session = session
         self.agent = agent
         self.parts = session.parts
-        self.router = session.router(agent.model)
-        self.start_child = start_child
         self.tools: dict[str, Tool] = {}
-        self.run: Run  # set once the run has been opened, before any tool is called
+        self.run: Run  # the runner sets these two before any tool is called
+        self.start_child: StartChild
+
+    @property
+    def router(self) -> Router:
+        return self.session.router(self.agent.model)
 
     def scope(self, run: Run) -> Scope:
         return own_scope(run)

@@ -127,13 +127,16 @@ class ModelStep:
             )
 
 
-def _pause_for(exhausted: BudgetExhausted, budget: Budget) -> Paused:
-    name = exhausted.ceiling
+def _pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:
+    name, budget = exhausted.ceiling, exhausted.budget
+    budget.was_met = True
     ceiling, spent = getattr(budget.ceilings, name), getattr(budget.spent, name)
     more = 2 * max(ceiling, exhausted.needed)
     if name == "usd":
         state, amount = f"${ceiling:g} (${spent:.4g} spent)", f"{math.ceil(more * 100) / 100:.2f}"
     else:
         state, amount = f"{ceiling:,} {name} ({spent:,} used)", str(math.ceil(more))
-    message = f"The next model call could pass the budget of {state}."
+    message = (
+        f"The next model call could pass the {'' if budget is own else 'shared '}budget of {state}."
+    )
     return Paused("budget", message, f"--budget-{name}", amount)

@@ -16,6 +16,7 @@ from agentdb.retrieval.filters import is_under
 from agentdb.retrieval.hit import Hit
 from agentdb.retrieval.library import Library
 from agentdb.retrieval.models import Models
+from agentdb.runtime.mcp_servers import McpServers
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Parts:
     conversations: Conversations
     decisions: Decisions
     graph: Graph
+    mcp: McpServers
 
     def purge_caches(self) -> None:
         """Leave in the search caches no trace of any text that the file no longer holds."""

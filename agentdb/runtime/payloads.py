@@ -25,6 +25,7 @@ class Start(Record, frozen=True):
     result: str | None = None  # what a fork puts in place of its first tool step's result
     correlation_id: str | None = None  # the caller's; in a child, else the outermost run's id
     aside: bool = False  # a fork whose answer is not added to the conversation
+    digest: str | None = None  # in a batch: of the task's line, by which a second go finds it
 
 
 class Setup(Record, frozen=True):
@@ -40,6 +41,8 @@ class Setup(Record, frozen=True):
     memory: bool
     scope: tuple[str, ...] = ()  # `search` looks only under these paths
     handler: str | None = None  # the digest of the agent's code, if that replaces the loop
+    given: tuple[str, ...] = ()  # the tools that the caller passed
+    sources: str = ""  # how the prompt describes the caller's sources
 
     def system(self, recalled: "Recalled") -> str:
         return "\n\n".join(filter(None, (self.prompt, recalled.prompt)))

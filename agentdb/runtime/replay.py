@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from agentdb.errors import ConfigError
+from agentdb.errors import ConfigError, NotFoundError
 from agentdb.journal import Journal
 from agentdb.journal.steps import Diverged, EndOfRecord
 from agentdb.journal.verify import removal_reason
 from agentdb.redact import matches_redacted
 from agentdb.runtime.modes import describe_failure, perform
-from agentdb.runtime.payloads import Ending
+from agentdb.runtime.payloads import Ending, Setup
 from agentdb.runtime.record import RunRecord, load_record, read_as
 from agentdb.runtime.run import Run
 from agentdb.runtime.stops import Unavailable
@@ -25,6 +25,15 @@ class Replayed(msgspec.Struct, frozen=True):
     diverged_at: int | None = None
     reason: str | None = None
     steps: int = 0
+    diff: str | None = None  # against today's set-up: what differs from the recorded one
+
+    @property
+    def summary(self) -> str:
+        where = (
+            f", {self.steps} steps" if self.diverged_at is None else f" at step {self.diverged_at}"
+        )
+        reason, diff = self.reason and f": {self.reason}", self.diff and f"\n{self.diff}"
+        return f"{self.run_id[:8]} {self.result}{where}{reason or ''}{diff or ''}"
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -32,13 +41,18 @@ class Replay(msgspec.Struct, frozen=True):
     runs: list[Replayed]
 
 
-def replay_runs(journal: Journal, root: Path, run_ids: Iterable[str]) -> Replay:
-    runs = [_replay(journal, root, load_record(journal, run_id)) for run_id in run_ids]
+Today = Callable[[RunRecord], Setup]
+
+
+def replay_runs(
+    journal: Journal, root: Path, run_ids: Iterable[str], today: Today | None
+) -> Replay:
+    runs = [_replay(journal, root, load_record(journal, run_id), today) for run_id in run_ids]
     return Replay(all(run.result != "diverged" for run in runs), runs)
 
 
-def _replay(journal: Journal, root: Path, record: RunRecord) -> Replayed:
-    steps = len(record.steps)
+def _replay(journal: Journal, root: Path, record: RunRecord, today: Today | None) -> Replayed:
+    steps, diff = len(record.steps), None
     try:
         run = Run(journal, record, None)
         outcome = record.last("outcome")
@@ -47,13 +61,16 @@ def _replay(journal: Journal, root: Path, record: RunRecord) -> Replayed:
         if numbers != list(range(steps)) or (outcome and outcome.facts["steps"] > steps):
             gap = next((i for i, number in enumerate(numbers) if i != number), steps)
             raise Diverged(gap, "the record lacks this step")
-        handler, lack = _handler(root, record)
+        if today:
+            diff = _set_up_anew(run, today)
+        handler, lack = _handler(root, run)
         if lack:
             answer = recorded.answer if recorded else None
             return Replayed(record.id, "record-only", answer, None, lack, steps)
         answer = _compare(run, handler, recorded)
     except Diverged as difference:
-        return Replayed(record.id, "diverged", None, difference.step, difference.reason, steps)
+        why = "today's agent would take another step here" if diff else difference.reason
+        return Replayed(record.id, "diverged", None, difference.step, why, steps, diff)
     except Unavailable as lost:
         with journal.store.locked() as connection:
             why = removal_reason(connection, lost.seq)
@@ -62,6 +79,16 @@ def _replay(journal: Journal, root: Path, record: RunRecord) -> Replayed:
         )
     reason = None if recorded else f"as far as it has got: the run is {record.status}"
     return Replayed(record.id, "identical", answer, None, reason, steps)
+
+
+def _set_up_anew(run: Run, today: Today) -> str | None:
+    from agentdb.runtime.today import changes_between
+
+    try:
+        run.setup = today(run.record)
+    except NotFoundError:
+        raise Diverged(0, f"there is no agent {run.record.agent} today") from None
+    return changes_between(run.record.setup, run.setup) or None
 
 
 def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | None) -> str | None:
@@ -96,9 +123,10 @@ def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | No
     return recorded.answer
 
 
-def _handler(root: Path, record: RunRecord) -> tuple[Callable[..., Any] | None, str | None]:
+def _handler(root: Path, run: Run) -> tuple[Callable[..., Any] | None, str | None]:
     """The host's own code for the run's agent, or why there is none."""
-    if record.setup.handler is None:
+    record = run.record
+    if run.setup.handler is None:
         return None, None
     from agentdb.runtime.agents.code import load_code
     from agentdb.runtime.agents.registry import agent_folders

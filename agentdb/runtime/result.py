@@ -1,8 +1,11 @@
 """What a caller learns of a run. All of it is read back from the file."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from agentdb.journal import Journal, json_list
+from agentdb.providers.budget import Spend
 from agentdb.records import Json
 from agentdb.runtime.payloads import Citation, Plan
 from agentdb.runtime.record import family_of
@@ -47,6 +50,16 @@ def spend_of(journal: Journal, run_id: str) -> Json:
         "FROM model_attempts WHERE run_id IN (SELECT value FROM json_each(?))",
         (json_list(family_of(journal, run_id)),),
     )[0]
+
+
+def spent_by(journal: Journal, run_ids: Sequence[str]) -> Spend:
+    """What counts against a budget: every known cost, also beside one that is unknown."""
+    ((usd, tokens, turns),) = journal.store.rows(
+        "SELECT total(cost_usd), total(input_tokens + output_tokens), count(step) "
+        "FROM model_calls WHERE run_id IN (SELECT value FROM json_each(?))",
+        (json_list(run_ids),),
+    )
+    return Spend(usd, int(tokens), turns)
 
 
 def result_of(journal: Journal, run_id: str) -> RunResult:

@@ -15,8 +15,10 @@ _guard = threading.Lock()
 
 
 @contextmanager
-def run_lock(store: Store, run_id: str) -> Iterator[None]:
-    busy = RunLockedError(f"Run {run_id} is being executed right now. Wait for that to end.")
+def run_lock(store: Store, run_id: str, name: str | None = None) -> Iterator[None]:
+    busy = RunLockedError(
+        f"{name or f'Run {run_id}'} is being executed right now. Wait for that to end."
+    )
     with _memory_lock(run_id, busy) if store.in_memory else _file_lock(store.path, run_id, busy):
         yield
 

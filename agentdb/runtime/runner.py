@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from agentdb.errors import NotFoundError, StoreError, UsageError
 from agentdb.journal.steps import Diverged
-from agentdb.memory.project import refresh_project
 from agentdb.passages import Span
 from agentdb.providers.choice import choose_entries
 from agentdb.providers.vendors import LOCAL
@@ -20,11 +19,11 @@ from agentdb.runtime.live import Live
 from agentdb.runtime.modes import describe_failure, perform
 from agentdb.runtime.payloads import ChildOutput, Ending, Instruction, Mode, Reading, Start
 from agentdb.runtime.record import RunRecord, family_of, load_record
-from agentdb.runtime.result import Interrupted, RunResult, result_of
+from agentdb.runtime.result import Interrupted, RunResult, result_of, spent_by
 from agentdb.runtime.run import Run
 from agentdb.runtime.run_lock import run_lock
 from agentdb.runtime.session import Session
-from agentdb.runtime.setup import equip, set_up
+from agentdb.runtime.setup import equipped, set_up
 from agentdb.runtime.stops import Paused
 
 _FINAL = ("completed", "failed")
@@ -48,8 +47,9 @@ class Runner:
             self._code[agent.name] = load_code(agent.folder)
         if self._code[agent.name].handler and mode != "standard":
             raise UsageError(f"{agent.name} has its own handle_message, so it has no {mode} mode.")
-        live = Live(self._session, agent, self._child)
-        equip(live, agent, self._code[agent.name])
+        self._session.router(agent.model)
+        live = equipped(self._session, agent, self._code[agent.name])
+        live.start_child = self._child
         return live
 
     def start(
@@ -62,8 +62,6 @@ class Runner:
         scope: Sequence[str],
         **facts: Any,
     ) -> RunResult:
-        if memory:
-            refresh_project(self._parts.shelf, self._parts.memory.project, self._parts.graph)
         run_id = new_id()
         with run_lock(self._journal.store, run_id):
             return self._finish(live, self._open(live, run_id, start, mode, memory, scope, **facts))
@@ -78,7 +76,10 @@ class Runner:
                 raise UsageError(f"Run {run_id} is part of run {parent}. Resume that one.")
             if record.status != "failed":
                 live = self._prepare_again(record)
-                self._session.count_spent(family_of(self._journal, run_id))
+                # Ceilings hold for a whole run, over all the processes that have worked on it.
+                self._session.budget.spent = spent_by(
+                    self._journal, family_of(self._journal, run_id)
+                )
                 return self._finish(live, self._reopen(live, record))
         at = _failed_step(record)
         self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
@@ -113,7 +114,7 @@ class Runner:
         **facts: Any,
     ) -> RunRecord:
         agent, journal = live.agent, self._journal
-        setup = set_up(live, agent, self._code[agent.name], mode, memory=memory, scope=scope)
+        setup = set_up(live, self._code[agent.name], mode, memory=memory, scope=scope)
         with journal.store.transaction():
             journal.append(
                 "run",

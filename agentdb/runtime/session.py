@@ -2,17 +2,16 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
 from agentdb.config import Ceilings
 from agentdb.errors import UsageError
-from agentdb.journal import json_list
 from agentdb.providers import local
 from agentdb.providers.breaker import Breaker
-from agentdb.providers.budget import Budget, Spend
+from agentdb.providers.budget import Budget
 from agentdb.providers.choice import choose_routes
 from agentdb.providers.router import Router
 from agentdb.providers.vendors import LOCAL
@@ -49,15 +48,23 @@ class Options:
                 raise UsageError(f"{name}: {error}.") from None
 
 
+@dataclass(frozen=True)
+class Group:
+    """What the runs of a batch share."""
+
+    budget: Budget
+    interrupted: threading.Event = field(default_factory=threading.Event)
+
+
 class Session:
-    def __init__(self, parts: Parts, options: Options) -> None:
+    def __init__(self, parts: Parts, options: Options, group: Group | None = None) -> None:
         self.parts = parts
         self.host = parts.host
         self.options = options
         given = options.grants
         self.grants = Grants(given) if isinstance(given, Sequence | set | frozenset) else given
-        self.budget = Budget(self._ceilings())
-        self.interrupted = threading.Event()
+        self.budget = Budget(self._ceilings(), group.budget if group else None)
+        self.interrupted = group.interrupted if group else threading.Event()
         self._asking = threading.Lock()
         self._routing = threading.Lock()
         self._routers: dict[str | None, Router] = {}
@@ -82,15 +89,6 @@ class Session:
                     router.announce()
                 self._routers[model] = router
             return self._routers[model]
-
-    def count_spent(self, run_ids: Sequence[str]) -> None:
-        """Ceilings hold for a whole run, over all the processes that have worked on it."""
-        ((usd, tokens, turns),) = self.parts.journal.store.rows(
-            "SELECT total(cost_usd), total(input_tokens + output_tokens), count(step) "
-            "FROM model_calls WHERE run_id IN (SELECT value FROM json_each(?))",
-            (json_list(run_ids),),
-        )
-        self.budget.spent = Spend(usd, int(tokens), turns)
 
     def ask(self, question: str, choices: Sequence[str]) -> str | None:
         with self._asking:  # parallel children share one terminal

@@ -11,6 +11,7 @@ from agentdb.runtime.agents.code import AgentCode
 from agentdb.runtime.agents.registry import Agent
 from agentdb.runtime.live import Live
 from agentdb.runtime.payloads import LOOP_VERSION, Mode, Setup
+from agentdb.runtime.session import Session
 from agentdb.runtime.tool import Tool, tool
 from agentdb.runtime.tools import MEMORY_TOOLS, built_in_tools
 
@@ -22,32 +23,40 @@ _WORDING_BY_MODE = {
 }
 
 
-def equip(live: Live, agent: Agent, code: AgentCode) -> None:
+def equipped(session: Session, agent: Agent, code: AgentCode) -> Live:
     """The agent's own tools and the caller's come on top of the built-in ones that it lists."""
-    options, host = live.session.options, live.session.host
-    given = [t if isinstance(t, Tool) else tool(t) for t in options.tools]
-    given += [t for source in options.sources for t in source.tools]
+    live, host = Live(session, agent), session.host
     built_in = [t for t in built_in_tools(live) if agent.tools is None or t.name in agent.tools]
-    live.tools = {t.name: t for t in (*built_in, *code.tools, *given)}
-    if missing := [name for name in agent.tools or () if name not in live.tools]:
+    remote = session.parts.mcp.tools(agent.tools)
+    live.tools = {t.name: t for t in (*built_in, *remote, *code.tools, *_given(session))}
+    known = {*live.tools, *host.config.mcp_servers}
+    if missing := [name for name in agent.tools or () if name not in known]:
         host.notice_once(f"{agent.name} lists tools that are not here: {', '.join(missing)}.")
     variables = (variable for t in live.tools.values() for variable in t.secrets.values())
     host.redactor.learn(*filter(None, map(host.variable, variables)))
+    return live
 
 
 def set_up(
-    live: Live, agent: Agent, code: AgentCode, mode: Mode, *, memory: bool, scope: Sequence[str]
+    live: Live,
+    code: AgentCode,
+    mode: Mode,
+    *,
+    memory: bool,
+    scope: Sequence[str],
+    sources: str | None = None,
 ) -> Setup:
-    host = live.session.host
+    host, agent = live.session.host, live.agent
     tools = [t for t in live.tools.values() if memory or t.name not in MEMORY_TOOLS]
-    described = [
-        f"- {source.name} ({', '.join(t.name for t in source.tools)}): {source.description}"
-        for source in live.session.options.sources
-    ]
+    if sources is None:
+        sources = "\n".join(
+            f"- {source.name} ({', '.join(t.name for t in source.tools)}): {source.description}"
+            for source in live.session.options.sources
+        )
     prompt = Template(template(host, "system")).safe_substitute(
         agent=agent.name,
         instructions=agent.instructions or agent.description,
-        sources="\n".join(["", "## Sources", "", *described]) if described else "",
+        sources=sources and f"\n## Sources\n\n{sources}",
     )
     return Setup(
         LOOP_VERSION,
@@ -60,7 +69,19 @@ def set_up(
         memory,
         tuple(scope),
         code.digest,
+        tuple(t.name for t in _given(live.session)),
+        sources,
     )
+
+
+def judge_agent(host: Host) -> Agent:
+    prompt, folder = template(host, "judge"), Path(__file__).parent
+    return Agent("judge", "", prompt, folder, (), None, (), (), (), bare=True)
+
+
+def _given(session: Session) -> list[Tool]:
+    own = [t if isinstance(t, Tool) else tool(t) for t in session.options.tools]
+    return own + [t for source in session.options.sources for t in source.tools]
 
 
 def template(host: Host, name: str) -> str:

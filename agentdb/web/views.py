@@ -10,6 +10,7 @@ from agentdb.errors import UsageError
 from agentdb.journal import json_list
 from agentdb.observe.status import agents_with_runs, trend_of
 from agentdb.records import Json
+from agentdb.runtime.result import spend_of
 from agentdb.times import parse_time
 
 Query = Mapping[str, str]
@@ -41,6 +42,7 @@ def run_view(db: AgentDB, query: Query) -> Json:
     (run,) = db.sql("SELECT * FROM runs WHERE id = ?", (trace["run_id"],))
     sources = db._store.value("SELECT sources FROM provenance WHERE run_id = ?", (run["id"],))
     cited = msgspec.json.decode(sources or "[]")
+    run |= spend_of(db._journal, run["id"])  # with its children, as `agentdb run` reports it
     return {"run": run, "trace": trace, "symptoms": symptoms, "sources": cited}
 
 
@@ -126,7 +128,7 @@ def _chain(db: AgentDB, _: Query) -> Json:
     latest = "SELECT * FROM entries ORDER BY seq DESC LIMIT ?"
     return {
         "verification": db.verify(),
-        "file_id": db._store.value("SELECT id FROM entries WHERE seq = 1"),
+        "file_id": db._journal.file_id(),
         "entries": db.sql(latest, (_ENTRIES,)),
     }
 

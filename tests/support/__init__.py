@@ -60,3 +60,7 @@ def assert_sound(db):
     """Every run replays, and the file verifies."""
     assert {run.result for run in db.replay().runs} == {"identical"}, db.replay()
     assert db.verify().valid, db.verify()
+
+
+def write_tasks(count):
+    return write("tasks.jsonl", "".join(f'{{"task": "Task {n}"}}\n' for n in range(count)))

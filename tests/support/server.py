@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import threading
+import time
 from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -61,10 +62,22 @@ def fail(status, message="it failed", headers=None, **fields):
     return Raw({"error": {"message": message, **fields}}, status, headers or {})
 
 
-def dead_url():
+def free_port():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        return f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
+        return unused.getsockname()[1]
+
+
+def dead_url():
+    return f"http://127.0.0.1:{free_port()}/v1"
+
+
+def await_port(port):
+    for _ in range(600):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.1)
+    raise TimeoutError(f"nothing listens on port {port}")
 
 
 class Server:

@@ -92,7 +92,9 @@ def read_agent(folder: Path) -> Agent:
     tools = names("tools", "allowed-tools")
     if tools is not None:  # "Bash(git:*)" is Bash
         words = re.sub(r"\([^()]*\)", "", " ".join(tools)).split()
-        tools = tuple(dict.fromkeys(_TOOL_ALIASES.get(word, word) for word in words))
+        tools = tuple(
+            dict.fromkeys(_TOOL_ALIASES.get(word, word.removeprefix("mcp__")) for word in words)
+        )
     model = ", ".join(names("model") or ())
     description = fields.get("description")
     return Agent(

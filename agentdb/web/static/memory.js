@@ -12,7 +12,7 @@ async function memoryView(query) {
       h("input", { type: "range", "aria-label": "Earlier states", min: 0, max: changes.length, value: Math.max(position, 0),
         onchange: (event) => travel(changes[event.target.value]) }), h("span", "now")),
     table([
-      ["Tier", (m) => h("span.tag", m.tier)], ["Key", (m) => m.tier !== "episodic" && cut(m.key ?? "", 28), "optional"],
+      ["Tier", (m) => h("span.tag", m.tier)], ["Key", (m) => !["episodic", "pattern", "residual"].includes(m.tier) && cut(m.key ?? "", 28), "optional"],
       ["Text", (m) => h("div.prose", m.content), "wide"], ["Run", (m) => runLink(m.run_id), "optional"],
       ["From (UTC)", (m) => clock(m.valid_from), "optional"], ["Until", (m) => clock(m.valid_to ?? m.expires_at), "optional"],
     ], memories, "Nothing was remembered then.")),

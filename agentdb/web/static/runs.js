@@ -45,7 +45,7 @@ function runHeading(run) {
       run.fork_of && h("span", "fork of ", runLink(run.fork_of), ` at step ${run.fork_at}`)),
     h("div.tiles", tile("Time", duration(run.duration_ms) || "–"), tile("Tokens in", count(run.input_tokens)),
       tile("Tokens out", count(run.output_tokens)), tile("Cost", dollars(run.cost_usd)),
-      tile(run.quality_source ? `Quality (${run.quality_source})` : "Quality", score(run.quality) || "–")),
+      tile(run.quality_source === "baseline" ? "Baseline" : "Quality", score(run.quality) || "–")),
   ];
 }
 

@@ -41,7 +41,7 @@ async function trendsView(query) {
     h("div.toolbar", h("h1", "Cost and quality"), chooser("Agent", agents, query.agent, (agent) => go("trends", { agent }))),
     buckets.length > 0 && h("div.sides", card("Cost", costChart(buckets)), card("Quality", qualityChart(buckets))),
     card("Agents", table([
-      ["Agent", (row) => row.span === "1h" && row.agent, "wide"], ["Window", (row) => row.span],
+      ["Agent", (row) => row.span === "1h" && row.agent], ["Window", (row) => row.span],
       ["Runs", (row) => count(row.runs), "number"], ["Errors", (row) => count(row.errors), "number"],
       ["Cost", (row) => dollars(row.cost_usd), "number"], ["Tokens", (row) => count(row.tokens), "number optional"],
       ["Mean time", (row) => duration(row.latency_ms), "number optional"], ["Quality", (row) => score(row.quality), "number"],

@@ -1,0 +1,1 @@
+"""Many tasks and many files: batches, clusters, shards, folders and the Postgres mirror."""

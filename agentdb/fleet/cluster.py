@@ -1,0 +1,114 @@
+"""Hand jobs to a Dask cluster's workers, and file what comes back in shards."""
+
+import hashlib
+import logging
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import msgspec
+from distributed import Client, Future, KilledWorker, wait
+
+from agentdb.api import AgentDB
+from agentdb.errors import AgentDBError, UsageError
+from agentdb.fleet.shards import Shard
+from agentdb.fleet.worker import Delivery, Workplace, perform
+
+_CONNECT_SECONDS = 10
+_LOOK_EVERY_SECONDS = 0.5  # for workers that have come or gone
+
+
+class Job(NamedTuple):
+    function: Callable[..., Delivery]
+    arguments: tuple[Any, ...]
+    # It gets None if the job killed every worker that took it, and whether the first one died.
+    done: Callable[[Delivery | None, bool], None]
+
+
+class Cluster:
+    def __init__(
+        self, db: AgentDB, client: Any, plugin: str, folder: Path, cleanup: ExitStack
+    ) -> None:
+        self._db = db
+        self._client = client
+        self._plugin = plugin
+        self._folder = folder
+        self._cleanup = cleanup
+        self._shards: dict[str, Shard] = {}
+        self.threads: dict[str, int] = {}  # by worker
+        with TemporaryDirectory() as private:
+            snapshot = Path(private, "base.db")
+            self._base = db.snapshot(snapshot)
+            with warnings.catch_warnings(action="ignore"):  # Dask frowns on large messages
+                client.register_plugin(Workplace(snapshot.read_bytes()), name=plugin)
+
+    def run(self, next_job: Callable[[str], Job | None], most: int | None = None) -> None:
+        """Asks for a job whenever a worker has room, until none is given and none is running."""
+        flying: dict[Any, tuple[str, Job]] = {}
+        while True:
+            self.threads = self._client.nthreads()
+            free = Counter(self.threads) - Counter(worker for worker, _ in flying.values())
+            for worker in free.elements():
+                if len(flying) != most and (job := next_job(worker)):
+                    flying[self._submit(worker, job)] = worker, job
+            if not self.threads:
+                self._db._host.notice_once("The cluster has no worker. Waiting for one.")
+                time.sleep(_LOOK_EVERY_SECONDS)
+            elif not flying:
+                return
+            else:
+                with suppress(TimeoutError):
+                    wait(list(flying), _LOOK_EVERY_SECONDS, "FIRST_COMPLETED")  # type: ignore[no-untyped-call]
+            for future in [future for future in flying if future.done()]:
+                with suppress(TimeoutError):  # its worker has just died, so it is running again
+                    delivery = _fetch(future)
+                    worker, job = flying.pop(future)
+                    job.done(delivery, delivery is None or delivery.worker != worker)
+
+    def file(self, delivery: Delivery) -> str | None:
+        """Add the runs to their worker's shard. Returns its path."""
+        if not delivery.entries:
+            return None
+        if delivery.worker not in self._shards:
+            shard = self._shards[delivery.worker] = Shard(self._db, self._base, self._folder)
+            self._cleanup.enter_context(shard.db)
+        self._shards[delivery.worker].add(delivery.entries, delivery.run_ids)
+        return str(self._shards[delivery.worker].db.path)
+
+    def _submit(self, worker: str, job: Job) -> Any:
+        placed = {"workers": [worker], "allow_other_workers": True, "pure": False}
+        return self._client.submit(perform, self._plugin, job.function, *job.arguments, **placed)
+
+
+@contextmanager
+def connected(db: AgentDB, address: str, name: str, folder: Path) -> Iterator[Cluster]:
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    db._journal.begin()  # a shard names its base, which needs an id for that
+    # The same for the same work, so that a second go replaces what a killed one left on workers.
+    plugin = (
+        f"agentdb-{hashlib.sha256(repr((db._journal.file_id(), name)).encode()).hexdigest()[:16]}"
+    )
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+    with closing(client), client.as_current(), ExitStack() as cleanup:
+        try:
+            yield Cluster(db, client, plugin, folder, cleanup)
+        except ImportError as error:
+            raise AgentDBError(f"{error}. Install agentdb wherever Dask runs.") from error
+        finally:
+            with suppress(Exception):  # the scheduler may be gone
+                client.unregister_worker_plugin(plugin)  # type: ignore[no-untyped-call]
+
+
+def _fetch(future: Future[bytes]) -> Delivery | None:
+    try:
+        return msgspec.json.decode(future.result(_CONNECT_SECONDS), type=Delivery)
+    except KilledWorker:
+        return None

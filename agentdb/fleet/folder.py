@@ -1,0 +1,103 @@
+"""Read a folder of files as one. Only one of them is open at a time, so there may be any number."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from agentdb.api import AgentDB
+from agentdb.errors import AgentDBError, UsageError
+from agentdb.journal.verify import Verification
+from agentdb.listener import Listener
+from agentdb.store.query import Table
+
+_TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'view')"
+
+
+class FolderVerification(msgspec.Struct, frozen=True):
+    valid: bool
+    entries: int
+    erased: int
+    pruned: int
+    withheld: int
+    files: dict[str, Verification]
+    head: None = None  # each file has its own, like the next
+    broken_at: None = None
+
+
+def files_in(path: Path) -> list[Path]:
+    """A file, or every .db under a folder."""
+    found = (
+        sorted(file for file in path.rglob("*.db") if file.is_file()) if path.is_dir() else [path]
+    )
+    if not found:
+        raise UsageError(f"{path} holds no .db file.")
+    return found
+
+
+class Folder:
+    def __init__(self, path: Path, config: Path | None, listener: Listener) -> None:
+        self._files = {file.relative_to(path).as_posix(): file for file in files_in(path)}
+        self._config = config
+        self._listener = listener
+
+    def __iter__(self) -> Iterator[tuple[str, AgentDB]]:
+        for done, (name, file) in enumerate(self._files.items()):
+            self._listener.progress("Reading files", done, len(self._files))
+            with self._open(file) as db:
+                yield name, db
+        self._listener.progress("Reading files", len(self._files), len(self._files))
+
+    def table(self, query: str) -> Table:
+        """Each table that the query names holds the rows of all files, and a column `file`."""
+        words = set(re.findall(r"\w+", query.lower()))
+        with AgentDB(":memory:", config=self._config, listener=self._listener) as merged:
+            store = merged._store
+            names = [name for (name,) in store.rows(_TABLES) if name in words - {"sqlite_schema"}]
+            for name in names:  # a temporary table hides the view, and can outgrow memory
+                store.write(f"CREATE TEMP TABLE {name} AS SELECT *, '' AS file FROM {name} WHERE 0")
+            for file, db in self:
+                with db._store.transaction(write=False) as source:
+                    for name in names:
+                        width = store.value(
+                            "SELECT count(*) FROM pragma_table_info(?, 'temp')", (name,)
+                        )
+                        rows = source.execute(f"SELECT *, ? FROM {name}", (file,))
+                        store.write_many(
+                            f"INSERT INTO temp.{name} VALUES ({','.join('?' * width)})", rows
+                        )
+            return merged._table(query)
+
+    def verify(self, *, strict: bool, signer: Path | None) -> FolderVerification:
+        """A shard must also extend the head that its base file, if that is here, last recorded."""
+        results: dict[str, Verification] = {}
+        ids: dict[str, str | None] = {}
+        recorded: dict[str | None, str] = {}
+        for name, file in self._files.items():
+            try:
+                with self._open(file) as db:
+                    results[name] = db.verify(strict=strict, signer=signer)
+                    if results[name].valid:
+                        ids[name] = db._journal.file_id()
+                        recorded |= db._store.rows(
+                            "SELECT shard_id, head FROM shards ORDER BY entry"
+                        )
+            except AgentDBError as error:
+                results[name] = Verification(False, 0, None, reason=str(error).rstrip("."))
+        for name, id in ids.items():
+            if id in recorded and recorded[id] != results[name].head:
+                with self._open(self._files[name]) as db:
+                    if not db._store.value("SELECT 1 FROM entries WHERE hash = ?", (recorded[id],)):
+                        reason = "it lacks the head that its base file recorded"
+                        results[name] = replace(results[name], valid=False, reason=reason)
+        entries, erased, pruned, withheld = (
+            sum(getattr(result, name) for result in results.values())
+            for name in ("entries", "erased", "pruned", "withheld")
+        )
+        valid = all(result.valid for result in results.values())
+        return FolderVerification(valid, entries, erased, pruned, withheld, results)
+
+    def _open(self, file: Path) -> AgentDB:
+        return AgentDB(file, config=self._config, readonly=True, listener=self._listener)

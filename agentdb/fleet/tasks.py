@@ -1,0 +1,77 @@
+"""A batch's tasks, and what has become of each."""
+
+import hashlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentdb.errors import UsageError
+from agentdb.host import Host
+from agentdb.jsonl import read_lines
+from agentdb.runtime.result import RunResult
+
+
+class Task(msgspec.Struct, frozen=True):
+    line: int
+    id: str | None
+    agent: str | None
+    text: str
+    key: str  # the same wherever the line stands in its file
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    line: int
+    id: str | None
+    status: str  # completed, failed, paused, invalid or waiting
+    run_id: str | None = None
+    answer: str | None = None
+    error: str | None = None
+    cost_usd: float | None = None
+    shard: str | None = None
+    earlier: bool = False  # an earlier command completed it
+
+
+def outcome_of(task: Task, run: RunResult, **more: Any) -> Outcome:
+    problem = run.error or run.pause_message
+    return Outcome(
+        task.line, task.id, run.status, run.id, run.answer, problem, run.cost_usd, **more
+    )
+
+
+def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Outcome]]:
+    """The good lines, and why each other one is invalid."""
+    tasks, invalid = [], []
+    seen: Counter[tuple[str | None, ...]] = Counter()
+    ids: dict[str, int] = {}
+    try:
+        lines = list(read_lines(path, host.config.limits.file_bytes))
+    except (OSError, UsageError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    for number, value, problem in lines:
+        try:
+            fields = _fields(host, value, problem)
+            id = fields[0]
+            if id is not None and ids.setdefault(id, number) != number:
+                raise UsageError(f'Line {ids[id]} has the id "{id}" already.')
+        except UsageError as error:
+            invalid.append(Outcome(number, None, "invalid", error=str(error)))
+            continue
+        seen[fields] += 1  # a task that is given twice is run twice
+        key = hashlib.sha256(msgspec.json.encode((batch, fields, seen[fields]))).hexdigest()[:32]
+        tasks.append(Task(number, *fields, key))
+    if not lines:
+        raise UsageError(f"{path} holds no task.")
+    return tasks, invalid
+
+
+def _fields(host: Host, value: Any, problem: str | None) -> tuple[str | None, str | None, str]:
+    if problem or not isinstance(value, dict) or "task" not in value:
+        why = problem or 'it is not an object with "task"'
+        raise UsageError(f"The line cannot be used: {why}.")
+    id, agent = value.get("id"), value.get("agent") or None
+    if not (isinstance(id, str | int | float | None) and isinstance(agent, str | None)):
+        raise UsageError('"id" and "agent" must be text.')
+    id = None if id in (None, "") else host.accept_text(str(id), "id")
+    return id, agent, host.accept_text(value["task"], "task")

@@ -1,0 +1,66 @@
+"""Serve a file to MCP clients."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+from agentdb.api import AgentDB
+from agentdb.errors import AgentDBError
+
+_ROWS, _SQL_SECONDS = 500, 20
+_HIT_FIELDS = ("id", "content", "score", "source", "start_line", "end_line", "metadata")
+
+
+def build_server(db: AgentDB) -> MCPServer:
+    def search(query: str, top_k: int = 5, collection: str | None = None) -> Any:
+        """Search the indexed documents by keyword and meaning."""
+        hits = db.search(query, top_k, collection=collection)
+        return [{name: getattr(hit, name) for name in _HIT_FIELDS} for hit in hits]
+
+    def recall(query: str, top_k: int = 5, as_of: str | None = None) -> Any:
+        """Recall facts, earlier runs and messages. `as_of` is an ISO time or a span such as 7d."""
+        return db.recall(query, top_k, as_of=as_of)
+
+    def decisions(query: str | None = None, limit: int = 10) -> Any:
+        """Find decisions by meaning or, without a query, list the latest."""
+        return db.decisions.search(query, limit) if query else db.decisions.latest(limit)
+
+    def why(id: str) -> Any:
+        """The sources, memories and decisions behind a run, decision or memory; or `last`."""
+        return db.why(id)
+
+    def sql(query: str) -> Any:
+        """Run one read-only SQLite statement, as on runs, tool_calls, memories or documents."""
+        columns, rows = db._table(query, most=_ROWS + 1, seconds=_SQL_SECONDS)
+        if len(rows) > _ROWS:
+            raise ToolError(f"The result has over {_ROWS} rows. Add a LIMIT.")
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def remember(text: str, key: str | None = None) -> Any:
+        """Store a fact for later. A new text for a key replaces the old one."""
+        return db.remember(text, key=key, source="mcp")
+
+    server = MCPServer("agentdb", log_level="WARNING")
+    tools: list[Callable[..., Any]] = [search, recall, decisions, why, sql]
+    for tool in tools if db._store.readonly else [*tools, remember]:
+        hints = ToolAnnotations(read_only_hint=tool is not remember, destructive_hint=False)
+        server.add_tool(_as_json(db, tool), annotations=hints, structured_output=False)
+    return server
+
+
+def _as_json(db: AgentDB, tool: Callable[..., Any]) -> Callable[..., str]:
+    @functools.wraps(tool)
+    def answer(**arguments: Any) -> str:
+        redactor = db._host.redactor  # today's rules may be stricter than those it was written by
+        try:
+            result = msgspec.to_builtins(tool(**arguments))
+        except AgentDBError as error:
+            raise ToolError(redactor.text(str(error))) from None
+        return msgspec.json.encode(redactor.value(result)).decode()
+
+    return answer

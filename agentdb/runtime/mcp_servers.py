@@ -1,0 +1,82 @@
+"""The MCP servers that the host's config lists, as tools. Each starts when an agent needs it."""
+
+import re
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from agentdb.config import McpServer
+from agentdb.extras import require_extra
+from agentdb.host import Host
+from agentdb.records import Json, ToolSpec
+from agentdb.runtime.tool import Tool, ToolError
+
+
+@dataclass(frozen=True)
+class _RemoteTool(Tool):
+    description: str = ""
+    parameters: Json = field(default_factory=dict)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description or self.name, self.parameters)
+
+    def parse(self, arguments: Json | str) -> dict[str, Any]:
+        """The server checks them against its schema."""
+        if isinstance(arguments, str):
+            raise ToolError(f"The arguments are not a JSON object: {arguments[:200]}")
+        return arguments
+
+
+class McpServers:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._tools: dict[str, list[Tool]] = {}
+        self._connections = ExitStack()
+        self._connecting = threading.Lock()
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def tools(self, wanted: tuple[str, ...] | None) -> list[Tool]:
+        """Those that an agent lists, as SERVER__TOOL or as SERVER; all, if it has no list."""
+        found = []
+        for server, settings in self._host.config.mcp_servers.items():
+            whole, prefix = wanted is None or server in wanted, _tool_name(server, "")
+            named = [name for name in wanted or () if name.startswith(prefix)]
+            if not settings.disabled and (whole or named):
+                found += [t for t in self._of(server, settings) if whole or t.name in named]
+        return found
+
+    def _of(self, server: str, settings: McpServer) -> list[Tool]:
+        require_extra("mcp")
+        from agentdb.runtime.mcp_client import Connection
+
+        with self._connecting:
+            if server not in self._tools:
+                try:
+                    connection = Connection(self._host, settings, self._connections)
+                except ToolError as error:
+                    said = f'Going on without the MCP server "{server}": {error}'
+                    self._host.notice_once(self._host.redactor.text(said))
+                    return []
+                # A server's own hints are not asked: only the host can vouch for a tool.
+                self._tools[server] = [
+                    _RemoteTool(
+                        partial(connection.call, listed.name),
+                        _tool_name(server, listed.name),
+                        protected=settings.protected and listed.name not in settings.open_tools,
+                        description=listed.description or "",
+                        parameters=listed.input_schema,
+                    )
+                    for listed in sorted(connection.tools, key=lambda listed: listed.name)
+                ]
+            return self._tools[server]
+
+
+def _tool_name(server: str, tool: str) -> str:
+    """Providers take 64 of these characters. A longer name keeps its two ends."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{server[:30]}__{tool}")
+    return name if len(name) <= 64 else f"{name[:44]}{name[-20:]}"

@@ -1,0 +1,134 @@
+"""A real Dask scheduler and real worker processes on loopback, each in a folder of its own."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from distributed import Client
+from support import HANDBOOK, SUITE, bytes_on_disk, cli, cli_json, configure, write_tasks
+from support.history import PRICE
+from support.server import Say, await_port, call, free_port
+
+DASK = Path(sys.executable).with_name("dask")
+SHARDS = ("--db", ".agentdb/shards")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Starts it, with this config in each worker's folder. Returns its flags and its workers."""
+    processes, port = [], free_port()
+    address = f"tcp://127.0.0.1:{port}"
+
+    def launch(name, *arguments, grants=""):
+        env = os.environ | {
+            "AGENTDB_GRANTS": grants,
+            "DASK_TEMPORARY_DIRECTORY": str(tmp_path / name),
+        }
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        (tmp_path / name).mkdir(exist_ok=True)
+        with (tmp_path / name / "log").open("w") as log:
+            process = subprocess.Popen(
+                [DASK, *arguments, *local], cwd=tmp_path / name, env=env, stderr=log
+            )
+        processes.append(process)
+
+    def start(*providers, grants=""):
+        launch("scheduler", "scheduler", "--port", str(port))
+        for name in ("a", "b"):
+            (tmp_path / name).mkdir()
+            with chdir(tmp_path / name):
+                configure(*providers)
+            launch(name, "worker", address, "--nthreads", "2", "--no-nanny", grants=grants)
+        await_port(port)
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+        configure()
+        return ("--scheduler", address), processes[1:]
+
+    yield start
+    for process in reversed(processes):
+        process.terminate()
+        process.wait()
+
+
+def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, server):
+    flags, workers = cluster(server.entry(price=PRICE))
+    answered, counting = Counter(), threading.Lock()
+
+    def respond(request):
+        if not request.results:
+            return call("search", query="backups kept")
+        with counting:
+            answered[request.body["messages"][1]["content"]] += 1
+            if answered.total() == 80:
+                workers[0].kill()
+        return f"Thirty days. [{HANDBOOK}/backups.md:7]"
+
+    server.respond = respond
+    cli("remember", "The quokka is our mascot")
+    head = cli_json("verify")["head"]
+    command = ("batch", write_tasks(200), *flags, "--source", HANDBOOK, "--budget-usd", 5)
+    result = cli_json(*command)
+    assert result["completed"] == len(answered) == 200 and answered.total() <= 202
+    query = (
+        "SELECT count(*) AS runs, count(DISTINCT task) AS tasks, count(DISTINCT file) AS files "
+        "FROM runs"
+    )
+    assert cli_json("sql", query, *SHARDS) == [{"runs": 200, "tasks": 200, "files": 2}]
+    assert "3 of 3 files are valid" in cli("verify", "--db", ".agentdb").stdout
+    assert "200 identical" in cli("replay", "--all", *SHARDS).stdout
+    assert cli_json("status", *SHARDS)[0]["windows"]["all"]["runs"] == 200
+
+    shard = result["tasks"][-1]["shard"]
+    assert b"quokka" not in bytes_on_disk(shard) and b"tuesday" not in bytes_on_disk(shard)
+    (base,) = cli_json("sql", "SELECT * FROM bases", "--db", shard)
+    assert cli_json("verify", "--head", base["head"])["valid"] and base["head"] != head
+    cited = (
+        "SELECT DISTINCT d.source FROM provenance JOIN documents d ON d.entry = sources ->> "
+        "'$[0].entry'"
+    )
+    assert cli_json("sql", cited, "--db", shard) == [{"source": f"{HANDBOOK}/backups.md"}]
+    assert cli_json("search", "backups kept", "--db", shard)
+
+    calls = len(server.seen)
+    again = cli_json(*command)
+    assert len(server.seen) == calls and again["tasks"][0]["answer"].startswith("Thirty")
+
+
+def test_the_budget_holds_grants_are_the_workers_and_evals_run_there(cluster, server, tmp_path):
+    flags, _ = cluster(server.entry(price=PRICE, maxOutputTokens=100), grants="write_file")
+
+    def respond(request):
+        usage = (len(request.text) // 5, 20)
+        if "You grade" in request.system:
+            return "Score: 0.9"
+        calls = [] if request.results else [("write_file", {"path": "made", "content": "x"})]
+        return Say("Thirty days, Tuesday." * (not calls), calls, usage)
+
+    server.respond = respond
+    tasks = write_tasks(12)
+    assert "AGENTDB_GRANTS" in cli("batch", tasks, *flags, "--grant", "shell", code=2).stderr
+    result = cli_json("batch", tasks, *flags, "--budget-usd", 0.06, code=3)
+    (total,) = cli_json("sql", "SELECT sum(cost_usd) AS usd FROM runs", *SHARDS)
+    assert 0.045 < total["usd"] <= 0.06 and result["spent"]["usd"] == pytest.approx(total["usd"])
+    assert result["completed"] and result["waiting"]
+    assert cli_json("batch", tasks, *flags)["completed"] == 12
+    assert list(tmp_path.glob("[ab]/made")) and not Path("made").exists()
+
+    evaluation = cli_json("eval", "researcher", "--suite", SUITE, *flags, code=1)
+    assert evaluation["metrics"]["relevance"] == 0.9
+    assert evaluation["failures"] == ["Task 1: search was not called, or not with success"]
+    assert cli_json("replay", "--all", *SHARDS)["identical"]
+    assert cli_json("verify", "--db", ".agentdb")["valid"]
+    assert not list(tmp_path.glob("[ab]/**/agent.db"))
+
+    shard = max(Path(SHARDS[1]).iterdir(), key=lambda path: path.stat().st_size)
+    cut = "DELETE FROM payloads WHERE seq = (SELECT max(seq) FROM entries); "
+    cut += "DELETE FROM entries WHERE seq = (SELECT max(seq) FROM entries)"
+    subprocess.run([sys.executable, "-m", "apsw", shard, cut], check=True)
+    assert "lacks the head" in cli("verify", "--db", ".agentdb", code=1).stdout

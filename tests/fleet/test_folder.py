@@ -1,0 +1,28 @@
+import resource
+import shutil
+
+from support import cli, cli_json, write
+
+
+def few_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+
+def test_more_files_than_sqlite_can_attach_or_the_system_can_open(open_db):
+    db = open_db()
+    db.run("Go")
+    write("many/deep/notes.txt", "not a database")
+    for number in range(130):
+        shutil.copy(db.path, f"many/{'deep/' * (number % 2)}{number}.db")
+    many = {"preexec_fn": few_descriptors}
+    query = "SELECT count(*) AS n, min(file) AS first FROM runs JOIN decisions USING (file)"
+    assert cli_json("sql", query, "--db", "many", **many) == [{"n": 130, "first": "0.db"}]
+    assert cli_json("status", "--db", "many", **many)[0]["windows"]["all"]["runs"] == 130
+    assert cli_json("verify", "--db", "many", **many)["entries"] == 130 * db.verify().entries
+    assert "only reads" in cli("sql", "DELETE FROM runs", "--db", "many", code=2).stderr
+
+    write("many/other.db", "not a database, whatever its name says")
+    said = cli("verify", "--db", "many", code=1).stdout
+    assert "other.db: BROKEN" in said and "130 of 131" in said
+    assert "other.db is not a SQLite" in cli("status", "--db", "many", code=2).stderr
+    assert "holds no .db" in cli("verify", "--db", write("empty/a", "").parent, code=2).stderr
