@@ -3,6 +3,8 @@
 import multiprocessing
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -20,6 +22,12 @@ def timed(work: Callable[..., T], *arguments: Any) -> tuple[float, T]:
 
 def median_ms(work: Callable[[T], object], inputs: Iterable[T]) -> float:
     return 1000 * statistics.median(timed(work, item)[0] for item in inputs)
+
+
+def command_seconds(program: str, *arguments: object) -> float:
+    """A whole process of a program that is installed beside this Python."""
+    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
 
 
 def in_fresh_process(work: Callable[..., T], *arguments: Any) -> tuple[T, float]:

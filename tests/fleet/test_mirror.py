@@ -101,7 +101,9 @@ def test_twice_changes_nothing_and_later_changes_follow(mirror, history, server,
 def test_an_erased_fact_is_gone_there_too_and_no_stale_copy_brings_it_back(mirror, open_db, server):
     db = open_db(server.entry(), models=True)
     db.index(HANDBOOK)
-    db.remember("Zorblat keeps the keys", key="keys", source="a\0b", metadata={"odd": "a\0b \\u0000"})
+    db.remember(
+        "Zorblat keeps the keys", key="keys", source="a\0b", metadata={"odd": "a\0b \\u0000"}
+    )
     server.script(call("recall", query="keys\0"), "Zorblat does.")
     run = db.run("Who keeps the keys?")
     db.snapshot("stale.db")
