@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: test lint format
+.PHONY: test lint format reference
 
 test: lint
 	$(BIN)/coverage erase
@@ -17,6 +17,9 @@ lint: .venv/dev-installed
 format: .venv/dev-installed
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+
+reference: .venv/dev-installed
+	cd tests && ../$(BIN)/python -m support.surface
 
 .venv/dev-installed: pyproject.toml
 	test -x $(BIN)/pip || python3 -m venv .venv

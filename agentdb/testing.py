@@ -19,11 +19,17 @@ def assert_replays(
 ) -> None:
     """Fail unless today's agents would send the model exactly what the recorded runs sent it.
 
-    A run that cannot be executed fails too, and so does a file without runs.
+    Runs that a snapshot withholds are passed over. Any other that cannot be executed fails, and
+    so does a file without runs.
     """
     __tracebackhide__ = True
     with AgentDB(path, readonly=True) as db:
         runs = db.replay(run, current=True, tools=tools, sources=sources).runs
+    runs = [
+        run
+        for run in runs
+        if not (run.result == "unavailable" and run.summary.endswith("withheld"))
+    ]
     if not runs:
         raise AssertionError(f"{path} holds no run.")
     if faults := [run for run in runs if run.result != "identical"]:

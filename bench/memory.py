@@ -50,7 +50,7 @@ def _run(memories: int) -> float:
                     f"The {chance.choice(_SUBJECTS)} of team {n} {chance.choice(_PREDICATES)} "
                     f"office {n % 97}"
                 )
-                db.memory.long_term.put(None, fact)
+                db.memory.long_term._put(None, fact)
         db._parts.shelf.index.embed_pending()
         return median_ms(
             db.run, [f"Who gets the {_SUBJECTS[n % 8]} of team {37 * n}?" for n in range(21)]

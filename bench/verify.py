@@ -1,7 +1,6 @@
 """`verify` on steps of 500 bytes, every tenth entry a memory, each measure in a new process."""
 
 import os
-from contextlib import closing
 from hashlib import sha3_256
 from pathlib import Path
 
@@ -61,7 +60,7 @@ def _whole(path: str) -> float:
 
 
 def _part(path: str, check) -> float:
-    with closing(apsw.Connection(path)) as connection:
+    with agentdb.open(path, readonly=True) as db, db._store.locked() as connection:
         return timed(check, connection)[0]
 
 

@@ -31,7 +31,7 @@ def wire(host: Host, journal: Journal) -> Parts:
     def update_links(version: Version, is_current: bool) -> None:
         if is_markdown(version.source):
             node, edges = describe(version.source, version.text)
-            graph.put(version.source, [node] if is_current else [], edges if is_current else [])
+            graph._put(version.source, [node] if is_current else [], edges if is_current else [])
 
     return Parts(
         host,

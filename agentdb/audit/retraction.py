@@ -30,7 +30,7 @@ def invalidate(parts: Parts, name: str, by: str, reason: str) -> Retraction:
             if target.kind == "document" and target.body:
                 parts.library.remove([target.seq], "invalidated")
             elif target.kind == "memory" and target.name == "project" and target.body:
-                parts.graph.put(target.body["key"], [], [])
+                parts.graph._put(target.body["key"], [], [])
             journal.append("tombstone", body, ends=target.seq, status="invalidated")
             for entry in _conclusions(parts, str(target.id)) if target.kind == "run" else ():
                 journal.end(entry.seq, "invalidated")
@@ -54,7 +54,7 @@ def _dependents(parts: Parts, targets: list[Entry]) -> tuple[list[str], list[str
         ids, found = [run_id for _, run_id in readers.get(entry.seq, ())], []
         if entry.kind == "run":
             ids += [*forks_of(journal, str(entry.id)), entry.facts.get("parent_run", "")]
-            ids.append(decisions.of_run(str(entry.id)) or "")
+            ids.append(decisions._of_run(str(entry.id)) or "")
             found = _conclusions(parts, str(entry.id))
         elif entry.kind == "decision":
             ids += [

@@ -47,7 +47,12 @@ def verify(app: App, **demands: Any) -> int:
 
 @command()
 @click.argument("query")
-@click.option("--format", type=click.Choice(["table", "json", "csv"]), default="table")
+@click.option(
+    "--format",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    help="How to print the rows (table).",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Short for --format csv.")
 def sql(app: App, query: str, format: str, as_csv: bool) -> None:
     """Run one read-only SQL statement. QUERY may be - for standard input.

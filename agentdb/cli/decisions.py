@@ -28,14 +28,22 @@ def decisions() -> None:
 @limit_option
 @as_of_option
 def list_decisions(app: App, **options: Any) -> None:
-    """List decisions, newest first."""
+    """List decisions, newest first.
+
+    \b
+      agentdb decisions list --agent architect --as-of 7d
+    """
     _show(app, app.read().decisions.latest(**options))
 
 
 @command(group=decisions)
 @click.argument("id")
 def show(app: App, id: str) -> None:
-    """Show one decision and its edges."""
+    """Show one decision and its edges.
+
+    \b
+      agentdb decisions show last
+    """
     import msgspec
 
     store = app.read().decisions
@@ -51,7 +59,11 @@ def show(app: App, id: str) -> None:
 @top_k_option
 @as_of_option
 def search(app: App, query: str, **options: Any) -> None:
-    """Find precedents by meaning."""
+    """Find precedents by meaning.
+
+    \b
+      agentdb decisions search "which queue?"
+    """
     _show(app, app.read().decisions.search(query, **options))
 
 
@@ -59,7 +71,11 @@ def search(app: App, query: str, **options: Any) -> None:
 @click.argument("id")
 @as_of_option
 def chain(app: App, id: str, as_of: str | None) -> None:
-    """List a decision's ancestors, roots first."""
+    """List a decision's ancestors, roots first.
+
+    \b
+      agentdb decisions chain last
+    """
     _show(app, app.read().decisions.chain(id, as_of=as_of))
 
 
@@ -67,23 +83,31 @@ def chain(app: App, id: str, as_of: str | None) -> None:
 @click.argument("id")
 @as_of_option
 def impact(app: App, id: str, as_of: str | None) -> None:
-    """List a decision's descendants."""
+    """List a decision's descendants.
+
+    \b
+      agentdb decisions impact 3f2a
+    """
     _show(app, app.read().decisions.impact(id, as_of=as_of))
 
 
 @command(group=decisions)
 @click.argument("task")
 @click.argument("decision")
-@click.option("--rationale", default="")
+@click.option("--rationale", default="", help="Why it was made.")
 @click.option(
     "--alternative", "alternatives", multiple=True, help="An option that was rejected; repeatable."
 )
-@click.option("--outcome")
-@click.option("--tag", "tags", multiple=True, help="Repeatable.")
+@click.option("--outcome", help="What came of it.")
+@click.option("--tag", "tags", multiple=True, help="A word to file it under; repeatable.")
 @click.option("--confidence", type=float, help="From 0 to 1.")
-@click.option("--caused-by", metavar="ID")
+@click.option("--caused-by", metavar="ID", help="The decision or run that led to it.")
 def record(app: App, task: str, decision: str, **fields: Any) -> None:
-    """Record a decision of your own."""
+    """Record a decision of your own.
+
+    \b
+      agentdb decisions record "Which queue?" "Postgres" --alternative Redis
+    """
     recorded = app.write().decisions.record(task, decision, **fields)
     app.show(recorded, lambda: out(f"Recorded as {recorded.id[:8]}."))
 
@@ -95,9 +119,14 @@ def record(app: App, task: str, decision: str, **fields: Any) -> None:
     "--relation",
     type=click.Choice(["CAUSED", "INFLUENCED", "PRECEDENT_FOR"], case_sensitive=False),
     default="CAUSED",
+    help="The kind of edge (CAUSED).",
 )
 def link(app: App, source: str, target: str, relation: Any) -> None:
-    """Add an edge from an earlier decision to a later one."""
+    """Add an edge from an earlier decision to a later one.
+
+    \b
+      agentdb decisions link 3f2a 9c1e --relation INFLUENCED
+    """
     app.write(create=False).decisions.link(source, target, relation)
     app.show({"source": source, "relation": relation, "target": target}, lambda: out("Linked."))
 

@@ -30,7 +30,9 @@ _PREVIEW_LINES = 8
 @click.option(
     "--chunk-size", "size", type=int, metavar="TOKENS", help="Of four characters each (512)."
 )
-@click.option("--chunk-overlap", "overlap", type=int, metavar="TOKENS", help="(64)")
+@click.option(
+    "--chunk-overlap", "overlap", type=int, metavar="TOKENS", help="How much chunks overlap (64)."
+)
 def index(
     app: App,
     paths: tuple[Path, ...],

@@ -35,7 +35,11 @@ def graph() -> None:
 @_direction
 @as_of_option
 def neighbours(app: App, node: str, **options: Any) -> None:
-    """Show a node's edges."""
+    """Show a node's edges.
+
+    \b
+      agentdb graph neighbours ADR-002 --depth 2
+    """
     found = app.read().graph.neighbours(node, **options)
     app.show(found, lambda: _print_edges(found))
 
@@ -46,7 +50,11 @@ def neighbours(app: App, node: str, **options: Any) -> None:
 @_direction
 @as_of_option
 def path(app: App, start: str, end: str, **options: Any) -> None:
-    """Show a shortest path between two nodes."""
+    """Show a shortest path between two nodes.
+
+    \b
+      agentdb graph path ADR-003 ADR-001
+    """
     found = app.read().graph.path(start, end, **options)
     app.show(found, lambda: _print_edges(found) if found else err("No path connects them."))
 
@@ -57,7 +65,11 @@ def path(app: App, start: str, end: str, **options: Any) -> None:
 @limit_option
 @as_of_option
 def search(app: App, text: str, **options: Any) -> None:
-    """Find nodes by the words of their id or label."""
+    """Find nodes by the words of their id or label.
+
+    \b
+      agentdb graph search queue --type adr
+    """
     nodes = app.read().graph.search(text, **options)
     app.show(
         nodes,
@@ -66,10 +78,19 @@ def search(app: App, text: str, **options: Any) -> None:
 
 
 @command(group=graph)
-@click.option("--format", type=click.Choice(["mermaid", "dot"]), default="mermaid")
+@click.option(
+    "--format",
+    type=click.Choice(["mermaid", "dot"]),
+    default="mermaid",
+    help="The language (mermaid).",
+)
 @as_of_option
 def export(app: App, format: str, as_of: str | None) -> None:
-    """Print the whole graph as Mermaid or DOT."""
+    """Print the whole graph as Mermaid or DOT.
+
+    \b
+      agentdb graph export --format dot
+    """
     graph = app.read().graph
     app.show(
         graph.whole(as_of=as_of) if app.json else None,
@@ -79,10 +100,14 @@ def export(app: App, format: str, as_of: str | None) -> None:
 
 @command(group=graph)
 @click.argument("id")
-@click.option("--type", default="thing")
-@click.option("--label")
+@click.option("--type", default="thing", help="What kind of node it is (thing).")
+@click.option("--label", help="What to show in place of its id.")
 def add(app: App, id: str, type: str, label: str | None) -> None:
-    """Add a node, or describe one anew."""
+    """Add a node, or describe one anew.
+
+    \b
+      agentdb graph add api --type service --label "Public API"
+    """
     node = app.write().graph.add_node(id, type, label)
     app.show(node, lambda: out(f"{node.id} is a {node.type}."))
 
@@ -90,7 +115,11 @@ def add(app: App, id: str, type: str, label: str | None) -> None:
 @command(group=graph)
 @click.argument("edge", nargs=3, metavar="SOURCE RELATION TARGET")
 def link(app: App, edge: tuple[str, str, str]) -> None:
-    """Add an edge."""
+    """Add an edge.
+
+    \b
+      agentdb graph link api calls billing
+    """
     app.write().graph.add_edge(*edge)
     app.show({"linked": edge}, lambda: out(" ".join(edge)))
 
@@ -98,7 +127,11 @@ def link(app: App, edge: tuple[str, str, str]) -> None:
 @command(group=graph)
 @click.argument("edge", nargs=3, metavar="SOURCE RELATION TARGET")
 def unlink(app: App, edge: tuple[str, str, str]) -> None:
-    """Remove an edge."""
+    """Remove an edge.
+
+    \b
+      agentdb graph unlink api calls billing
+    """
     if not app.write(create=False).graph.remove_edge(*edge):
         raise NotFoundError(f"There is no edge {' '.join(edge)}.")
     app.show({"unlinked": edge}, lambda: out("Removed."))

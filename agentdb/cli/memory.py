@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 _TIERS = "short-term, long-term, episodic, project, residual, preference or pattern"
 _tier = click.option("--tier", metavar="TIER", help=f"{_TIERS}.")
-_namespace = click.option("--namespace", default="default", metavar="NAME", help="(default)")
+_namespace = click.option(
+    "--namespace", default="default", metavar="NAME", help="The namespace (default)."
+)
 _any_namespace = click.option("--namespace", metavar="NAME", help="Only this namespace.")
 
 
@@ -98,7 +100,11 @@ def memory() -> None:
 @_any_namespace
 @as_of_option
 def list_items(app: App, tier: str | None, **options: Any) -> None:
-    """List the current memories."""
+    """List the current memories.
+
+    \b
+      agentdb memory list --tier long-term
+    """
     items = [item for chosen in _tiers(app.read(), tier) for item in chosen.items(**options)]
     rows = ((i.id[:8], i.tier, i.namespace, i.key, i.content) for i in items)
     app.show(
@@ -112,8 +118,12 @@ def list_items(app: App, tier: str | None, **options: Any) -> None:
 @_namespace
 @as_of_option
 def get(app: App, key: str, tier: str | None, namespace: str, as_of: str | None) -> None:
-    """Print the value of a key or an id."""
-    items = (chosen.use(key, namespace, as_of) for chosen in _tiers(app.read(), tier))
+    """Print the value of a key or an id.
+
+    \b
+      agentdb memory get deploy-freeze --as-of 7d
+    """
+    items = (chosen.item(key, namespace, as_of) for chosen in _tiers(app.read(), tier))
     if (item := next(filter(None, items), None)) is None:
         raise NotFoundError(f'Nothing is remembered under "{key}".')
     app.show(item, lambda: out(item.content))
@@ -124,7 +134,11 @@ def get(app: App, key: str, tier: str | None, namespace: str, as_of: str | None)
 @_tier
 @_namespace
 def delete(app: App, key: str, tier: str | None, namespace: str) -> None:
-    """Hide the value of a key or an id."""
+    """Hide the value of a key or an id.
+
+    \b
+      agentdb memory delete deploy-freeze
+    """
     _delete(app, _tiers(app.write(create=False), tier), key, namespace)
 
 
@@ -132,7 +146,11 @@ def delete(app: App, key: str, tier: str | None, namespace: str) -> None:
 @_tier
 @_any_namespace
 def prune(app: App, tier: str | None, namespace: str | None) -> None:
-    """Remove the text of deleted, expired and faded memories."""
+    """Remove the text of deleted, expired and faded memories.
+
+    \b
+      agentdb memory prune --tier short-term
+    """
     count = sum(
         chosen.prune(namespace=namespace) for chosen in _tiers(app.write(create=False), tier)
     )
@@ -142,7 +160,11 @@ def prune(app: App, tier: str | None, namespace: str | None) -> None:
 @command(group=memory)
 @_any_namespace
 def stats(app: App, namespace: str | None) -> None:
-    """Count each tier's memories."""
+    """Count each tier's memories.
+
+    \b
+      agentdb memory stats
+    """
     counts = {tier.name: tier.stats(namespace=namespace) for tier in app.read().memory.tiers}
     rows = ((name, s.entries, s.hidden, s.superseded) for name, s in counts.items())
     app.show(counts, lambda: print_table(("tier", "entries", "hidden", "superseded"), rows))
@@ -152,7 +174,11 @@ def stats(app: App, namespace: str | None) -> None:
 @click.argument("file", type=PATH)
 @click.option("--conversation", metavar="ID", help="For messages that name none (the file's name).")
 def import_messages(app: App, file: Path, conversation: str | None) -> None:
-    """Add messages from a JSON list or from JSON lines."""
+    """Add messages from a JSON list or from JSON lines.
+
+    \b
+      agentdb memory import history.jsonl --conversation support-17
+    """
     counts = app.write().import_messages(file, conversation)
     app.show(counts, lambda: print_table(("conversation", "messages added"), counts.items()))
 
@@ -160,7 +186,11 @@ def import_messages(app: App, file: Path, conversation: str | None) -> None:
 @command(group=memory)
 @click.argument("conversation")
 def messages(app: App, conversation: str) -> None:
-    """Print a conversation."""
+    """Print a conversation.
+
+    \b
+      agentdb memory messages support-17
+    """
     if not (found := app.read().memory.messages(conversation)):
         raise NotFoundError(f'There is no conversation "{conversation}".')
     app.show(
@@ -182,14 +212,22 @@ def prefs() -> None:
 @click.argument("key")
 @click.argument("value")
 def set_preference(app: App, key: str, value: str) -> None:
-    """Set a preference."""
+    """Set a preference.
+
+    \b
+      agentdb prefs set style concise
+    """
     item = app.write().memory.preference.set(key, value, source="user")
     app.show(item, lambda: out(f"{item.key}: {item.content}"))
 
 
 @command("list", prefs)
 def list_preferences(app: App) -> None:
-    """List explicit and inferred preferences."""
+    """List explicit and inferred preferences.
+
+    \b
+      agentdb prefs list
+    """
     found = app.read().memory.preferences()
     app.show(
         found,
@@ -202,7 +240,11 @@ def list_preferences(app: App) -> None:
 @command("delete", prefs)
 @click.argument("key")
 def delete_preference(app: App, key: str) -> None:
-    """Remove an explicit preference."""
+    """Remove an explicit preference.
+
+    \b
+      agentdb prefs delete style
+    """
     _delete(app, [app.write(create=False).memory.preference], key, "default")
 
 

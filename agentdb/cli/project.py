@@ -1,4 +1,4 @@
-"""init, check and agents."""
+"""init, check, agents and completion."""
 
 import click
 
@@ -73,4 +73,20 @@ def agents(app: App, task: str | None, stage: str | None) -> None:
         app.show(matches, lambda: print_table(("agent", "score", "because of"), rows))
 
 
-COMMANDS = [init, check, agents]
+@command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(app: App, shell: str) -> None:
+    """Print the script that completes commands and flags in a shell.
+
+    \b
+      eval "$(agentdb completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    root, completer = click.get_current_context().find_root().command, get_completion_class(shell)
+    assert completer
+    script = completer(root, {}, "agentdb", "_AGENTDB_COMPLETE").source()
+    app.show({"script": script}, lambda: out(script))
+
+
+COMMANDS = [init, check, agents, completion]

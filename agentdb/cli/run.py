@@ -86,7 +86,10 @@ _out = click.option(
 @click.argument("words", nargs=-1, metavar="[AGENT] TASK")
 @_setting
 @click.option(
-    "--mode", type=click.Choice(["standard", "plan", "explore", "iterate"]), default="standard"
+    "--mode",
+    type=click.Choice(["standard", "plan", "explore", "iterate"]),
+    default="standard",
+    help="Answer at once (standard), plan first, split the task, or draft and revise.",
 )
 @click.option("--stage", metavar="NAME", help="The stage of work, which helps to choose an agent.")
 @click.option(

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 _filters = options(
     agent_option,
-    click.option("--status", type=click.Choice(["completed", "failed", "paused", "running"])),
+    click.option(
+        "--status",
+        type=click.Choice(["completed", "failed", "paused", "running"]),
+        help="Only runs in this state.",
+    ),
     click.option("--since", metavar="TIME", help="ISO 8601, or a span such as 24h."),
     limit_option,
 )

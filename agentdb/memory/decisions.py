@@ -63,9 +63,9 @@ class Decisions:
             "tags": tags,
         }
         with self._store.transaction():
-            entry = self.put(task, decision, body, confidence)
+            entry = self._put(task, decision, body, confidence)
             if caused_by:
-                self.connect(self.resolve(caused_by), str(entry.id), "CAUSED")
+                self._connect(self._resolve(caused_by), str(entry.id), "CAUSED")
         self._settle()
         return _decision(entry)
 
@@ -74,15 +74,15 @@ class Decisions:
         if relation not in get_args(Relation):
             raise UsageError(f'"{relation}" is no relation. Use {", ".join(get_args(Relation))}.')
         with self._store.transaction():
-            source, target = self.resolve(source), self.resolve(target)
-            if not self.connect(source, target, relation):
+            source, target = self._resolve(source), self._resolve(target)
+            if not self._connect(source, target, relation):
                 raise UsageError(
                     f"That edge would close a cycle: {target} already leads to {source}."
                 )
         self._settle()
 
     def get(self, id: str) -> Decision:
-        return self._load([self.resolve(id)])[0]
+        return self._load([self._resolve(id)])[0]
 
     def latest(
         self, limit: int = 20, *, agent: str | None = None, as_of: Moment | None = None
@@ -112,31 +112,31 @@ class Decisions:
         return self._load(self._reach(id, "source", as_of))
 
     def edges(self, id: str, *, as_of: Moment | None = None) -> list[Link]:
-        id, then = self.resolve(id), self._shelf.times(as_of)["then"]
+        id, then = self._resolve(id), self._shelf.times(as_of)["then"]
         return [Link(other, r, id) for other, r in self._links(id, "target", then)] + [
             Link(id, r, other) for other, r in self._links(id, "source", then)
         ]
 
-    def resolve(self, id: str) -> str:
+    def _resolve(self, id: str) -> str:
         """A decision's id, from a prefix of it or of its run's."""
         journal = self._shelf.journal
         try:
             return journal.resolve(id, "decision")
         except NotFoundError as error:
             try:
-                found = self.of_run(journal.resolve_run(id))
+                found = self._of_run(journal.resolve_run(id))
             except NotFoundError:
                 raise error from None
         if found is None:
             raise NotFoundError(f"Run {id} has not ended, so it has no decision yet.")
         return found
 
-    def of_run(self, run_id: str) -> str | None:
+    def _of_run(self, run_id: str) -> str | None:
         sql = "SELECT id FROM entries WHERE run_id = ? AND step IS NULL AND +kind = 'decision'"
         id: str | None = self._store.value(sql, (run_id,))
         return id
 
-    def put(
+    def _put(
         self,
         task: str,
         decision: str,
@@ -154,7 +154,7 @@ class Decisions:
         facts = {"confidence": confidence, **columns.pop("facts", {})}
         return self._shelf.add("decision", body, id=new_id(), facts=facts, **columns)
 
-    def connect(self, source: str, target: str, relation: Relation) -> bool:
+    def _connect(self, source: str, target: str, relation: Relation) -> bool:
         """`link`, as part of the caller's transaction. False if that would close a cycle."""
         if self._leads_to(target, source):
             return False
@@ -188,7 +188,7 @@ class Decisions:
 
     def _reach(self, id: str, end: str, as_of: Moment | None) -> list[str]:
         """Everything reachable from `id`, in topological order, in time linear in its edges."""
-        start, then = self.resolve(id), self._shelf.times(as_of)["then"]
+        start, then = self._resolve(id), self._shelf.times(as_of)["then"]
         onward: dict[str, list[str]] = {}
         waiting_for: dict[str, int] = {}
         unvisited = [start]

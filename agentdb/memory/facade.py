@@ -50,7 +50,7 @@ class Memory:
             for item in self.preference.items(namespace=DEFAULT_NAMESPACE)
             if item.key
         }
-        for signal in self.residual.strongest(DEFAULT_NAMESPACE, _SIGNALS_READ):
+        for signal in self.residual._strongest(DEFAULT_NAMESPACE, _SIGNALS_READ):
             key, colon, value = signal.content.partition(": ")
             if colon and (signal.strength or 0) > _INFERRED_ABOVE:
                 found.setdefault(key, Preference(key, value, "inferred", signal.entry))

@@ -41,7 +41,7 @@ class Graph:
             json_object(properties, "properties"),
         )
         if [node] != self._nodes("node = :id COLLATE NOCASE", {"id": node.id}, None):
-            self.put(None, [node], [])
+            self._put(None, [node], [])
         self._settle()
         return node
 
@@ -57,7 +57,9 @@ class Graph:
         )
         while batch := list(dict.fromkeys(islice(checked, _EDGES_PER_ENTRY))):
             with self._store.transaction():
-                self.put(None, [], [edge for edge in batch if not self._holders(edge, manual=True)])
+                self._put(
+                    None, [], [edge for edge in batch if not self._holders(edge, manual=True)]
+                )
         self._settle()
 
     def remove_edge(self, source: str, relation: str, target: str) -> bool:
@@ -73,7 +75,7 @@ class Graph:
         return bool(holders)
 
     def node(self, name: str, *, as_of: Moment | None = None) -> Node:
-        if node := self.find(name, as_of):
+        if node := self._find(name, as_of):
             return node
         raise NotFoundError(f'No one node is called "{name}". Try `agentdb graph search`.')
 
@@ -150,23 +152,23 @@ class Graph:
             raise UsageError(f'A graph exports as "mermaid" or "dot", not "{format}".')
         return (to_mermaid if format == "mermaid" else to_dot)(self.whole(as_of=as_of))
 
-    def find(self, name: str, as_of: Moment | None = None) -> Node | None:
+    def _find(self, name: str, as_of: Moment | None = None) -> Node | None:
         """The node with this id, label or file; else the only one whose name holds these words."""
         name = self._shelf.host.redactor.text(name).strip()
         for where in ("node = :name COLLATE NOCASE", "label = :name COLLATE NOCASE"):
             if nodes := self._nodes(where, {"name": name}, as_of):
                 chosen = next((node for node in nodes if node.id == name), nodes[0])
                 return self._described([chosen.id], as_of)[0]
-        if node := self.of_file(name, as_of):
+        if node := self._of_file(name, as_of):
             return node
         nodes = self.search(name, limit=2, as_of=as_of) if name else []
         return nodes[0] if len(nodes) == 1 else None
 
-    def of_file(self, path: str, as_of: Moment | None = None) -> Node | None:
+    def _of_file(self, path: str, as_of: Moment | None = None) -> Node | None:
         nodes = self._nodes(f"owner = :path AND type != '{MENTION}'", {"path": path}, as_of)
         return nodes[0] if nodes else None
 
-    def put(self, owner: str | None, nodes: Sequence[Node], edges: Sequence[Edge]) -> None:
+    def _put(self, owner: str | None, nodes: Sequence[Node], edges: Sequence[Edge]) -> None:
         """Replace what the file `owner` contributes or, without an owner, add to the graph."""
         named = {end: None for edge in edges for end in (edge.source, edge.target)}
         described = {node.id for node in nodes}

@@ -34,12 +34,12 @@ def refresh_project(shelf: Shelf, tier: Tier, graph: Graph) -> None:
             if text and text.strip() and not _is_retracted(shelf, name, text):
                 node, edges = describe(name, shelf.host.redactor.text(text))
                 namespace = "agents" if node.type == "agent" else "default"
-                tier.put(name, text, namespace, source=name, metadata=_FROM_FILE)
-                graph.put(name, [node], edges)
+                tier._put(name, text, namespace, source=name, metadata=_FROM_FILE)
+                graph._put(name, [node], edges)
         for item in tier.items():
             if item.metadata == _FROM_FILE and not (texts.get(str(item.key)) or "").strip():
                 shelf.journal.end(item.entry, "deleted")
-                graph.put(item.key, [], [])
+                graph._put(item.key, [], [])
         shelf.store.cache(_STAMP, stamp)
 
 

@@ -37,7 +37,7 @@ def retrieve(
     question = " ".join(query.split()).rstrip("?.!")
     if not 0 < len(question) <= _MAX_QUERY_CHARS:
         return search()
-    if short_term and (item := short_term.use(query.strip()) or short_term.use(question.lower())):
+    if short_term and (item := short_term.item(query.strip()) or short_term.item(question.lower())):
         passage = Passage(f"memory/{item.id[:8]}", 1, item.content, str(item.key))
         return [replace(_hit(passage, item.entry), id=item.id, strategy="short_term")]
     for ends in _named_nodes(_BETWEEN, question, graph):
@@ -53,7 +53,7 @@ def retrieve(
 
 
 def with_node(hit: Hit, graph: Graph) -> Hit:
-    if (node := graph.of_file(hit.source)) is None:
+    if (node := graph._of_file(hit.source)) is None:
         return hit
     near = graph.neighbours(node.id)
     fields = msgspec.to_builtins(node) | msgspec.to_builtins(
@@ -78,7 +78,7 @@ def sentences(graph: Subgraph) -> str:
 
 def _named_nodes(patterns: tuple[str, ...], question: str, graph: Graph) -> list[list[Node]]:
     matches = filter(None, (re.search(pattern, question, re.IGNORECASE) for pattern in patterns))
-    found = [[graph.find(name.strip("\"'`")) for name in match.groups()] for match in matches]
+    found = [[graph._find(name.strip("\"'`")) for name in match.groups()] for match in matches]
     return [[node for node in nodes if node] for nodes in found if all(nodes)]
 
 

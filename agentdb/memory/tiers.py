@@ -57,14 +57,14 @@ class Tier:
         ttl: Duration | None = None,
     ) -> Item:
         """A new value supersedes the key's old one. Saying the same again changes nothing."""
-        item = self.put(key, value, namespace, source=source, metadata=metadata, ttl=ttl)
+        item = self._put(key, value, namespace, source=source, metadata=metadata, ttl=ttl)
         self._settle()
         return item
 
     def get(
         self, key: str, *, namespace: str = DEFAULT_NAMESPACE, as_of: Moment | None = None
     ) -> str | None:
-        item = self.use(key, namespace, as_of)
+        item = self.item(key, namespace, as_of)
         return item.content if item else None
 
     def has(self, key: str, *, namespace: str = DEFAULT_NAMESPACE) -> bool:
@@ -72,7 +72,7 @@ class Tier:
 
     def delete(self, key: str, *, namespace: str = DEFAULT_NAMESPACE) -> bool:
         """Hides the value. `prune` removes its text, and `forget` erases it everywhere."""
-        found = self.hide(key, namespace)
+        found = self._hide(key, namespace)
         self._settle()
         return found
 
@@ -91,21 +91,21 @@ class Tier:
         states = [state for _, state in self._states(namespace)]
         return TierStats(*map(states.count, ("current", "hidden", "superseded")))
 
-    def use(
+    def item(
         self, key: str, namespace: str = DEFAULT_NAMESPACE, as_of: Moment | None = None
     ) -> Item | None:
         """`get`, with everything that is known of the value."""
         entry = self._find(key, namespace, as_of)
         return self._item(entry, as_of) if entry else None
 
-    def hide(self, key: str, namespace: str) -> bool:
+    def _hide(self, key: str, namespace: str) -> bool:
         """`delete`, as part of the caller's transaction."""
         with self._shelf.store.transaction():
             if entry := self._find(key, namespace):
                 self._shelf.journal.end(entry.seq, "deleted")
         return entry is not None
 
-    def put(
+    def _put(
         self,
         key: str | None,
         value: str,
@@ -210,22 +210,22 @@ class Tier:
 class ShortTerm(Tier):
     """Values expire, and past the size cap the least recently used one is evicted."""
 
-    def use(
+    def item(
         self, key: str, namespace: str = DEFAULT_NAMESPACE, as_of: Moment | None = None
     ) -> Item | None:
-        item = super().use(key, namespace, as_of)
+        item = super().item(key, namespace, as_of)
         if item and as_of is None and not self._shelf.store.readonly:
             self._touch(item.entry)
         return item
 
-    def put(
+    def _put(
         self, key: str | None, value: str, namespace: str = DEFAULT_NAMESPACE, **options: Any
     ) -> Item:
         settings = self._shelf.host.config.memory
         if options.get("ttl") is None:
             options["ttl"] = settings.short_term_seconds
         with self._shelf.store.transaction():
-            item = super().put(key, value, namespace, **options)
+            item = super()._put(key, value, namespace, **options)
             self._touch(item.entry)
             overflow = self._shelf.valid(
                 f"{_HERE} AND expires_at > :now",
@@ -251,7 +251,7 @@ class Residual(Tier):
         entry = self._find(key, namespace)
         return (self._item(entry).strength or 0.0) if entry else 0.0
 
-    def strongest(self, namespace: str, limit: int) -> list[Item]:
+    def _strongest(self, namespace: str, limit: int) -> list[Item]:
         """The signals that count. The one that will fade last is the strongest."""
         entries = self._shelf.valid(
             f"{_HERE} AND expires_at > :now",
@@ -262,7 +262,7 @@ class Residual(Tier):
         counting = [item for item in items if (item.strength or 0) > self.COUNTS_ABOVE]
         return sorted(counting, key=lambda item: -(item.strength or 0))
 
-    def put(
+    def _put(
         self, key: str | None, value: str, namespace: str = DEFAULT_NAMESPACE, **options: Any
     ) -> Item:
         if options.get("ttl") is not None:
@@ -272,7 +272,7 @@ class Residual(Tier):
             strength = min(self.strength(key, namespace=namespace) + self.STEP, 1.0)
             days = min(math.log(self.GONE_BELOW / strength, rate), 36_500)
             options |= {"ttl": timedelta(days), "facts": {"strength": strength, "rate": rate}}
-            return super().put(key, value, namespace, **options)
+            return super()._put(key, value, namespace, **options)
 
 
 def _fingerprint(text: str) -> str:

@@ -31,12 +31,12 @@ class _Open(NamedTuple):
 def explain(journal: Journal, decisions: Decisions, id: str) -> Reason:
     """`id` names a run, a decision, a memory or a message."""
     try:
-        root = _of_decision(journal, decisions.resolve(id), None)
+        root = _of_decision(journal, decisions._resolve(id), None)
         start = root
     except NotFoundError as error:
         entry = _memory_named(journal, id, error)
         root = start = _of_entry(journal, entry, None)
-        if author := entry.run_id and decisions.of_run(entry.run_id):
+        if author := entry.run_id and decisions._of_run(entry.run_id):
             start = _of_decision(journal, author, "written by")
             root.because = [start]
     unexplained, seen = [_Open(start, 0)], set()

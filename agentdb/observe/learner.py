@@ -43,10 +43,10 @@ def score_run(
         last = journal.store.value("SELECT entry FROM scores WHERE run_id = ?", (run_id,))
         facts = {"score": score, "outcome": outcome.seq}
         journal.append("score", body, run_id=run_id, name=source, ends=last, facts=facts)
-        parts.memory.pattern.hide(run_id, record.agent)
-        episode = parts.memory.episodic.use(run_id, record.agent)
+        parts.memory.pattern._hide(run_id, record.agent)
+        episode = parts.memory.episodic.item(run_id, record.agent)
         if kind and episode:
-            parts.memory.pattern.put(
+            parts.memory.pattern._put(
                 run_id,
                 f"Feedback: {comment}\n{episode.content}" if comment else episode.content,
                 record.agent,

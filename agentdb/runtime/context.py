@@ -100,7 +100,7 @@ class RunMemory:
         self, key: str, *, tier: str = "long_term", namespace: str = DEFAULT_NAMESPACE
     ) -> str | None:
         def read() -> Outcome[list[str]]:
-            items = (self._tier(tier).use(key, place) for place in self._places(namespace))
+            items = (self._tier(tier).item(key, place) for place in self._places(namespace))
             item = next(filter(None, items), None)
             return Outcome([item.content], facts={"reads": [item.entry]}) if item else Outcome([])
 
@@ -122,7 +122,7 @@ class RunMemory:
         options: Json = {"metadata": metadata, "ttl": ttl}
 
         def write() -> str:
-            put, place = self._tier(tier).put, self._places(namespace)[0]
+            put, place = self._tier(tier)._put, self._places(namespace)[0]
             return put(key, value, place, source=f"run {run_id}", run_id=run_id, **options).id
 
         asked = {"set": key, "value": value, "tier": tier, "namespace": namespace, **options}
@@ -136,7 +136,7 @@ class RunMemory:
             "remember",
             asked,
             bool,
-            lambda: self._tier(tier).hide(key, self._places(namespace)[0]),
+            lambda: self._tier(tier)._hide(key, self._places(namespace)[0]),
             atomic=True,
         )
 

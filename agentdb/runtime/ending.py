@@ -39,7 +39,7 @@ def end_run(parts: Parts, run: Run, ending: Ending) -> list[Citation]:
         journal.append(
             "outcome", ending, run_id=record.id, status=status, name=record.agent, facts=facts
         )
-        decision = parts.decisions.put(
+        decision = parts.decisions._put(
             task,
             gist,
             {"rationale": _rationale(run, sources), "alternatives": [], "tags": [record.mode]},
@@ -121,12 +121,15 @@ def _link(parts: Parts, run: Run, decision: Entry, read: list[Entry]) -> None:
     wrote = journal.fetch(
         entry.facts["wrote"] for entry in run.steps.record if "wrote" in entry.facts
     )
-    for effect in [*map(decisions.of_run, effects), *(e.id for e in wrote if e.kind == "decision")]:
+    for effect in [
+        *map(decisions._of_run, effects),
+        *(e.id for e in wrote if e.kind == "decision"),
+    ]:
         if effect:
-            decisions.connect(own, effect, "CAUSED")
+            decisions._connect(own, effect, "CAUSED")
     causes: list[tuple[str | None, Relation]] = []
     if parent := record.opening.facts.get("fork_of"):
-        causes.append((decisions.of_run(parent), "CAUSED"))
+        causes.append((decisions._of_run(parent), "CAUSED"))
     # Of a conversation only the latest turn: its run has edges from those before it.
     latest_turn = [entry for entry in read if entry.kind == "message" and entry.run_id][-1:]
     for entry in [e for e in read if e.kind != "message"] + latest_turn:
@@ -134,10 +137,10 @@ def _link(parts: Parts, run: Run, decision: Entry, read: list[Entry]) -> None:
             causes.append((entry.id, "PRECEDENT_FOR"))
         elif entry.run_id:
             relation: Relation = "PRECEDENT_FOR" if entry.name == "episodic" else "INFLUENCED"
-            causes.append((decisions.of_run(entry.run_id), relation))
+            causes.append((decisions._of_run(entry.run_id), relation))
     for cause, relation in causes:
         if cause:
-            decisions.connect(cause, own, relation)
+            decisions._connect(cause, own, relation)
 
 
 def _grounds(
@@ -164,7 +167,7 @@ def _grounds(
 
 def _remember(parts: Parts, run: Run, episode: str, grounds: list[int]) -> None:
     memory, record = parts.memory, run.record
-    memory.episodic.put(
+    memory.episodic._put(
         record.id,
         episode,
         record.agent,
@@ -175,6 +178,6 @@ def _remember(parts: Parts, run: Run, episode: str, grounds: list[int]) -> None:
     if "parent_run" in record.opening.facts:
         return  # a model worded that task, so it says nothing of the user
     for signal in preference_signals(run.start.task):
-        memory.residual.put(signal, signal, run_id=record.id)
+        memory.residual._put(signal, signal, run_id=record.id)
     if topic := topic_of(run.start.task):
-        memory.residual.put(topic, topic, record.agent, run_id=record.id)
+        memory.residual._put(topic, topic, record.agent, run_id=record.id)

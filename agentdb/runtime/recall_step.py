@@ -56,7 +56,7 @@ def recall_for(parts: Parts, run: Run) -> Outcome[Recalled]:
     signals = [
         signal
         for namespace in (DEFAULT_NAMESPACE, run.record.agent)
-        for signal in parts.memory.residual.strongest(namespace, _HINTS)
+        for signal in parts.memory.residual._strongest(namespace, _HINTS)
     ]
     preferences = parts.memory.preferences()
     sections = {

@@ -18,6 +18,7 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 
 _BUSY_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
+_CACHE_KB = 24_000  # at most; ids are random, so their indexes are read all over
 
 
 class Store:
@@ -215,6 +216,7 @@ class Store:
             connection.execute("COMMIT")
             self.checkpoint()
         connection.create_scalar_function("casefold", _casefold, 1, deterministic=True)
+        connection.pragma("cache_size", -_CACHE_KB)
         connection.pragma("foreign_keys", True)
         connection.pragma("query_only", self.readonly)
 

@@ -49,7 +49,7 @@ def knowledge_tools(live: Live) -> list[Tool]:
     def remember(text: str, key: str | None = None) -> Found:
         """Store a fact for later runs. A new text for a key replaces the old one."""
         run_id = live.run.record.id
-        item = parts.memory.long_term.put(
+        item = parts.memory.long_term._put(
             key, text, live.namespace(DEFAULT_NAMESPACE), source=f"run {run_id}", run_id=run_id
         )
         return Found(f"Remembered as {item.id[:8]}.", wrote=item.entry)
@@ -80,7 +80,7 @@ def knowledge_tools(live: Live) -> list[Tool]:
             "outcome": None,
             "tags": [],
         }
-        entry = parts.decisions.put(
+        entry = parts.decisions._put(
             run.start.task[:2000],
             decision,
             fields,

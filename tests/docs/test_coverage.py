@@ -1,0 +1,84 @@
+"""Nothing public goes undocumented, and nothing that was public goes away."""
+
+import re
+import subprocess
+import sys
+
+import click
+import pytest
+from support import CHECKOUT, cli, surface
+
+from agentdb.errors import MissingExtraError
+from agentdb.extras import require_extra
+from agentdb.providers.vendors import VENDORS
+from agentdb.store.schema import ddl
+
+
+def code_in(page):
+    return re.findall(r"`([^`\n]+)`", (CHECKOUT / "docs" / page).read_text())
+
+
+def test_every_command_has_an_example_and_every_flag_has_help():
+    for name, command in surface.commands():
+        assert name in command.help.partition("\b")[2]
+        assert all(p.help for p in command.params if isinstance(p, click.Option)), name
+    assert surface.REFERENCE.read_text() == surface.reference(), "run `make reference`"
+
+
+def test_every_config_key_and_variable_is_documented():
+    documented = code_in("config.md")
+    for key in surface.config_keys():
+        ends = [key.split(".", n)[-1] for n in range(key.count(".") + 1)]
+        assert any(f"{name}.".startswith(f"{end}.") for name in documented for end in ends), key
+    source = "".join(path.read_text() for path in (CHECKOUT / "agentdb").rglob("*.py"))
+    assert set(re.findall(r'"(AGENTDB_\w+)"', source)) - set(documented) == {"AGENTDB_SHELL_CALL"}
+
+
+def test_every_table_vendor_and_python_name_is_documented():
+    views = set(re.findall(r"CREATE VIEW (?!derive_)(\w+)", ddl()))
+    assert views <= set(surface.TABLES) <= set(code_in("sql.md"))
+    models = {vendor.default_model for name, vendor in VENDORS.items() if name != "local"}
+    assert {*VENDORS, *models} <= set(code_in("providers.md"))
+    words = {word for code in code_in("python.md") for word in re.findall(r"\w+", code)}
+    assert {name for _, name, _ in surface.members()} - words == set()
+
+
+def test_the_public_surface_is_pinned():
+    assert surface.pinned() - surface.surface() == set(), "programs rely on these"
+    assert surface.surface() - surface.pinned() == set(), "if it is meant, run `make reference`"
+
+
+def test_the_shell_completes_commands():
+    script = cli("completion", "bash").stdout
+    asking = 'COMP_WORDS=(agentdb ver); COMP_CWORD=1; _agentdb_completion "$0"; echo $COMPREPLY'
+    command = ["bash", "-c", f"{script}\n{asking}", sys.executable.rpartition("/")[0] + "/agentdb"]
+    assert subprocess.check_output(command, text=True) == "verify\n"
+
+
+def test_the_core_imports_no_extra_and_a_missing_one_names_its_command(monkeypatch):
+    extras = ("mcp", "distributed", "psycopg", "opentelemetry", "sentry_sdk", "pypdf")
+    script = (
+        f"import sys, agentdb.cli\nsys.modules.update(dict.fromkeys({extras}))\nagentdb.cli.main()"
+    )
+
+    def without_extras(*arguments):
+        return subprocess.run(
+            [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+        )
+
+    (tasks := CHECKOUT.cwd() / "t.jsonl").write_text('{"task": "Go"}')
+    for arguments in (["run", "Go"], ["batch", tasks], ["status", "--db", "."], ["health"]):
+        assert without_extras(*arguments).returncode == 0
+    for extra, arguments in (
+        ("mcp", ["mcp"]),
+        ("postgres", ["mirror", "--to", "unused"]),
+        ("dask", ["batch", tasks, "--scheduler", "unused"]),
+    ):
+        done = without_extras(*arguments)
+        assert (
+            done.returncode == 2
+            and f"-m pip install --editable '{CHECKOUT}[{extra}]'" in done.stderr
+        )
+    monkeypatch.setitem(sys.modules, "opentelemetry.sdk", None)
+    with pytest.raises(MissingExtraError, match=r"\[otel\]"):
+        require_extra("otel")
