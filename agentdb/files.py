@@ -22,7 +22,8 @@ def sniff_encoding(data: bytes) -> str | None:
         if data.startswith(bom):
             return encoding
     sample = data[:_SAMPLE_BYTES]
-    if b"\0" in sample:
+    stray = sample.count(0) <= max(1, len(sample) / 100) and len(sample) > 16
+    if b"\0" in sample and not (stray and not _CONTROL_BYTES.search(sample)):
         return _unmarked_utf16(sample)
     if len(_CONTROL_BYTES.findall(sample)) > len(sample) / 20:
         return None
@@ -47,7 +48,7 @@ def decode_text(data: bytes) -> str | None:
     encoding = sniff_encoding(data)
     if encoding is None:
         return None
-    text = data.decode(encoding, "replace").lstrip("\ufeff").rstrip("\x1a")
+    text = data.decode(encoding, "replace").lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
 
 

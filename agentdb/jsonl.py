@@ -1,12 +1,16 @@
 """Read JSON lines as people save them, one at a time. A bad line spoils no other."""
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from agentdb.errors import UsageError
 from agentdb.files import sniff_encoding
+
+_ASIDES = ("#", "//", "```")
 
 
 class Line(NamedTuple):
@@ -16,20 +20,35 @@ class Line(NamedTuple):
 
 
 def read_lines(path: Path, max_bytes: int) -> Iterator[Line]:
-    """Blank lines are passed over. Raises UsageError for a binary file."""
+    """Blank lines and comments are passed over. Raises UsageError for a binary file.
+
+    A file that is one JSON list gives its items, numbered as lines.
+    """
     with path.open("rb") as raw:
-        encoding = sniff_encoding(raw.read(1 << 20))
+        encoding = sniff_encoding(start := raw.read(1 << 20))
     if encoding is None:
         raise UsageError("it is binary")
+    is_list = start[:1000].decode(encoding, "ignore").lstrip().startswith("[")
+    if is_list and path.stat().st_size <= max_bytes:
+        with suppress(ValueError, RecursionError):
+            items = json.loads(path.read_text(encoding, "replace"), strict=False)
+            yield from (Line(number, item) for number, item in enumerate(items, 1))
+            return
     with path.open(encoding=encoding, errors="replace") as file:
         for number, line in enumerate(_bounded(file, max_bytes), 1):
             if line is None:
                 yield Line(number, None, f"it is over {max_bytes:,} bytes (limits.fileBytes)")
-            elif line := line.strip().lstrip("\ufeff").rstrip("\x1a"):
-                try:
-                    yield Line(number, json.loads(line, strict=False))
-                except (ValueError, RecursionError):
-                    yield Line(number, None, "it is not valid JSON")
+            elif (line := line.strip().lstrip("\ufeff").rstrip("\x1a")) and not line.startswith(
+                _ASIDES
+            ):
+                yield _parsed(number, line)
+
+
+def _parsed(number: int, line: str) -> Line:
+    for text in (line, re.sub(r",(\s*})$", r"\1", line.removesuffix(","))):
+        with suppress(ValueError, RecursionError):
+            return Line(number, json.loads(text, strict=False))
+    return Line(number, None, "it is not valid JSON")
 
 
 def _bounded(file: TextIO, limit: int) -> Iterator[str | None]:

@@ -74,4 +74,4 @@ def _fields(host: Host, value: Any, problem: str | None) -> tuple[str | None, st
     if not (isinstance(id, str | int | float | None) and isinstance(agent, str | None)):
         raise UsageError('"id" and "agent" must be text.')
     id = None if id in (None, "") else host.accept_text(str(id), "id")
-    return id, agent, host.accept_text(value["task"], "task")
+    return id, agent and agent.strip(), host.accept_text(value["task"], "task")

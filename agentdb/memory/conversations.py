@@ -100,7 +100,7 @@ class Conversations:
             content = ""
         if not isinstance(content, str):
             raise UsageError('it has no "content" that is text.')
-        role = str(message.get("role") or "user").lower()
+        role = str(message.get("role") or "user").strip().lower()
         speaker = message.get("speaker") or message.get("name")
         body = {
             "role": _ROLES.get(role, role),

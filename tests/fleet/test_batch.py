@@ -2,6 +2,7 @@ import signal
 import subprocess
 import threading
 
+import pytest
 from support import COMMAND, cli, cli_json, configure, write, write_tasks
 from support.history import PRICE
 from support.server import Say, call, fail
@@ -62,3 +63,17 @@ def test_a_fault_that_would_hit_every_task_stops_it():
     configure({"name": "groq"})
     assert "GROQ_API_KEY not set" in cli("batch", write_tasks(3), code=2).stderr
     assert "Cannot read" in cli("batch", "absent.jsonl", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[\n  {"task": "One"},\n  {"task": "Café"}\n]',
+        '# tasks\n```jsonl\n{"task": "One",}\n{"task": "Café"},\n```\n',
+        '{"task": "One"}\r\n{"task": "Café"}'.encode("utf-16"),
+    ],
+)
+def test_task_files_as_people_save_them(text):
+    configure()
+    cli("batch", write("tasks.jsonl", text), "-j", 1)
+    assert [run["task"] for run in cli_json("runs")] == ["Café", "One"]

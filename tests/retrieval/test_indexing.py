@@ -199,3 +199,9 @@ def test_the_commands_index_and_search():
         ]
     assert "KEY=VALUE" in cli("search", "walrus", "--where", "year", code=2).stderr
     assert "Nothing found" in cli("search", "zeppelin").stderr
+
+
+def test_one_stray_nul_does_not_make_text_binary(open_db):
+    db = open_db()
+    db.index(write("export.txt", "Backups are kept\0 for a month.\n"))
+    assert db.search("backups")[0].content == "Backups are kept for a month."

@@ -117,10 +117,11 @@ def _parse(front_matter: str, path: Path) -> dict[str, Any]:
 
     if len(front_matter) > _MAX_FRONT_MATTER:
         raise ConfigError(f"{path}: its front matter is over {_MAX_FRONT_MATTER:,} characters.")
+    spaced = front_matter.replace("\xa0", " ")  # as copied from a web page
     # People write `description: Use when: ...` and `files: *.py`, which YAML forbids.
-    quoted = _FIELD.sub(lambda m: f"{m[1]}: {json.dumps(m[2].strip())}", front_matter)
+    quoted = _FIELD.sub(lambda m: f"{m[1]}: {json.dumps(m[2].strip())}", spaced)
     problem = "it is not a list of fields"
-    for attempt in (front_matter, quoted.replace("\t", "  ")):
+    for attempt in (spaced, quoted.replace("\t", "  ")):
         try:
             fields = yaml.load(attempt, yaml.BaseLoader)  # all text: the keyword `no` is no boolean
         except yaml.YAMLError as error:
