@@ -25,11 +25,7 @@ def assert_replays(
     __tracebackhide__ = True
     with AgentDB(path, readonly=True) as db:
         runs = db.replay(run, current=True, tools=tools, sources=sources).runs
-    runs = [
-        run
-        for run in runs
-        if not (run.result == "unavailable" and run.summary.endswith("withheld"))
-    ]
+    runs = [run for run in runs if not run.is_withheld]
     if not runs:
         raise AssertionError(f"{path} holds no run.")
     if faults := [run for run in runs if run.result != "identical"]:

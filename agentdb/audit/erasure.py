@@ -42,7 +42,7 @@ class Erasure(msgspec.Struct, frozen=True):
     kinds: dict[str, int]
     items: list[Erased]
     unreplayable_runs: list[str]
-    source_files: list[str]  # from which the text was read
+    source_files: list[str]  # from which the text was read, or to which a run wrote it
     exports: list[str]
     names: list[str]  # of agents, tools and models: the chain itself holds those
 
@@ -84,6 +84,9 @@ def _chosen(parts: Parts, selection: Selection) -> list[Entry]:
         entries += parts.journal.select(
             "kind = 'run' AND step IS NULL AND body ->> 'conversation' = ?", name
         )
+        # An earlier erasure may have taken a run's own note of its conversation.
+        runs = json_list(entry.run_id for entry in entries if entry.kind == "message")
+        entries += parts.journal.select("id IN (SELECT value FROM json_each(?))", runs)
         if not entries:
             raise NotFoundError(f'There is no conversation "{selection.conversation}".')
     except NotFoundError:
@@ -142,7 +145,15 @@ def _report(
     listed = [entry for entry in doomed if entry.kind in _LISTED]
     runs = _unreplayable(parts, doomed)
     marks = [*runs, *(str(entry.id) for entry in listed)]
-    holds = needle.is_in if needle else lambda text: any(mark in text for mark in marks)
+    # A snapshot names every run, but has a payload's salt only where it has its text.
+    sql = "SELECT salt FROM payloads WHERE seq IN (SELECT value FROM json_each(?))"
+    salts = [salt for (salt,) in journal.store.rows(sql, (json_list(e.seq for e in doomed),))]
+
+    def holds(text: str, is_database: bool) -> bool:
+        if needle:
+            return needle.is_in(text)
+        return any(mark in text for mark in (salts if is_database else marks))
+
     published = journal.store.rows(
         "SELECT DISTINCT run_id FROM entries WHERE kind = 'publication' AND step IS NULL "
         "AND run_id IN (SELECT value FROM json_each(?))",
@@ -160,7 +171,7 @@ def _report(
             for e in listed
         ],
         runs,
-        sorted(filter(None, {_file_of(entry) for entry in doomed})),
+        sorted(filter(None, {_file_of(entry, needle) for entry in doomed})),
         exports_holding(journal, parts.host, holds)
         + [f"the published finding of run {id}" for (id,) in published],
         [name for (name,) in names if needle and name and needle.is_in(name)],
@@ -180,15 +191,17 @@ def _unreplayable(parts: Parts, doomed: list[Entry]) -> list[str]:
     return list(runs)
 
 
-def _file_of(entry: Entry) -> str | None:
-    from_file = entry.kind == "memory" and entry.body["metadata"].get("file")
-    path: str | None = (
-        entry.body["source"]
-        if from_file
-        else entry.body.get("origin")
-        if entry.kind == "document"
-        else None
-    )
+def _file_of(entry: Entry, needle: Needle | None) -> str | None:
+    path: str | None = None
+    if entry.kind == "document":
+        path = entry.body["origin"]
+    elif entry.kind == "memory" and entry.body["metadata"].get("file"):
+        path = entry.body["source"]
+    elif (
+        entry.kind == "tool" and entry.name in ("write_file", "edit_file") and entry.status == "ok"
+    ):
+        arguments = entry.body["input"]["arguments"]
+        path = arguments.get("path") if needle is None or needle.is_in(arguments) else None
     return path
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from agentdb.audit.needle import Needle
+from agentdb.audit.needle import ERASED, Needle
 from agentdb.audit.targets import graph_of, readers_by_entry, written_by
 from agentdb.journal import Entry
 from agentdb.memory.shelf import text_of
+from agentdb.providers.local import FOOTER, NO_ANSWER
 from agentdb.runtime.parts import Parts
 from agentdb.runtime.record import children_of, family_of, forks_of
 from agentdb.words import content_words
@@ -26,7 +27,8 @@ def holding(parts: Parts, needle: Needle) -> list[Entry]:
 def copies_of(parts: Parts, targets: list[Entry]) -> list[Entry]:
     """The targets, and whatever a run that read one wrote with a word that its task lacked."""
     whole = [entry for target in targets for entry in _whole(parts, target) if entry.body]
-    words = {word for entry in whole for word in content_words(_own_text(entry))}
+    own = " ".join(map(_own_text, whole)).replace(FOOTER, "").replace(NO_ANSWER, "")
+    words = set(content_words(own.replace(ERASED, "")))
 
     def repeats(entry: Entry, task: str) -> bool:
         said = {word for text in _texts(entry) for word in content_words(text)}

@@ -29,6 +29,18 @@ _AREAS = {
 
 
 class _ByArea(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["help"]:
+            args = [*args[1:], "--help"]
+        if args and (flag := args[0].partition("=")[0]) in (
+            "--db",
+            "--config",
+            "--json",
+            "--debug",
+        ):
+            ctx.fail(f"Put {flag} after the command's name.")
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for area, modules in _AREAS.items():
             commands = [command for module in modules for command in module.COMMANDS]

@@ -16,6 +16,7 @@ _MAX_QUERY_BYTES = 1_000_000
 
 
 @command()
+@click.argument("file", required=False, type=PATH)
 @click.option("--head", metavar="HASH", help="Also prove that the file extends this earlier head.")
 @click.option(
     "--strict", is_flag=True, help="Fail if any text was removed (since --head, if given)."
@@ -26,15 +27,16 @@ _MAX_QUERY_BYTES = 1_000_000
     metavar="FILE",
     help="Require a signature by this public key, or these allowed signers.",
 )
-def verify(app: App, **demands: Any) -> int:
+def verify(app: App, file: Path | None, **demands: Any) -> int:
     """Check that nothing in the file was changed. Exits 1 if it was.
 
     \b
-      agentdb verify --db copy.db
-      agentdb verify --db folder-of-files
+      agentdb verify copy.db
+      agentdb verify folder-of-files
     """
     from agentdb.journal.verify import Verification
 
+    app.db_path = file or app.db_path
     if app.path.is_dir():
         return _verify_folder(app, **demands)
     try:

@@ -23,7 +23,19 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path, readable=False)
-COUNT = click.IntRange(min=1, max=10**9)
+
+
+class _Count(click.ParamType[int]):
+    """Not click's IntRange, which would print its bounds after every flag's help."""
+
+    name = "n"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return int(click.IntRange(1, 10**15).convert(value, param, ctx))
+
+
+COUNT = _Count()
+DOLLARS = click.FloatRange(min=0)
 
 as_of_option = click.option(
     "--as-of", metavar="TIME", help="What was known then: ISO 8601, or a span such as 24h."
@@ -32,10 +44,17 @@ agent_option = click.option(
     "--agent", "--member", "agent", metavar="NAME", help="Only this agent's."
 )
 limit_option = click.option(
-    "--limit", type=COUNT, default=20, metavar="N", help="At most this many (20)."
+    "--limit", "-k", "limit", type=COUNT, default=20, metavar="N", help="At most this many (20)."
 )
 top_k_option = click.option(
-    "--top-k", "-k", type=COUNT, default=5, metavar="N", help="How many results (5)."
+    "--top-k",
+    "--limit",
+    "-k",
+    "top_k",
+    type=COUNT,
+    default=5,
+    metavar="N",
+    help="How many results (5).",
 )
 min_score_option = click.option(
     "--min-score", type=float, default=0, help="Leave out results under this score."

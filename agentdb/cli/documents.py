@@ -73,7 +73,11 @@ def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None
       agentdb search "how does failover work?" --where team=infra
       agentdb search "what connects ADR-010 and ADR-001?"
     """
-    hits = app.read().search(query, where=_filter(where), **options)
+    db = app.read()
+    hits = db.search(query, where=_filter(where), **options)
+    if not hits and options["collection"]:
+        names = [row["collection"] for row in db.sql("SELECT DISTINCT collection FROM documents")]
+        err(f"Collections: {', '.join(names) or 'none'}")
     app.show(hits, lambda: out("\n\n".join(map(_preview, hits))) if hits else err("Nothing found."))
 
 

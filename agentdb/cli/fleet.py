@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import COUNT, PATH, App, command, options
+from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command, options
 from agentdb.cli.output import dollars, err, print_table
 from agentdb.cli.run import grant_options, only_set, provider_options, source_option
 from agentdb.errors import UsageError
@@ -45,14 +45,14 @@ cluster_options = options(
 @click.option(
     "--budget-usd",
     "usd",
-    type=click.FloatRange(min=0),
+    type=DOLLARS,
     metavar="USD",
     help="For all tasks together (1).",
 )
 @click.option(
     "--budget-tokens",
     "tokens",
-    type=click.IntRange(min=1),
+    type=COUNT,
     default=_UNLIMITED,
     metavar="N",
     help="For all tasks together.",
@@ -60,7 +60,7 @@ cluster_options = options(
 @click.option(
     "--budget-turns",
     "turns",
-    type=click.IntRange(min=1),
+    type=COUNT,
     default=_UNLIMITED,
     metavar="N",
     help="For all tasks together.",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from agentdb.api import AgentDB
     from agentdb.memory.tiers import Tier
 
+_LEAST_SHOWN = 0.005  # it would read 0.00
 _TIERS = "short-term, long-term, episodic, project, residual, preference or pattern"
 _tier = click.option("--tier", metavar="TIER", help=f"{_TIERS}.")
 _namespace = click.option(
@@ -78,10 +79,11 @@ def recall(app: App, query: str, **options: Any) -> None:
             f"{h.speaker}: " * bool(h.speaker) + h.content,
         )
         for h in hits
+        if h.score >= _LEAST_SHOWN
     ]
     columns = ("score", "id", "tier", "date", "text")
     app.show(
-        hits, lambda: print_table(columns, rows, widest=160) if hits else err("Nothing found.")
+        hits, lambda: print_table(columns, rows, widest=160) if rows else err("Nothing found.")
     )
 
 

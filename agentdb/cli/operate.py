@@ -96,7 +96,9 @@ def ui(app: App, file: Path | None, port: int, browse: bool) -> None:
     from agentdb.web.server import Viewer
 
     app.db_path = file or app.db_path
-    with Viewer(app.read().path, app.config_path, port) as viewer:
+    with app.read() as db:  # fail here if it cannot be read, and hold nothing open meanwhile
+        path = db.path
+    with Viewer(path, app.config_path, port) as viewer:
         app.show({"url": viewer.url}, lambda: out(viewer.url))
         err("Whoever has that URL can read the file. Ctrl-C stops the viewer.")
         if browse:

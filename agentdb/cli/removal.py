@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import App, command
-from agentdb.cli.output import err, out
+from agentdb.cli.output import brief, err, out
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -27,10 +27,13 @@ def invalidate(app: App, id: str, by: str, reason: str) -> None:
     \b
       agentdb invalidate docs/prices.md --by finance --reason "Last year's prices"
     """
-    result = app.write(create=False).invalidate(id, by=by, reason=reason)
+    db = app.write(create=False)
+    result = db.invalidate(id, by=by, reason=reason)
     lines = [f"Invalidated {result.kind} {result.id[:8]}."]
     for title, ids in (("Runs", result.runs), ("Decisions", result.decisions)):
-        lines.append(f"{title} that depended on it: {' '.join(id[:8] for id in ids) or 'none'}")
+        lines.append(f"{title} that depended on it:{'' if ids else ' none'}")
+        tasks = (db._store.value(f"SELECT task FROM {title} WHERE id = ?", (id,)) for id in ids)
+        lines += [f"  {id[:8]}  {brief(task, 80)}" for id, task in zip(ids, tasks, strict=True)]
     app.show(result, lambda: out("\n".join(lines)))
 
 
@@ -79,7 +82,7 @@ def prune(app: App) -> None:
 
 
 def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in erasure.kinds.items())
+    kinds = ", ".join(f"{kind} ({count:,})" for kind, count in erasure.kinds.items())
     verb = "Erased" if erasure.done else "This would erase"
     say(
         f"{verb} the text of {erasure.erased:,} entries: {kinds}."
@@ -96,7 +99,7 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
             f"Runs that {'no' if erasure.done else 'would no'} longer replay",
             [id[:8] for id in erasure.unreplayable_runs],
         ),
-        ("Source files, which still hold it unless you change them", erasure.source_files),
+        ("Files it was read from or written to, which are left as they are", erasure.source_files),
         ("Exports that still hold it", erasure.exports),
         ("Names of agents, tools or models that hold it, and cannot be erased", erasure.names),
     ):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import COUNT, PATH, App, command, options, text_or_stdin
+from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command, options, text_or_stdin
 from agentdb.cli.output import dollars, err, out, print_json
 from agentdb.errors import UsageError
 
@@ -51,13 +51,13 @@ authority_options = options(
     grant_options,
     click.option(
         "--budget-usd",
-        type=click.FloatRange(min=0),
+        type=DOLLARS,
         metavar="USD",
         help="The ceiling in dollars (1).",
     ),
     click.option(
         "--budget-tokens",
-        type=click.IntRange(min=1),
+        type=COUNT,
         metavar="N",
         help="The ceiling in tokens (1,000,000).",
     ),
@@ -108,8 +108,12 @@ def run(
       agentdb run "What is the default timeout?" --source docs
       git diff | agentdb run reviewer - --provider anthropic
     """
+    from agentdb.runtime.agents.registry import agent_folders
+
     if not 1 <= len(words) <= 2:
         raise UsageError('Give one task, in quotes: agentdb run [AGENT] "your task"')
+    if len(words) == 1 and words[0] in agent_folders(app.host.root):
+        raise UsageError(f'{words[0]} is an agent. Give it a task: agentdb run {words[0]} "..."')
     task = text_or_stdin(words[-1], app.host.config.limits.text_bytes)
     agent = words[0] if len(words) == 2 else None
     db = app.write()
@@ -136,7 +140,9 @@ def chat(
     db, results = app.write(), []
     err(f"To come back to this chat, add --conversation {shlex.quote(conversation)}")
     while (line := _next_line(app.host.config.limits.text_bytes)) not in ("/exit", "/quit"):
-        if line:
+        if line == "/help":
+            err("Each line is sent to the agent. /exit or Ctrl-D ends the chat.")
+        elif line:
             chosen: dict[str, Any] = {
                 "agent": agent or "researcher",
                 "conversation": conversation,
@@ -231,7 +237,7 @@ def _present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
         ]:
             out(
                 "\n".join(
-                    ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:10])]
+                    ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:5])]
                 )
             )
     if result.error:

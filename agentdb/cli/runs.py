@@ -158,7 +158,7 @@ def _list_runs(app: App, filters: dict[str, Any]) -> None:
             r["status"],
             r["input_tokens"] + r["output_tokens"],
             dollars(r["cost_usd"]),
-            r["task"],
+            r["task"] or "(text removed)",
         )
         for r in found
     ]
@@ -207,11 +207,12 @@ def _print_prompt(request: "Request") -> None:
 
 def _print_replays(replays: list["Replayed"], *, with_answer: bool) -> None:
     for run in replays:
-        out(run.summary)
+        if with_answer or not run.is_withheld:
+            out(run.summary)
     if with_answer and replays[0].answer:
         out(f"\n{replays[0].answer}")
     elif len(replays) != 1:
-        counts = Counter(run.result for run in replays)
+        counts = Counter("withheld" if run.is_withheld else run.result for run in replays)
         out(", ".join(f"{count} {result}" for result, count in counts.items()) or "No runs.")
 
 

@@ -149,12 +149,14 @@ class Journal:
         return ids[0]
 
     def resolve_run(self, name: str) -> str:
-        """`last` is the latest run that no other run began."""
+        """`last` is the latest run that no other run began, and that is not withheld."""
         if name != "last":
             return self.resolve(name, "run")
         id: str | None = self.store.value(
-            "SELECT id FROM entries WHERE kind = 'run' AND step IS NULL "
-            "AND facts ->> 'parent_run' IS NULL ORDER BY seq DESC LIMIT 1"
+            "SELECT id FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'run' "
+            "AND step IS NULL AND facts ->> 'parent_run' IS NULL AND (salt IS NOT NULL OR seq > "
+            "(SELECT coalesce(max(seq), 0) FROM entries WHERE kind = 'removal' AND step IS NULL "
+            "AND status = 'withheld')) ORDER BY seq DESC LIMIT 1"
         )
         if id is None:
             raise NotFoundError(f"There is no run in {self.store.path} yet.")

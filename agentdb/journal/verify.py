@@ -66,7 +66,9 @@ def verify(store: Store, known_head: str | None = None, *, strict: bool = False)
     result = msgspec.structs.replace(Verification(True, entries, head, removals=removals), **counts)
     if strict and removals:
         first = removals[0]
-        reason = f"entry {first.entry} says that {first.count:,} payloads were {first.how}"
+        reason = (
+            f"strict checking allows no removal, and at entry {first.entry} text was {first.how}"
+        )
         return msgspec.structs.replace(result, valid=False, broken_at=first.entry, reason=reason)
     return result
 

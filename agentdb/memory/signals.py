@@ -16,7 +16,7 @@ _CUES = {
     "domain: frontend": r"css|react|frontend|front-end",
 }
 _READ_CHARS = 2000
-_TOPIC_WORDS = 6
+_TOPIC, _TOPIC_WORDS = "asked about ", 6
 
 
 def preference_signals(task: str) -> list[str]:
@@ -24,6 +24,13 @@ def preference_signals(task: str) -> list[str]:
     return [cue for cue, words in _CUES.items() if re.search(rf"\b({words})\b", text, re.I)]
 
 
+def shared_topic(topic: str, task: str) -> str | None:
+    """Only the words that the task has too, so that no other run's words get into its prompt."""
+    own = set(content_words(task[:_READ_CHARS]))
+    shared = [word for word in topic.removeprefix(_TOPIC).split() if word in own]
+    return _TOPIC + " ".join(shared) if shared else None
+
+
 def topic_of(task: str) -> str | None:
     words = list(dict.fromkeys(content_words(task[:_READ_CHARS])))[:_TOPIC_WORDS]
-    return f"asked about {' '.join(words)}" if words else None
+    return _TOPIC + " ".join(words) if words else None

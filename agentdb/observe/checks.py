@@ -41,7 +41,7 @@ def check_project(host: Host, database: Path, *, online: bool, prices: bool = Tr
             ),
             _attempt(
                 "agents",
-                lambda: ", ".join(read_agent(f).name for f in agent_folders(host.root).values()),
+                lambda: ", ".join(map(_agent, agent_folders(host.root).values())),
             ),
             _attempt("file", lambda: _file(host, database, models)),
         ]
@@ -90,6 +90,16 @@ def _provider(
             yield Check(name, "warning", f'{route.model} has no known price. {fix} "price".')
         else:
             yield Check(name, "ok", "no language model" if route.provider == LOCAL else route.model)
+
+
+def _agent(folder: Path) -> str:
+    """Its code is compiled, but not run."""
+    if (code := folder / "agent.py").is_file():
+        try:
+            compile(code.read_bytes(), code, "exec")
+        except (SyntaxError, ValueError, OSError) as error:
+            raise ConfigError(f"{code} cannot be loaded: {error}.") from error
+    return read_agent(folder).name
 
 
 def _embedder(models: Models) -> str:

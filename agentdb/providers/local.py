@@ -14,7 +14,7 @@ from agentdb.words import content_words
 Scorer = Callable[[str, Sequence[str]], list[float] | None]
 
 FOOTER = "(Quoted by the local provider, which is not a language model.)"
-_NO_ANSWER = "The sources hold no answer to this. (The local provider is not a language model.)"
+NO_ANSWER = "The sources hold no answer to this. (The local provider is not a language model.)"
 _QUOTES = 3
 _SHORTLIST = 32  # sentences that the cross-encoder reads
 _FLOOR = -4.0  # a logit below which a sentence is on another subject
@@ -59,7 +59,7 @@ def _say(text: str) -> Reply:
 
 def _answer(quotes: list[str]) -> Reply:
     if not quotes:
-        return Reply(Message("assistant", _NO_ANSWER), "abstained")
+        return Reply(Message("assistant", NO_ANSWER), "abstained")
     return _say("\n".join([*quotes, "", FOOTER]))
 
 

@@ -107,6 +107,15 @@ class Library:
         )
         return [origin for (origin,) in rows]
 
+    def retraction_of(self, source: str) -> tuple[int, str] | None:
+        """The entry of the source's latest version and why it was invalidated, if it was."""
+        rows = self._store.rows(
+            "SELECT retracted_entry, coalesce(reason, '') FROM retractions WHERE retracted_entry = "
+            "(SELECT max(entry) FROM document_versions WHERE source = ?)",
+            (source,),
+        )
+        return (rows[0][0], " ".join(rows[0][1].split())) if rows else None
+
     def chunk_count(self, entries: Sequence[int]) -> int:
         sql = "SELECT total(facts ->> 'chunks') FROM entries, json_each(?) WHERE seq = value"
         return int(self._store.value(sql, (json_list(entries),)))

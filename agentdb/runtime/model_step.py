@@ -135,7 +135,10 @@ def _pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:
     if name == "usd":
         state, amount = f"${ceiling:g} (${spent:.4g} spent)", f"{math.ceil(more * 100) / 100:.2f}"
     else:
-        state, amount = f"{ceiling:,} {name} ({spent:,} used)", str(math.ceil(more))
+        state, amount = (
+            f"{ceiling:,} {name[:-1] if ceiling == 1 else name} ({spent:,} used)",
+            str(math.ceil(more)),
+        )
     message = (
         f"The next model call could pass the {'' if budget is own else 'shared '}budget of {state}."
     )

@@ -1,7 +1,9 @@
 """The four modes. Each is a short program over the loop, and returns the run's answer."""
 
 import re
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from agentdb.errors import AgentDBError
@@ -22,8 +24,12 @@ def perform(run: Run, handler: Callable[..., Any] | None) -> str:
 
 
 def describe_failure(error: Exception) -> str:
-    expected = isinstance(error, RunFailed | AgentDBError)
-    return str(error) if expected else f"{type(error).__name__}: {error}"
+    if isinstance(error, RunFailed | AgentDBError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).name == "agent.py"]
+    where = "".join(f" (agent.py, line {frame.lineno})" for frame in own[-1:])
+    return f"{type(error).__name__}: {error}{where}"
 
 
 def _standard(run: Run) -> str:

@@ -3,6 +3,7 @@
 from agentdb.journal.steps import Outcome
 from agentdb.memory.recall import FACTS, Recollection, Scope, recall
 from agentdb.memory.shelf import EXPERIENCE, position_of
+from agentdb.memory.signals import shared_topic
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
 from agentdb.passages import Passage
 from agentdb.retrieval.chunking import CHARS_PER_TOKEN
@@ -18,7 +19,7 @@ _LEAST_SCORE = {
 }  # others: the user chose to store them
 _LEAST_FOR_OTHERS = 0.015
 _MOST_EPISODES = 3
-_HINTS = 3
+_HINTS, _TOPICS_READ = 3, 20
 _VERDICTS = {
     "pattern": "pattern (a run that was judged good)",
     "antipattern": "antipattern (a run that was judged bad)",
@@ -53,16 +54,16 @@ def recall_for(parts: Parts, run: Run) -> Outcome[Recalled]:
         )
     hits = _worth_showing(recall(parts.shelf, run.start.task[:2000], _CANDIDATES, scope))
     shown = _within(hits, settings.prompt_tokens * CHARS_PER_TOKEN)
-    signals = [
-        signal
-        for namespace in (DEFAULT_NAMESPACE, run.record.agent)
-        for signal in parts.memory.residual._strongest(namespace, _HINTS)
-    ]
+    signals = parts.memory.residual._strongest(DEFAULT_NAMESPACE, _HINTS)
+    strengths = {signal.content: signal.strength for signal in signals}
+    for topic in parts.memory.residual._strongest(run.record.agent, _TOPICS_READ):
+        if len(strengths) < 2 * _HINTS and (shared := shared_topic(topic.content, run.start.task)):
+            strengths.setdefault(shared, topic.strength)
     preferences = parts.memory.preferences()
     sections = {
         _HEADER: [memory_line(hit, passage) for hit, passage in shown],
         "Residual hints, which are weak and may be wrong:": [
-            f"- {_one_line(signal.content)[:200]} ({signal.strength:.1f})" for signal in signals
+            f"- {_one_line(text)[:200]} ({strength:.1f})" for text, strength in strengths.items()
         ],
         "Personalisation:": [
             _one_line(f"- {p.key}: {p.value[:500]} ({p.origin})") for p in preferences

@@ -28,6 +28,10 @@ class Replayed(msgspec.Struct, frozen=True):
     diff: str | None = None  # against today's set-up: what differs from the recorded one
 
     @property
+    def is_withheld(self) -> bool:
+        return self.result == "unavailable" and str(self.reason).endswith("withheld")
+
+    @property
     def summary(self) -> str:
         where = (
             f", {self.steps} steps" if self.diverged_at is None else f" at step {self.diverged_at}"

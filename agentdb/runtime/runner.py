@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from agentdb.config_file import suggest
 from agentdb.errors import NotFoundError, StoreError, UsageError
 from agentdb.journal.steps import Diverged
 from agentdb.passages import Span
@@ -62,6 +63,7 @@ class Runner:
         scope: Sequence[str],
         **facts: Any,
     ) -> RunResult:
+        self._check_grants(live)
         run_id = new_id()
         with run_lock(self._journal.store, run_id):
             return self._finish(live, self._open(live, run_id, start, mode, memory, scope, **facts))
@@ -80,6 +82,11 @@ class Runner:
                 self._session.budget.spent = spent_by(
                     self._journal, family_of(self._journal, run_id)
                 )
+                most = self._session.budget.ceilings
+                self._host.listener.info(
+                    f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
+                )
+                self._check_grants(live)
                 return self._finish(live, self._reopen(live, record))
         at = _failed_step(record)
         self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
@@ -102,6 +109,18 @@ class Runner:
                 "run", start, id=fork_id, run_id=fork_id, name=parent.agent, facts=facts
             )
             return self._finish(live, load_record(self._journal, fork_id))
+
+    def _check_grants(self, live: Live) -> None:
+        """Only a notice: an agent that this one delegates to may have the tool."""
+        given = self._session.options.grants
+        for name in (
+            [given] if isinstance(given, str) else given if isinstance(given, Sequence) else ()
+        ):
+            if name not in live.tools:
+                hint = suggest(name, list(live.tools))
+                self._host.notice_once(
+                    f'"{name}" is granted, but is no tool of {live.agent.name}. {hint}'
+                )
 
     def _open(
         self,

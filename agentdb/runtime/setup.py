@@ -80,7 +80,8 @@ def judge_agent(host: Host) -> Agent:
 
 
 def _given(session: Session) -> list[Tool]:
-    own = [t if isinstance(t, Tool) else tool(t) for t in session.options.tools]
+    given = session.options.tools
+    own = [t if isinstance(t, Tool) else tool(t) for t in ([given] if callable(given) else given)]
     return own + [t for source in session.options.sources for t in source.tools]
 
 

@@ -192,3 +192,21 @@ def test_a_kill_leaves_a_valid_file_and_running_it_again_finishes(open_db):
         cli("forget", "--matching", NAME, "-y", "--db", path)
         assert STEM not in bytes_on_disk(path)
         assert column(open_db(path=path), "SELECT count(*) FROM documents") == [1500]
+
+
+def test_a_conversation_goes_whole_after_an_earlier_erasure_and_touches_no_other(open_db):
+    db = open_db()
+    db.run("Who runs the office?", conversation="other")
+    db.run(f"I am {NAME} and my locker code is 88421.", conversation="c")
+    later = db.run("How long are backups kept?", conversation="other")
+    db.snapshot("shared.db", run=later.id)
+    assert b"88421" not in bytes_on_disk("shared.db")
+    db.forget(matching=NAME)
+    assert db.forget(conversation="c").exports == []
+    assert b"88421" not in bytes_on_disk() and results(db)[later.id] == "identical"
+
+
+def test_a_file_that_a_run_wrote_it_to_is_listed(db, server):
+    server.script(call("write_file", path="notes.md", content=f"Ask {NAME}"), "Noted.")
+    db.run("Take a note", grants=["write_file"])
+    assert db.forget(matching=NAME).source_files == ["notes.md"]

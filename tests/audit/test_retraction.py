@@ -69,3 +69,12 @@ def test_a_retracted_convention_stays_out_until_its_file_changes(db, server):
     write("STYLE.md", "Be kind.")
     db.run("Go")
     assert [item.key for item in db.memory.project.items()] == ["STYLE.md"]
+
+
+def test_reading_a_retracted_file_warns_and_counts_as_depending_on_it(db, server, heard):
+    db.index(write("prices.md", "Tea is one pound."))
+    db.invalidate("prices.md", **WHY)
+    server.script(call("read_file", path="prices.md"), "One pound.")
+    run = db.run("What is tea?")
+    assert "invalidated: Out of date" in server.seen[-1].results[0] and "was invalidated" in heard
+    assert db.invalidate(column(db, "SELECT id FROM retractions")[0], **WHY).runs == [run.id]

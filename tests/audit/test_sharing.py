@@ -57,3 +57,12 @@ def test_text_in_a_received_file_cannot_drive_the_terminal(history):
     for command in (["runs"], ["trace", "last"], ["sql", "SELECT * FROM tool_calls"]):
         said = cli(*command, "--db", "received.db").stdout
         assert "\x1b" not in said and "\\x1b[2J" in said
+
+
+def test_last_names_the_shared_run_and_withheld_ones_take_one_line(history):
+    db, runs = history
+    db.snapshot("one.db", run=runs["cited"].id)
+    assert "Thirty days" in cli("replay", "--db", "one.db").stdout
+    assert cli("replay", "--all", "--db", "one.db").stdout.splitlines()[1:] == [
+        "1 identical, 6 withheld"
+    ]

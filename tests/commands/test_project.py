@@ -85,3 +85,17 @@ def test_reading_loads_neither_a_model_nor_http():
         "print({'numpy', 'httpx', 'onnxruntime', 'yaml', 'rich'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script]) == b"set()\n"
+
+
+def test_ordinary_slips_are_named():
+    configure()
+    assert "Give it a task" in cli("run", "researcher", code=2).stderr
+    assert 'nearest known one is "write_file"' in cli("run", "Go", "--grant", "writefile").stderr
+    assert "after the command" in cli("--db", "x.db", "runs", code=2).stderr
+    assert cli("help", "run").stdout == cli("run", "--help").stdout
+    write("agents/a/agent.py", "def handle_message(message, context):\n    return {}['k']\n")
+    assert "needs a SKILL.md" in cli("run", "a", "Go", code=2).stderr
+    write("agents/a/SKILL.md", "Be brief.")
+    assert "KeyError: 'k' (agent.py, line 2)" in cli("run", "a", "Go", code=1).stderr
+    write("agents/a/agent.py", "def (")
+    assert "agent.py cannot be loaded" in cli("check", code=2).stdout

@@ -60,6 +60,9 @@ def all_agents(host: Host) -> list[Agent]:
 def find_agent(host: Host, name: str) -> Agent:
     folders = agent_folders(host.root)
     if name not in folders:
+        for place in ("agents", ".agentdb/agents"):
+            if re.fullmatch(r"[\w-]{1,80}", name) and (host.root / place / name).is_dir():
+                raise NotFoundError(f"{place}/{name} needs a SKILL.md to be an agent.")
         raise NotFoundError(
             f'There is no agent "{name[:80]}". {suggest(name[:80], list(folders))} '
             f"All of them: {', '.join(folders)}."
@@ -89,7 +92,7 @@ def read_agent(folder: Path) -> Agent:
             raise ConfigError(f'{path}: "{keys[0]}" must be a list of words, such as [a, b].')
         return tuple(item.strip() for item in items if item.strip())
 
-    tools = names("tools", "allowed-tools")
+    tools = names("tools", "allowed-tools", "tool")
     if tools is not None:  # "Bash(git:*)" is Bash
         words = re.sub(r"\([^()]*\)", "", " ".join(tools)).split()
         tools = tuple(

@@ -58,9 +58,12 @@ def file_tools(live: Live) -> list[Tool]:
         lines, first = text.removesuffix("\n").split("\n"), max(start_line, 1)
         if not (chosen := lines[first - 1 : end_line]):
             raise ToolError(f"That range is empty: {path} has {len(lines)} lines.")
-        return Found(
-            render(Passage(path, first, "\n".join(chosen))), {path: entry} if entry else {}
-        )
+        shown = render(Passage(path, first, "\n".join(chosen)))
+        if entry is None and (retracted := library.retraction_of(path)):
+            entry, reason = retracted
+            host.notice_once(f"The run read {path}, which was invalidated: {reason}")
+            shown = f"Do not rely on this file. It was invalidated: {reason}\n{shown}"
+        return Found(shown, {path: entry} if entry else {})
 
     def list_files(path: str = ".", glob: str | None = None) -> str:
         """List the files under a folder of the workspace, such as those that match "*.py"."""

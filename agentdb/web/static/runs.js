@@ -22,6 +22,7 @@ async function runsView(query) {
       compare),
     card(null, table([
       ["", tick],
+      ["Run", (run) => runLink(run.id), "optional"],
       ["Task", (run) => [h("a", { href: href("run", { id: run.id }) }, cut(run.task ?? "(text removed)", 140)),
         origin(run) && h("span.tag", origin(run))], "wide"],
       ["Status", (run) => pill(run.status)],
@@ -51,11 +52,11 @@ function runHeading(run) {
 
 function outcomeCard({ run, sources }) {
   if (run.answer === null && run.error === null) return null;
-  const source = (s) => h("code.source", { "data-status": s.verified ? "ok" : "error",
+  const source = (s) => h("code.source", { "data-status": !s.verified ? "error" : s.cited ? "ok" : "read",
     title: !s.verified ? "Cited, but never read" : s.cited ? "Cited, and read" : "Read, but not cited" },
   `${s.source}:${s.start_line}-${s.end_line}`);
   return card(run.error ? "Error" : "Answer", h("div.prose", run.error ?? run.answer),
-    h("div.sources", sources.slice(0, 20).map(source)));
+    sources.some((s) => !s.cited) && note("It cites nothing. The run read:"), h("div.sources", sources.slice(0, 20).map(source)));
 }
 
 async function runView(query) {
