@@ -12,11 +12,10 @@ from msgspec import inspect as shapes
 
 from agentdb.config import Config
 from agentdb.errors import ConfigError
-from agentdb.files import decode_text
+from agentdb.files import read_text
 from agentdb.records import MAX_NESTING, nested_too_deeply
 
 T = TypeVar("T")
-_MAX_BYTES = 50_000_000
 
 
 def read_config(path: Path, notice: Callable[[str], None]) -> Config:
@@ -35,14 +34,7 @@ def read_config(path: Path, notice: Callable[[str], None]) -> Config:
 
 
 def read_json_or_yaml(path: Path) -> Any:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ConfigError(f"{path} is over the limit of {_MAX_BYTES:,} bytes.")
-        text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    if text is None:
-        raise ConfigError(f"{path} is not a text file.")
+    text = read_text(path, ConfigError)
     parse = _parse_yaml if path.suffix.lower() in (".yaml", ".yml") else _parse
     try:
         return parse(text, path) if text.strip() else {}

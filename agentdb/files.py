@@ -14,6 +14,7 @@ _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
 )
 _CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
 _SAMPLE_BYTES = 8192
+_MAX_SETTINGS_BYTES = 50_000_000
 
 
 def sniff_encoding(data: bytes) -> str | None:
@@ -50,6 +51,19 @@ def decode_text(data: bytes) -> str | None:
         return None
     text = data.decode(encoding, "replace").lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+
+
+def read_text(path: Path, fault: type[Exception], max_bytes: int = _MAX_SETTINGS_BYTES) -> str:
+    """Raises `fault` with the reason why it cannot."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise fault(f"{path} is over the limit of {max_bytes:,} bytes.")
+        text = decode_text(path.read_bytes())
+    except OSError as error:
+        raise fault(f"Cannot read {path}: {error.strerror}.") from error
+    if text is None:
+        raise fault(f"{path} is not a text file.")
+    return text
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from agentdb.config import Config, EmbedderSettings, ProviderEntry
 from agentdb.config_file import convert_known, read_config
 from agentdb.errors import ConfigError, UsageError
-from agentdb.files import decode_text
+from agentdb.files import read_text
 from agentdb.listener import Listener
 from agentdb.redact import Redactor
 
@@ -52,12 +52,7 @@ class Host:
             return dict(os.environ)
         from dotenv import dotenv_values
 
-        try:
-            text = decode_text(path.read_bytes())
-        except OSError as error:
-            raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-        if text is None:
-            raise ConfigError(f"{path} is not a text file.")
+        text = read_text(path, ConfigError)
         values = dotenv_values(stream=io.StringIO(text))
         return {**{k: v for k, v in values.items() if v is not None}, **os.environ}
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import PATH, App, command, text_or_stdin
-from agentdb.cli.output import out, print_csv, print_json, print_table
+from agentdb.cli.output import err, out, print_csv, print_json, print_table
 from agentdb.errors import AlteredSchemaError, UsageError
 
 if TYPE_CHECKING:
@@ -99,6 +99,8 @@ def _verify_folder(app: App, head: str | None, strict: bool, signer: Path | None
         f"{len(result.files) - len(broken):,} of {len(result.files):,} files are valid: "
         f"{result.entries:,} entries."
     )
+    if result.missing_shards:
+        err(f"Recorded shards that were not checked here: {', '.join(result.missing_shards)}")
     app.show(result, lambda: out("\n".join([*broken, said])))
     return int(not result.valid)
 

@@ -1,5 +1,6 @@
 """batch, mirror and mcp."""
 
+import math
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ import click
 
 from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command, options
 from agentdb.cli.output import dollars, err, print_table
-from agentdb.cli.run import grant_options, only_set, provider_options, source_option
+from agentdb.cli.run import grant_options, only_set, provider_options, source_option, unknown_option
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ cluster_options = options(
 @click.option("--no-memory", is_flag=True, help="Recall nothing, and leave no episodes.")
 @provider_options
 @grant_options
+@unknown_option
 @click.option(
     "--budget-usd",
     "usd",
@@ -95,6 +97,8 @@ def batch(
 
     if scheduler:
         prepare_for_cluster(given)
+    if usd is not None and math.isnan(usd):
+        raise UsageError("--budget-usd must be a number.")
     app.terminal.mute()
     db, name = app.write(), name or tasks.stem
     shards = shards_folder(db, shards)
@@ -175,6 +179,10 @@ def mcp(app: App, read_only: bool) -> None:
     require_extra("mcp")
     from agentdb.mcp_server import build_server
 
+    if not (read_only or app.path.exists()):  # a slip in a client's settings is easy to miss
+        if app.db_path and not app.path.parent.is_dir():
+            raise UsageError(f"There is no folder {app.path.parent}.")
+        err(f"Starting an empty file at {app.path}")
     db = app.read() if read_only else app.write()
     _ = db._parts  # built once, before the server's threads share it
     with suppress(KeyboardInterrupt):
@@ -200,7 +208,8 @@ def _summarise(app: App, work: "Batch") -> int:
         (r.line, r.id, r.status, r.run_id and r.run_id[:8], r.answer or r.error) for r in results
     )
     totals = {
-        name: counts[name] for name in ("completed", "failed", "paused", "invalid", "waiting")
+        name: counts[name]
+        for name in ("completed", "erased", "failed", "paused", "invalid", "waiting")
     }
     app.show(
         totals | {"spent": spent, "tasks": results},
@@ -208,11 +217,15 @@ def _summarise(app: App, work: "Batch") -> int:
     )
     earlier = sum(result.earlier for result in results)
     said = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count)
-    said += f" ({earlier:,} of them earlier)" if earlier else ""
-    err(f"{said}: {spent.tokens:,} tokens, {dollars(spent.usd)} of known cost")
+    said += f"; {earlier:,} had been done before" if earlier else ""
+    err(f"{said}. {spent.tokens:,} tokens, {dollars(spent.usd)} of known cost")
     if work.budget.was_met:
         err("The batch has met its budget. To go on, run it again with a higher --budget flag.")
-    return 3 if counts["paused"] or counts["waiting"] else int(counts["completed"] < len(results))
+    return (
+        3
+        if counts["paused"] or counts["waiting"]
+        else int(counts["failed"] + counts["invalid"] > 0)
+    )
 
 
 COMMANDS = [batch, mirror, mcp]

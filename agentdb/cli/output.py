@@ -20,7 +20,7 @@ def out(text: str = "", end: str = "\n") -> None:
 
 
 def err(text: str) -> None:
-    print(safe(text), file=sys.stderr, flush=True)
+    print(f"{safe(text)}\n", end="", file=sys.stderr, flush=True)  # one write: threads share it
 
 
 def print_json(value: Any) -> None:

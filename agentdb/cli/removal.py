@@ -1,7 +1,7 @@
 """invalidate, forget and prune."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -10,7 +10,11 @@ from agentdb.cli.output import brief, err, out
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentdb.api import AgentDB
     from agentdb.audit.erasure import Erasure
+    from agentdb.audit.retraction import Retraction
+
+T = TypeVar("T")
 
 _SHOWN = 20
 
@@ -27,14 +31,19 @@ def invalidate(app: App, id: str, by: str, reason: str) -> None:
     \b
       agentdb invalidate docs/prices.md --by finance --reason "Last year's prices"
     """
-    db = app.write(create=False)
-    result = db.invalidate(id, by=by, reason=reason)
-    lines = [f"Invalidated {result.kind} {result.id[:8]}."]
-    for title, ids in (("Runs", result.runs), ("Decisions", result.decisions)):
-        lines.append(f"{title} that depended on it:{'' if ids else ' none'}")
-        tasks = (db._store.value(f"SELECT task FROM {title} WHERE id = ?", (id,)) for id in ids)
-        lines += [f"  {id[:8]}  {brief(task, 80)}" for id, task in zip(ids, tasks, strict=True)]
-    app.show(result, lambda: out("\n".join(lines)))
+    lines: list[str] = []
+
+    def retract(db: "AgentDB") -> "Retraction":
+        result = db.invalidate(id, by=by, reason=reason)
+        lines.append(f"Invalidated {result.kind} {result.id[:8]} in {db.path.name}.")
+        for title, ids in (("Runs", result.runs), ("Decisions", result.decisions)):
+            lines.append(f"{title} that depended on it:{'' if ids else ' none'}")
+            for other in ids:
+                task = db._store.value(f"SELECT task FROM {title} WHERE id = ?", (other,))
+                lines.append(f"  {other[:8]}  {brief(task, 80)}")
+        return result
+
+    _show(app, _in_each_file(app, retract, readonly=False), lambda: out("\n".join(lines)))
 
 
 @command()
@@ -50,17 +59,17 @@ def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> None:
       agentdb forget --matching "4111 1111"
       agentdb forget --conversation support-17 --yes
     """
-    db = app.read() if dry_run else app.write(create=False)
     if dry_run or not yes:
-        plan = db.forget(**selection, dry_run=True)
+        plans = _in_each_file(app, lambda db: db.forget(**selection, dry_run=True), readonly=True)
         if dry_run:
-            app.show(plan, lambda: _describe(plan, out))
+            _show(app, plans, lambda: _describe_all(plans, out))
             return
-        _describe(plan, err)
-        if plan.erased and app.terminal.ask("Erase it for good?", ("no", "yes")) != "yes":
+        _describe_all(plans, err)
+        is_empty = not any(plan.erased for plan in plans.values())
+        if not is_empty and app.terminal.ask("Erase it for good?", ("no", "yes")) != "yes":
             raise UsageError("Nothing was erased. To erase without being asked, add --yes.")
-    result = db.forget(**selection)
-    app.show(result, lambda: _describe(result, out))
+    results = _in_each_file(app, lambda db: db.forget(**selection), readonly=False)
+    _show(app, results, lambda: _describe_all(results, out))
 
 
 @command()
@@ -79,6 +88,34 @@ def prune(app: App) -> None:
     exported = f" They were exported to {result.exported_to}." if result.exported_to else ""
     said = f"Pruned {result.memories:,} memories and the traces of {result.runs:,} runs.{exported}"
     app.show(result, lambda: out(said))
+
+
+def _in_each_file(app: App, work: "Callable[[AgentDB], T]", *, readonly: bool) -> dict[str, T]:
+    if app.path.is_dir():
+        return app.folder().each(work, readonly=readonly)
+    with app.read() if readonly else app.write(create=False) as db:
+        if db._store.value("SELECT 1 FROM shards LIMIT 1"):
+            app.host.notice_once(
+                "This leaves out the file's shards. To reach them, name their folder with --db."
+            )
+        return {"": work(db)}
+
+
+def _show(app: App, by_file: dict[str, Any], present: Callable[[], None]) -> None:
+    app.show(by_file.get("", by_file), present)
+
+
+def _describe_all(by_file: dict[str, "Erasure"], say: Callable[[str], None]) -> None:
+    from msgspec.structs import replace
+
+    touched = {name: erasure for name, erasure in by_file.items() if erasure.erased}
+    for name, erasure in (touched or {"": next(iter(by_file.values()))}).items():
+        if name:
+            say(f"{name}:")
+            # Other files of the folder get their turn, so they are not left holding it.
+            outside = [path for path in erasure.exports if not path.endswith(tuple(by_file))]
+            erasure = replace(erasure, exports=outside)
+        _describe(erasure, say)
 
 
 def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
@@ -100,7 +137,7 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
             [id[:8] for id in erasure.unreplayable_runs],
         ),
         ("Files it was read from or written to, which are left as they are", erasure.source_files),
-        ("Exports that still hold it", erasure.exports),
+        ("Exports and shards that still hold it", erasure.exports),
         ("Names of agents, tools or models that hold it, and cannot be erased", erasure.names),
     ):
         if names:

@@ -72,6 +72,11 @@ source_option = click.option(
     type=PATH,
     help="Index this, and search only there; repeatable.",
 )
+unknown_option = click.option(
+    "--on-unknown",
+    type=click.Choice(["ask", "retry", "skip"]),
+    help="For a tool call that a crash cut short: ask (default), retry or skip.",
+)
 _setting = options(
     source_option,
     click.option("--conversation", metavar="ID", help="Continue this conversation."),
@@ -157,11 +162,7 @@ def chat(
 
 @command()
 @click.argument("run_id", metavar="RUN")
-@click.option(
-    "--on-unknown",
-    type=click.Choice(["ask", "retry", "skip"]),
-    help="For a tool call that a crash cut short: ask (default), retry or skip.",
-)
+@unknown_option
 @authority_options
 @_out
 def resume(app: App, run_id: str, folder: Path | None, **given: Any) -> int:

@@ -106,6 +106,10 @@ def replay(app: App, run_id: str | None, every: bool, current: bool) -> int:
     if not every and result.runs[0].result == "unavailable":
         err(f"Error: That run cannot be replayed: {result.runs[0].reason}.")
         return 2
+    checked = {run.result for run in result.runs if not run.is_withheld}
+    if current and result.identical and checked != {"identical"}:
+        err("Error: --current needs at least one run, and every run's steps and code.")
+        return 1
     return int(not result.identical)
 
 

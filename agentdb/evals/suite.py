@@ -1,5 +1,6 @@
 """Read a suite of tasks from JSON or YAML."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -8,6 +9,7 @@ import msgspec
 from msgspec import Meta, field
 
 from agentdb.config_file import convert_known, read_json_or_yaml
+from agentdb.errors import ConfigError
 
 Metric = Literal["faithfulness", "relevance", "context_recall", "answer_correctness"]
 Text = Annotated[str, Meta(pattern=r"\S")]
@@ -37,7 +39,13 @@ class Suite(msgspec.Struct, frozen=True):
 
 def read_suite(path: Path, notice: Callable[[str], None]) -> tuple[Suite, list[Path]]:
     """The suite, and its sources, which it names relative to itself."""
-    suite = convert_known(read_json_or_yaml(path), Suite, str(path), notice)
+
+    def warn(message: str) -> None:
+        if message.endswith('"assertions".') and re.search(r'\.ass\w*" is', message):
+            raise ConfigError(message.replace("is ignored", "would switch checks off"))
+        notice(message)
+
+    suite = convert_known(read_json_or_yaml(path), Suite, str(path), warn)
     return suite, [path.parent / source for source in listed(suite.sources)]
 
 

@@ -46,7 +46,7 @@ class Batch:
             self.outcomes[outcome.line] = outcome
             done = len(self.tasks) - len(self.left)
             name = f"line {outcome.line}" if outcome.id is None else outcome.id
-            why = f": {outcome.error.splitlines()[0]}" if outcome.error else ""
+            why = f": {' '.join(outcome.error.split())[:200]}" if outcome.error else ""
             self.db._host.listener.info(f"[{done}/{len(self.tasks)}] {name} {outcome.status}{why}")
 
     def results(self) -> list[Outcome]:
@@ -69,6 +69,7 @@ def load_batch(db: AgentDB, path: Path, name: str, total: Ceilings, shards: Path
             if status == "completed":
                 outcome = outcome_of(task, result_of(journal, run_id), earlier=True)
                 batch.outcomes.setdefault(task.line, outcome)
+    _skip_erased(batch)
     for receipt in receipts(db, shards):
         if task := by_key.get(receipt.key or ""):
             batch.budget.spent += receipt.spend
@@ -78,6 +79,24 @@ def load_batch(db: AgentDB, path: Path, name: str, total: Ceilings, shards: Path
         batch.outcomes[outcome.line] = outcome
         db._host.listener.notice(f"Skipping line {outcome.line}. {outcome.error}")
     return batch
+
+
+def _skip_erased(batch: Batch) -> None:
+    """Running such a task again would repeat its effects, and bring the erased text back."""
+    rows = batch.db._store.rows(
+        "SELECT facts ->> 'batch', id FROM entries AS r WHERE kind = 'run' AND step IS NULL "
+        "AND facts ->> 'batch' IS NOT NULL AND NOT EXISTS (SELECT 1 FROM payloads WHERE seq = "
+        "r.seq)"
+    )
+    erased = dict(rows)
+    for task in batch.left:
+        if task.mark in erased:
+            run_id = erased[task.mark]
+            batch.outcomes[task.line] = Outcome(task.line, task.id, "erased", run_id, earlier=True)
+    if "" in erased and any(task.id is None for task in batch.left):
+        batch.db._host.listener.notice(
+            "A batch's run was erased. If its line is still here and has no id, it runs again."
+        )
 
 
 def run_here(batch: Batch, setting: Setting, jobs: int) -> None:
@@ -111,11 +130,19 @@ def attempt(
                 return runner.resume(previous)
             live = runner.prepare(db._choose_agent(task.agent, task.text, None))
             start = Start(task.text, correlation_id=task.id, digest=task.key)
-            return runner.start(live, start, "standard", memory=setting.memory, scope=setting.scope)
+            return runner.start(
+                live,
+                start,
+                "standard",
+                memory=setting.memory,
+                scope=setting.scope,
+                batch=task.mark or "",
+            )
     except ConfigError:
         raise
     except UsageError as error:
-        return Outcome(task.line, task.id, "invalid", error=str(error))
+        status = "paused" if previous else "invalid"
+        return Outcome(task.line, task.id, status, previous, error=str(error))
 
 
 _LOST_STEPS = "run_id = ? AND step IS NOT NULL AND body IS NULL"

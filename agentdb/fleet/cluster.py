@@ -6,15 +6,18 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
 
 import msgspec
 from distributed import Client, Future, KilledWorker, wait
+from distributed.comm.core import CommClosedError
 
 from agentdb.api import AgentDB
+from agentdb.audit.copies import note_copies
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.fleet.shards import Shard
 from agentdb.fleet.worker import Delivery, Workplace, perform
@@ -77,6 +80,7 @@ class Cluster:
         if delivery.worker not in self._shards:
             shard = self._shards[delivery.worker] = Shard(self._db, self._base, self._folder)
             self._cleanup.enter_context(shard.db)
+            note_copies(self._db._journal, [shard.db.path])
         self._shards[delivery.worker].add(delivery.entries, delivery.run_ids)
         return str(self._shards[delivery.worker].db.path)
 
@@ -87,7 +91,13 @@ class Cluster:
 
 @contextmanager
 def connected(db: AgentDB, address: str, name: str, folder: Path) -> Iterator[Cluster]:
-    logging.getLogger("distributed").setLevel(logging.ERROR)
+    for logger in ("distributed", "distributed.client"):  # we report their failures
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write shards to {folder}: {error.strerror}.") from error
     db._journal.begin()  # a shard names its base, which needs an id for that
     # The same for the same work, so that a second go replaces what a killed one left on workers.
     plugin = (
@@ -100,6 +110,10 @@ def connected(db: AgentDB, address: str, name: str, folder: Path) -> Iterator[Cl
     with closing(client), client.as_current(), ExitStack() as cleanup:
         try:
             yield Cluster(db, client, plugin, folder, cleanup)
+        except (CancelledError, ConnectionError, CommClosedError, TimeoutError) as error:
+            raise AgentDBError(
+                f"Lost the scheduler at {address}. What has arrived is safe; run this again."
+            ) from error
         except ImportError as error:
             raise AgentDBError(f"{error}. Install agentdb wherever Dask runs.") from error
         finally:

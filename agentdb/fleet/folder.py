@@ -1,18 +1,22 @@
 """Read a folder of files as one. Only one of them is open at a time, so there may be any number."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from agentdb.api import AgentDB
-from agentdb.errors import AgentDBError, UsageError
+from agentdb.errors import AgentDBError, NotFoundError, UsageError
 from agentdb.journal.verify import Verification
 from agentdb.listener import Listener
 from agentdb.store.query import Table
 
+T = TypeVar("T")
+
+_RECEIPTS = "SELECT shard_id, head, coalesce(name, shard_id) FROM shards ORDER BY entry"
 _TABLES = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'view')"
 
 
@@ -23,6 +27,7 @@ class FolderVerification(msgspec.Struct, frozen=True):
     pruned: int
     withheld: int
     files: dict[str, Verification]
+    missing_shards: list[str]  # that a file here records, but that are not here
     head: None = None  # each file has its own, like the next
     broken_at: None = None
 
@@ -50,6 +55,19 @@ class Folder:
                 yield name, db
         self._listener.progress("Reading files", len(self._files), len(self._files))
 
+    def each(self, work: Callable[[AgentDB], T], *, readonly: bool) -> dict[str, T]:
+        """By file. One that lacks what `work` looks for is passed over, unless all do."""
+        results, lack = {}, None
+        for name, file in self._files.items():
+            with self._open(file, readonly) as db:
+                try:
+                    results[name] = work(db)
+                except NotFoundError as error:
+                    lack = error
+        if lack and not results:
+            raise lack
+        return results
+
     def table(self, query: str) -> Table:
         """Each table that the query names holds the rows of all files, and a column `file`."""
         words = set(re.findall(r"\w+", query.lower()))
@@ -75,15 +93,15 @@ class Folder:
         results: dict[str, Verification] = {}
         ids: dict[str, str | None] = {}
         recorded: dict[str | None, str] = {}
+        names: dict[str, str] = {}
         for name, file in self._files.items():
             try:
                 with self._open(file) as db:
                     results[name] = db.verify(strict=strict, signer=signer)
                     if results[name].valid:
                         ids[name] = db._journal.file_id()
-                        recorded |= db._store.rows(
-                            "SELECT shard_id, head FROM shards ORDER BY entry"
-                        )
+                        for id, head, called in db._store.rows(_RECEIPTS):
+                            recorded[id], names[id] = head, called
             except AgentDBError as error:
                 results[name] = Verification(False, 0, None, reason=str(error).rstrip("."))
         for name, id in ids.items():
@@ -96,8 +114,9 @@ class Folder:
             sum(getattr(result, name) for result in results.values())
             for name in ("entries", "erased", "pruned", "withheld")
         )
+        missing = sorted(names[id] for id in recorded.keys() - set(ids.values()) if id)
         valid = all(result.valid for result in results.values())
-        return FolderVerification(valid, entries, erased, pruned, withheld, results)
+        return FolderVerification(valid, entries, erased, pruned, withheld, results, missing)
 
-    def _open(self, file: Path) -> AgentDB:
-        return AgentDB(file, config=self._config, readonly=True, listener=self._listener)
+    def _open(self, file: Path, readonly: bool = True) -> AgentDB:
+        return AgentDB(file, config=self._config, readonly=readonly, listener=self._listener)

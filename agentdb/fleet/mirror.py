@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import psycopg
+from psycopg.errors import InsufficientPrivilege, InvalidSchemaName
 
 from agentdb.api import AgentDB
 from agentdb.errors import AgentDBError
@@ -21,6 +22,10 @@ from agentdb.store import Store
 
 _IN = "IN (SELECT value FROM json_each(?1))"
 _PAGE = 20_000
+_WITH_TEXT = (
+    "SELECT hash FROM entries WHERE hash = ANY(%(hashes)s) AND removed IS NULL "
+    "AND (kind != 'document' OR hash IN (SELECT entry_hash FROM documents))"
+)
 
 
 class Mirrored(msgspec.Struct, frozen=True):
@@ -54,6 +59,11 @@ def mirror(
                         )
                 except (AgentDBError, psycopg.DataError) as error:
                     results.append(Mirrored(str(file), "broken", reason=str(error).rstrip(".")))
+    except (InsufficientPrivilege, InvalidSchemaName) as error:
+        raise AgentDBError(
+            f"Postgres refused: {error.diag.message_primary}. The role must own the schema agentdb "
+            "and its tables, or have CREATE on the database to make them."
+        ) from error
     except psycopg.Error as error:
         raise AgentDBError(f"Postgres failed: {error}. It is safe to try again.") from error
     listener.progress("Mirroring", len(files), len(files))
@@ -188,6 +198,11 @@ class _Copy:
             for seq, hash, count in here
             if there.get(hash, 0) < count and seq not in spared
         }
+        # A stale copy still has vectors for what a newer one has retracted or replaced.
+        held = {
+            hash for (hash,) in self._pg.execute(_WITH_TEXT, {"hashes": list(missing.values())})
+        }
+        missing = {seq: hash for seq, hash in missing.items() if hash in held}
         sql = "DELETE FROM vectors WHERE embedder = %s AND entry_hash = ANY(%s)"
         self._pg.execute(sql, (pin.name, list(missing.values())))
 

@@ -41,6 +41,7 @@ class RemoteBatch:
         self._fresh = batch.left[::-1]
         self._paused: list[_Paused] = []
         self._leases: dict[int, Spend] = {}  # by line
+        self._forfeited = Spend()
 
     def run(self, most: int | None) -> None:
         try:
@@ -52,7 +53,7 @@ class RemoteBatch:
     def _next_job(self, worker: str) -> Job | None:
         """While a run waits for more, nothing new begins."""
         budget, workers = self._batch.budget, self._cluster.threads
-        taken = sum(self._leases.values(), budget.spent)
+        taken = sum(self._leases.values(), budget.spent + self._forfeited)
         most = budget.ceilings
         free = Spend(
             max(most.usd - taken.usd, 0), most.tokens - taken.tokens, most.turns - taken.turns
@@ -87,8 +88,14 @@ class RemoteBatch:
         self, task: Task, so_far: Spend, share: float, delivery: Delivery | None, died: bool
     ) -> None:
         budget, lease = self._batch.budget, self._leases.pop(task.line)
-        # What a dead worker spent is unknown, so all that it might have spent counts.
-        budget.spent += lease if died else Spend() - so_far
+        if died:  # what it spent is unknown, so all that it might have spent is held back
+            self._forfeited += lease
+            self._batch.db._host.listener.notice(
+                f"A worker died with line {task.line}, which was started again. What the first "
+                "try cost is unknown."
+            )
+        else:
+            budget.spent -= so_far
         if delivery is None:
             self._batch.report(Outcome(task.line, task.id, "failed", error=_KILLED))
             return
@@ -101,7 +108,8 @@ class RemoteBatch:
 
     def _file(self, delivery: Delivery) -> None:
         outcome = msgspec.convert(delivery.result, Outcome)
-        self._batch.report(replace(outcome, shard=self._cluster.file(delivery)))
+        error = "The batch's budget has too little left." if delivery.needs_more else outcome.error
+        self._batch.report(replace(outcome, error=error, shard=self._cluster.file(delivery)))
 
 
 def grade_remotely(

@@ -19,12 +19,13 @@ class Task(msgspec.Struct, frozen=True):
     agent: str | None
     text: str
     key: str  # the same wherever the line stands in its file
+    mark: str | None  # of its id alone, so it may outlive an erasure
 
 
 class Outcome(msgspec.Struct, frozen=True):
     line: int
     id: str | None
-    status: str  # completed, failed, paused, invalid or waiting
+    status: str  # completed, failed, paused, invalid, waiting or erased
     run_id: str | None = None
     answer: str | None = None
     error: str | None = None
@@ -60,7 +61,10 @@ def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Out
             continue
         seen[fields] += 1  # a task that is given twice is run twice
         key = hashlib.sha256(msgspec.json.encode((batch, fields, seen[fields]))).hexdigest()[:32]
-        tasks.append(Task(number, *fields, key))
+        mark = id and host.redactor.fingerprint(repr((batch, id)))
+        tasks.append(Task(number, *fields, key, mark))
+        for name in sorted(value.keys() - {"task", "id", "agent"}):
+            host.notice_once(f'{path}: the key "{name[:80]}" is ignored.')
     if not lines:
         raise UsageError(f"{path} holds no task.")
     return tasks, invalid

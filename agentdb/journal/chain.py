@@ -141,6 +141,9 @@ class Journal:
         kind = " or ".join(kinds)
         ids: list[str] = [id for (id,) in rows if prefix]
         if not ids:
+            sql = "SELECT name FROM shards WHERE run_id >= ?1 AND run_id < ?1 || 'g'"
+            if prefix and "run" in kinds and (shard := self.store.value(sql, (prefix.lower(),))):
+                raise NotFoundError(f"Run {prefix} is in the shard {shard}. Name that with --db.")
             raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
         if len(ids) > 1:
             raise UsageError(

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from agentdb.errors import UsageError
-from agentdb.files import decode_text
+from agentdb.files import read_text
 from agentdb.journal.chain import Journal
 from agentdb.journal.verify import Verification
 
@@ -44,10 +44,7 @@ def check_signer(journal: Journal, signers: Path, result: Verification) -> Verif
 
 
 def _allowed_signers(path: Path) -> str:
-    try:
-        text = (decode_text(path.expanduser().read_bytes()) or "").strip()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    text = read_text(path.expanduser(), UsageError).strip()
     if not text or "PRIVATE KEY" in text:
         raise UsageError(f"{path} must hold a public key (KEY.pub) or a list of allowed signers.")
     is_key = ("ssh-", "ecdsa-", "sk-ssh-", "sk-ecdsa-")

@@ -5,20 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.errors import UsageError
-from agentdb.files import decode_text
+from agentdb.files import read_text
 from agentdb.records import Json
 
 
 def read_history(path: Path, conversation: str, max_bytes: int) -> dict[str, list[Json]]:
     """Messages by conversation. `conversation` is for those that name none."""
-    try:
-        if path.stat().st_size > max_bytes:
-            raise UsageError(f"{path} is over the limit of {max_bytes:,} bytes (limits.fileBytes).")
-        text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    if text is None:
-        raise UsageError(f"{path} is not a text file.")
+    text = read_text(path, UsageError, max_bytes)
     found: dict[str, list[Json]] = {}
     for record in _records(text, path):
         name = _conversation(record, conversation)

@@ -27,6 +27,7 @@ class Connection:
         """Raises ToolError if the server cannot be reached. `lifetime` ends the connection."""
         self._host = host
         self._settings = settings
+        self.has_failed = False
         for name in ("mcp", "client"):  # we report each failure once, in our own words
             logging.getLogger(name).addHandler(logging.NullHandler())
         with ExitStack() as stack:
@@ -49,6 +50,7 @@ class Connection:
         try:
             result = self._portal.call(self._call, name, arguments)
         except Exception as error:
+            self.has_failed = True
             raise ToolError(f"The MCP server failed: {_cause(error)}") from error
         text = "\n".join(map(_text_of, result.content))
         if not text and result.structured_content is not None:

@@ -5,13 +5,16 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentdb.config import McpServer
 from agentdb.extras import require_extra
 from agentdb.host import Host
 from agentdb.records import Json, ToolSpec
 from agentdb.runtime.tool import Tool, ToolError
+
+if TYPE_CHECKING:
+    from agentdb.runtime.mcp_client import Connection
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class McpServers:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._tools: dict[str, list[Tool]] = {}
+        self._latest: dict[str, Connection] = {}
         self._connections = ExitStack()
         self._connecting = threading.Lock()
 
@@ -55,9 +59,11 @@ class McpServers:
         from agentdb.runtime.mcp_client import Connection
 
         with self._connecting:
-            if server not in self._tools:
+            if server not in self._tools or self._latest[server].has_failed:
                 try:
-                    connection = Connection(self._host, settings, self._connections)
+                    connection = self._latest[server] = Connection(
+                        self._host, settings, self._connections
+                    )
                 except ToolError as error:
                     said = f'Going on without the MCP server "{server}": {error}'
                     self._host.notice_once(self._host.redactor.text(said))

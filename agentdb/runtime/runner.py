@@ -195,8 +195,8 @@ class Runner:
             )
         if missing := [spec.name for spec in record.setup.tools if spec.name not in live.tools]:
             raise UsageError(
-                f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, or "
-                "put it in the agent's agent.py."
+                f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
+                "put it in the agent's agent.py, or bring its MCP server back."
             )
         return live
 

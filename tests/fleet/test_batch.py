@@ -26,9 +26,9 @@ def test_it_survives_bad_lines_and_failures_and_then_does_only_what_is_left(serv
     write("t.jsonl", "\n".join(['{"task": "New"}', lines[5], lines[0], lines[2], lines[4]]))
     server.respond, calls = (lambda _: "Ok"), len(server.seen)
     second = cli("batch", "t.jsonl")
-    assert len(server.seen) == calls + 2 and "5 completed (3 of them earlier)" in second.stderr
+    assert len(server.seen) == calls + 2 and "5 completed; 3 had been done" in second.stderr
     assert "[5/5]" in second.stderr and count("runs WHERE correlation_id = '1'") == 1
-    assert "5 completed:" in cli("batch", "t.jsonl", "--name", "afresh").stderr
+    assert "5 completed. " in cli("batch", "t.jsonl", "--name", "afresh").stderr
     assert cli_json("replay", "--all")["identical"] and count("alerts") == 0
 
 
@@ -77,3 +77,15 @@ def test_task_files_as_people_save_them(text):
     configure()
     cli("batch", write("tasks.jsonl", text), "-j", 1)
     assert [run["task"] for run in cli_json("runs")] == ["Café", "One"]
+
+
+def test_an_erased_task_is_not_run_again():
+    configure()
+    write("t.jsonl", '{"id": "a", "task": "Mail Xantippe"}\n{"id": "b", "task": "Rest"}')
+    cli("batch", "t.jsonl")
+    cli("forget", "--matching", "xantippe", "--yes")
+    assert [task["status"] for task in cli_json("batch", "t.jsonl")["tasks"]] == [
+        "erased",
+        "completed",
+    ]
+    assert count("runs") == 2

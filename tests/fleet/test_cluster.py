@@ -20,7 +20,7 @@ SHARDS = ("--db", ".agentdb/shards")
 
 @pytest.fixture
 def cluster(tmp_path):
-    """Starts it, with this config in each worker's folder. Returns its flags and its workers."""
+    """Starts it, with this config in each worker's folder. Returns its flags and processes."""
     processes, port = [], free_port()
     address = f"tcp://127.0.0.1:{port}"
 
@@ -48,7 +48,7 @@ def cluster(tmp_path):
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
         configure()
-        return ("--scheduler", address), processes[1:]
+        return ("--scheduler", address), processes
 
     yield start
     for process in reversed(processes):
@@ -57,7 +57,7 @@ def cluster(tmp_path):
 
 
 def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, server):
-    flags, workers = cluster(server.entry(price=PRICE))
+    flags, processes = cluster(server.entry(price=PRICE))
     answered, counting = Counter(), threading.Lock()
 
     def respond(request):
@@ -66,7 +66,7 @@ def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, serv
         with counting:
             answered[request.body["messages"][1]["content"]] += 1
             if answered.total() == 80:
-                workers[0].kill()
+                processes[1].kill()
         return f"Thirty days. [{HANDBOOK}/backups.md:7]"
 
     server.respond = respond
@@ -95,9 +95,25 @@ def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, serv
     assert cli_json("sql", cited, "--db", shard) == [{"source": f"{HANDBOOK}/backups.md"}]
     assert cli_json("search", "backups kept", "--db", shard)
 
+    assert result["spent"]["tokens"] == 200 * 240
+    assert Path(shard).name in cli("trace", result["tasks"][-1]["run_id"], code=2).stderr
+    everywhere = ("--db", ".agentdb")
+    found = cli_json(
+        "invalidate", HANDBOOK / "backups.md", "--by", "me", "--reason", "Old", *everywhere
+    )
+    assert sum(len(retraction["runs"]) for retraction in found.values()) == 200
+    said = cli("forget", "--matching", "twenty minutes", "--dry-run")
+    assert shard in said.stdout and "leaves out the file's shards" in said.stderr
+    cli("forget", "--matching", "twenty minutes", "--yes", *everywhere)
+    assert (
+        b"twenty minutes" not in bytes_on_disk(shard) and cli_json("verify", *everywhere)["valid"]
+    )
+
     calls = len(server.seen)
     again = cli_json(*command)
     assert len(server.seen) == calls and again["tasks"][0]["answer"].startswith("Thirty")
+    Path(shard).unlink()
+    assert cli_json("verify", *everywhere)["missing_shards"] == [Path(shard).name]
 
 
 def test_the_budget_holds_grants_are_the_workers_and_evals_run_there(cluster, server, tmp_path):
@@ -132,3 +148,14 @@ def test_the_budget_holds_grants_are_the_workers_and_evals_run_there(cluster, se
     cut += "DELETE FROM entries WHERE seq = (SELECT max(seq) FROM entries)"
     subprocess.run([sys.executable, "-m", "apsw", shard, cut], check=True)
     assert "lacks the head" in cli("verify", "--db", ".agentdb", code=1).stdout
+
+
+def test_a_lost_scheduler_and_a_bad_folder_are_named(cluster, server):
+    flags, processes = cluster(server.entry())
+    tasks = write_tasks(8)
+    assert (
+        "Cannot write shards" in cli("batch", tasks, *flags, "--shards", tasks / "x", code=2).stderr
+    )
+    assert server.seen == []
+    server.respond = lambda _: processes[0].kill() or "Ok"
+    assert "Lost the scheduler" in cli("batch", tasks, *flags, code=1).stderr

@@ -96,7 +96,9 @@ def test_a_server_that_hangs_or_dies_is_an_error_for_the_model(open_db, server):
         call("shop__break_down", how="hang"), call("shop__break_down", how="die"), "Sorry."
     )
     assert db.run("Go").answer == "Sorry."
-    assert column(db, "SELECT status FROM tool_calls") == ["error", "error"]
+    server.script(call("shop__stock", name="tea"), "Twelve.")
+    db.run("And now?")
+    assert column(db, "SELECT status FROM tool_calls") == ["error", "error", "ok"]
 
 
 def test_a_server_that_cannot_start_is_named_and_only_needed_ones_start(open_db, server, heard):

@@ -113,6 +113,7 @@ def test_an_erased_fact_is_gone_there_too_and_no_stale_copy_brings_it_back(mirro
     assert mirror.rows(f"SELECT count(*) FROM vectors WHERE embedding <=> {fact} < 0.001") == [(1,)]
 
     db.forget(matching="zorblat")
+    db.invalidate(str(HANDBOOK / "backups.md"), by="ops", reason="Old")
     mirror()
     assert "zorblat" not in str(mirror.everything()).lower()
     assert (
@@ -121,6 +122,7 @@ def test_an_erased_fact_is_gone_there_too_and_no_stale_copy_brings_it_back(mirro
     )
     mirror.assert_same_as(db)
 
+    assert mirror("stale.db")[0]["status"] == "unchanged"
     stale = open_db(path="stale.db", models=True)
     stale.feedback(run.id, 0.5)
     stale.remember("Nobody keeps the keys", key="keys")

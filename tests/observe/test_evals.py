@@ -76,6 +76,8 @@ def test_assertions_need_no_judge(db, server):
         "Task 1: its cost is unknown, and may be at most $1",
     ]
     assert "Nothing was checked" in db.evaluate("researcher", suite(), provider="local").failures[0]
+    with pytest.raises(ConfigError, match="switch checks off"):
+        db.evaluate("researcher", suite(assertion=wanted))
     with pytest.raises(ConfigError, match="contain"):
         db.evaluate("researcher", suite(assertions={"contain": "blue"}))
 

@@ -59,6 +59,7 @@ def test_it_cannot_pass_by_checking_nothing(recorded, open_db, project):
     with pytest.raises(AssertionError, match="no agent clerk today"):
         assert_replays(recorded)
     open_db().forget("last")
+    cli("replay", "--all", "--current", code=1)
     with pytest.raises(AssertionError, match="unavailable"):
         assert_replays(recorded)
 

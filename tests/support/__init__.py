@@ -21,7 +21,7 @@ def cli(*arguments, code=0, stdin="", **options):
         **options,
     )
     assert done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done
 
 

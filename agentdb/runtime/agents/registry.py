@@ -7,7 +7,7 @@ from typing import Any
 
 from agentdb.config_file import suggest
 from agentdb.errors import ConfigError, NotFoundError
-from agentdb.files import decode_text
+from agentdb.files import read_text
 from agentdb.host import Host
 
 DEFAULT_AGENT = "researcher"
@@ -72,12 +72,7 @@ def find_agent(host: Host, name: str) -> Agent:
 
 def read_agent(folder: Path) -> Agent:
     path = folder / "SKILL.md"
-    try:
-        text = decode_text(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    if text is None:
-        raise ConfigError(f"{path} is not a text file.")
+    text = read_text(path, ConfigError)
     match = _FRONT_MATTER.match(text)
     if match is None and re.match(r"\s*---[ \t]*\n[\w-]+:", text):
         raise ConfigError(f'{path}: its front matter has no closing "---" line.')
