@@ -53,11 +53,12 @@ def decode_text(data: bytes) -> str | None:
     return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
 
 
-def read_text(path: Path, fault: type[Exception], max_bytes: int = _MAX_SETTINGS_BYTES) -> str:
-    """Raises `fault` with the reason why it cannot."""
+def read_text(path: Path, fault: type[Exception], file_bytes: int | None = None) -> str:
+    """Raises `fault` with the reason why it cannot. `file_bytes` is the config's limit."""
+    most, key = (file_bytes, " (limits.fileBytes)") if file_bytes else (_MAX_SETTINGS_BYTES, "")
     try:
-        if path.stat().st_size > max_bytes:
-            raise fault(f"{path} is over the limit of {max_bytes:,} bytes.")
+        if path.stat().st_size > most:
+            raise fault(f"{path} is over the limit of {most:,} bytes{key}.")
         text = decode_text(path.read_bytes())
     except OSError as error:
         raise fault(f"Cannot read {path}: {error.strerror}.") from error

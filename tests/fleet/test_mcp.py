@@ -90,7 +90,7 @@ def test_over_http_with_a_header(open_db, server):
 
 def test_a_server_that_hangs_or_dies_is_an_error_for_the_model(open_db, server):
     db = open_db(
-        server.entry(), mcpServers={"shop": SHOP | {"protected": False, "timeoutSeconds": 6}}
+        server.entry(), mcpServers={"shop": SHOP | {"protected": False, "timeoutSeconds": 12}}
     )
     server.script(
         call("shop__break_down", how="hang"), call("shop__break_down", how="die"), "Sorry."
