@@ -8,7 +8,7 @@ import click
 from agentdb.cli.common import COUNT, PATH, App, command
 from agentdb.cli.fleet import cluster_options, prepare_for_cluster, shards_folder
 from agentdb.cli.output import err, out, print_table
-from agentdb.cli.run import authority_options, only_set
+from agentdb.cli.run_options import authority_options, only_set
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:

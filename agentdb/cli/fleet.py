@@ -10,7 +10,13 @@ import click
 
 from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command, options
 from agentdb.cli.output import dollars, err, print_table
-from agentdb.cli.run import grant_options, only_set, provider_options, source_option, unknown_option
+from agentdb.cli.run_options import (
+    grant_options,
+    only_set,
+    provider_options,
+    source_option,
+    unknown_option,
+)
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:

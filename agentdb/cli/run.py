@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command, options, text_or_stdin
-from agentdb.cli.output import dollars, err, out, print_json
+from agentdb.cli.common import PATH, App, command, options, text_or_stdin
+from agentdb.cli.output import err, print_json
+from agentdb.cli.run_options import authority_options, only_set, source_option, unknown_option
+from agentdb.cli.run_report import present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,66 +19,6 @@ if TYPE_CHECKING:
     from agentdb.runtime.result import RunResult
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
-_FLAGS = {
-    "provider": "--provider",
-    "model": "--model",
-    "grants": "--grant",
-    "on_denied": "--on-denied",
-    "budget_usd": "--budget-usd",
-    "budget_tokens": "--budget-tokens",
-    "budget_turns": "--budget-turns",
-    "folder": "--out",
-}
-
-provider_options = options(
-    click.option("--provider", metavar="NAME", help="Use this provider alone."),
-    click.option("--model", metavar="NAME", help="The primary provider's model."),
-)
-grant_options = options(
-    click.option(
-        "--grant",
-        "grants",
-        multiple=True,
-        metavar="TOOL",
-        help="Allow a protected tool; repeatable.",
-    ),
-    click.option(
-        "--on-denied",
-        type=click.Choice(["ask", "deny", "pause"]),
-        help="Without a grant: ask on a terminal and else deny (default), deny, or pause.",
-    ),
-)
-authority_options = options(
-    provider_options,
-    grant_options,
-    click.option(
-        "--budget-usd",
-        type=DOLLARS,
-        metavar="USD",
-        help="The ceiling in dollars (1).",
-    ),
-    click.option(
-        "--budget-tokens",
-        type=COUNT,
-        metavar="N",
-        help="The ceiling in tokens (1,000,000).",
-    ),
-    click.option(
-        "--budget-turns", type=COUNT, metavar="N", help="The ceiling in model calls (50)."
-    ),
-)
-source_option = click.option(
-    "--source",
-    "sources",
-    multiple=True,
-    type=PATH,
-    help="Index this, and search only there; repeatable.",
-)
-unknown_option = click.option(
-    "--on-unknown",
-    type=click.Choice(["ask", "retry", "skip"]),
-    help="For a tool call that a crash cut short: ask (default), retry or skip.",
-)
 _setting = options(
     source_option,
     click.option("--conversation", metavar="ID", help="Continue this conversation."),
@@ -154,7 +96,7 @@ def chat(
                 "memory": not no_memory,
             }
             results.append(result := db.run(line, **chosen, **only_set(given)))
-            _present(app, result, given)
+            present(app, result, given)
     if app.json:
         print_json(results)
     return _EXIT_CODES[results[-1].status] if results else 0
@@ -214,7 +156,7 @@ def _see_through(
         code = _EXIT_CODES[result.status]
     except Interrupted as interrupted:
         result, code = interrupted.result, 130
-    _present(app, result, given | {"folder": folder})
+    present(app, result, given | {"folder": folder})
     if folder and result.status == "completed":
         try:
             err(f"Wrote {', '.join(map(str, db.export(result.id, folder)))}")
@@ -224,58 +166,6 @@ def _see_through(
     if app.json:
         print_json(result)
     return code
-
-
-def _present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
-    from agentdb.passages import Span
-
-    if not app.json:
-        if result.answer is not None and result.answer != app.terminal.last_streamed:
-            out(result.answer)
-        app.terminal.last_streamed = ""
-        if read := [
-            Span(s.source, s.start_line, s.end_line).citation for s in result.sources if not s.cited
-        ]:
-            out(
-                "\n".join(
-                    ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:5])]
-                )
-            )
-    if result.error:
-        err(f"Error: {result.error}")
-    if result.pause_message:
-        (out if result.plan and not app.json else err)(result.pause_message)
-    estimate = (
-        f" ({dollars(result.estimated_cost_usd)} of it estimated)"
-        if result.estimated_cost_usd
-        else ""
-    )
-    tokens = f"{result.input_tokens:,} tokens in, {result.output_tokens:,} out"
-    err(f"Run {result.id[:8]} {result.status}: {tokens}, {dollars(result.cost_usd)}{estimate}")
-    if result.status == "paused":
-        for line in _resume_commands(app, result, given):
-            err(f"To go on: {line}")
-
-
-def _resume_commands(app: App, result: "RunResult", given: dict[str, Any]) -> list[str]:
-    """The file holds no authority, so the command repeats this one's flags."""
-    needed = dict(zip(result.resume_flags[::2], result.resume_flags[1::2], strict=True))
-    pairs = [("--db", app.db_path), ("--config", app.config_path)]
-    for name, flag in _FLAGS.items():
-        if name == "grants":
-            pairs += [(flag, tool) for tool in given[name]]
-        elif flag not in needed:
-            pairs.append((flag, given.get(name)))
-    words = [str(word) for pair in pairs if pair[1] is not None for word in pair]
-    unknown = needed.pop("--on-unknown", None)
-    line = shlex.join(
-        ["agentdb", "resume", result.id, *words, *(w for pair in needed.items() for w in pair)]
-    )
-    return [f"{line} --on-unknown {choice}" for choice in unknown.split("|")] if unknown else [line]
-
-
-def only_set(given: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if value is not None}
 
 
 def _next_line(limit: int) -> str:

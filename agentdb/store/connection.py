@@ -1,4 +1,4 @@
-"""One connection to the file, shared by threads, with SQLite's errors put into plain words."""
+"""One connection to the file, shared by threads."""
 
 import importlib.util
 import os
@@ -11,12 +11,12 @@ from typing import Any
 
 import apsw
 
-from agentdb.errors import AgentDBError, InvalidFileError, StoreError, UsageError
+from agentdb.errors import InvalidFileError, StoreError, UsageError
 from agentdb.store import schema
+from agentdb.store.faults import BUSY_SECONDS, explain
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
-_BUSY_SECONDS = 60
 _CHECKPOINT_SECONDS = 2
 _CACHE_KB = 24_000  # at most; ids are random, so their indexes are read all over
 
@@ -33,7 +33,7 @@ class Store:
         try:
             self._connection = self._connect()
         except apsw.Error as error:
-            raise self._explain(error) from error
+            raise explain(error, self.path, self.readonly) from error
         try:
             with self.locked():
                 self._prepare(had_wal)
@@ -54,7 +54,7 @@ class Store:
             try:
                 yield self._connection
             except apsw.Error as error:
-                raise self._explain(error) from error
+                raise explain(error, self.path, self.readonly) from error
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[apsw.Connection]:
@@ -158,7 +158,7 @@ class Store:
             try:
                 blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]
             finally:
-                connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+                connection.set_busy_timeout(BUSY_SECONDS * 1000)
         if blocked:
             raise StoreError(
                 f"Not finished: another program holds a read transaction on {self.path}, so the "
@@ -192,7 +192,7 @@ class Store:
 
     def _prepare(self, had_wal: bool) -> None:
         connection = self._connection
-        connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+        connection.set_busy_timeout(BUSY_SECONDS * 1000)
         connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)  # we have none; run no one's
         connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
@@ -226,7 +226,7 @@ class Store:
             raise apsw.CorruptError("its last page is incomplete")
 
     def _start_wal(self, *, new: bool) -> None:
-        deadline = time.monotonic() + _BUSY_SECONDS
+        deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
                 if new:
@@ -238,38 +238,6 @@ class Store:
                 time.sleep(0.005)
             else:
                 return
-
-    def _explain(self, error: apsw.Error) -> AgentDBError:
-        path = self.path
-        match error:
-            case apsw.NotADBError():
-                return InvalidFileError(
-                    f"{path} is not a SQLite database. Choose another path with --db."
-                )
-            case apsw.CorruptError():
-                return InvalidFileError(
-                    f"{path} is cut short or damaged ({error}). Copy it again from its source, "
-                    "best with `agentdb snapshot`."
-                )
-            case apsw.FullError() | apsw.IOError():
-                cause = "is full" if isinstance(error, apsw.FullError) else "is full or failing"
-                return StoreError(
-                    f"The disk that holds {path} {cause} ({error}). Every earlier step is safe; "
-                    "make room and try again."
-                )
-            case apsw.BusyError():
-                return StoreError(
-                    f"Another program has kept {path} locked for {_BUSY_SECONDS} seconds. "
-                    "End its transaction and try again."
-                )
-            case apsw.ReadOnlyError() | apsw.CantOpenError():
-                return UsageError(
-                    f"Cannot {'open' if self.readonly else 'write to'} {path} ({error}). "
-                    "Check that it and its folder are writable, or work on a copy."
-                )
-            case apsw.ConnectionClosedError():
-                return UsageError(f"{path} has been closed.")
-        return StoreError(f"SQLite failed on {path}: {error}")
 
 
 def _casefold(*values: Any) -> str:

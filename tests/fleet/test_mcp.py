@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,9 @@ def test_the_official_client_drives_agentdb_mcp(history):
     configure()
 
     async def drive(*flags, mode="auto"):
-        process = StdioServerParameters(command=COMMAND, args=["mcp", *flags], cwd=Path.cwd())
+        process = StdioServerParameters(
+            command=COMMAND, args=["mcp", *flags], cwd=Path.cwd(), env=dict(os.environ)
+        )
         async with Client(process, mode=mode) as client:
 
             async def ask(tool, **arguments):

@@ -94,3 +94,12 @@ def test_replay_asks_again_with_protected_tools_denied_and_reports_drift(server)
     assert [task["drifted"] for task in report["tasks"]] == [False, True]
     assert not Path("a.txt").exists()
     assert "no --grant" in cli("eval", "researcher", "--replay", "--grant", "shell", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [("name: a\nname: b", '"name" is set twice'), ("name: a\ntasks: [", "line 2"), ("", "`name`")],
+)
+def test_a_bad_suite_is_refused_with_its_fault(text, problem, db):
+    with pytest.raises(ConfigError, match=problem):
+        db.evaluate("researcher", write("suite.yaml", text))

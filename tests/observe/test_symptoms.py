@@ -1,6 +1,6 @@
 import pytest
-from support import HANDBOOK, cli
-from support.server import call
+from support import HANDBOOK, cli, write
+from support.server import Say, call
 
 QUESTION = "How long are backups kept?"
 
@@ -62,3 +62,20 @@ def test_the_sub_questions_were_poor(db, server, symptoms):
     plan = "- How long are backups kept?\n- For how long are the backups kept?"
     server.script(plan, "A.", "B.", "Merged.")
     assert "nearly the same" in symptoms(db.run(QUESTION, mode="explore"))["poor_sub_questions"]
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "symptom", "cause"),
+    [
+        ([call("read_file", path="absent"), "No idea."], {}, "no_tool_use", "Every call failed"),
+        (["A week."], {"agent": "toolless"}, "no_tool_use", "offered no tool"),
+        ([call("read_file", path="long.txt"), "Ok."], {}, "early_answer", "was cut"),
+        ([Say("Thirty", length=True)], {}, "exhausted", "output cap"),
+        (["- How long?", "A.", "Merged."], {"mode": "explore"}, "poor_sub_questions", "only one"),
+    ],
+)
+def test_other_causes(script, options, symptom, cause, db, server, symptoms):
+    write("agents/toolless/SKILL.md", "---\ntools: []\n---\nGuess.")
+    write("long.txt", "a line\n" * 20_000)
+    server.script(*script)
+    assert cause in symptoms(db.run(QUESTION, **options))[symptom]

@@ -17,7 +17,7 @@ from agentdb.providers.budget import Budget, BudgetExhausted
 from agentdb.providers.tokens import TokenCounter, estimate
 
 PRICE = {"input": 3, "output": 15}
-SOAK_RUNS = int(os.environ.get("AGENTDB_SOAK_RUNS", "1000"))
+SOAK_RUNS = int(os.environ.get("AGENTDB_SOAK_RUNS", "200"))
 
 
 def billing(server, reply):

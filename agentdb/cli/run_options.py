@@ -1,0 +1,61 @@
+"""The flags of every command that makes runs."""
+
+from typing import Any
+
+import click
+
+from agentdb.cli.common import COUNT, DOLLARS, PATH, options
+
+provider_options = options(
+    click.option("--provider", metavar="NAME", help="Use this provider alone."),
+    click.option("--model", metavar="NAME", help="The primary provider's model."),
+)
+grant_options = options(
+    click.option(
+        "--grant",
+        "grants",
+        multiple=True,
+        metavar="TOOL",
+        help="Allow a protected tool; repeatable.",
+    ),
+    click.option(
+        "--on-denied",
+        type=click.Choice(["ask", "deny", "pause"]),
+        help="Without a grant: ask on a terminal and else deny (default), deny, or pause.",
+    ),
+)
+authority_options = options(
+    provider_options,
+    grant_options,
+    click.option(
+        "--budget-usd",
+        type=DOLLARS,
+        metavar="USD",
+        help="The ceiling in dollars (1).",
+    ),
+    click.option(
+        "--budget-tokens",
+        type=COUNT,
+        metavar="N",
+        help="The ceiling in tokens (1,000,000).",
+    ),
+    click.option(
+        "--budget-turns", type=COUNT, metavar="N", help="The ceiling in model calls (50)."
+    ),
+)
+source_option = click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    type=PATH,
+    help="Index this, and search only there; repeatable.",
+)
+unknown_option = click.option(
+    "--on-unknown",
+    type=click.Choice(["ask", "retry", "skip"]),
+    help="For a tool call that a crash cut short: ask (default), retry or skip.",
+)
+
+
+def only_set(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value is not None}
