@@ -45,9 +45,11 @@ def read_lines(path: Path, max_bytes: int) -> Iterator[Line]:
 
 
 def _parsed(number: int, line: str) -> Line:
-    for text in (line, re.sub(r",(\s*})$", r"\1", line.removesuffix(","))):
-        with suppress(ValueError, RecursionError):
-            return Line(number, json.loads(text, strict=False))
+    with suppress(ValueError, RecursionError):
+        return Line(number, json.loads(line, strict=False))
+    with suppress(ValueError, RecursionError):
+        mended = re.sub(r",(\s*})$", r"\1", line.removesuffix(","))
+        return Line(number, json.loads(mended, strict=False))
     return Line(number, None, "it is not valid JSON")
 
 

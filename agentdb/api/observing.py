@@ -27,8 +27,10 @@ class Observing(OpenFile):
     def learning(self, agent: str | None = None) -> list["Learning"]:
         """Each agent's scores by band, their trend, and the patterns learned from them."""
         from agentdb.observe.learner import learning_of
+        from agentdb.observe.status import agents_with_runs
 
-        return [learning_of(self._parts, name) for name in self._agents(agent)]
+        names = agents_with_runs(self._journal)
+        return [learning_of(self._parts, name) for name in names if agent in (None, name)]
 
     def feedback(self, run: str, score: float, *, comment: str | None = None) -> "Feedback":
         """Score a run from 0 to 1."""
@@ -46,8 +48,3 @@ class Observing(OpenFile):
         from agentdb.observe.symptoms import explain_run
 
         return explain_run(self._journal, self._journal.resolve_run(run))
-
-    def _agents(self, agent: str | None) -> list[str]:
-        from agentdb.observe.status import agents_with_runs
-
-        return [name for name in agents_with_runs(self._journal) if agent in (None, name)]

@@ -1,6 +1,5 @@
 """batch, mirror and mcp."""
 
-import math
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -97,18 +96,16 @@ def batch(
     """
     import hashlib
 
-    from agentdb.config import Ceilings
     from agentdb.fleet.batch import Setting, load_batch, run_here
     from agentdb.runtime.run_lock import run_lock
+    from agentdb.runtime.session import ceilings_of
 
     if scheduler:
         prepare_for_cluster(given)
-    if usd is not None and math.isnan(usd):
-        raise UsageError("--budget-usd must be a number.")
+    total = ceilings_of(app.host.config.budget, usd, tokens, turns)
     app.terminal.mute()
     db, name = app.write(), name or tasks.stem
     shards = shards_folder(db, shards)
-    total = Ceilings(db._host.config.budget.usd if usd is None else usd, tokens, turns)
     lock = hashlib.sha256(repr(name).encode()).hexdigest()
     app.cleanup.enter_context(run_lock(db._store, lock, f'The batch "{name}"'))
     work = load_batch(db, tasks, name, total, shards)

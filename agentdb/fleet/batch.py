@@ -14,9 +14,10 @@ from agentdb.fleet.shards import receipts
 from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
 from agentdb.providers.budget import Budget
 from agentdb.runtime.payloads import Start
-from agentdb.runtime.record import family_of
 from agentdb.runtime.result import RunResult, result_of, spent_by
 from agentdb.runtime.session import Group
+
+_LOST_STEPS = "run_id = ? AND step IS NOT NULL AND body IS NULL"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Setting:
 class Batch:
     db: AgentDB
     tasks: list[Task]
+    invalid: list[Outcome]  # lines that are no task
     budget: Budget  # of them all, over every command that has worked on them
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # by line
     unfinished: dict[str, str] = field(default_factory=dict)  # by key: a run to go on with
@@ -44,27 +46,29 @@ class Batch:
     def report(self, outcome: Outcome) -> None:
         with self._reporting:
             self.outcomes[outcome.line] = outcome
-            done = len(self.tasks) - len(self.left)
+            done = len(self.outcomes)
             name = f"line {outcome.line}" if outcome.id is None else outcome.id
             why = f": {' '.join(outcome.error.split())[:200]}" if outcome.error else ""
             self.db._host.listener.info(f"[{done}/{len(self.tasks)}] {name} {outcome.status}{why}")
 
     def results(self) -> list[Outcome]:
         waiting = [Outcome(task.line, task.id, "waiting") for task in self.left]
-        return sorted([*self.outcomes.values(), *waiting], key=lambda outcome: outcome.line)
+        return sorted(
+            [*self.outcomes.values(), *self.invalid, *waiting], key=lambda outcome: outcome.line
+        )
 
 
 def load_batch(db: AgentDB, path: Path, name: str, total: Ceilings, shards: Path) -> Batch:
     """What is done and what was spent is read from the file's runs and shards' receipts."""
     tasks, invalid = read_tasks(db._host, path, name)
-    batch, journal = Batch(db, tasks, Budget(total)), db._journal
+    batch, journal = Batch(db, tasks, invalid, Budget(total)), db._journal
     by_key = {task.key: task for task in tasks}
     for key, run_id, status in db._store.rows(
         "SELECT body ->> 'digest', id, status FROM runs JOIN payloads ON seq = entry "
         "WHERE body ->> 'digest' IS NOT NULL ORDER BY entry"
     ):
         if task := by_key.get(key):
-            batch.budget.spent += spent_by(journal, family_of(journal, run_id))
+            batch.budget.spent += spent_by(journal, run_id)
             batch.unfinished[key] = run_id
             if status == "completed":
                 outcome = outcome_of(task, result_of(journal, run_id), earlier=True)
@@ -76,7 +80,6 @@ def load_batch(db: AgentDB, path: Path, name: str, total: Ceilings, shards: Path
             if receipt.status == "completed":
                 batch.outcomes.setdefault(task.line, receipt.outcome(task))
     for outcome in invalid:
-        batch.outcomes[outcome.line] = outcome
         db._host.listener.notice(f"Skipping line {outcome.line}. {outcome.error}")
     return batch
 
@@ -85,8 +88,8 @@ def _skip_erased(batch: Batch) -> None:
     """Running such a task again would repeat its effects, and bring the erased text back."""
     rows = batch.db._store.rows(
         "SELECT facts ->> 'batch', id FROM entries AS r WHERE kind = 'run' AND step IS NULL "
-        "AND facts ->> 'batch' IS NOT NULL AND NOT EXISTS (SELECT 1 FROM payloads WHERE seq = "
-        "r.seq)"
+        "AND facts ->> 'batch' IS NOT NULL "
+        "AND NOT EXISTS (SELECT 1 FROM payloads WHERE seq = r.seq)"
     )
     erased = dict(rows)
     for task in batch.left:
@@ -143,6 +146,3 @@ def attempt(
     except UsageError as error:
         status = "paused" if previous else "invalid"
         return Outcome(task.line, task.id, status, previous, error=str(error))
-
-
-_LOST_STEPS = "run_id = ? AND step IS NOT NULL AND body IS NULL"

@@ -74,18 +74,16 @@ class Folder:
         with AgentDB(":memory:", config=self._config, listener=self._listener) as merged:
             store = merged._store
             names = [name for (name,) in store.rows(_TABLES) if name in words - {"sqlite_schema"}]
+            inserts = {}
             for name in names:  # a temporary table hides the view, and can outgrow memory
                 store.write(f"CREATE TEMP TABLE {name} AS SELECT *, '' AS file FROM {name} WHERE 0")
+                width = store.value("SELECT count(*) FROM pragma_table_info(?, 'temp')", (name,))
+                inserts[name] = f"INSERT INTO temp.{name} VALUES ({','.join('?' * width)})"
             for file, db in self:
                 with db._store.transaction(write=False) as source:
-                    for name in names:
-                        width = store.value(
-                            "SELECT count(*) FROM pragma_table_info(?, 'temp')", (name,)
-                        )
+                    for name, insert in inserts.items():
                         rows = source.execute(f"SELECT *, ? FROM {name}", (file,))
-                        store.write_many(
-                            f"INSERT INTO temp.{name} VALUES ({','.join('?' * width)})", rows
-                        )
+                        store.write_many(insert, rows)
             return merged._table(query)
 
     def verify(self, *, strict: bool, signer: Path | None) -> FolderVerification:

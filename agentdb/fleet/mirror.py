@@ -110,9 +110,8 @@ class _Copy:
         """Removals that are news, entries whose rows must be written, and those to leave alone."""
         removed = dict(
             self._store.rows(
-                "SELECT seq, how FROM removals JOIN entries ON seq BETWEEN first_entry AND "
-                "last_entry "
-                "WHERE entry > ?1 OR how != 'pruned'",
+                "SELECT seq, how FROM removals JOIN entries "
+                "ON seq BETWEEN first_entry AND last_entry WHERE entry > ?1 OR how != 'pruned'",
                 (shared,),
             )
         )
@@ -170,8 +169,8 @@ class _Copy:
             with self._store.locked() as source:
                 rows = source.execute(
                     "SELECT (SELECT hash FROM entries WHERE seq = v.entry), "
-                    f"row_number() OVER (PARTITION BY entry), ?2, * FROM {view} AS v WHERE entry "
-                    f"{_IN}",
+                    f"row_number() OVER (PARTITION BY entry), ?2, * FROM {view} AS v "
+                    f"WHERE entry {_IN}",
                     (json_list(page), self._id),
                 )
                 count += max(
@@ -185,8 +184,8 @@ class _Copy:
         if (pin := stored_pin(self._store)) is None:
             return gone
         sql = (
-            "SELECT entry_hash, count(*) FROM vectors WHERE file_id = %s AND embedder = %s GROUP "
-            "BY 1"
+            "SELECT entry_hash, count(*) FROM vectors WHERE file_id = %s AND embedder = %s "
+            "GROUP BY 1"
         )
         there: dict[str, int] = dict(self._pg.execute(sql, (self._id, pin.name)).fetchall())
         here = self._store.rows(
@@ -218,9 +217,8 @@ class _Copy:
     def _note_head(self, head: str, entries: int) -> None:
         self._pg.execute(
             "INSERT INTO files (location, file_id, head, entries) VALUES (%s, %s, %s, %s) "
-            "ON CONFLICT (location) DO UPDATE SET file_id = excluded.file_id, head = "
-            "excluded.head, "
-            "entries = excluded.entries, mirrored_at = now()",
+            "ON CONFLICT (location) DO UPDATE SET file_id = excluded.file_id, "
+            "head = excluded.head, entries = excluded.entries, mirrored_at = now()",
             (self._location, self._id, head, entries),
         )
         self._pg.execute(

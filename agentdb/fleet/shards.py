@@ -11,6 +11,7 @@ from agentdb.api import AgentDB
 from agentdb.errors import AgentDBError
 from agentdb.fleet.tasks import Outcome, Task
 from agentdb.journal import Entry, Journal, json_list
+from agentdb.journal.chain import PROJECTIONS
 from agentdb.journal.verify import Verification
 from agentdb.providers.budget import Spend
 from agentdb.records import new_id
@@ -29,13 +30,10 @@ class Receipt(msgspec.Struct, frozen=True):
     spend: Spend
     cost_usd: float | None
     path: Path
+    answer: str | None  # if its shard is there
 
     def outcome(self, task: Task) -> Outcome:
-        answer = None
-        if self.path.exists():
-            with AgentDB(self.path, readonly=True) as shard:
-                answer = shard._store.value("SELECT answer FROM runs WHERE id = ?", (self.run_id,))
-        fields = (self.status, self.run_id, answer, None, self.cost_usd, str(self.path))
+        fields = (self.status, self.run_id, self.answer, None, self.cost_usd, str(self.path))
         return Outcome(task.line, task.id, *fields, earlier=True)
 
 
@@ -97,10 +95,8 @@ class Shard:
         numbers[entry.seq] = copy.seq
         if copy.kind == "document":
             parts.library.index.add(copy.seq, parts.library.version(copy.seq).pieces())
-        elif copy.kind in ("memory", "message", "decision") and (
-            pieces := parts.shelf.in_context(copy)
-        ):
-            parts.shelf.index.add(copy.seq, pieces)
+        elif copy.kind in PROJECTIONS["memory_versions"]:
+            parts.shelf.make_findable(copy)
 
     def _renumbered(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -117,19 +113,27 @@ class Shard:
 
 def receipts(base: AgentDB, folder: Path) -> Iterator[Receipt]:
     """A kill may have come between a shard's commit and its receipt, so look for such runs."""
+    answers: dict[str, str | None] = {}
     for path in sorted(folder.glob("shard-*.db")):
         try:
             with AgentDB(path, readonly=True) as shard:
                 if shard._store.value("SELECT base_id FROM bases") == base._journal.file_id():
-                    runs = shard._store.rows("SELECT id FROM runs WHERE parent_run IS NULL")
-                    _write_receipts(base, shard, [id for (id,) in runs])
+                    runs = shard._store.rows("SELECT id, answer FROM runs WHERE parent_run IS NULL")
+                    _write_receipts(base, shard, [id for id, _ in runs])
+                    answers.update(runs)
         except AgentDBError as error:
             base._host.listener.notice(f"Passing over a shard: {error}")
     for entry in base._journal.select("kind = 'shard' AND step IS NULL AND body IS NOT NULL"):
         facts, path = entry.facts, folder / Path(entry.body["name"]).name
         spend = msgspec.convert(facts["spend"], Spend)
         yield Receipt(
-            entry.body["digest"], facts["run"], str(entry.status), spend, facts["cost_usd"], path
+            entry.body["digest"],
+            facts["run"],
+            str(entry.status),
+            spend,
+            facts["cost_usd"],
+            path,
+            answers.get(facts["run"]),
         )
 
 
@@ -147,7 +151,7 @@ def _write_receipts(base: AgentDB, shard: AgentDB, run_ids: list[str]) -> None:
                 "file": journal.file_id(),
                 "head": journal.head(),
                 "run": run_id,
-                "spend": spent_by(journal, family_of(journal, run_id)),
+                "spend": spent_by(journal, run_id),
                 "cost_usd": spend_of(journal, run_id)["cost_usd"],
             }
             body = {"name": shard.path.name, "digest": key}

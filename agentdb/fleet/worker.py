@@ -20,7 +20,6 @@ from agentdb.fleet.shards import extract
 from agentdb.fleet.tasks import Outcome, Task, outcome_of
 from agentdb.journal import Entry
 from agentdb.providers.budget import Spend
-from agentdb.runtime.record import family_of
 from agentdb.runtime.result import spent_by
 
 
@@ -72,9 +71,7 @@ def perform(plugin: str, job: Callable[..., Delivery], *arguments: Any) -> bytes
     delivery, journal = job(place, *arguments), place.db._journal
     delivery.worker = worker.address
     delivery.entries = extract(journal, delivery.run_ids)
-    delivery.spend = spent_by(
-        journal, [m for id in delivery.run_ids for m in family_of(journal, id)]
-    )
+    delivery.spend = sum((spent_by(journal, id) for id in delivery.run_ids), Spend())
     return msgspec.json.encode(delivery)
 
 

@@ -45,9 +45,12 @@ class Shelf:
     def add(self, kind: str, body: Any, **columns: Any) -> Entry:
         with self.store.transaction():
             entry = self.journal.append(kind, body, **columns)
-            if pieces := self.in_context(entry):
-                self.index.add(entry.seq, pieces)
+            self.make_findable(entry)
         return entry
+
+    def make_findable(self, entry: Entry) -> None:
+        if pieces := self.in_context(entry):
+            self.index.add(entry.seq, pieces)
 
     def valid(
         self, where: str, parameters: dict[str, Any], as_of: Moment | None = None, tail: str = ""

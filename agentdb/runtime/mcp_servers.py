@@ -26,10 +26,8 @@ class _RemoteTool(Tool):
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description or self.name, self.parameters)
 
-    def parse(self, arguments: Json | str) -> dict[str, Any]:
+    def _checked(self, arguments: Json) -> dict[str, Any]:
         """The server checks them against its schema."""
-        if isinstance(arguments, str):
-            raise ToolError(f"The arguments are not a JSON object: {arguments[:200]}")
         return arguments
 
 

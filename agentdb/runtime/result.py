@@ -1,7 +1,5 @@
 """What a caller learns of a run. All of it is read back from the file."""
 
-from collections.abc import Sequence
-
 import msgspec
 
 from agentdb.journal import Journal, json_list
@@ -52,12 +50,12 @@ def spend_of(journal: Journal, run_id: str) -> Json:
     )[0]
 
 
-def spent_by(journal: Journal, run_ids: Sequence[str]) -> Spend:
-    """What counts against a budget: every known cost, also beside one that is unknown."""
+def spent_by(journal: Journal, run_id: str) -> Spend:
+    """What a run and its children count against a budget: every cost that is known."""
     ((usd, tokens, turns),) = journal.store.rows(
         "SELECT total(cost_usd), total(input_tokens + output_tokens), count(step) "
         "FROM model_calls WHERE run_id IN (SELECT value FROM json_each(?))",
-        (json_list(run_ids),),
+        (json_list(family_of(journal, run_id)),),
     )
     return Spend(usd, int(tokens), turns)
 

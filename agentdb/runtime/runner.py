@@ -19,7 +19,7 @@ from agentdb.runtime.ending import end_run
 from agentdb.runtime.live import Live
 from agentdb.runtime.modes import describe_failure, perform
 from agentdb.runtime.payloads import ChildOutput, Ending, Instruction, Mode, Reading, Start
-from agentdb.runtime.record import RunRecord, family_of, load_record
+from agentdb.runtime.record import RunRecord, load_record
 from agentdb.runtime.result import Interrupted, RunResult, result_of, spent_by
 from agentdb.runtime.run import Run
 from agentdb.runtime.run_lock import run_lock
@@ -79,9 +79,7 @@ class Runner:
             if record.status != "failed":
                 live = self._prepare_again(record)
                 # Ceilings hold for a whole run, over all the processes that have worked on it.
-                self._session.budget.spent = spent_by(
-                    self._journal, family_of(self._journal, run_id)
-                )
+                self._session.budget.spent = spent_by(self._journal, run_id)
                 most = self._session.budget.ceilings
                 self._host.listener.info(
                     f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"

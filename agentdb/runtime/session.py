@@ -63,7 +63,9 @@ class Session:
         self.options = options
         given = options.grants
         self.grants = Grants(given) if isinstance(given, Sequence | set | frozenset) else given
-        self.budget = Budget(self._ceilings(), group.budget if group else None)
+        asked = (options.budget_usd, options.budget_tokens, options.budget_turns)
+        ceilings = ceilings_of(self.host.config.budget, *asked)
+        self.budget = Budget(ceilings, group.budget if group else None)
         self.interrupted = group.interrupted if group else threading.Event()
         self._asking = threading.Lock()
         self._routing = threading.Lock()
@@ -103,14 +105,13 @@ class Session:
         scorer = self.parts.models.scorer
         return scorer.relevance(question, texts) if scorer else None
 
-    def _ceilings(self) -> Ceilings:
-        ceilings = msgspec.structs.asdict(self.host.config.budget)
-        given = {name: getattr(self.options, f"budget_{name}") for name in ceilings}
-        try:
-            return msgspec.convert(
-                ceilings | {n: v for n, v in given.items() if v is not None}, Ceilings
-            )
-        except msgspec.ValidationError as error:
-            raise UsageError(
-                f"The budget is not valid: {str(error).replace('`$.', '`')}."
-            ) from None
+
+def ceilings_of(
+    defaults: Ceilings, usd: float | None, tokens: int | None, turns: int | None
+) -> Ceilings:
+    given = {"usd": usd, "tokens": tokens, "turns": turns}
+    chosen = msgspec.structs.asdict(defaults) | {n: v for n, v in given.items() if v is not None}
+    try:
+        return msgspec.convert(chosen, Ceilings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The budget is not valid: {str(error).replace('`$.', '`')}.") from None

@@ -52,6 +52,9 @@ class Tool:
     def parse(self, arguments: Json | str) -> dict[str, Any]:
         if isinstance(arguments, str):
             raise ToolError(f"The arguments are not a JSON object: {arguments[:200]}")
+        return self._checked(arguments)
+
+    def _checked(self, arguments: Json) -> dict[str, Any]:
         try:
             return msgspec.structs.asdict(msgspec.convert(arguments, self._arguments, strict=False))
         except msgspec.ValidationError as error:
