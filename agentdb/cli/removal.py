@@ -62,14 +62,14 @@ def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> None:
     if dry_run or not yes:
         plans = _in_each_file(app, lambda db: db.forget(**selection, dry_run=True), readonly=True)
         if dry_run:
-            _show(app, plans, lambda: _describe_all(plans, out))
+            _show(app, plans, lambda: _describe_all(app, plans, out))
             return
-        _describe_all(plans, err)
+        _describe_all(app, plans, err)
         is_empty = not any(plan.erased for plan in plans.values())
         if not is_empty and app.terminal.ask("Erase it for good?", ("no", "yes")) != "yes":
             raise UsageError("Nothing was erased. To erase without being asked, add --yes.")
     results = _in_each_file(app, lambda db: db.forget(**selection), readonly=False)
-    _show(app, results, lambda: _describe_all(results, out))
+    _show(app, results, lambda: _describe_all(app, results, out))
 
 
 @command()
@@ -105,15 +105,16 @@ def _show(app: App, by_file: dict[str, Any], present: Callable[[], None]) -> Non
     app.show(by_file.get("", by_file), present)
 
 
-def _describe_all(by_file: dict[str, "Erasure"], say: Callable[[str], None]) -> None:
+def _describe_all(app: App, by_file: dict[str, "Erasure"], say: Callable[[str], None]) -> None:
     from msgspec.structs import replace
 
+    reached = {str((app.path / name).resolve()) for name in by_file}
     touched = {name: erasure for name, erasure in by_file.items() if erasure.erased}
     for name, erasure in (touched or {"": next(iter(by_file.values()))}).items():
         if name:
             say(f"{name}:")
             # Other files of the folder get their turn, so they are not left holding it.
-            outside = [path for path in erasure.exports if not path.endswith(tuple(by_file))]
+            outside = [path for path in erasure.exports if path not in reached]
             erasure = replace(erasure, exports=outside)
         _describe(erasure, say)
 

@@ -26,3 +26,11 @@ def test_more_files_than_sqlite_can_attach_or_the_system_can_open(open_db):
     assert "other.db: BROKEN" in said and "130 of 131" in said
     assert "other.db is not a SQLite" in cli("status", "--db", "many", code=2).stderr
     assert "holds no .db" in cli("verify", "--db", write("empty/a", "").parent, code=2).stderr
+
+
+def test_forget_lists_a_copy_outside_the_folder_that_shares_a_name(open_db):
+    db = open_db()
+    db.remember("The aardvark is called Bert")
+    db.snapshot("backup/agent.db")
+    said = cli("forget", "--matching", "aardvark", "--yes", "--db", ".agentdb").stdout
+    assert "backup/agent.db" in said.partition("still hold it")[2]
