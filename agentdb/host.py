@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _SECRET_NAME = re.compile(
     r"(?:^|_)(?:(?:API)?KEY|TOKEN|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|DSN)$|(?:^|_)SECRET(?:_|$)",
     re.IGNORECASE,
 )
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 # POSTGRES_PASSWORD=postgres must not blank that word in every document.
 _WORD_OR_PATH = re.compile(r"[a-z]{1,11}|~?(?:/[a-z0-9_.-]+)+")
 
@@ -63,6 +65,16 @@ class Host:
     def variable(self, name: str) -> str | None:
         return self.env.get(name, "").strip() or None
 
+    def expand(self, text: str) -> str:
+        """Fill in ${NAME} and ${NAME:-default}."""
+
+        def value(match: re.Match[str]) -> str:
+            if (found := self.variable(match[1]) or match[2]) is None:
+                raise ConfigError(f"{match[1]} is not set.")
+            return found
+
+        return _VARIABLE.sub(value, text)
+
     @property
     def default_db(self) -> Path:
         if named := self.variable("AGENTDB_DB"):
@@ -104,16 +116,15 @@ class Host:
         named = [entry.api_key_env for entry in keyed] + [config.publish.api_key_env]
         secrets = [config.api_key, config.sentry.dsn, *(entry.api_key for entry in keyed)]
         secrets += [self.variable(name) for name in named if name]
-        settings = [*self.env.items()]
+        secrets += [value for name, value in self.env.items() if _is_secret(name, value)]
         for server in config.mcp_servers.values():
-            settings += server.env.items()
+            settings = [*server.env.items()]
             for name, value in server.headers.items():  # "Bearer abc" holds the key abc
                 name = name.lower().replace("authorization", "token").replace("-", "_")
                 settings.append((name, value.rpartition(" ")[2]))
-        for name, value in settings:
-            if _SECRET_NAME.search(name) and not _WORD_OR_PATH.fullmatch(value):
-                variable = re.fullmatch(r"\$\{(?:env:)?(\w+)\}", value)
-                secrets.append(self.variable(variable[1]) if variable else value)
+            for name, value in settings:
+                with suppress(ConfigError):  # that is reported when the server is started
+                    secrets += [self.expand(value)] if _is_secret(name, value) else []
         rules = []
         if (personal := config.observability.redaction).enabled:
             from agentdb.redact.personal import personal_rules
@@ -146,6 +157,10 @@ class Host:
                 "differ between processes. Set AGENTDB_REDACTION_KEY."
             )
             return fresh
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _WORD_OR_PATH.fullmatch(value)
 
 
 def _create_private(path: Path, content: bytes) -> None:

@@ -1,7 +1,6 @@
 """One MCP server, reached through the official SDK from our synchronous core."""
 
 import logging
-import re
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
@@ -18,8 +17,6 @@ from mcp.client.streamable_http import streamable_http_client
 from agentdb.config import McpServer
 from agentdb.host import Host
 from agentdb.runtime.tool import ToolError
-
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 
 class Connection:
@@ -61,7 +58,7 @@ class Connection:
 
     @asynccontextmanager
     async def _connect(self, log: IO[str]) -> AsyncIterator[Client]:
-        settings, expand = self._settings, self._expand
+        settings, expand = self._settings, self._host.expand
         headers = {name: expand(value) for name, value in settings.headers.items()}
         async with AsyncExitStack() as stack:
             transport: Any
@@ -93,14 +90,6 @@ class Connection:
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         with anyio.fail_after(self._settings.timeout_seconds):
             return await self._client.call_tool(name, arguments)
-
-    def _expand(self, text: str) -> str:
-        def value(match: re.Match[str]) -> str:
-            if (found := self._host.variable(match[1]) or match[2]) is None:
-                raise ToolError(f"{match[1]} is not set.")
-            return found
-
-        return _VARIABLE.sub(value, text)
 
 
 def _text_of(part: types.ContentBlock) -> str:

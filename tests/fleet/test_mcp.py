@@ -121,3 +121,9 @@ def test_a_server_that_cannot_start_is_named_and_only_needed_ones_start(open_db,
     assert db.run("Go").status == "completed"
     assert sum("without the MCP" in message for message in heard.messages) == 4
     assert "no licence" in heard and "NOT_SET is not set" in heard
+
+
+def test_a_key_that_comes_through_a_variable_with_a_default_is_redacted(open_db):
+    write(".env", "SHOP_LOGIN=tok-4711-0815")
+    shop = SHOP | {"env": {"SHOP_TOKEN": "${SHOP_LOGIN:-none}"}}
+    assert "4711" not in open_db(mcpServers={"shop": shop}).remember("It is tok-4711-0815").content
