@@ -68,6 +68,9 @@ class Responses(Wire):
             self._stop = "length"
             if reason == "content_filter":
                 self._refusal = "the provider's content filter stopped the reply"
+        # Ollama calls a reply complete even if it cut it at the cap.
+        if 0 < count(response, "max_output_tokens") <= count(usage, "output_tokens"):
+            self._stop = "length"
         parts = [p for item in self._items if item["type"] == "message" for p in item["content"]]
         if refusals := [part["refusal"] for part in parts if part["type"] == "refusal"]:
             self._refusal = " ".join(refusals)
