@@ -11,6 +11,8 @@ from support.server import Server
 
 import agentdb
 
+pytest_plugins = ["support.programs", "support.ollama"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
 )

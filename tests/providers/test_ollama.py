@@ -1,111 +1,92 @@
 """A real Ollama server with a real, weak model: these tests judge protocol and accounting only."""
 
 import json
-import os
-import shutil
 import subprocess
-import time
 
-import httpx
 import pytest
-from huggingface_hub import snapshot_download
 from support import HANDBOOK, assert_sound, cli, cli_json, column, configure, write
 from support.server import dead_url
 
 from agentdb.evals.judge import read_score
 
-TEMPLATE = (
-    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end "
-    "}}<|im_start|>assistant\n"
-)
-MODELS = {
-    "smol": (
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        f'TEMPLATE """{TEMPLATE}"""\nPARAMETER temperature 0',
-    ),
-    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", ""),
-}
-
-pytestmark = pytest.mark.skipif(not shutil.which("ollama"), reason="Ollama is not installed")
+FORMATS = ["chat", "responses", "anthropic", "ollama"]
+READER = "---\ntools: [search]\n---\nCall search once, then answer in one sentence.\n"
+BRIEF = {"tokens": 150}  # of search results: reading the prompt takes most of the model's time
+REPLIES = """
+SELECT body -> '$.output.reply' FROM entries JOIN payloads USING (seq)
+WHERE kind = 'model' ORDER BY seq"""
+ANSWERED_CALLS = """
+SELECT body ->> '$.input.id' FROM entries JOIN payloads USING (seq)
+WHERE kind = 'tool' ORDER BY seq"""
 
 
-@pytest.fixture(scope="module")
-def ollama(tmp_path_factory):
-    home, origin = tmp_path_factory.mktemp("ollama"), dead_url().removesuffix("/v1")
-    env = os.environ | {
-        "HOME": str(home),
-        "OLLAMA_HOST": origin,
-        "OLLAMA_MODELS": str(home / "models"),
-        "OLLAMA_NO_CLOUD": "1",
-    }
-    with subprocess.Popen(
-        ["ollama", "serve"], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            for _ in range(300):
-                try:
-                    httpx.get(origin, trust_env=False)
-                    break
-                except httpx.ConnectError:
-                    time.sleep(0.1)
-            for name, (repository, settings) in MODELS.items():
-                files = snapshot_download(
-                    repository, allow_patterns=["*.json", "*.txt", "model.safetensors"]
-                )
-                copy_flat(files, home / name)
-                modelfile = write(home / f"{name}.Modelfile", f"FROM {home / name}\n{settings}\n")
-                made = subprocess.run(
-                    ["ollama", "create", name, "-f", modelfile],
-                    env=env,
-                    capture_output=True,
-                    text=True,
-                )
-                assert made.returncode == 0, made.stderr[-300:]
-            yield origin
-        finally:
-            process.terminate()
+@pytest.fixture(autouse=True)
+def reader(project):
+    write("agents/reader/SKILL.md", READER)
 
 
-def copy_flat(checkpoint, folder):
-    """Ollama follows no link and reads no subfolder, so the pooling goes into the main config."""
-    shutil.copytree(checkpoint, folder)
-    if (pooling := folder / "1_Pooling" / "config.json").exists():
-        config, modules = folder / "config.json", folder / "modules.json"
-        write(config, json.dumps(json.loads(config.read_text()) | json.loads(pooling.read_text())))
-        write(modules, modules.read_text().replace("1_Pooling", "."))
-        shutil.rmtree(pooling.parent)
+def assert_the_model_searched_and_answered(db, run):
+    assert run["status"] == "completed" and run["sources"]
+    # The fallback for a model without tools would show here, as `no_tools`.
+    assert set(column(db, "SELECT status FROM model_attempts")) == {"ok"}
+
+    *asking, last = [json.loads(reply)["message"] for reply in column(db, REPLIES)]
+    asked = [call["id"] for message in asking for call in message["tool_calls"]]
+    assert asked and asked == column(db, ANSWERED_CALLS)
+    assert db.sql("SELECT DISTINCT tool, status FROM tool_calls") == [
+        {"tool": "search", "status": "ok"}
+    ]
+    assert run["answer"] == last["text"].strip() and "<tool_call>" not in run["answer"]
+
+    calls = db.sql("SELECT * FROM model_calls ORDER BY step")
+    assert all(call["output_tokens"] > 0 and not call["estimated"] for call in calls)
+    for total in ("input_tokens", "output_tokens"):
+        assert run[total] == sum(call[total] for call in calls)
+    # By the server's count, the second prompt held the result as well as the call.
+    first, second = calls[:2]
+    assert second["input_tokens"] > first["input_tokens"] + first["output_tokens"] + 50
 
 
-def entry(origin, **fields):
-    return {
-        "name": "custom-local",
-        "model": "smol",
-        "baseUrl": f"{origin}/v1",
-        "maxOutputTokens": 24,
-        **fields,
-    }
+def test_the_model_searches_in_each_format_and_copies_replay_without_it(ollama, data, open_db):
+    # One test for all formats, since stopping the server drops the prompt that it has cached.
+    task, runs, prompt_sizes = "What is the default timeout?", {}, {}
+    for format in FORMATS:
+        configure(ollama.entry(format=format), admission=BRIEF)
+        file = f"{format}.db"
+        runs[format] = cli_json(
+            "run", "reader", task, "--source", data / "httpx-docs", "--db", file
+        )
+        subprocess.run(["cp", file, f"copy-{file}"], check=True)
+        db = open_db(path=file, readonly=True)
+        assert_the_model_searched_and_answered(db, runs[format])
+        prompt_sizes[format] = column(db, "SELECT input_tokens FROM model_calls ORDER BY step")[0]
+    assert len(set(prompt_sizes.values())) == 1, "a format lost or added part of the prompt"
+
+    ollama.stop()
+    assert ollama.version() is None
+    for format, run in runs.items():
+        copy = f"copy-{format}.db"
+        (replayed,) = cli_json("replay", "--all", "--db", copy)["runs"]
+        assert (replayed["run_id"], replayed["result"]) == (run["run_id"], "identical")
+        assert cli_json("verify", "--db", copy, "--head", run["head"])["valid"]
 
 
-def test_the_main_job_runs_through_v1(ollama, data):
-    configure(entry(ollama), embedder={}, reranker={})
-    done = cli("run", "What is the default timeout?", "--source", data / "httpx-docs" / "docs")
-    assert "does not support tools: searching first" in done.stderr
-    (call,) = cli_json("sql", "SELECT * FROM model_calls WHERE input_tokens")
-    assert (
-        500 < call["input_tokens"] < 4096
-        and 0 < call["output_tokens"] <= 24
-        and not call["estimated"]
-    )
-    assert done.stdout.startswith(call["reply"]) and "timeouts.md" in done.stdout
-    assert cli_json("replay")["runs"][0]["result"] == "identical"
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_reply_cut_at_the_cap_is_recorded_as_cut(format, ollama, open_db):
+    write("agents/talker/SKILL.md", "---\ntools: []\n---\nAnswer at length.\n")
+    db = open_db(ollama.entry(format=format, maxOutputTokens=3), budget={"turns": 1})
+    db.run("Describe the four seasons.", agent="talker")
+    assert column(db, "SELECT output_tokens FROM model_calls") == [3]
+    assert json.loads(column(db, REPLIES)[0])["stop"] == "length"
 
 
-@pytest.mark.parametrize("format", ["chat", "responses", "anthropic", "ollama"])
-def test_each_format_completes_a_run(format, ollama, open_db, heard):
-    db = open_db(entry(ollama, format=format))
-    run = db.run("How long are backups kept?", sources=[HANDBOOK])
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_model_without_tools_is_searched_for(format, ollama, open_db, heard):
+    db = open_db(ollama.entry(format=format, model="granite-no-tools"), admission=BRIEF)
+    run = db.run("How long are backups kept?", agent="reader", sources=[HANDBOOK])
     assert run.status == "completed" and "".join(heard.pieces) == run.answer
-    assert run.input_tokens > 200 and 0 < run.output_tokens <= 24
+    assert "does not support tools: searching first" in heard
+    assert run.input_tokens > 200 and run.output_tokens > 0
     assert column(db, "SELECT status || estimated FROM model_attempts") == [
         "no_tools0",
         "ok0",
@@ -116,16 +97,18 @@ def test_each_format_completes_a_run(format, ollama, open_db, heard):
 
 def test_a_run_fails_over_to_it_from_a_dead_port(ollama, open_db, heard):
     db = open_db(
-        entry(ollama, baseUrl=dead_url()),
-        entry(ollama, name="ollama", contextWindow=4096, models=["smol"]),
+        ollama.entry(baseUrl=dead_url()),
+        ollama.entry(name="ollama", contextWindow=4096, models=["granite"]),
+        admission=BRIEF,
     )
-    assert db.run("How long are backups kept?", sources=[HANDBOOK]).provider == "ollama"
+    run = db.run("How long are backups kept?", agent="reader", sources=[HANDBOOK])
+    assert (run.status, run.provider) == ("completed", "ollama")
     assert "custom-local failed, falling back to ollama: unreachable" in heard
     assert_sound(db)
 
 
 def test_it_serves_as_the_judge(ollama, open_db):
-    db = open_db(entry(ollama), models=True)
+    db = open_db(ollama.entry(), models=True)
     task = {"input": "Name a colour.", "expectedOutput": "Blue."}
     suite = write("s.json", json.dumps({"name": "s", "metrics": ["relevance"], "tasks": [task]}))
     result = db.evaluate("researcher", suite, provider="local", judge_provider="custom-local")
@@ -137,14 +120,14 @@ def test_it_serves_as_the_judge(ollama, open_db):
 
 
 def test_check_asks_the_server_for_its_models(ollama):
-    configure(entry(ollama), entry(ollama, name="ollama", model="absent"))
+    configure(ollama.entry(), ollama.entry(name="ollama", model="absent"))
     said = cli("check", "--online", code=2).stdout
     assert said.count("error") == 1 and "absent: the server does not list that model" in said
 
 
 @pytest.mark.parametrize("provider", ["ollama", "lmstudio"])
 def test_it_serves_as_the_embedder_in_both_formats(provider, ollama, open_db):
-    db = open_db(embedder={"provider": provider, "model": "minilm", "baseUrl": ollama})
+    db = open_db(embedder={"provider": provider, "model": "minilm", "baseUrl": ollama.origin})
     assert db.index(HANDBOOK).embedded == 6
     assert db.search("undoing a bad version that went live")[0].heading == "Deploys > Rolling back"
     assert db.add_documents(["1 2 3 4 5 6 7 8 9 " * 110]).embedded == 1  # over the model's window
