@@ -1,13 +1,15 @@
-import shutil
 import subprocess
 import time
 
 import pytest
 from support import cli, cli_json, configure
+from support.programs import run_or_skip, version_in
 
 
-@pytest.mark.skipif(not shutil.which("litestream"), reason="Litestream is not installed")
 def test_a_copy_restored_from_a_live_replica_verifies_and_replays(tmp_path):
+    version = run_or_skip(["litestream", "version"], "tell its version").strip()
+    if version_in(version) != (0, 5):  # its commands and its replicas change between versions
+        pytest.skip(f"litestream is {version}, not 0.5")
     configure()
     cli("run", "Before")
     replica = f"file://{tmp_path}/replica"

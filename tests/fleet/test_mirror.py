@@ -1,43 +1,45 @@
-"""A real Postgres with pgvector, on a port of its own."""
+"""A real Postgres, on a port of its own. Only the test of vectors needs pgvector."""
 
 import os
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 import psycopg
 import pytest
 from support import HANDBOOK, cli, cli_json, column
+from support.programs import need, run_or_skip
 from support.server import call, free_port
 
 from agentdb.fleet.postgres import VIEWS
 
-pytestmark = pytest.mark.skipif(not shutil.which("initdb"), reason="Postgres is not installed")
-
 
 @pytest.fixture(scope="module")
 def postgres():
+    need("initdb", "pg_ctl")
     port, user = free_port(), "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)
 
-        def run(*command):
-            subprocess.run(
-                [*command, "-D", f"{folder}/data"],
-                user=user,
-                cwd=folder,
-                check=True,
-                stdout=subprocess.DEVNULL,
-            )
+        def run(what, *command):
+            run_or_skip([*command, "-D", f"{folder}/data"], what, user=user, cwd=folder)
 
-        run("initdb", "--username=audit", "--auth=trust", "--encoding=UTF8", "--no-sync")
-        run(
-            "pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-F -h 127.0.0.1 -p {port} -k {folder}"
-        )
+        settings = ["--username=audit", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        run("make a cluster", "initdb", *settings, "--no-sync")
+        options = f"-F -h 127.0.0.1 -p {port} -k {folder}"
+        run("start Postgres", "pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", options)
         yield f"postgresql://audit@127.0.0.1:{port}"
-        run("pg_ctl", "stop", "-m", "immediate")
+        run("stop Postgres", "pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture
+def pgvector(postgres):
+    with psycopg.connect(f"{postgres}/postgres") as connection:
+        try:
+            connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
+        except psycopg.Error as error:
+            pytest.skip(f"Postgres cannot load pgvector: {error.diag.message_primary}")
 
 
 class Mirror:
@@ -51,8 +53,13 @@ class Mirror:
         with psycopg.connect(self.url, options="-c search_path=agentdb,public") as connection:
             return connection.execute(query).fetchall()
 
+    def tables(self):
+        rows = self.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'agentdb'")
+        return {name for (name,) in rows}
+
     def everything(self, columns="xmin::text, t::text"):
-        tables = (*VIEWS, "entries", "files", "vectors")
+        tables = self.tables()
+        assert tables >= {*VIEWS, "entries", "files"}
         return {name: sorted(self.rows(f"SELECT {columns} FROM {name} AS t")) for name in tables}
 
     def assert_same_as(self, db):
@@ -109,17 +116,11 @@ def test_an_erased_fact_is_gone_there_too_and_no_stale_copy_brings_it_back(mirro
     db.snapshot("stale.db")
     mirror()
     assert "Zorblat" in str(mirror.everything())
-    fact = "(SELECT embedding FROM vectors JOIN memories USING (entry_hash) WHERE key = 'keys')"
-    assert mirror.rows(f"SELECT count(*) FROM vectors WHERE embedding <=> {fact} < 0.001") == [(1,)]
 
     db.forget(matching="zorblat")
     db.invalidate(str(HANDBOOK / "backups.md"), by="ops", reason="Old")
     mirror()
     assert "zorblat" not in str(mirror.everything()).lower()
-    assert (
-        mirror.rows("SELECT count(*) FROM vectors")
-        == db._table("SELECT count(*) FROM vectors").rows
-    )
     mirror.assert_same_as(db)
 
     assert mirror("stale.db")[0]["status"] == "unchanged"
@@ -129,6 +130,33 @@ def test_an_erased_fact_is_gone_there_too_and_no_stale_copy_brings_it_back(mirro
     assert mirror("stale.db")[0]["diverged_at"]
     assert "zorblat" not in str(mirror.everything()).lower()
     assert [result["status"] for result in mirror(db.path, "stale.db")] == ["unchanged"] * 2
+
+
+def test_vectors_are_searchable_and_go_with_their_text(pgvector, mirror, open_db):
+    db, count = open_db(models=True), "SELECT count(*) FROM vectors"
+    db.index(HANDBOOK)
+    db.remember("Zorblat keeps the keys", key="keys")
+    mirror()
+    fact = "(SELECT embedding FROM vectors JOIN memories USING (entry_hash) WHERE key = 'keys')"
+    assert mirror.rows(f"{count} WHERE embedding <=> {fact} < 0.001") == [(1,)]
+    before = mirror.rows(count)
+
+    db.forget(matching="zorblat")
+    db.invalidate(str(HANDBOOK / "backups.md"), by="ops", reason="Old")
+    mirror()
+    assert before > mirror.rows(count) == db._table(count).rows
+
+
+def test_without_pgvector_all_but_the_vectors_is_mirrored(mirror, open_db):
+    # This role may not switch an extension on, so the test holds where pgvector is installed too.
+    with psycopg.connect(mirror.url) as connection:
+        connection.execute("CREATE ROLE guest LOGIN")
+        connection.execute("CREATE SCHEMA agentdb AUTHORIZATION guest")
+    db = open_db(models=True)
+    db.index(HANDBOOK)
+    said = cli("mirror", "--to", mirror.url.replace("audit@", "guest@")).stderr
+    assert "no pgvector" in said and "vectors" not in mirror.tables()
+    mirror.assert_same_as(db)
 
 
 def test_copies_are_told_apart_and_a_rewritten_or_broken_file_is_refused(mirror, open_db):

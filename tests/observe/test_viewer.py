@@ -6,8 +6,9 @@ from pathlib import Path
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 from support import COMMAND, cli
+from support.programs import need
 from support.server import call
 
 ATTACK = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>"
@@ -16,10 +17,15 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
+    need("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        try:
+            path = shutil.which("chromium")
+            browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+            browser.new_page().close()
+        except Error as error:
+            pytest.skip(f"chromium cannot open a page: {error.message.splitlines()[0]}")
+        yield browser
 
 
 @pytest.fixture
