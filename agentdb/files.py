@@ -1,8 +1,10 @@
 """Read text as people save it, and write files so that a crash leaves no half of one."""
 
 import codecs
+import fcntl
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
@@ -76,7 +78,23 @@ def write_atomically(path: Path, data: bytes) -> None:
                 draft.chmod(path.stat().st_mode)
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            _flush_to_disk(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's list of names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _flush_to_disk(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _flush_to_disk(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if command := getattr(fcntl, "F_FULLFSYNC", None):  # on macOS, fsync stops at the drive's cache
+        with suppress(OSError):  # some file systems cannot do more
+            fcntl.fcntl(descriptor, command)

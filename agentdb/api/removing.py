@@ -40,5 +40,5 @@ class Removing(OpenFile):
         with self._writing():
             pruning = prune_traces(self._journal, self._host)
             pruning.memories = sum(tier.prune() for tier in self._parts.memory.tiers)
-            self._store.rows("PRAGMA incremental_vacuum")
+            self._store.write("PRAGMA incremental_vacuum")
         return pruning

@@ -1,6 +1,8 @@
 """Remove the trace payloads of old runs. What a run concluded, remembered and cost stays."""
 
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 
@@ -36,9 +38,8 @@ class _Progress(msgspec.Struct):
 def prune_if_due(journal: Journal, host: Host) -> None:
     """At the end of a run. It looks only at what is new, and its failure is not the run's."""
     try:
-        stored = journal.store.cached(_PROGRESS)
-        prune_traces(journal, host, msgspec.json.decode(stored or "{}", type=_Progress))
-    except (AgentDBError, msgspec.DecodeError) as error:
+        prune_traces(journal, host, journal.store.cached_as(_PROGRESS, _Progress))
+    except AgentDBError as error:
         host.listener.notice(f"Old traces were not pruned: {error}")
 
 
@@ -48,12 +49,13 @@ def prune_traces(journal: Journal, host: Host, progress: _Progress | None = None
         return result
     progress = progress or _Progress()
     cutoff, surplus = _limits(journal, settings)
+    is_past = partial(_is_past, journal, cutoff=cutoff, surplus=surplus)
     fresh = _runs_past(journal, progress.through, cutoff, surplus)
     doomed: dict[str, list[str]] = {}
     waiting: list[str] = []
     for run_id in [*progress.waiting, *fresh.values()][::-1]:  # a fork is newer than its ancestor
         family = family_of(journal, run_id)
-        if not _is_past(journal, run_id, cutoff, surplus) or _is_needed(journal, family, doomed):
+        if not is_past(run_id) or _is_needed(journal, family, doomed, is_past):
             waiting.insert(0, run_id)
         elif store.value(f"{_TRACES} LIMIT 1", (json_list(family),)):
             doomed[run_id] = family
@@ -71,8 +73,8 @@ def prune_traces(journal: Journal, host: Host, progress: _Progress | None = None
         result.runs += len(runs)
     if fresh or doomed:
         now = _Progress(max(fresh, default=progress.through), waiting)
-        store.cache(_PROGRESS, msgspec.json.encode(now).decode())
-        store.rows("PRAGMA incremental_vacuum")
+        store.cache(_PROGRESS, now)
+        store.write("PRAGMA incremental_vacuum")
     return result
 
 
@@ -110,14 +112,18 @@ def _is_past(journal: Journal, run_id: str, cutoff: str, surplus: int) -> bool:
     return bool(journal.store.value(sql, (cutoff, surplus, run_id)))
 
 
-def _is_needed(journal: Journal, family: list[str], doomed: dict[str, list[str]]) -> bool:
-    """A fork that keeps its own steps, or has yet to take them, needs those that it inherits."""
+def _is_needed(
+    journal: Journal,
+    family: list[str],
+    doomed: dict[str, list[str]],
+    is_past: Callable[[str], bool],
+) -> bool:
+    """A fork that stays needs the steps that it inherits, even if it has none of its own."""
     forks = [fork for member in family for fork in forks_of(journal, member)]
     for fork in forks:
         forks += forks_of(journal, fork)
-        unfinished = journal.store.value("SELECT ended_at IS NULL FROM runs WHERE id = ?", (fork,))
         if fork not in doomed and (
-            unfinished or journal.store.value(f"{_TRACES} LIMIT 1", (json_list([fork]),))
+            not is_past(fork) or journal.store.value(f"{_TRACES} LIMIT 1", (json_list([fork]),))
         ):
             return True
     return False

@@ -47,8 +47,9 @@ class Cluster:
         with TemporaryDirectory() as private:
             snapshot = Path(private, "base.db")
             self._base = db.snapshot(snapshot)
-            with warnings.catch_warnings(action="ignore"):  # Dask frowns on large messages
-                client.register_plugin(Workplace(snapshot.read_bytes()), name=plugin)
+            workplace = Workplace(snapshot.read_bytes())
+        with warnings.catch_warnings(action="ignore"):  # Dask frowns on large messages
+            client.register_plugin(workplace, name=plugin)
 
     def run(self, next_job: Callable[[str], Job | None], most: int | None = None) -> None:
         """Asks for a job whenever a worker has room, until none is given and none is running."""

@@ -12,6 +12,11 @@ from agentdb.journal.chain import Journal
 from agentdb.journal.verify import Verification
 
 _NAMESPACE = "agentdb"
+# A signature does not cover its own entry, nor later signatures. So those may say nothing else.
+_FIRST_UNSIGNED = (
+    "SELECT min(seq) FROM entries WHERE seq >= ? AND NOT (kind = 'signature' AND facts = '{}' "
+    "AND coalesce(id, run_id, step, ends, status, name) IS NULL)"
+)
 
 
 def sign(journal: Journal, key: Path) -> None:
@@ -32,15 +37,17 @@ def check_signer(journal: Journal, signers: Path, result: Verification) -> Verif
     reason = f"it has no signature by a key in {signers}"
     for entry in reversed(journal.select("kind = 'signature' AND step IS NULL AND body NOT NULL")):
         head = journal.store.value("SELECT prev_hash FROM entries WHERE seq = ?", (entry.seq,))
-        if signer := _who_signed(head, str(entry.body.get("signature")), allowed):
-            unsigned = journal.store.value(
-                "SELECT min(seq) FROM entries WHERE seq > ? AND kind != 'signature'", (entry.seq,)
-            )
+        if signer := _who_signed(head, _signature_in(entry.body), allowed):
+            unsigned = journal.store.value(_FIRST_UNSIGNED, (entry.seq,))
             if unsigned is None:
                 return replace(result, signer=signer)
             reason = f"entry {unsigned} was added after {signer} signed it"
             return replace(result, valid=False, broken_at=unsigned, reason=reason)
     return replace(result, valid=False, reason=reason)
+
+
+def _signature_in(body: object) -> str:
+    return str(body.get("signature")) if isinstance(body, dict) else ""
 
 
 def _allowed_signers(path: Path) -> str:

@@ -7,7 +7,7 @@ import apsw
 import msgspec
 
 from agentdb.journal.chain import HASHED_COLUMNS, PROJECTIONS
-from agentdb.store import Store
+from agentdb.store import Store, schema
 
 _NEVER = 2**63
 # The view `removals`, but for rows that were tampered with: the chain will name those.
@@ -55,6 +55,10 @@ def verify(store: Store, known_head: str | None = None, *, strict: bool = False)
         ).get
         head = head and head.decode(errors="replace")
         try:
+            if altered := schema.alteration(
+                connection, schema.stored_format(connection, store.path)
+            ):
+                raise _Broken(None, f"its schema was altered: {altered}")
             counts = _check_chain(connection)
             _check_tables(connection)
             since = _position_of(connection, known_head) if known_head else 0
@@ -128,14 +132,15 @@ def _check_tables(connection: apsw.Connection) -> None:
     if orphan is not None:
         raise _Broken(orphan, f"there is a payload for entry {orphan}, but no such entry")
     for table in PROJECTIONS:
-        for left, right in ((table, f"derive_{table}"), (f"derive_{table}", table)):
+        view = f"main.derive_{table}"  # the file's own, even if it is of an older format
+        for left, right in ((table, view), (view, table)):
             seq = connection.execute(
                 f"SELECT min(entry) FROM (SELECT * FROM {left} EXCEPT SELECT * FROM {right})"
             ).get
             if seq is not None:
                 raise _Broken(seq, f"the table {table} disagrees with entry {seq}")
     # Queries read indexes, which could be edited apart from their tables.
-    for table in ("entries", *PROJECTIONS):
+    for table in ("entries", "payloads", *PROJECTIONS):
         (problem,), *_ = connection.execute(f"PRAGMA integrity_check({table})").fetchall()
         if problem != "ok":
             raise _Broken(None, f"SQLite finds the table {table} damaged: {problem}")

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from agentdb.errors import StoreError
+from agentdb.files import sync
 from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.observe.envelope import envelope_of, events_of
@@ -27,10 +28,7 @@ def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path
                 lines = [{"type": "run", **envelope_of(journal, run_id)}]
                 lines += [{"type": "event", **event} for event in events_of(journal, run_id)]
                 file.write(msgspec.json.Encoder().encode_lines(host.redactor.value(lines)))
-            file.flush()
-            os.fsync(file.fileno())
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        sync(path)
+        sync(path.parent)
     except OSError as error:
         raise StoreError(f"Cannot write to {path}: {error.strerror}.") from error

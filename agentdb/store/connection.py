@@ -1,90 +1,90 @@
 """One connection to the file, shared by threads."""
 
 import importlib.util
-import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
+import msgspec
 
-from agentdb.errors import InvalidFileError, StoreError, UsageError
-from agentdb.store import schema
-from agentdb.store.faults import BUSY_SECONDS, explain
+from agentdb.errors import StoreError, UsageError
+from agentdb.store.connector import Connector
+from agentdb.store.faults import BUSY_SECONDS, LostLogError
+from agentdb.store.opening import MEMORY, SCRATCH, Link, open_unnamed
 
 Parameters = Sequence[Any] | Mapping[str, Any]
+T = TypeVar("T")
 
 _CHECKPOINT_SECONDS = 2
-_CACHE_KB = 24_000  # at most; ids are random, so their indexes are read all over
 
 
 class Store:
-    def __init__(self, path: Path, *, readonly: bool, notice: Callable[[str], None]) -> None:
-        self.in_memory = str(path) == ":memory:"
+    def __init__(
+        self,
+        path: Path,
+        *,
+        readonly: bool,
+        notice: Callable[[str], None],
+        link: Link | None = None,
+    ) -> None:
+        """`link` is a database without a name that is open already."""
+        self.in_memory = str(path) == MEMORY
         self.path = path if self.in_memory else path.expanduser().absolute()
         self.readonly = readonly
         self.notice = notice
-        self._lock = threading.RLock()
-        self._has_vector_functions = False
-        had_wal = Path(f"{self.path}-wal").exists()
-        try:
-            self._connection = self._connect()
-        except apsw.Error as error:
-            raise explain(error, self.path, self.readonly) from error
-        try:
-            with self.locked():
-                self._prepare(had_wal)
-        except BaseException:
-            # Closing would fold a log that is not ours into a file that is not ours.
-            self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_wal)
-            self._connection.close()
-            raise
+        if self.in_memory:
+            link = link or open_unnamed(MEMORY)
+        self._connector = Connector(self.path, readonly, link)
+        self._transaction: str | None = None  # "read" or "write", while one is open
+        self._has_vector_functions: apsw.Connection | None = None
+        with self._connector:
+            pass  # a file that cannot be used fails now
 
     def close(self) -> None:
-        with self._lock:
-            self._connection.close()
+        self._connector.close()
 
     @contextmanager
     def locked(self) -> Iterator[apsw.Connection]:
-        """The connection, for this thread alone."""
-        with self._lock:
-            try:
-                yield self._connection
-            except apsw.Error as error:
-                raise explain(error, self.path, self.readonly) from error
+        """The connection, for this thread alone, to read with."""
+        with self._connector as link:
+            if self._transaction:
+                yield link.connection
+            else:
+                with link.guard.reading():
+                    yield link.connection
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[apsw.Connection]:
-        """A short transaction; an inner one joins the outer. Never hold it across a model call."""
-        with self.locked() as connection:
+        """A short transaction. Never hold it across a model call.
+
+        An inner one commits with the outer one. If it fails, only its own writes are undone.
+        """
+        with self._connector as link:
             if write:
                 self.require_writable()
-            if connection.in_transaction:
-                yield connection
-                return
-            try:
-                connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield connection
-                connection.execute("COMMIT")
-            finally:
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK")
+            if self._transaction is None:
+                yield from (self._write if write else self._read)(link)
+            elif write:
+                yield from self._savepoint(link.connection)
+            else:
+                yield link.connection
 
     def require_writable(self) -> None:
         if self.readonly:
             raise UsageError(f"{self.path} was opened read-only.")
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[Any]:
-        with self.locked() as connection:
-            return connection.execute(sql, parameters).fetchall()
+        return self._fetch(lambda connection: connection.execute(sql, parameters).fetchall())
 
     def records(self, sql: str, parameters: Parameters = ()) -> list[dict[str, Any]]:
-        with self.locked() as connection:
+        def fetch(connection: apsw.Connection) -> list[tuple[Any, Any]]:
             cursor = connection.execute(sql, parameters)
-            rows = [(cursor.get_description(), row) for row in cursor]
+            return [(cursor.get_description(), row) for row in cursor]
+
+        rows = self._fetch(fetch)
         return [{c[0]: v for c, v in zip(names, row, strict=True)} for names, row in rows]
 
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
@@ -94,30 +94,40 @@ class Store:
 
     def write(self, sql: str, parameters: Parameters = ()) -> None:
         with self.transaction() as connection:
-            connection.execute(sql, parameters)
+            connection.execute(sql, parameters).fetchall()
 
     def write_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self.transaction() as connection:
             connection.executemany(sql, rows)
 
     def cached(self, key: str) -> str | None:
-        value: str | None = self.value("SELECT value FROM cache_info WHERE key = ?", (key,))
-        return value
+        value = self.value("SELECT CAST(value AS BLOB) FROM cache_info WHERE key = ?", (key,))
+        return None if value is None else str(value.decode(errors="replace"))
 
-    def cache(self, key: str, value: str | None) -> None:
+    def cached_as(self, key: str, type: type[T]) -> T | None:
+        """A damaged row counts as missing, since a cache can always be filled again."""
+        try:
+            return msgspec.json.decode(self.cached(key) or "", type=type)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+
+    def cache(self, key: str, value: object) -> None:
+        """Text is stored as it is, other data as JSON, and None removes the row."""
         if value is None:
             self.write("DELETE FROM cache_info WHERE key = ?", (key,))
         else:
-            self.write("INSERT OR REPLACE INTO cache_info (key, value) VALUES (?, ?)", (key, value))
+            text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            self.write("INSERT OR REPLACE INTO cache_info (key, value) VALUES (?, ?)", (key, text))
 
-    def generation(self) -> tuple[int, int]:
+    def generation(self) -> tuple[int, int, int]:
         """Differs from its last value whenever anyone has written since."""
         with self.locked() as connection:
-            return connection.pragma("data_version"), connection.total_changes()
+            changes = connection.pragma("data_version"), connection.total_changes()
+            return self._connector.connections, *changes
 
     def load_vector_functions(self) -> None:
-        with self.locked() as connection:
-            if self._has_vector_functions:
+        with self._connector as (connection, *_):
+            if self._has_vector_functions is connection:
                 return
             package = importlib.util.find_spec("sqlite_vec")  # importing it would import numpy
             if package is None or package.origin is None:
@@ -127,17 +137,42 @@ class Store:
                 connection.load_extension(str(Path(package.origin).with_name("vec0")))
             finally:
                 connection.config(apsw.SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, 0)
-            self._has_vector_functions = True
+            self._has_vector_functions = connection
+
+    def reset_keyword_index(self, table: str) -> None:
+        """Empty an FTS5 table, however damaged it is."""
+        with self.transaction() as connection:
+            connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
+            try:  # FTS5 reads these two before it does anything else
+                connection.execute(
+                    f"DELETE FROM {table}_config; INSERT INTO {table}_config VALUES ('version', 4);"
+                    f"REPLACE INTO {table}_data VALUES (1, x''), (10, zeroblob(7))"
+                )
+            finally:
+                connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+            connection.execute(f"INSERT INTO {table} ({table}) VALUES ('delete-all')")
+
+    @contextmanager
+    def scratch_copy(self) -> Iterator["Store"]:
+        """A writable copy that has no name on the disk, so that even a kill leaves none of it."""
+        with self.locked() as connection:
+            link = open_unnamed(SCRATCH, connection)
+        with closing(Store(Path(MEMORY), readonly=False, notice=self.notice, link=link)) as copy:
+            yield copy
 
     def checkpoint(self) -> None:
         """Move the write-ahead log into the file, so that a plain copy of it is whole."""
-        if self.readonly or self.in_memory:
+        if self.readonly or self.in_memory or self._connector.refusal:
             return
         deadline = time.monotonic() + _CHECKPOINT_SECONDS
         ours = -1
         while time.monotonic() < deadline:
             try:
-                busy, frames, moved = self.rows("PRAGMA wal_checkpoint(PASSIVE)")[0]
+                with self._connector as link:
+                    if self._transaction:
+                        return  # whoever began it will do this
+                    link.require_own_files()
+                    busy, frames, moved = link.guard.checkpoint(link.connection, "PASSIVE")
             except StoreError as error:
                 self.notice(f"{error} Until then, a plain copy of it lacks the latest entries.")
                 return
@@ -152,104 +187,82 @@ class Store:
 
     def scrub(self) -> None:
         """Rewrite the file and empty its log, so that no deleted byte is left in either."""
-        with self.locked() as connection:
-            connection.execute("VACUUM")
-            connection.set_busy_timeout(_CHECKPOINT_SECONDS * 1000)
+        with self._connector as link, link.guard.sole_writer():
+            link.require_own_files()
+            link.connection.execute("VACUUM")
+            link.connection.set_busy_timeout(_CHECKPOINT_SECONDS * 1000)
             try:
-                blocked = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").get[0]
+                blocked, _, _ = link.guard.checkpoint(link.connection, "TRUNCATE")
             finally:
-                connection.set_busy_timeout(BUSY_SECONDS * 1000)
+                link.connection.set_busy_timeout(BUSY_SECONDS * 1000)
         if blocked:
             raise StoreError(
                 f"Not finished: another program holds a read transaction on {self.path}, so the "
                 "old pages are still on disk. Close it, and run this command again."
             )
 
-    def _connect(self) -> apsw.Connection:
-        path = self.path
-        if self.in_memory:
-            return apsw.Connection(":memory:")
-        if path.is_dir():
-            raise InvalidFileError(f"{path} is a folder. Name a file, such as {path}/agent.db.")
-        if not self.readonly:
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise UsageError(f"Cannot create {path.parent}: {error.strerror}.") from error
-            return apsw.Connection(str(path))
-        if not path.exists():
-            raise InvalidFileError(
-                f"There is no database at {path}. Start one with `agentdb run` or "
-                "`agentdb index`, or name another with --db."
-            )
-        if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
-            # A read-only connection cannot remove the -wal and -shm files that it makes.
-            return apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)
-        flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
-        if not Path(f"{path}-wal").exists():
-            return apsw.Connection(f"{path.as_uri()}?immutable=1", flags=flags)
-        return apsw.Connection(path.as_uri(), flags=flags)
+    def _fetch(self, read: Callable[[apsw.Connection], T]) -> T:
+        """One statement needs no lock of ours, unless a checkpoint comes while it runs."""
+        with self._connector as (connection, guard, *_):
+            if self._transaction:
+                return read(connection)
+            before = guard.log_state()
+            with suppress(apsw.CorruptError):
+                result = read(connection)
+                after = guard.log_state()
+                if (after.salt, after.moved) == (before.salt, before.moved):
+                    return result
+            with guard.reading():
+                return read(connection)
 
-    def _prepare(self, had_wal: bool) -> None:
-        connection = self._connection
-        connection.set_busy_timeout(BUSY_SECONDS * 1000)
-        connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
-        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)  # we have none; run no one's
-        connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
-        version = schema.stored_format(connection, self.path)
-        if not (had_wal or self.in_memory) and version:
-            self._require_whole_pages()
-        if version == schema.FORMAT:
-            schema.check(connection, self.path)
-        elif self.readonly and not self.in_memory:
-            if version == 0:
-                raise InvalidFileError(f"{self.path} is empty. Start with `agentdb run`.")
-            connection = self._connection = _temporary_copy(connection)
-        if not self.readonly:
-            self._start_wal(new=version == 0)
-        connection.execute("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        if version != schema.FORMAT:
-            connection.execute("BEGIN IMMEDIATE")
-            # Another process may have done it while this one waited for the lock.
-            schema.upgrade(connection, schema.stored_format(connection, self.path))
-            schema.check(connection, self.path)
+    def _read(self, link: Link) -> Iterator[apsw.Connection]:
+        with link.guard.reading():
+            try:
+                self._transaction = "read"
+                link.connection.execute("BEGIN")
+                yield link.connection
+            finally:
+                self._end_transaction(link)
+
+    def _write(self, link: Link) -> Iterator[apsw.Connection]:
+        connection, guard = link.connection, link.guard
+        try:
+            self._transaction = "write"
+            log = guard.begin_write(connection)
+            link.require_own_files(log.size(link.page_size))
+            yield connection
+            self._require_open_write(connection)
+            if guard.log_state().commits != log.commits:
+                raise LostLogError("another writer got past its lock")
             connection.execute("COMMIT")
-            self.checkpoint()
-        connection.create_scalar_function("casefold", _casefold, 1, deterministic=True)
-        connection.pragma("cache_size", -_CACHE_KB)
-        connection.pragma("foreign_keys", True)
-        connection.pragma("query_only", self.readonly)
-
-    def _require_whole_pages(self) -> None:
-        """SQLite notices missing pages, but reads the rest of a cut one as zeros."""
-        if self.path.stat().st_size % self._connection.pragma("page_size"):
-            raise apsw.CorruptError("its last page is incomplete")
-
-    def _start_wal(self, *, new: bool) -> None:
-        deadline = time.monotonic() + BUSY_SECONDS
-        while True:
+            link.require_own_files()
+            guard.committed(connection)
+        finally:
             try:
-                if new:
-                    self._connection.pragma("auto_vacuum", "incremental")
-                self._connection.pragma("journal_mode", "wal")
-            except apsw.BusyError:  # SQLite does not wait for this lock by itself
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
-            else:
-                return
+                self._end_transaction(link)
+            finally:
+                guard.end_write()
 
+    def _savepoint(self, connection: apsw.Connection) -> Iterator[apsw.Connection]:
+        self._require_open_write(connection)
+        connection.execute("SAVEPOINT inner")
+        try:
+            yield connection
+        except BaseException:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK TO inner; RELEASE inner")
+            raise
+        self._require_open_write(connection)
+        connection.execute("RELEASE inner")
 
-def _casefold(*values: Any) -> str:
-    """SQLite's own lower() knows only ASCII."""
-    return str(values[0]).casefold()
+    def _require_open_write(self, connection: apsw.Connection) -> None:
+        if self._transaction == "read":
+            raise UsageError(f"Cannot write to {self.path} in the middle of reading it.")
+        if not connection.in_transaction:  # as on a full disk, with the error caught further in
+            raise StoreError(f"SQLite undid a write to {self.path}. Check its disk, and try again.")
 
-
-def _temporary_copy(connection: apsw.Connection) -> apsw.Connection:
-    """Reading never changes a file, so an older format is migrated in a private copy."""
-    copy = apsw.Connection("")
-    copy.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
-    with copy.backup("main", connection, "main") as backup:
-        backup.step()
-    connection.close()
-    return copy
+    def _end_transaction(self, link: Link) -> None:
+        self._transaction = None
+        # A forked child must leave its parent's transaction alone.
+        if link is self._connector.link and link.connection.in_transaction:
+            link.connection.execute("ROLLBACK")

@@ -7,14 +7,32 @@ import apsw
 from agentdb.errors import AgentDBError, InvalidFileError, StoreError, UsageError
 
 BUSY_SECONDS = 60
+_CACHE_WORDS = ("fts5", "vtable constructor", "vector")
+
+
+class LostLogError(apsw.Error):
+    """The file, its log or its locks were taken from under an open connection."""
+
+
+def damaged_cache(path: Path) -> StoreError:
+    return StoreError(
+        f"The search index in {path} is damaged. Run `agentdb reindex` to rebuild it."
+    )
 
 
 def explain(error: apsw.Error, path: Path, readonly: bool) -> AgentDBError:
     match error:
+        case LostLogError():
+            return StoreError(
+                f"Stopped using {path}, because {error}. Nothing more is written, so that nothing "
+                "is lost unnoticed. Close every program that uses it, then run `agentdb verify`."
+            )
         case apsw.NotADBError():
             return InvalidFileError(
                 f"{path} is not a SQLite database. Choose another path with --db."
             )
+        case apsw.CorruptError() | apsw.SQLError() if _is_of_a_cache(error):
+            return damaged_cache(path)
         case apsw.CorruptError():
             return InvalidFileError(
                 f"{path} is cut short or damaged ({error}). Copy it again from its source, "
@@ -39,3 +57,9 @@ def explain(error: apsw.Error, path: Path, readonly: bool) -> AgentDBError:
         case apsw.ConnectionClosedError():
             return UsageError(f"{path} has been closed.")
     return StoreError(f"SQLite failed on {path}: {error}")
+
+
+def _is_of_a_cache(error: apsw.Error) -> bool:
+    """Our only virtual tables are the keyword indexes, and only the vectors go to sqlite-vec."""
+    is_of_virtual_table = getattr(error, "extendedresult", 0) == apsw.SQLITE_CORRUPT_VTAB
+    return is_of_virtual_table or any(word in str(error).lower() for word in _CACHE_WORDS)

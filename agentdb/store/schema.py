@@ -1,8 +1,11 @@
 """Recognise an agentdb file, create its tables, and bring an older format up to date."""
 
 import re
+from contextlib import closing
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 import apsw
 
@@ -10,7 +13,14 @@ from agentdb.errors import AlteredSchemaError, InvalidFileError
 
 APPLICATION_ID = int.from_bytes(b"AGDB")
 FORMAT = 1
-MIGRATIONS: dict[int, str] = {}  # the SQL that takes a file from format N to N + 1
+
+_TABLE_FUNCTION = re.compile(rb"jsonb?_(each|tree)$|pragma_")  # a table of that name replaces it
+
+
+class _Definition(NamedTuple):
+    type: str
+    sql: str
+    digest: str
 
 
 @cache
@@ -22,10 +32,8 @@ def ddl() -> str:
 
 def stored_format(connection: apsw.Connection, path: Path) -> int:
     """The file's format, or 0 if it is empty. Raises for a file that is not ours to open."""
-    application, version, objects = connection.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).get
+    application, version = connection.pragma("application_id"), connection.pragma("user_version")
+    objects = connection.execute("SELECT count(*) FROM sqlite_schema").get
     if (application, version, objects) == (0, 0, 0):
         if connection.filename and path.stat().st_size == 1:  # SQLite takes that for empty
             raise apsw.NotADBError
@@ -43,40 +51,81 @@ def stored_format(connection: apsw.Connection, path: Path) -> int:
     return int(version)
 
 
-def upgrade(connection: apsw.Connection, version: int) -> None:
+def upgrade(connection: apsw.Connection, path: Path) -> None:
     """Call inside a transaction, so that the changes commit with the new version number."""
+    version = stored_format(connection, path)  # another process may have done it meanwhile
     if version == 0:
         connection.execute(ddl())
         connection.pragma("application_id", APPLICATION_ID)
-    else:
-        for older in range(version, FORMAT):
-            connection.execute(MIGRATIONS[older])
+    elif version < FORMAT:
+        check(connection, path)  # first, or a view that is made anew would hide a forged one
+        _renew_views(connection)
     connection.pragma("user_version", FORMAT)
+    check(connection, path)
+
+
+def overlay(connection: apsw.Connection) -> None:
+    """Show a file of an older format through today's views, without changing or copying it."""
+    for definition in _current().values():
+        if definition.type == "view":
+            connection.execute(definition.sql.replace("CREATE VIEW", "CREATE TEMP VIEW", 1))
 
 
 def check(connection: apsw.Connection, path: Path) -> None:
-    """A changed view could lie about a sound journal. Objects that others added do no harm."""
-    found = definitions(connection)
-    for name, definition in _expected(ddl()).items():
-        if found.get(name) != definition:
-            raise AlteredSchemaError(
-                f"The schema of {path} was altered: {name} "
-                f"{'was changed' if name in found else 'is missing'}. Restore the file from a copy."
-            )
+    if problem := alteration(connection, stored_format(connection, path)):
+        raise AlteredSchemaError(
+            f"The schema of {path} was altered: {problem}. Restore the file from a copy."
+        )
 
 
-def definitions(connection: apsw.Connection) -> dict[str, str]:
-    """Each object's SQL, without comments and layout."""
-    rows = connection.execute("SELECT name, sql FROM sqlite_schema WHERE sql IS NOT NULL")
-    return {name: " ".join(re.sub(r"--.*", "", sql).split()) for name, sql in rows}
+def alteration(connection: apsw.Connection, version: int) -> str | None:
+    """What differs from the format's own schema. A changed view could lie about a sound journal.
+
+    Definitions are compared byte for byte. Any looser reading, such as one that skips comments or
+    spaces, would differ from SQLite's somewhere. Objects that others have added are allowed.
+    """
+    found: dict[bytes, list[str]] = {}
+    for name, digest in digests(connection):
+        found.setdefault(name.lower(), []).append(digest)  # SQLite ignores the case of a name
+    for name, digest in _expected(version):
+        if found.get(name) != [digest]:
+            return f"{name.decode()} {'was changed' if name in found else 'is missing'}"
+    if name := next(filter(_TABLE_FUNCTION.match, found), b""):
+        return f"{name.decode(errors='replace')} hides a function of SQLite's"
+    return None
+
+
+def digests(connection: apsw.Connection) -> list[tuple[bytes, str]]:
+    """Each object's name, and a digest of its definition. Bytes, since a forgery may be no text."""
+    rows = connection.execute(
+        "SELECT CAST(name AS BLOB), CAST(type || ' ' || tbl_name || ' ' || sql AS BLOB) "
+        "FROM main.sqlite_schema WHERE sql IS NOT NULL"
+    )
+    return [(name or b"", sha256(text or b"").hexdigest()) for name, text in rows]
+
+
+def _renew_views(connection: apsw.Connection) -> None:
+    """A view holds no data, so any of them can be replaced by today's."""
+    for name, definition in _current().items():
+        if definition.type == "view":
+            connection.execute(f"DROP VIEW IF EXISTS {name}; {definition.sql}")
+
+
+def _expected(version: int) -> list[tuple[bytes, str]]:
+    if version == FORMAT:
+        return [(name.encode(), definition.digest) for name, definition in _current().items()]
+    lines = (Path(__file__).with_name("released") / f"format-{version}.txt").read_text().split("\n")
+    return [(name.encode(), digest) for digest, name in map(str.split, filter(None, lines))]
 
 
 @cache
-def _expected(script: str) -> dict[str, str]:
-    scratch = apsw.Connection(":memory:")
-    scratch.execute(script)
-    # How FTS5 words the tables behind its index is up to the SQLite version.
-    shadows = scratch.execute("SELECT name FROM pragma_table_list WHERE type = 'shadow'").fetchall()
-    expected = {n: sql for n, sql in definitions(scratch).items() if (n,) not in shadows}
-    scratch.close()
-    return expected
+def _current() -> dict[str, _Definition]:
+    with closing(apsw.Connection(":memory:")) as scratch:
+        scratch.execute(ddl())
+        digest_of = dict(digests(scratch))
+        # How FTS5 words the tables behind its index is up to the SQLite version.
+        rows = scratch.execute(
+            "SELECT name, type, sql FROM sqlite_schema WHERE sql IS NOT NULL "
+            "AND name NOT IN (SELECT name FROM pragma_table_list WHERE type = 'shadow')"
+        )
+        return {name: _Definition(type, sql, digest_of[name.encode()]) for name, type, sql in rows}

@@ -1,15 +1,16 @@
 """Write a whole, self-contained copy of a file that may be in use."""
 
 import os
+import shutil
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import apsw
 
 from agentdb.errors import StoreError, UsageError
+from agentdb.files import sync
 from agentdb.store.connection import Store
 
 T = TypeVar("T")
@@ -24,29 +25,29 @@ def write_snapshot(
     """Copy to a temporary name, let `check` inspect the copy, and only then name it `target`.
 
     `edit` changes a private copy first. Nothing that it deletes is left in the result's bytes.
+    The result has the original's permissions.
     """
     if os.path.lexists(target):
         raise UsageError(f"{target} exists, and a snapshot never overwrites. Choose another name.")
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        if edit is None:
-            _copy(store, draft)
-        else:
-            with TemporaryDirectory() as private:
-                _copy(store, whole := Path(private, "whole.db"))
-                with closing(Store(whole, readonly=False, notice=store.notice)) as edited:
-                    edit(edited)
-                    _copy(edited, draft)
+        with store.scratch_copy() if edit else nullcontext(store) as source:
+            if edit:
+                edit(source)
+            draft.touch(0o600, exist_ok=False)
+            _copy(source, draft)
         with closing(Store(draft, readonly=True, notice=store.notice)) as copy:
             result = check(copy)
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        if not store.in_memory:
+            shutil.copymode(store.path, draft)
+        sync(draft)
         draft.rename(target)
+        sync(target.parent)
     except OSError as error:
         raise UsageError(f"Cannot write {target}: {error.strerror}.") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
     return result
 

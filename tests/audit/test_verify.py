@@ -2,11 +2,13 @@ import random
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import apsw
 import pytest
 from support import HANDBOOK, cli, cli_json, column, configure, write
+from support.programs import need_ssh_keygen
 
 import agentdb
 from agentdb.errors import StoreError, UsageError
@@ -58,24 +60,26 @@ def single_edit(connection, chance):
 
 
 def test_each_of_a_thousand_single_edits_is_caught(history):
-    from agentdb.journal.verify import verify
+    class Undo(Exception):
+        pass
 
     db, _ = history
     db.forget(matching="Tuesday")
     db.snapshot("copy.db")
     chance, caught = random.Random(7), []
-    with agentdb.open("copy.db") as copy, copy._store.locked() as connection:
+    # SQLite itself refuses some of the edits.
+    refused = (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError)
+    with agentdb.open("copy.db") as copy:
         head = copy.verify().head
-        connection.pragma("foreign_keys", False)
+        with copy._store.locked() as connection:
+            connection.pragma("foreign_keys", False)
         while len(caught) < 1000:
-            connection.execute("BEGIN")
-            try:
-                if table := single_edit(connection, chance):
-                    assert not verify(copy._store, head).valid, (table, len(caught))
-                    caught.append(table)
-            except (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError):
-                pass  # SQLite itself refused the edit
-            connection.execute("ROLLBACK")
+            with suppress(Undo), copy._store.transaction() as connection:
+                with suppress(*refused):
+                    if table := single_edit(connection, chance):
+                        assert not copy.verify(head=head).valid, (table, len(caught))
+                        caught.append(table)
+                raise Undo
         assert copy.verify(head=head).valid and len(set(caught)) >= 6
 
 
@@ -107,8 +111,8 @@ def test_removals_since_the_head_are_listed_and_fail_a_strict_check(open_db):
     assert "is back" in db.verify().reason
 
 
-@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="OpenSSH is not installed")
 def test_a_signed_snapshot_proves_who_vouched_for_its_head(open_db):
+    need_ssh_keygen()
     for name in ("mine", "other"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name], check=True)
     db = open_db()

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 from support import CHECKOUT, COMMAND, HANDBOOK, cli_json, column, write
+from support.programs import need_sqlite3, need_ssh_keygen
 from support.server import call
 
 import agentdb
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
-needs_shell = pytest.mark.skipif(not shutil.which("sqlite3"), reason="sqlite3 is not installed")
 
 
 def blocks(page):
@@ -23,6 +23,8 @@ def blocks(page):
 
 def shell(script):
     """The launcher is the installed command here; another test sees to its set-up."""
+    if "ssh-keygen" in script:
+        need_ssh_keygen()
     env = os.environ | {"PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
     script = re.sub(r"^(.*)  # exits (\d)$", r"\1 && exit 9 || [ $? = \2 ]", script, flags=re.M)
     script = script.replace("python3 cli.py", "agentdb")
@@ -71,8 +73,8 @@ def test_the_links_lead_somewhere(page):
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-@needs_shell
 def test_stock_sqlite_answers_each_audit_query(history, server):
+    need_sqlite3()
     db, runs = history
     server.script(call("write_file", path="a", content="b"), 'Née "x"\u2028\x7f [nowhere.md:3]')
     db.run("Write", grants=["write_file"])
@@ -99,8 +101,8 @@ def test_stock_sqlite_answers_each_audit_query(history, server):
         ]
 
 
-@needs_shell
 def test_stock_sqlite_reads_every_table_and_view(open_db):
+    need_sqlite3()
     db = open_db(path=shutil.copy(CHECKOUT / "fixtures" / "format-1.db", "copy.db"))
     assert stock("PRAGMA integrity_check", "copy.db") == [{"integrity_check": "ok"}]
     for name in column(db, "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')"):

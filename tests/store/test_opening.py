@@ -8,6 +8,7 @@ from pathlib import Path
 import apsw
 import pytest
 from support import COMMAND, HANDBOOK, cli, cli_json, column, configure, write
+from support.programs import need_own_mounts
 from support.server import call
 
 import agentdb
@@ -70,8 +71,7 @@ def test_reading_neither_creates_nor_changes_a_file():
 
 def in_own_mounts(script):
     """Root ignores permissions, so read-only and full disks are real mounts in a namespace."""
-    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
-        pytest.skip("this machine allows no mount namespace")
+    need_own_mounts()
     done = subprocess.run(["unshare", "-rm", "sh", "-ec", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done

@@ -1,0 +1,322 @@
+"""Keep SQLite's locks safe from other code in the same process.
+
+SQLite uses POSIX locks, which belong to the whole process. Python's `sqlite3` is a second copy of
+SQLite: it cannot see our locks, and it drops them all when it closes the file. It might then delete
+the live write-ahead log, or let two writers in at once.
+
+Linux also has locks that belong to one open file. No other code can drop those, and everyone sees
+them. A `LinuxGuard` backs each of SQLite's locks with one. https://sqlite.org/walformat.html
+describes the bytes that SQLite locks, and the `-shm` file.
+"""
+
+import fcntl
+import os
+import random
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import apsw
+
+from agentdb.store.faults import BUSY_SECONDS, LostLogError
+
+
+class _Bytes(NamedTuple):
+    start: int
+    length: int = 1
+
+
+# In the database file.
+_IN_USE = _Bytes(0x40000002, 510)  # SQLite's: while anyone shares it, no one deletes the log
+_DOOR = _Bytes(0x40000200)  # ours: held while opening or closing
+_INSIDE = _Bytes(0x40000201)  # ours: shared by all who have the file open
+
+# In the -shm file.
+_CHECKPOINTER = _Bytes(118)  # ours
+_WRITER = _Bytes(119)  # ours
+_SQLITE_WRITER = _Bytes(120)
+_BOTH_WRITERS = _Bytes(119, 2)
+_READERS = _Bytes(123, 2)  # SQLite's: while anyone shares them, the log is not moved or reused
+_INDEX_IN_USE = _Bytes(128)  # SQLite's: while anyone shares it, no one resets the -shm file
+
+# Of the -shm file's header: a count of commits, the log's length in frames, its salt (which
+# changes when the log is reused), and the frame up to which a checkpoint has begun.
+_HEADER = struct.Struct("=8xI4xI12x8s88xI")
+_FLOCK = struct.Struct("hhqqi4x")
+_LOG_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
+_CHECKPOINT_FRAMES = 1000  # as SQLite's own default
+_CLOSING_SECONDS = 2
+
+
+class LogState(NamedTuple):
+    commits: int = 0
+    frames: int = 0
+    salt: bytes = b""
+    moved: int = 0
+
+    def size(self, page_size: int) -> int:
+        """How many bytes the log must have."""
+        return self.frames and _LOG_HEADER_BYTES + self.frames * (_FRAME_HEADER_BYTES + page_size)
+
+
+class Guard:
+    """Adds nothing to SQLite's locks: for other systems, and for files that we cannot write."""
+
+    def enter(self) -> bool:
+        """Begin opening. Returns whether it is certain that no other agentdb has the file open."""
+        return False
+
+    def has_log(self) -> bool:
+        """Whether it is certain that the file is in WAL mode."""
+        return False
+
+    def attach(self, connection: apsw.Connection) -> None:
+        """Call before the connection first reads a file that is in WAL mode."""
+
+    def opened(self) -> None:
+        """Let others open and close the file again."""
+
+    def close(self, connection: apsw.Connection | None) -> None:
+        if connection:
+            connection.close()
+
+    def abandon(self) -> None:
+        """In a forked child: let go of the parent's files, and leave its locks alone."""
+
+    def log_state(self) -> LogState:
+        return LogState()
+
+    def begin_write(self, connection: apsw.Connection) -> LogState:
+        """Always follow it with `end_write`. Returns the log's state when the transaction began."""
+        connection.execute("BEGIN IMMEDIATE")
+        return LogState()
+
+    def committed(self, connection: apsw.Connection) -> None:
+        """Keep the log short."""
+
+    def end_write(self) -> None:
+        """Let the next writer in."""
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """No page that a reader might need is overwritten meanwhile."""
+        yield
+
+    @contextmanager
+    def sole_writer(self) -> Iterator[None]:
+        """For statements that write, but cannot be part of a transaction."""
+        yield
+
+    def checkpoint(self, connection: apsw.Connection, mode: str) -> tuple[int, int, int]:
+        """Whether it was blocked, the log's frames, and how many of them are in the file."""
+        blocked, frames, moved = connection.execute(f"PRAGMA wal_checkpoint({mode})").get
+        return blocked, frames, moved
+
+
+class LinuxGuard(Guard):
+    # Closing our files drops the locks of every other SQLite in this process. While one of them
+    # has the database open, one guard stays behind to stand in for them. By the -shm file's path.
+    _stand_ins: ClassVar[dict[str, "LinuxGuard"]] = {}
+    _own_indexes: ClassVar[set[int]] = set()
+
+    def __init__(self, path: Path) -> None:
+        self._log_path, self._index_path = Path(f"{path}-wal"), f"{path}-shm"
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+        self._index = -1
+
+    def enter(self) -> bool:
+        _wait_for(self._file, fcntl.F_WRLCK, _DOOR)
+        return _lock(self._file, fcntl.F_WRLCK, _INSIDE)
+
+    def has_log(self) -> bool:
+        header = os.pread(self._file, 20, 0)
+        return header.startswith(b"SQLite format 3\0") and header[18:] == b"\2\2"
+
+    def attach(self, connection: apsw.Connection) -> None:
+        _wait_for(self._file, fcntl.F_RDLCK, _IN_USE)
+        _lock(self._file, fcntl.F_RDLCK, _INSIDE)
+        self._index = os.open(self._index_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._own_indexes.add(self._index)
+        database = os.fstat(self._file)
+        with suppress(PermissionError):  # whoever can use the database must be able to use this
+            os.fchmod(self._index, database.st_mode & 0o777)
+            os.fchown(self._index, database.st_uid, database.st_gid)
+        # As SQLite would: the first user empties it, since a crash may have left it stale.
+        if _lock(self._index, fcntl.F_WRLCK, _INDEX_IN_USE):
+            os.ftruncate(self._index, 0)
+        _wait_for(self._index, fcntl.F_RDLCK, _INDEX_IN_USE)
+        connection.wal_autocheckpoint(0)  # `committed` does it, under our own lock
+
+    def opened(self) -> None:
+        if self._index < 0:  # a file without a log needs no guard
+            _lock(self._file, fcntl.F_UNLCK, _INSIDE)
+        _lock(self._file, fcntl.F_UNLCK, _DOOR)
+
+    def close(self, connection: apsw.Connection | None) -> None:
+        """The last one to leave lets SQLite move the log into the file, and delete it."""
+        try:
+            with suppress(apsw.Error, OSError):  # then the log stays, which is safe
+                _wait_for(self._file, fcntl.F_WRLCK, _DOOR, _CLOSING_SECONDS)
+                if self._index >= 0 and self._sqlites_in_process() <= 1:
+                    self._replace_stand_in(None)
+                    _lock(self._index, fcntl.F_UNLCK, _INDEX_IN_USE)
+                    _lock(self._file, fcntl.F_UNLCK, _IN_USE)
+            super().close(connection)
+            self._remove_unused_index()
+        finally:
+            with suppress(apsw.Error, OSError):
+                self._leave()
+
+    def abandon(self) -> None:
+        self._own_indexes.discard(self._index)
+        for descriptor in (self._index, self._file):
+            with suppress(OSError):
+                os.close(descriptor)
+        self._index = self._file = -1
+
+    @classmethod
+    def abandon_stand_ins(cls) -> None:
+        while cls._stand_ins:
+            cls._stand_ins.popitem()[1].abandon()
+
+    def log_state(self) -> LogState:
+        header = os.pread(self._index, _HEADER.size, 0) if self._index >= 0 else b""
+        return LogState(*_HEADER.unpack(header)) if len(header) == _HEADER.size else LogState()
+
+    def begin_write(self, connection: apsw.Connection) -> LogState:
+        while True:
+            _wait_for(self._index, fcntl.F_WRLCK, _BOTH_WRITERS)
+            before = self.log_state()
+            _lock(self._index, fcntl.F_UNLCK, _SQLITE_WRITER)  # SQLite must take that itself
+            connection.execute("BEGIN IMMEDIATE")
+            # A shared lock keeps writers out too, and beside a shared one we can put our own.
+            is_held = _lock(self._index, fcntl.F_RDLCK, _SQLITE_WRITER, fcntl.F_SETLK)
+            is_held = is_held and _lock(self._index, fcntl.F_RDLCK, _SQLITE_WRITER)
+            if is_held and self.log_state().commits == before.commits:
+                return before
+            connection.execute("ROLLBACK")  # another program may have slipped in between
+
+    def committed(self, connection: apsw.Connection) -> None:
+        if self.log_state().frames >= _CHECKPOINT_FRAMES:
+            with suppress(apsw.Error):  # the commit is safe in the log; a later one tries again
+                self.checkpoint(connection, "PASSIVE")
+
+    def end_write(self) -> None:
+        if self._index >= 0:
+            _lock(self._index, fcntl.F_UNLCK, _BOTH_WRITERS)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        if self._index < 0:
+            yield
+        else:
+            with _holding(self._index, fcntl.F_RDLCK, _READERS):
+                yield
+
+    @contextmanager
+    def sole_writer(self) -> Iterator[None]:
+        with _holding(self._index, fcntl.F_WRLCK, _WRITER):
+            yield
+
+    def checkpoint(self, connection: apsw.Connection, mode: str) -> tuple[int, int, int]:
+        try:
+            if mode != "PASSIVE":
+                _wait_for(self._index, fcntl.F_WRLCK, _CHECKPOINTER)
+            elif not _lock(self._index, fcntl.F_WRLCK, _CHECKPOINTER):
+                return 1, -1, -1  # as SQLite says it
+            return super().checkpoint(connection, mode)
+        finally:
+            _lock(self._index, fcntl.F_UNLCK, _CHECKPOINTER)
+
+    def _leave(self) -> None:
+        # Unlocked by hand, since a child that is about to exec may still share our files.
+        if self._index >= 0 and self._sqlites_in_process():
+            _lock(self._file, fcntl.F_RDLCK, _IN_USE)
+            _lock(self._index, fcntl.F_RDLCK, _INDEX_IN_USE)
+            _lock(self._file, fcntl.F_UNLCK, _Bytes(_DOOR.start, 2))
+            self._replace_stand_in(self)
+        else:
+            self._release()
+
+    def _release(self) -> None:
+        for descriptor in (self._index, self._file):
+            with suppress(apsw.Error, ValueError):  # it was never opened
+                _lock(descriptor, fcntl.F_UNLCK, _Bytes(0, 0))  # that is, all of it
+        self.abandon()
+
+    def _replace_stand_in(self, successor: "LinuxGuard | None") -> None:
+        if earlier := self._stand_ins.pop(self._index_path, None):
+            earlier._release()
+        if successor:
+            self._stand_ins[self._index_path] = successor
+
+    def _remove_unused_index(self) -> None:
+        """SQLite does not know of the one that we made, if it refused the file."""
+        with suppress(apsw.Error, OSError):
+            is_unused = self._index >= 0 and os.fstat(self._index).st_size == 0
+            if is_unused and _lock(self._file, fcntl.F_WRLCK, _IN_USE):
+                Path(self._index_path).unlink()
+
+    def _sqlites_in_process(self) -> int:
+        """Each copy of SQLite opens the -shm file once, however many connections it has."""
+        ours, count = os.fstat(self._index), 0
+        for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
+            with suppress(OSError):
+                is_index = os.path.samestat(os.fstat(int(name)), ours)
+                count += is_index and int(name) not in self._own_indexes
+        return count
+
+
+def guard_for(path: Path) -> Guard:
+    """The best that this system has, for a file that we may write."""
+    return LinuxGuard(path) if _has_open_file_locks() else Guard()
+
+
+@cache
+def _has_open_file_locks() -> bool:
+    """Some sandboxes call themselves Linux, and lack them."""
+    if sys.platform != "linux":
+        return False
+    with suppress(OSError), Path("/proc/self/exe").open("rb") as any_file:
+        fcntl.fcntl(any_file, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 1, 0))
+        return True
+    return False
+
+
+def _lock(descriptor: int, kind: int, where: _Bytes, command: int | None = None) -> bool:
+    """Take, change or release a lock without waiting. False if another holds it."""
+    try:
+        fcntl.fcntl(descriptor, command or fcntl.F_OFD_SETLK, _FLOCK.pack(kind, 0, *where, 0))
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError as error:
+        raise LostLogError(f"its locks no longer work ({error.strerror})") from error
+    return True
+
+
+def _wait_for(descriptor: int, kind: int, where: _Bytes, seconds: float = BUSY_SECONDS) -> None:
+    """It polls, because the system's own waiting has no time limit."""
+    deadline, pause = time.monotonic() + seconds, 0.0005
+    while not _lock(descriptor, kind, where):
+        if time.monotonic() > deadline:
+            raise apsw.BusyError("the file is locked")
+        time.sleep(pause * (0.5 + _chance.random()))
+        pause = min(2 * pause, 0.02)
+
+
+@contextmanager
+def _holding(descriptor: int, kind: int, where: _Bytes) -> Iterator[None]:
+    try:
+        _wait_for(descriptor, kind, where)
+        yield
+    finally:
+        _lock(descriptor, fcntl.F_UNLCK, where)
+
+
+_chance = random.SystemRandom()  # it leaves the program's own seeded generator alone
+os.register_at_fork(after_in_child=LinuxGuard.abandon_stand_ins)

@@ -1,0 +1,249 @@
+"""Open a file: refuse what is not ours, recover after a crash, and create or migrate the schema."""
+
+import os
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import apsw
+
+from agentdb.errors import InvalidFileError, UsageError
+from agentdb.store import schema
+from agentdb.store.faults import BUSY_SECONDS, LostLogError
+from agentdb.store.guard import Guard, guard_for
+
+MEMORY = ":memory:"
+SCRATCH = ""  # SQLite's name for a file that has no name, and vanishes with its process
+
+_CACHE_KB = 24_000  # at most; ids are random, so their indexes are read all over
+_READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+_TAIL = "SELECT max(seq), hash FROM entries"
+
+
+class Link(NamedTuple):
+    """A connection, the guard of its locks, and the files that it has open."""
+
+    connection: apsw.Connection
+    guard: Guard
+    files: tuple[tuple[str, int], ...] = ()  # path and inode: the database, -shm, and last -wal
+    page_size: int = 0
+
+    def close(self) -> None:
+        self.guard.close(self.connection)
+
+    def require_own_files(self, log_bytes: int = 0) -> None:
+        """What we write to a file that has lost its name would reach no one."""
+        for path, inode in self.files:
+            try:
+                found = os.stat(path)  # noqa: PTH116 (every write comes through here)
+            except FileNotFoundError:
+                raise LostLogError(f"{path} was removed") from None
+            if found.st_ino != inode:
+                raise LostLogError(f"{path} was replaced")
+        if self.files and found.st_size < log_bytes:
+            raise LostLogError(f"{path} was cut short")
+
+    def salvage(self) -> None:
+        """We can still read a log that was removed, so move it into the file, if that is safe."""
+        self.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        log = Path(self.files[-1][0]) if self.files else None
+        with suppress(apsw.Error, OSError):
+            # Something in another log means that someone has written to the file since.
+            if log and (not log.exists() or _is_empty_and_new(log, self.files[-1][1])):
+                self.guard.checkpoint(self.connection, "PASSIVE")
+
+
+def _is_empty_and_new(log: Path, own_inode: int) -> bool:
+    return log.stat().st_ino != own_inode and log.stat().st_size == 0
+
+
+def open_unnamed(name: str, original: apsw.Connection | None = None) -> Link:
+    """A database that no one else can open: empty, or a copy of `original`."""
+    connection = _configured(apsw.Connection(name))
+    if original:
+        with connection.backup("main", original, "main") as backup:
+            backup.step()
+    with connection:
+        schema.upgrade(connection, Path(name))
+    _finish(connection, readonly=False)
+    return Link(connection, Guard())
+
+
+def open_file(path: Path, *, readonly: bool) -> Link:
+    if path.is_dir():
+        raise InvalidFileError(f"{path} is a folder. Name a file, such as {path}/agent.db.")
+    if readonly and not path.exists():
+        raise InvalidFileError(
+            f"There is no database at {path}. Start one with `agentdb run` or "
+            "`agentdb index`, or name another with --db."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot create {path.parent}: {error.strerror}.") from error
+    real = path.resolve()  # SQLite puts the log beside the file that a link leads to
+    if os.access(real.parent, os.W_OK) and (os.access(real, os.W_OK) or not real.exists()):
+        return _open_writable(path, real, readonly)
+    if not readonly:
+        raise apsw.ReadOnlyError("it is read-only")  # SQLite would leave read-only side files
+    has_log = Path(f"{real}-wal").exists()
+    uri = real.as_uri() if has_log else f"{real.as_uri()}?immutable=1"
+    connection = _configured(apsw.Connection(uri, flags=_READ_ONLY))
+    try:
+        _prepare_to_read(connection, path, _checked_format(connection, path, has_log))
+    except BaseException:
+        connection.close()
+        raise
+    return Link(connection, Guard())
+
+
+def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
+    """For reading too: a read-only connection cannot remove the side files that it makes."""
+    index, log = Path(f"{real}-shm"), Path(f"{real}-wal")
+    guard, connection, had_log = guard_for(real), None, True
+    try:
+        is_first = guard.enter()
+        if is_first and not real.stat().st_size:  # they belong to a file that was deleted
+            index.unlink(missing_ok=True)
+            log.unlink(missing_ok=True)
+        had_log = log.exists()
+        if not is_first and guard.has_log() and not (had_log and index.exists()):
+            raise LostLogError(f"another process has it open, but {log} or {index} is gone")
+        _make_writable(index, log)
+        if is_first and had_log and _may_be_restored(real, log):
+            _require_matching_log(real, log)
+        if not (readonly or guard.has_log()):
+            _start_log(path, had_log)
+        connection = _configured(apsw.Connection(str(real), flags=apsw.SQLITE_OPEN_READWRITE))
+        if guard.has_log():
+            guard.attach(connection)
+        version = _checked_format(connection, path, had_log)
+        if readonly:
+            _prepare_to_read(connection, path, version)
+        else:
+            _prepare_to_write(connection, guard, path, version)
+        if is_first and had_log:  # after a crash: make a plain copy whole again
+            guard.checkpoint(connection, "PASSIVE")
+        files = () if readonly else tuple((str(f), f.stat().st_ino) for f in (real, index, log))
+        guard.opened()
+        return Link(connection, guard, files, connection.pragma("page_size"))
+    except BaseException:
+        if connection:  # closing would fold a log that is not ours into a file that is not ours
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
+        guard.close(connection)
+        raise
+
+
+def _configured(connection: apsw.Connection) -> apsw.Connection:
+    connection.set_busy_timeout(BUSY_SECONDS * 1000)
+    connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)  # we have none; run no one's
+    connection.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+    connection.create_scalar_function("casefold", _casefold, 1, deterministic=True)
+    return connection
+
+
+def _casefold(*values: object) -> str:
+    """SQLite's own lower() knows only ASCII."""
+    return str(values[0]).casefold()
+
+
+def _checked_format(connection: apsw.Connection, path: Path, had_log: bool) -> int:
+    with connection:  # one view of the file, though another process may be migrating it
+        version = schema.stored_format(connection, path)
+        # SQLite notices missing pages, but reads the rest of a cut one as zeros.
+        if version and not had_log and path.stat().st_size % connection.pragma("page_size"):
+            raise apsw.CorruptError("its last page is incomplete")
+        if version:
+            schema.check(connection, path)
+    # On macOS, only `fullfsync` gets a commit past the drive's own cache.
+    connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+    return version
+
+
+def _prepare_to_read(connection: apsw.Connection, path: Path, version: int) -> None:
+    if version == 0:
+        raise InvalidFileError(f"{path} is empty. Start with `agentdb run`.")
+    if version < schema.FORMAT:
+        schema.overlay(connection)
+    _finish(connection, readonly=True)
+
+
+def _prepare_to_write(connection: apsw.Connection, guard: Guard, path: Path, version: int) -> None:
+    _finish(connection, readonly=False)
+    if version < schema.FORMAT:
+        try:
+            guard.begin_write(connection)
+            schema.upgrade(connection, path)
+            connection.execute("COMMIT")
+        finally:
+            guard.end_write()
+        guard.checkpoint(connection, "PASSIVE")
+
+
+def _finish(connection: apsw.Connection, *, readonly: bool) -> None:
+    connection.pragma("secure_delete", True)
+    connection.pragma("cache_size", -_CACHE_KB)
+    connection.pragma("foreign_keys", True)
+    connection.pragma("query_only", readonly)
+
+
+def _start_log(path: Path, had_log: bool) -> None:
+    """On a connection of its own, since a guard's locks would block the change of mode."""
+    with closing(_configured(apsw.Connection(str(path)))) as connection:
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
+        is_new = _checked_format(connection, path, had_log) == 0
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                if is_new:
+                    connection.pragma("auto_vacuum", "incremental")
+                connection.pragma("journal_mode", "wal")
+            except apsw.BusyError:  # SQLite does not wait for this lock by itself
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+            else:
+                return
+
+
+def _make_writable(*side_files: Path) -> None:
+    """SQLite gives them the database's mode, and they keep it when the database's changes."""
+    for file in side_files:
+        if not os.access(file, os.W_OK):
+            with suppress(OSError):
+                file.chmod(file.stat().st_mode | 0o200)
+
+
+def _may_be_restored(file: Path, log: Path) -> bool:
+    """Whether the file has changed since a dead process last wrote to its log."""
+    ours, logs = file.stat(), log.stat()
+    return bool(ours.st_size and logs.st_size) and ours.st_ctime_ns >= logs.st_mtime_ns
+
+
+def _require_matching_log(file: Path, log: Path) -> None:
+    """SQLite would apply a crashed file's log to a backup that was copied over that file."""
+    alone = None
+    with (
+        suppress(apsw.Error),  # a checkpoint that was cut short leaves it unreadable by itself
+        closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=_READ_ONLY)) as connection,
+    ):
+        alone = _configured(connection).execute(_TAIL).get
+    with closing(_configured(apsw.Connection(str(file)))) as connection:
+        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        with suppress(apsw.CorruptError, apsw.SQLError, apsw.NotADBError):
+            if schema.stored_format(connection, file) == 0:
+                return
+            if (
+                connection.execute(_TAIL).get == alone
+                and connection.pragma("journal_mode") == "wal"
+            ):
+                return
+            has_gaps = connection.execute("SELECT count(*) != max(seq) FROM entries").get
+            if not has_gaps and connection.execute("PRAGMA integrity_check(1)").get == "ok":
+                return
+    raise InvalidFileError(
+        f"{log} does not belong to {file}, and would damage it. If you have restored that file "
+        f"from a backup, delete {log.name} and {file.name}-shm."
+    )
