@@ -45,8 +45,7 @@ class OpenFile:
 
     def close(self) -> None:
         if parts := self.__dict__.get("_parts"):
-            parts.mcp.close()
-            parts.models.close()
+            parts.close()
         self._store.close()
 
     def __enter__(self) -> Self:

@@ -91,17 +91,15 @@ class Knowledge(OpenFile):
         with self._writing():
             embedder, pin = parts.models.load_embedder(), stored_pin(self._store)
             indexes = (parts.library.index, parts.shelf.index)
-            resuming = (
-                pin
-                and embedder
-                and pin.identity == embedder.identity
-                and any(i.pending() for i in indexes)
-            )
+            is_same = pin and embedder and pin.identity == embedder.identity
             with self._store.transaction():
-                if not resuming:
+                if pin and is_same and any(index.pending() for index in indexes):
+                    for index in indexes:  # an earlier go was stopped: keep what it embedded
+                        index.vectors.remove_damaged(pin.dimensions)
+                else:
                     drop_vectors(self._store)
-                parts.library.rebuild_caches(queue=not resuming)
-                parts.shelf.rebuild_caches(queue=not resuming)
+                parts.library.rebuild_caches(queue=True)
+                parts.shelf.rebuild_caches(queue=True)
             embedded = sum(index.embed_pending() for index in indexes)
         if embedder and (left := sum(index.pending() for index in indexes)):
             raise ModelUnavailableError(

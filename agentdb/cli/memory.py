@@ -127,7 +127,7 @@ def get(app: App, key: str, tier: str | None, namespace: str, as_of: str | None)
     """
     items = (chosen.item(key, namespace, as_of) for chosen in _tiers(app.read(), tier))
     if (item := next(filter(None, items), None)) is None:
-        raise NotFoundError(f'Nothing is remembered under "{key}".')
+        raise _not_found(key, namespace)
     app.show(item, lambda: out(item.content))
 
 
@@ -250,13 +250,17 @@ def delete_preference(app: App, key: str) -> None:
     _delete(app, [app.write(create=False).memory.preference], key, "default")
 
 
+def _not_found(key: str, namespace: str) -> NotFoundError:
+    return NotFoundError(f'Nothing is remembered under "{key}" in the namespace "{namespace}".')
+
+
 def _tiers(db: "AgentDB", name: str | None) -> list["Tier"]:
     return [db.memory.tier(name)] if name else db.memory.tiers
 
 
 def _delete(app: App, tiers: list["Tier"], key: str, namespace: str) -> None:
     if not any(tier.delete(key, namespace=namespace) for tier in tiers):
-        raise NotFoundError(f'Nothing is remembered under "{key}".')
+        raise _not_found(key, namespace)
     err("Its text is still in the file. `agentdb forget` is what erases it.")
     app.show({"deleted": key}, lambda: out("Hidden."))
 

@@ -8,6 +8,7 @@ from agentdb.memory.graph import Graph
 from agentdb.memory.links import describe
 from agentdb.memory.shelf import Shelf
 from agentdb.memory.tiers import Tier
+from agentdb.retrieval.folders import Folders
 
 _PATTERNS = (
     *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),
@@ -25,22 +26,34 @@ def refresh_project(shelf: Shelf, tier: Tier, graph: Graph) -> None:
     root = shelf.host.root
     found = {path for pattern in _PATTERNS for path in root.glob(pattern) if _usable(path, root)}
     stats = [(str(p), p.stat().st_size, p.stat().st_ctime_ns) for p in sorted(found)]
-    stamp = hashlib.sha256(repr(stats).encode()).hexdigest() if stats else None
+    stamp = hashlib.sha256(repr((root, stats)).encode()).hexdigest()
     if shelf.store.cached(_STAMP) == stamp:
         return
-    texts = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
+    read = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
+    texts = {name: text for name, text in read.items() if text and text.strip()}
     with shelf.store.transaction():
+        stored = {str(item.key): item for item in tier.items() if item.metadata == _FROM_FILE}
+        redacted = {name: shelf.host.redactor.text(text) for name, text in texts.items()}
+        unchanged = [name for name, item in stored.items() if redacted.get(name) == item.content]
+        folders = Folders(shelf.store, root)
+        others = folders.of_other_projects(stored, unchanged)
         for name, text in texts.items():
-            if text and text.strip() and not _is_retracted(shelf, name, text):
-                node, edges = describe(name, shelf.host.redactor.text(text))
+            if name not in others and not _is_retracted(shelf, name, text):
+                node, edges = describe(name, redacted[name])
                 namespace = "agents" if node.type == "agent" else "default"
                 tier._put(name, text, namespace, source=name, metadata=_FROM_FILE)
                 graph._put(name, [node], edges)
-        for item in tier.items():
-            if item.metadata == _FROM_FILE and not (texts.get(str(item.key)) or "").strip():
-                shelf.journal.end(item.entry, "deleted")
-                graph._put(item.key, [], [])
-        shelf.store.cache(_STAMP, stamp)
+        for name in stored.keys() - texts.keys() - others:
+            shelf.journal.end(stored[name].entry, "deleted")
+            graph._put(name, [], [])
+        folders.note(texts.keys() - others)
+        clashes = sorted(others.intersection(texts).difference(unchanged))
+        shelf.store.cache(_STAMP, None if clashes else stamp)
+    for name in clashes:
+        shelf.host.notice_once(
+            f"{shelf.store.path} remembers another project's {name}, so the one here is not read. "
+            f"To replace it: agentdb memory delete {name} --namespace {stored[name].namespace}"
+        )
 
 
 def _is_retracted(shelf: Shelf, name: str, text: str) -> bool:

@@ -35,12 +35,19 @@ _FRESH = (
     "json_each(episode.facts, '$.reads') AS ground CROSS JOIN entries AS ending "
     "WHERE episode.seq = m.entry AND ending.ends = ground.value AND ending.recorded_at <= :then))"
 )
+# A run without memory leaves a decision for audits, but no episode. Other runs are not shown it.
+_FROM_A_RUN_WITH_MEMORY = (
+    "NOT EXISTS (SELECT 1 FROM entries AS d WHERE d.seq = m.entry AND (d.facts ->> 'private' OR "
+    "(SELECT max(kind = 'outcome') > max(kind = 'memory' AND name = 'episodic') FROM entries "
+    "WHERE run_id = coalesce(d.run_id, d.facts ->> 'during') AND step IS NULL)))"
+)
 
 
 class Scope(msgspec.Struct, frozen=True):
     tiers: Sequence[str] = (*FACTS, "episodic", "message")
     namespaces: dict[str, str] = {}  # a tier that is named here is searched in that one alone
     before: int | None = None  # only messages before this entry
+    for_run: bool = False  # a model will be shown the result
 
 
 class Recollection(msgspec.Struct, frozen=True):
@@ -95,7 +102,7 @@ class _Search:
     def text(self, candidate: Candidate) -> str:
         seq, ordinal = parts_of(candidate.item)
         pieces = self._shelf.in_context(self.entries([seq])[0])
-        return pieces[ordinal] if pieces else ""
+        return pieces[ordinal] if ordinal < len(pieces) else ""
 
     def candidates(self, top_k: int) -> list[Candidate]:
         """Each allowed entry's best piece."""
@@ -174,6 +181,9 @@ class _Search:
                 parameters[f"namespace{i}"] = self._shelf.host.redactor.text(namespace)
             if tier == "message" and self._scope.before:
                 clause += " AND +position < :before"
+            if tier == "decision":
+                clause += " AND (SELECT facts ->> 'trial' FROM entries WHERE seq = m.entry) IS NULL"
+                clause += f" AND {_FROM_A_RUN_WITH_MEMORY}" if self._scope.for_run else ""
             clauses.append(f"({clause})")
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:

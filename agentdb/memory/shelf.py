@@ -7,6 +7,7 @@ from typing import Any
 from agentdb.config import Chunking
 from agentdb.host import Host
 from agentdb.journal import Entry, Journal
+from agentdb.journal.chain import PROJECTIONS
 from agentdb.journal.removal import remove_payloads
 from agentdb.retrieval.chunking import split
 from agentdb.retrieval.hybrid import HybridIndex
@@ -107,6 +108,8 @@ def text_of(entry: Entry) -> str:
 
 def pieces_of(entry: Entry) -> list[str]:
     """The texts by which an entry is found."""
+    if entry.kind not in PROJECTIONS["memory_versions"] or entry.body is None:
+        return []
     if (entry.kind == "memory" and entry.name in _UNSEARCHED) or entry.facts.get("trial"):
         return []
     lead = ""

@@ -167,7 +167,7 @@ class Tier:
     def _find(self, key: str, namespace: str, as_of: Moment | None = None) -> Entry | None:
         parameters = self._place(namespace) | {"key": self._shelf.host.redactor.text(key)}
         by_id = (
-            "+tier = :tier AND length(:key) >= 6 "
+            "+tier = :tier AND +namespace = :namespace AND length(:key) >= 6 "
             "AND entry IN (SELECT seq FROM entries WHERE id >= :key AND id < :key || 'g')"
         )
         for where in (f"{_HERE} AND key = :key", by_id):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -95,5 +96,8 @@ class Breaker:
         return provider, f"{provider} {route.model}"
 
     def _circuits(self, route: Route) -> dict[str, Circuit]:
-        stored = ((key, self._load(key)) for key in self._keys(route))
-        return {key: msgspec.json.decode(text, type=Circuit) for key, text in stored if text}
+        circuits = {}
+        for key in self._keys(route):
+            with suppress(msgspec.DecodeError):  # a missing or damaged row is a closed circuit
+                circuits[key] = msgspec.json.decode(self._load(key) or "", type=Circuit)
+        return circuits

@@ -1,11 +1,13 @@
 """The file remembers which embedder made its vectors, and takes none from another."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
+from msgspec import Meta
 
 from agentdb.errors import UsageError
 from agentdb.store import Store
+from agentdb.store.faults import damaged_cache
 
 if TYPE_CHECKING:
     from agentdb.scoring.vectors import Embedder
@@ -24,17 +26,20 @@ _UNRELATED = (
 class Pin(msgspec.Struct, frozen=True):
     name: str
     identity: str
-    dimensions: int
-    baseline: float  # the cosine of unrelated texts: near 0 for some models, 0.7 for others
+    dimensions: Annotated[int, Meta(ge=1)]
+    # The cosine of unrelated texts: near 0 for some models, 0.7 for others.
+    baseline: Annotated[float, Meta(ge=0, lt=1)]
 
 
 def stored_pin(store: Store) -> Pin | None:
-    text = store.cached(PIN_KEY)
-    return msgspec.json.decode(text, type=Pin) if text else None
+    return store.cached_as(PIN_KEY, Pin)
 
 
 def check_pin(store: Store, embedder: "Embedder") -> Pin | None:
     pin = stored_pin(store)
+    # Asked again, because another process may have pinned its embedder in between.
+    if pin is None and store.value("SELECT 1 FROM vectors") and not (pin := stored_pin(store)):
+        raise damaged_cache(store.path)
     if pin and pin.identity != embedder.identity:
         other = "other weights or settings of it" if pin.name == embedder.name else embedder.name
         raise UsageError(
@@ -54,7 +59,7 @@ def pin_embedder(store: Store, embedder: "Embedder") -> Pin:
     pin = Pin(embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0))
     with store.transaction():
         check_pin(store, embedder)
-        store.cache(PIN_KEY, msgspec.json.encode(pin).decode())
+        store.cache(PIN_KEY, pin)
     return pin
 
 

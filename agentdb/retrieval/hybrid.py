@@ -41,6 +41,10 @@ class HybridIndex:
 
         return VectorIndex(self._store, self._space)
 
+    def close(self) -> None:
+        """Free the vectors' codes, which can take hundreds of megabytes."""
+        self.__dict__.pop("vectors", None)
+
     def add(self, entry: int, pieces: Sequence[str]) -> None:
         """Call in the entry's transaction. Keywords work at once, vectors after `embed_pending`."""
         self.keywords.add(entry, pieces)
@@ -55,6 +59,8 @@ class HybridIndex:
     def rebuild(self, entries: Iterable[tuple[int, list[str]]], *, queue: bool) -> None:
         """Index the keywords of exactly these entries; with `queue`, have them embedded too."""
         self.keywords.clear()
+        if queue:
+            self._store.write("DELETE FROM unembedded WHERE space = ?", (self._space,))
         for entry, pieces in entries:
             if pieces:
                 (self.add if queue else self.keywords.add)(entry, pieces)
@@ -128,10 +134,11 @@ class HybridIndex:
     def _next_batch(self, after: int) -> dict[int, tuple[str, list[str]]]:
         sql = "SELECT entry FROM unembedded WHERE entry > ? AND space = ? ORDER BY entry LIMIT ?"
         batch, size = {}, 0
-        for (entry,) in self._store.rows(sql, (after, self._space, _BATCH)):
-            batch[entry] = self._pieces(entry)
-            if (size := size + len(batch[entry][1])) >= _BATCH:
-                break
+        with self._store.transaction(write=False):  # or another may erase one in between
+            for (entry,) in self._store.rows(sql, (after, self._space, _BATCH)):
+                batch[entry] = self._pieces(entry)
+                if (size := size + len(batch[entry][1])) >= _BATCH:
+                    break
         return batch
 
     def _embed(
@@ -176,7 +183,9 @@ class HybridIndex:
 
 
 def _require_usable(matrix: "Floats", pin: Pin, who: str) -> None:
+    from agentdb.scoring.vectors import are_unit_length
+
     if matrix.shape[1] != pin.dimensions:
         raise ModelUnavailableError(f"{who} {matrix.shape[1]} dimensions, not {pin.dimensions}")
-    if not (abs((matrix * matrix).sum(axis=1) - 1) < 0.01).all():  # written so that NaN fails
+    if not are_unit_length(matrix).all():
         raise ModelUnavailableError(f"{who} a vector of zeros or NaN")

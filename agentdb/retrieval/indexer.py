@@ -13,6 +13,7 @@ import msgspec
 from agentdb.config import Chunking
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.host import Host
+from agentdb.retrieval.folders import Folders
 from agentdb.retrieval.library import Library
 from agentdb.retrieval.readers import Document, Unreadable, from_record, read_documents
 from agentdb.store import Store
@@ -68,6 +69,7 @@ class Indexer:
         self._host = host
         self._collection = host.redactor.text(collection)
         self._chunking = chunking
+        self._folders = Folders(store, host.root)
         self._stats = IndexStats()
         self._extensions: Counter[str] = Counter()
 
@@ -83,19 +85,28 @@ class Indexer:
             if not (path.exists() or known):
                 raise NotFoundError(f"There is no file or folder {path}.")
             files |= dict.fromkeys(walk if path.is_dir() else [path] if path.is_file() else [])
-            for origin in known:  # refreshed even where today's globs would not pick them
-                file = self._host.root / self._host.redactor.restore(origin)
-                if not file.is_file() or walk.ruled_out(file):
+            places = {name: self._host.root / self._host.redactor.restore(name) for name in known}
+            here = {name for name, file in places.items() if file.is_file()}
+            if others := self._folders.of_other_projects(known, here) - here:
+                self._host.notice_once(
+                    f"Keeping the documents of {len(others):,} files that were indexed from "
+                    f"another project folder, such as {min(others)}."
+                )
+            for origin in (name for name in known if name not in others):
+                file = places[origin]  # refreshed even where today's globs would not pick it
+                if origin not in here or walk.ruled_out(file):
                     gone.add(origin)
                 elif walk.covers(file):  # the name comes from the file, which has no authority
                     files[file] = None
         own = {Path(f"{self._store.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
+        read = set()
         for done, file in enumerate(files):
             self._host.listener.progress("Reading", done, len(files))
             if file not in own:
-                gone.discard(self._index_file(file))
+                read.add(self._index_file(file))
         self._host.listener.progress("Reading", len(files), len(files))
-        for origin in gone:
+        self._folders.note(read)
+        for origin in gone - read:
             self._keep_only(origin, [], None)
         return self._finish()
 

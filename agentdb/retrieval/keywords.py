@@ -33,7 +33,7 @@ class KeywordIndex:
         self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('optimize')")
 
     def clear(self) -> None:
-        self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('delete-all')")
+        self._store.reset_keyword_index(self._table)
 
     def search(self, query: str, limit: int, entries: Sequence[int] | None) -> dict[int, float]:
         """The best items with their scores, best first."""

@@ -149,11 +149,22 @@ class Library:
         version = cache(self.version)
         pool = 3 * top_k
         while True:  # many children may share few parents
-            candidates = self.index.search(query, pool, entries)
-            hits = self._hits(query, candidates, top_k, use_reranker, version)
-            if len(hits) == top_k or len(candidates) < pool:
+            found = self.index.search(query, pool, entries)
+            hits = self._hits(query, self._still_current(found), top_k, use_reranker, version)
+            if len(hits) == top_k or len(found) < pool:
                 return hits
-            pool = 4 * len(candidates)
+            pool = 4 * len(found)
+
+    def _still_current(self, candidates: list[Candidate]) -> list[Candidate]:
+        """The indexes are caches that `verify` does not cover, so the journal has the last word."""
+        rows = self._store.rows(
+            "SELECT entry, (SELECT facts ->> 'chunks' FROM entries WHERE seq = d.entry) "
+            f"FROM {_CURRENT} AND entry IN (SELECT value FROM json_each(?))",
+            (json_list({parts_of(candidate.item)[0] for candidate in candidates}),),
+        )
+        chunks = dict(rows)
+        places = ((candidate, *parts_of(candidate.item)) for candidate in candidates)
+        return [candidate for candidate, entry, ordinal in places if ordinal < chunks.get(entry, 0)]
 
     def _hits(
         self,
@@ -204,6 +215,8 @@ class Library:
         )
 
     def _pieces(self, entry: int) -> tuple[str, list[str]]:
+        if not self.current(("entry = ?", [entry])):  # only a damaged queue names such an entry
+            return "", []
         version = self.version(entry)
         return version.source, version.pieces()
 

@@ -1,5 +1,6 @@
 """The host's embedder and reranker, loaded on first use. Without one, work goes on and says so."""
 
+import os
 import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ _DEFAULT_WEIGHTS = "821d1aa69520101d"  # the same model, when a folder holds it
 class Models:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._loading = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
 
     @property
     def embedder(self) -> "Embedder | None":
@@ -35,7 +36,8 @@ class Models:
             return self._scorer
 
     def close(self) -> None:
-        if embedder := self.__dict__.get("_embedder"):
+        self.__dict__.pop("_scorer", None)
+        if embedder := self.__dict__.pop("_embedder", None):
             embedder.close()
 
     def lose_embedder(self, error: ModelUnavailableError) -> None:
@@ -86,6 +88,11 @@ class Models:
         is_default = settings.model == DEFAULT_RERANKER or card.fingerprint == _DEFAULT_WEIGHTS
         floor = _DEFAULT_RERANKER_FLOOR if is_default else 0.0
         return Scorer(reranker, floor if settings.floor is None else settings.floor)
+
+    @property
+    def _loading(self) -> threading.RLock:
+        """One for each process: at a fork, a thread that the child lacks may be holding it."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @property
     def _cache(self) -> ModelCache:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from agentdb.journal import json_list
 from agentdb.retrieval.items import ORDINAL_BITS, item_of
-from agentdb.scoring.vectors import Floats
+from agentdb.scoring.vectors import Floats, are_unit_length
 from agentdb.store import Store
+from agentdb.store.faults import damaged_cache
 
 _SPACE_BITS = 40
 _BLOCK_BITS = 12
@@ -34,7 +35,7 @@ class VectorIndex:
         self._blocks: dict[int, _Block] = {}
         self._items = np.empty(0, np.int64)  # of all blocks, in order, like `_scales`
         self._scales = np.empty(0, np.float32)
-        self._generation: tuple[int, int] | None = None
+        self._generation: tuple[int, ...] | None = None
 
     def add(self, items: Sequence[int], vectors: Floats) -> None:
         """One row of `vectors` for each of `items`; an item may have several."""
@@ -65,6 +66,25 @@ class VectorIndex:
             )
             self._touch({id >> _BLOCK_BITS for (id,) in rows})
 
+    def remove_damaged(self, dimensions: int) -> None:
+        """Remove every vector that no embedder could have given, and the codes of all."""
+        with self._store.transaction() as connection:
+            sql = "SELECT id, embedding FROM vectors WHERE id BETWEEN ? AND ?"
+            damaged = [
+                (id,)
+                for id, blob in connection.execute(sql, self._ids)
+                if len(blob) != 4 * dimensions or not are_unit_length(np.frombuffer(blob, "<f4"))
+            ]
+            # A text may have several vectors, and gets new ones only if it has none left.
+            self._store.write_many(
+                "DELETE FROM vectors WHERE item = (SELECT item FROM vectors WHERE id = ?)", damaged
+            )
+            self._store.write(
+                "DELETE FROM vector_blocks WHERE block BETWEEN ? AND ?", self._block_range
+            )
+            sql = f"SELECT DISTINCT id >> {_BLOCK_BITS} FROM vectors WHERE id BETWEEN ? AND ?"
+            self._touch({block for (block,) in self._store.rows(sql, self._ids)})
+
     def seal(self) -> None:
         """Store the codes of every changed block but the last, which is still filling."""
         unsealed = self._store.rows(
@@ -87,11 +107,14 @@ class VectorIndex:
     ) -> dict[int, float]:
         """The closest items with their cosines, best first."""
         with self._store.transaction(write=False):
-            self._refresh()
+            try:
+                self._refresh()
+                code = _quantise(query[None])[1]
+                products = [_dots(block.codes, code) for block in self._blocks.values()]
+            except (ValueError, TypeError) as error:  # a row has the wrong length
+                raise damaged_cache(self._store.path) from error
             if not len(self._items):
                 return {}
-            code = _quantise(query[None])[1]
-            products = [_dots(block.codes, code) for block in self._blocks.values()]
             scores, items = np.concatenate(products) * self._scales, self._items
             if entries is not None:
                 allowed = np.isin(items >> ORDINAL_BITS, entries)
@@ -110,6 +133,8 @@ class VectorIndex:
             "GROUP BY item ORDER BY cosine DESC, item",
             (query.astype("<f4").tobytes(), json_list(items)),
         )
+        if any(cosine is None for _, cosine in rows):  # of zeros, or of no numbers
+            raise damaged_cache(self._store.path)
         return dict(rows)
 
     def _touch(self, blocks: set[int]) -> None:
@@ -147,8 +172,13 @@ class VectorIndex:
             "SELECT item, embedding FROM vectors WHERE id >= ? AND id < ?",
             (number << _BLOCK_BITS, number + 1 << _BLOCK_BITS),
         )
+        sizes = {len(blob) for _, blob in rows}
+        if len(sizes) > 1 or any(size % 4 or not size for size in sizes):
+            raise damaged_cache(self._store.path)
         floats = np.frombuffer(b"".join(blob for _, blob in rows), "<f4")
         matrix = floats.reshape(len(rows), -1 if rows else 1)
+        if not are_unit_length(matrix).all():
+            raise damaged_cache(self._store.path)
         return _Block(version, np.array([item for item, _ in rows], np.int64), *_quantise(matrix))
 
 

@@ -1,7 +1,9 @@
 """The MCP servers that the host's config lists, as tools. Each starts when an agent needs it."""
 
+import os
 import re
 import threading
+import weakref
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -34,6 +36,11 @@ class _RemoteTool(Tool):
 class McpServers:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self.start_afresh()
+        _all_servers.add(self)
+
+    def start_afresh(self) -> None:
+        """Know of no connection, and close none."""
         self._tools: dict[str, list[Tool]] = {}
         self._latest: dict[str, Connection] = {}
         self._connections = ExitStack()
@@ -78,6 +85,18 @@ class McpServers:
                     for listed in sorted(connection.tools, key=lambda listed: listed.name)
                 ]
             return self._tools[server]
+
+
+def _in_forked_child() -> None:
+    """The parent's connections run on threads that the child lacks, so any use would hang."""
+    for servers in _all_servers:
+        _inherited.append(dict(vars(servers)))  # collecting them would wait for those threads too
+        servers.start_afresh()
+
+
+_all_servers: weakref.WeakSet[McpServers] = weakref.WeakSet()
+_inherited: list[object] = []
+os.register_at_fork(after_in_child=_in_forked_child)
 
 
 def _tool_name(server: str, tool: str) -> str:

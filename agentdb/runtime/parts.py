@@ -32,6 +32,10 @@ class Parts:
     graph: Graph
     mcp: McpServers
 
+    def close(self) -> None:
+        for part in (self.mcp, self.models, self.library.index, self.shelf.index):
+            part.close()
+
     def purge_caches(self) -> None:
         """Leave in the search caches no trace of any text that the file no longer holds."""
         for part in (self.library, self.shelf):

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentdb.scoring.model_cache import Card
-from agentdb.scoring.session import Session, on_every_core
-from agentdb.scoring.tokenizer import Tokenizer
+from agentdb.scoring.session import on_every_core, shared_session
+from agentdb.scoring.tokenizer import shared_tokenizer
 
 
 class CrossEncoder:
     def __init__(self, folder: Path, card: Card) -> None:
-        self._tokenizer = Tokenizer(folder / "tokenizer.json")
-        self._session = Session(folder / card.graph)
+        self._tokenizer = shared_tokenizer(folder / "tokenizer.json")
+        self._session = shared_session(folder / card.graph)
         self._window = card.window
 
     def fits(self, query: str, text: str) -> bool:

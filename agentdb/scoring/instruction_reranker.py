@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agentdb.errors import ModelUnavailableError
 from agentdb.scoring.model_cache import Card
-from agentdb.scoring.session import Session, on_every_core
+from agentdb.scoring.session import on_every_core, shared_session
 from agentdb.scoring.tokenizer import Tokenizer
 
 # The prompt that these models were trained on.
@@ -37,7 +37,7 @@ class InstructionReranker:
                 "the reranker's tokenizer merges tokens across the seams of its prompt, or the "
                 "instruction holds a special token or fills the window"
             )
-        self._session = Session(folder / card.graph)
+        self._session = shared_session(folder / card.graph)
 
     def prompt_ids(self, query: str, text: str) -> list[int]:
         head, room = self._head(query)

@@ -7,15 +7,15 @@ import numpy as np
 
 from agentdb.config import EmbedderSettings
 from agentdb.scoring.model_cache import Card
-from agentdb.scoring.session import Session, on_every_core
-from agentdb.scoring.tokenizer import Tokenizer
+from agentdb.scoring.session import on_every_core, shared_session
+from agentdb.scoring.tokenizer import shared_tokenizer
 from agentdb.scoring.vectors import Floats, unit_length
 
 
 class OnnxEmbedder:
     def __init__(self, name: str, folder: Path, card: Card, settings: EmbedderSettings) -> None:
-        self._tokenizer = Tokenizer(folder / "tokenizer.json")
-        self._session = Session(folder / card.graph)
+        self._tokenizer = shared_tokenizer(folder / "tokenizer.json")
+        self._session = shared_session(folder / card.graph)
         self._room = card.window - self._tokenizer.single_overhead
         self._pooling = settings.pooling or card.pooling
         query, document = settings.query_prefix, settings.document_prefix

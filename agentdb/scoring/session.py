@@ -6,6 +6,7 @@ No padding is computed, and a text's result does not depend on what it was batch
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,6 +65,17 @@ class Session:
         except Exception as error:
             raise ModelUnavailableError(f"The model failed to run: {error}") from error
         return output
+
+
+def shared_session(graph: Path) -> Session:
+    """Every open file of this process uses the same one, since it takes tens of megabytes."""
+    found = graph.stat()
+    return _load(graph, found.st_size, found.st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _load(graph: Path, *_version: int) -> Session:
+    return Session(graph)
 
 
 def on_every_core(work: Callable[[T], R], items: Sequence[T]) -> list[R]:

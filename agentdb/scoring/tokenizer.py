@@ -1,6 +1,7 @@
 """Token ids for a model, with the same behaviour on tokenizers 0.x and 1.x."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import tokenizers
@@ -61,6 +62,12 @@ class Tokenizer:
         head = [*self._before, *first, *self._between]
         tail = [*second[: room - len(first)], *self._after_pair]
         return head + tail, [0] * len(head) + [self._second_type] * len(tail)
+
+
+@lru_cache(maxsize=4)
+def shared_tokenizer(path: Path) -> Tokenizer:
+    """Not for callers of `template_ids`, which changes a setting while it runs."""
+    return Tokenizer(path)
 
 
 def _find(ids: list[int], part: list[int], start: int = 0) -> int:

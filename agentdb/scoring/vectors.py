@@ -27,3 +27,8 @@ def unit_length(vectors: Floats) -> Floats:
         lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
         scaled: Floats = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
     return scaled
+
+
+def are_unit_length(vectors: Floats) -> NDArray[np.bool_]:
+    with np.errstate(all="ignore"):
+        return np.asarray(abs((vectors * vectors).sum(axis=-1) - 1) < 0.01)  # NaN fails too
