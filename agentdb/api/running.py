@@ -88,7 +88,10 @@ class Running(Knowledge):
     def resume(
         self, run: str, *, sources: "Sequence[Source]" = (), **authority: Unpack[Authority]
     ) -> "RunResult":
-        """Go on from where the record ends. A failed run is forked just before its failure."""
+        """Go on from where the record ends.
+
+        A failed run is forked just before its failure. Resuming it again follows that fork.
+        """
         with self._runner(authority, sources) as runner:
             return runner.resume(self._journal.resolve_run(run))
 
@@ -99,12 +102,17 @@ class Running(Knowledge):
         *,
         instruction: str | None = None,
         result: str | None = None,
+        current: bool = False,
         sources: "Sequence[Source]" = (),
         **authority: Unpack[Authority],
     ) -> "RunResult":
-        """A new run that inherits the steps before `at`. `result` replaces that step's result."""
+        """A new run that inherits the steps before `at`. `result` replaces that step's result.
+
+        current: from `at` on, use today's prompt and tools in place of the recorded ones.
+        """
         with self._runner(authority, sources) as runner:
-            return runner.fork(self._journal.resolve_run(run), at, instruction, result)
+            run_id = self._journal.resolve_run(run)
+            return runner.fork(run_id, at, instruction, result, current=current)
 
     def export(self, run: str, folder: PathLike) -> list[Path]:
         """Write finding.yaml, worklog.yaml and sources.json."""

@@ -128,6 +128,7 @@ def resume(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
 )
 @click.option("--instruction", metavar="TEXT", help="Tell the model this from there on.")
 @click.option("--result", metavar="TEXT", help="Use this as the result of that step's tool.")
+@click.option("--current", is_flag=True, help="Use today's prompt and tools from there on.")
 @authority_options
 @_out
 def fork(app: App, run_id: str, folder: Path | None, **given: Any) -> int:

@@ -87,30 +87,31 @@ def trace(
 def replay(app: App, run_id: str | None, every: bool, current: bool) -> int:
     """Execute runs again from their record: no key, network or model.
 
-    Exits 1 if a run diverges from its record. RUN is `last` by default.
+    Exits 1 if a run diverges from its record or cannot be read. RUN is `last` by default.
 
     \b
       agentdb replay --all --db copy.db
       agentdb replay --all --current --db tests/recorded.db
     """
-    from agentdb.runtime.replay import Replay
+    from agentdb.runtime.replay import replay_of
 
     if every and run_id:
         raise UsageError("Give RUN or --all, not both.")
     if every and app.path.is_dir():
         runs = [run for _, db in app.folder() for run in db.replay(current=current).runs]
-        result = Replay(all(run.result != "diverged" for run in runs), runs)
+        result = replay_of(runs)
     else:
         result = app.read().replay(None if every else run_id or "last", current=current)
     app.show(result, lambda: _print_replays(result.runs, with_answer=not every))
     if not every and result.runs[0].result == "unavailable":
         err(f"Error: That run cannot be replayed: {result.runs[0].reason}.")
         return 2
-    checked = {run.result for run in result.runs if not run.is_withheld}
-    if current and result.identical and checked != {"identical"}:
+    if any(run.result in ("diverged", "unreadable") for run in result.runs):
+        return 1
+    if current and not result.identical:
         err("Error: --current needs at least one run, and every run's steps and code.")
         return 1
-    return int(not result.identical)
+    return 0
 
 
 @command()

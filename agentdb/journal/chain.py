@@ -9,9 +9,9 @@ from typing import Any
 import apsw
 import msgspec
 
-from agentdb.errors import NotFoundError, UsageError
+from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.records import Json, new_id, plain
-from agentdb.redact import Redactor, each_string
+from agentdb.redact import Matcher, Redactor, each_string
 from agentdb.store import Store
 from agentdb.times import format_time
 
@@ -28,7 +28,15 @@ PROJECTIONS = {
     "run_totals": ("outcome",),
 }
 
+_KEYS = "kind = 'redaction_key' AND step IS NULL"
+_KEY_PROBE = "the redaction key"  # its fingerprint tells keys apart
+
 _encode = msgspec.json.Encoder(enc_hook=plain).encode
+
+
+class DamagedEntryError(UsageError):
+    def __init__(self, seq: int) -> None:
+        super().__init__(f"Entry {seq} is damaged. Run `agentdb verify`.")
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -78,7 +86,7 @@ class Journal:
         facts = each_string(msgspec.to_builtins(facts or {}), redactor.credentials)
         with self.store.transaction() as connection:
             if text and b"[REDACTED:" in text:
-                self._note_key(redactor.fingerprint("the redaction key"))
+                self._note_key(redactor.fingerprint(_KEY_PROBE))
             time = format_time(self.clock())
             return _write(
                 connection, (kind, id, run_id, step, ends), time, status, name, facts, text
@@ -165,6 +173,19 @@ class Journal:
             raise NotFoundError(f"There is no run in {self.store.path} yet.")
         return id
 
+    def matcher(self) -> Matcher:
+        """For comparing this file's text with text that has not been redacted."""
+
+        def keyed() -> tuple[Redactor | None, bool]:
+            try:
+                redactor = self._redactor()
+            except ConfigError:  # a replay needs no config
+                return None, False
+            keys = {e.facts["fingerprint"] for e in self.select(_KEYS)}
+            return redactor, keys == {redactor.fingerprint(_KEY_PROBE)}
+
+        return Matcher(keyed)
+
     def _note_key(self, fingerprint: str) -> None:
         known = self.store.value(
             "SELECT facts ->> 'fingerprint' FROM entries WHERE kind = 'redaction_key' "
@@ -227,6 +248,6 @@ def _entry(*row: Any) -> Entry:
     try:
         columns += [msgspec.json.decode(facts), body and msgspec.json.decode(body)]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"Entry {row[0]} is damaged. Run `agentdb verify`.") from error
+        raise DamagedEntryError(row[0]) from error
     columns[2] = columns[2] or columns[-2].get("revises")  # a revision goes by its original's id
     return Entry(*columns)

@@ -54,8 +54,7 @@ class Redactor:
         return text
 
     def credentials(self, text: str) -> str:
-        if not text.isascii():
-            text = _SURROGATE.sub("\ufffd", text)  # UTF-8 cannot hold them
+        text = without_surrogates(text)
         if len(text) < MIN_SECRET_CHARS:
             return text
         for shape in CREDENTIALS:
@@ -101,6 +100,11 @@ class Redactor:
         # Matching placeholders too keeps a secret that looks like part of one out of it.
         pattern = f"{PLACEHOLDER.pattern}|({re.escape(secret)})"
         return re.sub(pattern, lambda match: placeholder if match[1] else match[0], text)
+
+
+def without_surrogates(text: str) -> str:
+    """UTF-8 cannot hold them."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def each_string(value: Any, change: Callable[[str], str], depth: int = 200) -> Any:

@@ -44,17 +44,18 @@ class ModelStep:
     def take(self) -> Outcome[ModelOutput]:
         try:
             reply = self._router.complete(self._call)
+            is_cut = reply.stop == "length"
+            self._end_stream(dropped=is_cut and self._transcript.setup.version >= 2)
+            if is_cut:
+                self._listener.notice("The reply was cut at the output cap (maxOutputTokens).")
         except CallFailed as failure:
             return self._outcome("error", ModelOutput(failure=str(failure)))
         except BudgetExhausted as exhausted:
             self._abandon()
             raise _pause_for(exhausted, self._session.budget) from None
-        except (KeyboardInterrupt, Paused):
+        except BaseException:  # a pause, Ctrl-C, or whatever the listener raises
             self._abandon()
             raise
-        self._end_stream(dropped=False)
-        if reply.stop == "length":
-            self._listener.notice("The reply was cut at the model's output cap (maxOutputTokens).")
         return self._outcome("ok", ModelOutput(reply))
 
     def _request(self, compaction: Compaction | None) -> Request:
@@ -92,10 +93,10 @@ class ModelStep:
             self._stream.feed(delta)
 
     def _end_stream(self, *, dropped: bool) -> None:
-        if self._stream:
+        stream, self._stream = self._stream, None
+        if stream:
             if not dropped:  # else what is held back may be the first half of a key
-                self._stream.flush()
-            self._stream = None
+                stream.flush()
             self._listener.end_text(dropped=dropped)
 
     def _outcome(self, status: str, output: ModelOutput) -> Outcome[ModelOutput]:
@@ -114,7 +115,6 @@ class ModelStep:
 
     def _abandon(self) -> None:
         """The step will be taken again on resume, but what it cost stays on the books."""
-        self._end_stream(dropped=True)
         if self._call.attempts:
             spent = self._outcome("abandoned", ModelOutput())
             self._run.journal.append(
@@ -125,6 +125,7 @@ class ModelStep:
                 name=spent.name,
                 facts=spent.facts,
             )
+        self._end_stream(dropped=True)  # last, since the listener may raise
 
 
 def _pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:

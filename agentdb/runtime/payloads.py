@@ -7,12 +7,19 @@ from agentdb.providers.exchange import Reply
 from agentdb.records import Record, ToolSpec
 
 Mode = Literal["standard", "plan", "explore", "iterate"]
-LOOP_VERSION = 1  # raise it when the order of steps changes, and keep the old one replayable
+# Raise it when the order of steps changes, and keep the old order replayable. Version 1 takes a
+# reply that was cut at the output cap as it is.
+LOOP_VERSION = 2
 
 
 class Instruction(Record, frozen=True):
     at: int  # it is given to the first model call from this step on
     text: str
+
+
+class NewSetup(Record, frozen=True):
+    at: int  # it replaces the run's set-up from this step on
+    setup: "Setup"
 
 
 class Start(Record, frozen=True):
@@ -26,6 +33,8 @@ class Start(Record, frozen=True):
     correlation_id: str | None = None  # the caller's; in a child, else the outermost run's id
     aside: bool = False  # a fork whose answer is not added to the conversation
     digest: str | None = None  # in a batch: of the task's line, by which a second go finds it
+    setups: tuple[NewSetup, ...] = ()  # of a fork with today's prompt, with those it inherits
+    resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
 
 
 class Setup(Record, frozen=True):

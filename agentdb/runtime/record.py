@@ -1,13 +1,16 @@
 """Load what the journal holds of one run, following its fork ancestors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
-from agentdb.runtime.payloads import LOOP_VERSION, Mode, Setup, Start
+from agentdb.journal.chain import DamagedEntryError
+from agentdb.runtime.payloads import LOOP_VERSION, Mode, NewSetup, Setup, Start
 from agentdb.runtime.stops import Unavailable
 
 T = TypeVar("T")
@@ -37,16 +40,22 @@ class RunRecord:
         """An eval's run. It neither sees earlier answers nor leaves its own in memory."""
         return bool(self.opening.facts.get("trial"))
 
-    @property
+    @cached_property
     def start(self) -> Start:
         return read_as(self.opening, Start)
 
+    @cached_property
+    def setups(self) -> list[NewSetup]:
+        """The set-up that the run began with, and any that a fork has put in its place."""
+        setups = [NewSetup(0, read_as(self.steps[0], Setup, "output")), *self.start.setups]
+        if any(new.setup.version > LOOP_VERSION for new in setups):
+            raise UsageError(f"Run {self.id} was made by a newer agentdb. Upgrade it.")
+        return setups
+
     @property
     def setup(self) -> Setup:
-        setup = read_as(self.steps[0], Setup, "output")
-        if setup.version > LOOP_VERSION:
-            raise UsageError(f"Run {self.id} was made by a newer agentdb. Upgrade it.")
-        return setup
+        """The one that further steps are taken with."""
+        return self.setups[-1].setup
 
     @property
     def status(self) -> str:
@@ -60,6 +69,10 @@ class RunRecord:
         for entry in (self.opening, *self.steps, self.last("outcome")):
             if entry and entry.body is None:
                 raise Unavailable(entry.seq)
+
+
+def setup_at(setups: Sequence[NewSetup], step: int) -> Setup:
+    return next(new.setup for new in reversed(setups) if new.at <= step)
 
 
 def load_record(journal: Journal, run_id: str) -> RunRecord:
@@ -105,5 +118,5 @@ def read_as(entry: Entry, type: type[T], part: str | None = None) -> T:
         raise Unavailable(entry.seq)
     try:
         return msgspec.convert(entry.body[part] if part else entry.body, type)
-    except (msgspec.ValidationError, KeyError) as error:
-        raise UsageError(f"Entry {entry.seq} is damaged. Run `agentdb verify`.") from error
+    except (msgspec.ValidationError, KeyError, TypeError) as error:
+        raise DamagedEntryError(entry.seq) from error

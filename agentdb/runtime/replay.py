@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from agentdb.errors import ConfigError, NotFoundError
+from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal import Journal
+from agentdb.journal.chain import DamagedEntryError
 from agentdb.journal.steps import Diverged, EndOfRecord
 from agentdb.journal.verify import removal_reason
-from agentdb.redact import matches_redacted
 from agentdb.runtime.modes import describe_failure, perform
-from agentdb.runtime.payloads import Ending, Setup
+from agentdb.runtime.payloads import Ending, NewSetup, Setup
 from agentdb.runtime.record import RunRecord, load_record, read_as
 from agentdb.runtime.run import Run
 from agentdb.runtime.stops import Unavailable
@@ -20,7 +20,7 @@ from agentdb.runtime.stops import Unavailable
 
 class Replayed(msgspec.Struct, frozen=True):
     run_id: str
-    result: Literal["identical", "diverged", "record-only", "unavailable"]
+    result: Literal["identical", "diverged", "record-only", "unavailable", "unreadable"]
     answer: str | None = None
     diverged_at: int | None = None
     reason: str | None = None
@@ -41,18 +41,31 @@ class Replayed(msgspec.Struct, frozen=True):
 
 
 class Replay(msgspec.Struct, frozen=True):
-    identical: bool  # no run diverged
+    identical: bool  # every run was executed, and matched its record
     runs: list[Replayed]
 
 
 Today = Callable[[RunRecord], Setup]
 
 
+def replay_of(runs: list[Replayed]) -> Replay:
+    """A snapshot of one run withholds the others. They are no part of what it claims."""
+    return Replay({run.result for run in runs if not run.is_withheld} == {"identical"}, runs)
+
+
 def replay_runs(
     journal: Journal, root: Path, run_ids: Iterable[str], today: Today | None
 ) -> Replay:
-    runs = [_replay(journal, root, load_record(journal, run_id), today) for run_id in run_ids]
-    return Replay(all(run.result != "diverged" for run in runs), runs)
+    runs = []
+    for run_id in run_ids:
+        try:
+            runs.append(_replay(journal, root, load_record(journal, run_id), today))
+        except ConfigError:
+            raise  # it is the host's, and would stop every run
+        except (UsageError, LookupError, TypeError, AttributeError) as error:
+            why = str(error) if isinstance(error, UsageError) else "Run `agentdb verify`."
+            runs.append(Replayed(run_id, "unreadable", reason=why.rstrip(".")))
+    return replay_of(runs)
 
 
 def _replay(journal: Journal, root: Path, record: RunRecord, today: Today | None) -> Replayed:
@@ -81,18 +94,20 @@ def _replay(journal: Journal, root: Path, record: RunRecord, today: Today | None
         return Replayed(
             record.id, "unavailable", None, None, f"the text of entry {lost.seq} is {why}", steps
         )
-    reason = None if recorded else f"as far as it has got: the run is {record.status}"
-    return Replayed(record.id, "identical", answer, None, reason, steps)
+    notes = [] if recorded else [f"as far as it has got: the run is {record.status}"]
+    if run.steps.matcher.guessed:
+        notes.append("redacted values were compared by shape only, as this host lacks their key")
+    return Replayed(record.id, "identical", answer, None, "; ".join(notes) or None, steps)
 
 
 def _set_up_anew(run: Run, today: Today) -> str | None:
     from agentdb.runtime.today import changes_between
 
     try:
-        run.setup = today(run.record)
+        run.setups[-1] = NewSetup(run.setups[-1].at, today(run.record))
     except NotFoundError:
         raise Diverged(0, f"there is no agent {run.record.agent} today") from None
-    return changes_between(run.record.setup, run.setup) or None
+    return changes_between(run.record.setup, run.setups[-1].setup) or None
 
 
 def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | None) -> str | None:
@@ -106,24 +121,21 @@ def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | No
                 run.steps.next, "the code takes a step where the run had ended"
             ) from None
         return None
+    except DamagedEntryError:
+        raise
     except Exception as error:
         ending = Ending(error=describe_failure(error))
-    at = run.steps.next
-    if at < len(run.steps.record):
-        how = f"failed ({ending.error})" if ending.error else "ended"
-        raise Diverged(
-            at, f"the code {how} where the record has a {run.steps.record[at].kind} step"
-        )
+    run.require_end_of_record(ending)
     if recorded is None:
         return None
     # An error's wording can hold a path or an address, so only the fact of it is compared.
-    if not matches_redacted(recorded.answer, ending.answer):
+    if not run.steps.matcher.same(recorded.answer, ending.answer):
         now = (
             f"it fails ({ending.error})"
             if ending.error
             else f"it answers {str(ending.answer)[:200]!r}"
         )
-        raise Diverged(at, f"the run ends differently: {now}")
+        raise Diverged(run.steps.next, f"the run ends differently: {now}")
     return recorded.answer
 
 

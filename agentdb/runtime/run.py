@@ -5,13 +5,21 @@ from string import Template
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentdb.journal import Entry, Journal
-from agentdb.journal.steps import Outcome, Step, Steps
+from agentdb.journal.steps import Diverged, Outcome, Step, Steps
 from agentdb.memory.shelf import position_of
 from agentdb.providers.exchange import Purpose, Reply
 from agentdb.records import Json, Message, ToolCall
 from agentdb.runtime.compaction import cut_text
-from agentdb.runtime.payloads import ChildOutput, ModelOutput, Reading, Recalled, ToolOutput
-from agentdb.runtime.record import RunRecord
+from agentdb.runtime.payloads import (
+    ChildOutput,
+    Ending,
+    ModelOutput,
+    Reading,
+    Recalled,
+    Setup,
+    ToolOutput,
+)
+from agentdb.runtime.record import RunRecord, setup_at
 from agentdb.runtime.stops import RunFailed, Unavailable
 from agentdb.runtime.transcript import Transcript
 
@@ -29,7 +37,7 @@ class Run:
         self.journal = journal
         self.record = record
         self.start = record.start
-        self.setup = record.setup
+        self.setups = list(record.setups)
         self.steps = Steps(journal, record.id, record.steps, live is not None)
         self.steps.next = 1  # the set-up was committed with the run's opening
         self.recalled = Recalled()
@@ -44,6 +52,15 @@ class Run:
         """For a step's function, which is never called in a replay."""
         assert self._live is not None
         return self._live
+
+    @property
+    def setup(self) -> Setup:
+        return setup_at(self.setups, self.steps.next)
+
+    @property
+    def was_resumed_here(self) -> bool:
+        """Whether someone has chosen to go on from here, though the run failed at this point."""
+        return self.steps.next in self.start.resumed_at
 
     def words(self, name: str, **values: Any) -> str:
         return Template(self.setup.wording[name]).safe_substitute(values)
@@ -79,11 +96,12 @@ class Run:
     ) -> Transcript:
         """A new conversation that opens with `text`. `tools=None` offers all of the run's."""
         transcript = Transcript(
-            system or self.setup.system(self.recalled),
-            [tool for tool in self.setup.tools if tools is None or tool.name in tools],
+            self.setup,
+            self.recalled,
             subject or self.start.task,
             purpose,
-            own_system=bool(system),
+            tools=tools,
+            system=system,
         )
         for entry in self.history if history else ():
             message = history_message(entry)
@@ -94,6 +112,8 @@ class Run:
         return transcript
 
     def ask(self, transcript: Transcript, *, stream: bool = False) -> Step[Reply]:
+        if transcript.setup is not self.setup:
+            transcript.use(self.setup)
         while self._instructions and self._instructions[0].at <= self.steps.next:
             transcript.say(self._instructions.pop(0).text)
         step = self.steps.step(
@@ -106,7 +126,8 @@ class Run:
         transcript.compaction = step.output.compaction
         if (reply := step.output.reply) is None:
             raise RunFailed(step.output.failure)
-        transcript.add(reply.message, step=step.ordinal)
+        if reply.message.text.strip() or reply.message.tool_calls:  # vendors refuse an empty one
+            transcript.add(reply.message, step=step.ordinal)
         self.abstained = reply.stop == "abstained"
         return Step(step.ordinal, step.entry, reply)
 
@@ -142,6 +163,13 @@ class Run:
     ) -> T:
         """Anything else that could come out differently a second time."""
         return self.steps.step(kind, input, type, lambda: Outcome(compute()), atomic=atomic).output
+
+    def require_end_of_record(self, ending: Ending) -> None:
+        """Code that ends before its record does is not the code that made the record."""
+        if (at := self.steps.next) < len(self.steps.record):
+            how = f"failed ({ending.error})" if ending.error else "ended"
+            kind = self.steps.record[at].kind
+            raise Diverged(at, f"the code {how} where the record has a {kind} step")
 
     def result_message(self, step: Step[ToolOutput]) -> Message:
         return result_message(step.entry, step.output, self.setup.wording)

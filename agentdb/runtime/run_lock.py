@@ -6,11 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from agentdb.errors import RunLockedError, StoreError
 from agentdb.store import Store
 
 _in_memory: set[str] = set()
+_held: set[IO[bytes]] = set()
 _guard = threading.Lock()
 
 
@@ -50,8 +52,20 @@ def _file_lock(database: Path, run_id: str, busy: RunLockedError) -> Iterator[No
             except BlockingIOError:
                 raise busy from None
             if os.fstat(file.fileno()).st_nlink:  # else its last holder has just removed it
+                _held.add(file)
                 try:
                     yield
                 finally:
-                    path.unlink(missing_ok=True)
+                    if file in _held:
+                        _held.remove(file)
+                        path.unlink(missing_ok=True)
                 return
+
+
+def _leave_to_parent() -> None:
+    """A forked child that kept the lock would keep a dead parent's run from being resumed."""
+    while _held:
+        _held.pop().close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from agentdb.config_file import suggest
 from agentdb.errors import NotFoundError, StoreError, UsageError
+from agentdb.journal.chain import DamagedEntryError
 from agentdb.journal.steps import Diverged
 from agentdb.passages import Span
 from agentdb.providers.choice import choose_entries
@@ -18,14 +20,24 @@ from agentdb.runtime.agents.registry import Agent, find_agent
 from agentdb.runtime.ending import end_run
 from agentdb.runtime.live import Live
 from agentdb.runtime.modes import describe_failure, perform
-from agentdb.runtime.payloads import ChildOutput, Ending, Instruction, Mode, Reading, Start
-from agentdb.runtime.record import RunRecord, load_record
+from agentdb.runtime.payloads import (
+    ChildOutput,
+    Ending,
+    Instruction,
+    Mode,
+    NewSetup,
+    Reading,
+    Start,
+)
+from agentdb.runtime.record import RunRecord, load_record, setup_at
 from agentdb.runtime.result import Interrupted, RunResult, result_of, spent_by
+from agentdb.runtime.resumption import resume_point, resumption_of
 from agentdb.runtime.run import Run
 from agentdb.runtime.run_lock import run_lock
 from agentdb.runtime.session import Session
 from agentdb.runtime.setup import equipped, set_up
 from agentdb.runtime.stops import Paused
+from agentdb.runtime.today import has_changed
 
 _FINAL = ("completed", "failed")
 
@@ -69,44 +81,87 @@ class Runner:
             return self._finish(live, self._open(live, run_id, start, mode, memory, scope, **facts))
 
     def resume(self, run_id: str) -> RunResult:
-        with run_lock(self._journal.store, run_id):
-            record = load_record(self._journal, run_id)
+        with ExitStack() as locks:
+            record = self._latest_attempt(run_id, locks)
             if record.status == "completed":
                 self._host.listener.info("That run is complete already.")
-                return result_of(self._journal, run_id)
+                return result_of(self._journal, record.id)
             if parent := record.opening.facts.get("parent_run"):
-                raise UsageError(f"Run {run_id} is part of run {parent}. Resume that one.")
-            if record.status != "failed":
-                live = self._prepare_again(record)
-                # Ceilings hold for a whole run, over all the processes that have worked on it.
-                self._session.budget.spent = spent_by(self._journal, run_id)
-                most = self._session.budget.ceilings
-                self._host.listener.info(
-                    f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
-                )
-                self._check_grants(live)
-                return self._finish(live, self._reopen(live, record))
-        at = _failed_step(record)
-        self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
-        return self.fork(run_id, at, None, None)
+                raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
+            live = self._prepare_again(record)
+            self._check_grants(live)
+            if record.status == "failed":
+                at, fork_id = resume_point(record), new_id()
+                self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
+                self._note_changed_setup(live, record, at)
+                locks.enter_context(run_lock(self._journal.store, fork_id))
+                return self._finish(live, self._open_resumption(record, fork_id))
+            self._note_changed_setup(live, record, len(record.steps))
+            # Ceilings hold for a whole run, over all the processes that have worked on it.
+            self._session.budget.spent = spent_by(self._journal, record.id)
+            most = self._session.budget.ceilings
+            self._host.listener.info(
+                f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
+            )
+            return self._finish(live, self._reopen(live, record))
 
-    def fork(self, run_id: str, at: int, instruction: str | None, result: str | None) -> RunResult:
+    def fork(
+        self, run_id: str, at: int, instruction: str | None, result: str | None, *, current: bool
+    ) -> RunResult:
         parent = load_record(self._journal, run_id)
         _check_fork_point(parent, at, result is not None)
-        live = self._prepare_again(parent, at)
-        instructions = [i for i in parent.start.instructions if i.at <= at]
+        live = self._prepare_again(parent, at, needs_its_tools=not current)
+        start = replace(_start_of_fork(parent, at), result=result)
         if instruction is not None:
-            instructions.append(Instruction(at, self._host.accept_text(instruction, "instruction")))
-        # A conversation has one reply to each message, and a completed run has given it.
-        aside = parent.start.aside or parent.status == "completed"
-        start = replace(parent.start, instructions=tuple(instructions), result=result, aside=aside)
+            told = Instruction(at, self._host.accept_text(instruction, "instruction"))
+            start = replace(start, instructions=(*start.instructions, told))
+        if current:
+            then, code = setup_at(parent.setups, at), self._code[parent.agent]
+            now = set_up(live, code, parent.mode, memory=then.memory, scope=then.scope)
+            start = replace(start, setups=(*start.setups, NewSetup(at, now)))
+        else:
+            self._note_changed_setup(live, parent, at)
         fork_id = new_id()
-        facts = {"mode": parent.mode, "fork_of": run_id, "fork_at": at, **_inherited(parent)}
         with run_lock(self._journal.store, fork_id):
-            self._journal.append(
-                "run", start, id=fork_id, run_id=fork_id, name=parent.agent, facts=facts
-            )
+            self._open_fork(parent, at, fork_id, start, resumes=False)
             return self._finish(live, load_record(self._journal, fork_id))
+
+    def _latest_attempt(self, run_id: str, locks: ExitStack) -> RunRecord:
+        """The run or, if it failed and was resumed, its resumption. It stays locked."""
+        while True:
+            locks.enter_context(run_lock(self._journal.store, run_id))
+            record = load_record(self._journal, run_id)
+            later = resumption_of(self._journal, record) if record.status == "failed" else None
+            if later is None:
+                return record
+            self._host.listener.info(f"Run {run_id[:8]} failed, and was resumed as {later[:8]}.")
+            run_id = later
+
+    def _open_fork(
+        self, parent: RunRecord, at: int, fork_id: str, start: Start, **facts: Any
+    ) -> None:
+        facts = {"mode": parent.mode, "fork_of": parent.id, "fork_at": at, **facts}
+        facts |= _inherited(parent)
+        self._journal.append(
+            "run", start, id=fork_id, run_id=fork_id, name=parent.agent, facts=facts
+        )
+
+    def _open_resumption(self, failed: RunRecord, fork_id: str, **facts: Any) -> RunRecord:
+        at, intent = resume_point(failed), failed.last("intent")
+        start = _start_of_fork(failed, at)
+        start = replace(start, resumed_at=(*start.resumed_at, at))
+        with self._journal.store.transaction():
+            self._open_fork(failed, at, fork_id, start, resumes=True, **facts)
+            if intent and intent.facts["step"] == at:  # that tool may have taken effect
+                self._journal.append("intent", run_id=fork_id, name=intent.name, facts=intent.facts)
+        return load_record(self._journal, fork_id)
+
+    def _note_changed_setup(self, live: Live, record: RunRecord, at: int) -> None:
+        if has_changed(live, self._code[record.agent], record.mode, setup_at(record.setups, at)):
+            self._host.listener.notice(
+                f"The prompt or the tools of {record.agent} have changed since this run began. It "
+                "goes on with the recorded ones; a fork with --current uses today's."
+            )
 
     def _check_grants(self, live: Live) -> None:
         """Only a notice: an agent that this one delegates to may have the tool."""
@@ -164,7 +219,9 @@ class Runner:
             "budget": self._session.budget.ceilings,
         }
 
-    def _prepare_again(self, record: RunRecord, at: int | None = None) -> Live:
+    def _prepare_again(
+        self, record: RunRecord, at: int | None = None, *, needs_its_tools: bool = True
+    ) -> Live:
         """The host must still have what the run was made of."""
         if any(entry.body is None for entry in (record.opening, *record.steps[:at])):
             raise UsageError(f"Run {record.id} cannot go on: text of its steps has been removed.")
@@ -182,16 +239,18 @@ class Runner:
                 f"Run {record.id} needs the agent {record.agent}, which is not here."
             ) from None
         code = self._code[record.agent]
-        if bool(code.digest) != bool(record.setup.handler):
-            has = "no longer has" if record.setup.handler else "did not then have"
+        setup = setup_at(record.setups, at or len(record.steps))
+        if bool(code.digest) != bool(setup.handler):
+            has = "no longer has" if setup.handler else "did not then have"
             raise UsageError(
                 f"Run {record.id} cannot go on: agent.py of {record.agent} {has} handle_message."
             )
-        if code.digest != record.setup.handler:
+        if code.digest != setup.handler:
             self._host.listener.notice(
                 f"agent.py of {record.agent} has changed since this run began."
             )
-        if missing := [spec.name for spec in record.setup.tools if spec.name not in live.tools]:
+        missing = [spec.name for spec in setup.tools if spec.name not in live.tools]
+        if missing and needs_its_tools:
             raise UsageError(
                 f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
                 "put it in the agent's agent.py, or bring its MCP server back."
@@ -214,10 +273,11 @@ class Runner:
         try:
             try:
                 ending = Ending(answer=run.clean(perform(run, self._code[record.agent].handler)))
-            except StoreError:
-                raise  # nothing more can be written; the run stays resumable
+            except (StoreError, DamagedEntryError):
+                raise  # the fault is the file's, so the run stays resumable
             except Exception as error:
                 ending = Ending(error=run.clean(describe_failure(error)))
+            run.require_end_of_record(ending)
             sources = end_run(self._parts, run, ending)
         except (Paused, KeyboardInterrupt) as stop:
             self._pause(
@@ -249,30 +309,32 @@ class Runner:
     def _child(self, parent: Run, number: int, agent: str, task: str) -> ChildOutput:
         """Its id follows from its place in the parent, so a resumed parent finds it again."""
         step = parent.steps.next
-        run_id = hashlib.sha256(f"{parent.record.id} {step} {number}".encode()).hexdigest()[:24]
-        if not self._journal.select("id = ?", run_id):
+        run_id = _child_id(parent.record.id, step, number)
+        depth = parent.record.opening.facts.get("depth", 0) + 1
+        facts = {"parent_run": parent.record.id, "parent_step": step, "depth": depth}
+        if self._journal.select("id = ?", run_id):
+            if (record := load_record(self._journal, run_id)).status not in _FINAL:
+                live = self._prepare_again(record)
+                self._execute(live, self._reopen(live, record))
+        elif earlier := self._earlier_child(parent.record, step, number):
+            if earlier.status == "completed":
+                run_id = earlier.id
+            else:
+                live = self._prepare_again(earlier)
+                self._execute(live, self._open_resumption(earlier, run_id, **facts))
+        else:
             live = self.prepare(find_agent(self._host, agent))
             original = parent.start.original_task or parent.start.task
             correlation = parent.start.correlation_id or parent.record.id
             start = Start(
                 self._host.accept_text(task, "task"), original, correlation_id=correlation
             )
-            facts = {
-                "parent_run": parent.record.id,
-                "parent_step": step,
-                **_inherited(parent.record),
-            }
-            depth = parent.record.opening.facts.get("depth", 0) + 1
+            facts |= _inherited(parent.record)
             setup = parent.setup
             self._execute(
                 live,
-                self._open(
-                    live, run_id, start, "standard", setup.memory, setup.scope, depth=depth, **facts
-                ),
+                self._open(live, run_id, start, "standard", setup.memory, setup.scope, **facts),
             )
-        elif (record := load_record(self._journal, run_id)).status not in _FINAL:
-            live = self._prepare_again(record)
-            self._execute(live, self._reopen(live, record))
         result = result_of(self._journal, run_id)
         readings = [
             Reading(Span(source.source, source.start_line, source.end_line), source.entry)
@@ -281,18 +343,34 @@ class Runner:
         ]
         return ChildOutput(run_id, result.answer, result.error, tuple(readings))
 
+    def _earlier_child(self, parent: RunRecord, step: int, number: int) -> RunRecord | None:
+        """The child that stood at this place in the failed run which `parent` resumes."""
+        facts = parent.opening.facts
+        while facts.get("resumes") and facts["fork_at"] == step:
+            if self._journal.select("id = ?", id := _child_id(facts["fork_of"], step, number)):
+                return load_record(self._journal, id)
+            facts = self._journal.select("id = ?", facts["fork_of"])[0].facts
+        return None
+
+
+def _child_id(parent_id: str, step: int, number: int) -> str:
+    return hashlib.sha256(f"{parent_id} {step} {number}".encode()).hexdigest()[:24]
+
 
 def _inherited(record: RunRecord) -> dict[str, Any]:
     return {"trial": True} if record.is_trial else {}
 
 
-def _failed_step(record: RunRecord) -> int:
-    """The model call that failed or that led to the failure; for an agent's own code, its end."""
-    last = record.steps[-1]
-    if last.kind == "model" and last.status != "ok":
-        return len(record.steps) - 1
-    asked = [number for number, entry in enumerate(record.steps) if entry.kind == "model"]
-    return asked[-1] if asked and not record.setup.handler else len(record.steps)
+def _start_of_fork(parent: RunRecord, at: int) -> Start:
+    return replace(
+        parent.start,
+        instructions=tuple(told for told in parent.start.instructions if told.at <= at),
+        setups=tuple(new for new in parent.start.setups if new.at <= at),
+        resumed_at=tuple(step for step in parent.start.resumed_at if step <= at),
+        result=None,
+        # A conversation has one reply to each message, and a completed run has given it.
+        aside=parent.start.aside or parent.status == "completed",
+    )
 
 
 def _check_fork_point(parent: RunRecord, at: int, replaces_result: bool) -> None:

@@ -15,7 +15,7 @@ from agentdb.runtime.session import Session
 from agentdb.runtime.tool import Tool, tool
 from agentdb.runtime.tools import MEMORY_TOOLS, built_in_tools
 
-_WORDING = ("repeated", "cleared", "dropped", "cut")
+_WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off")
 _WORDING_BY_MODE = {
     "plan": ("plan", "carry_out"),
     "explore": ("plan", "merge"),

@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.redact import matches_redacted
-from agentdb.runtime.agents.code import load_code
+from agentdb.redact import Matcher
+from agentdb.runtime.agents.code import AgentCode, load_code
 from agentdb.runtime.agents.registry import find_agent
+from agentdb.runtime.live import Live
 from agentdb.runtime.parts import Parts
-from agentdb.runtime.payloads import Setup
+from agentdb.runtime.payloads import Mode, Setup
 from agentdb.runtime.record import RunRecord
 from agentdb.runtime.session import Options, Session
 from agentdb.runtime.setup import equipped, judge_agent, set_up
@@ -33,20 +34,36 @@ def todays_setup(
     live = equipped(Session(parts, Options(tools=tools or (), sources=sources or ())), agent, code)
     described = then.sources if sources is None else None
     now = set_up(live, code, record.mode, memory=then.memory, scope=then.scope, sources=described)
-    specs = {spec.name: spec for spec in now.tools}
     if tools is None:
-        kept = [
-            spec for spec in then.tools if spec.name in then.given and spec.name not in now.given
-        ]
-        specs |= {spec.name: spec for spec in kept}
-        readonly = [spec.name for spec in kept if spec.name in then.readonly_tools]
-        now = replace(now, readonly_tools=(*now.readonly_tools, *readonly))
-    now = replace(now, tools=tuple(specs.values()))
-    # The record is redacted, and today's text is not.
+        now = _with_given_tools(now, then)
+    # The run goes through the loop that it was recorded with, and has only that loop's wording.
+    wording = {name: text for name, text in now.wording.items() if name in then.wording}
+    now = replace(now, version=then.version, wording=wording)
+    return _unless_redacted(now, then, parts.journal.matcher())
+
+
+def has_changed(live: Live, code: AgentCode, mode: Mode, then: Setup) -> bool:
+    """Whether today's prompt or tools are others than those of `then`."""
+    now = set_up(live, code, mode, memory=then.memory, scope=then.scope, sources=then.sources)
+    now = _unless_redacted(now, then, live.parts.journal.matcher())
+    return (now.prompt, now.tools) != (then.prompt, then.tools)
+
+
+def _with_given_tools(now: Setup, then: Setup) -> Setup:
+    kept = [spec for spec in then.tools if spec.name in then.given and spec.name not in now.given]
+    specs = {spec.name: spec for spec in (*now.tools, *kept)}
+    readonly = [spec.name for spec in kept if spec.name in then.readonly_tools]
+    return replace(
+        now, tools=tuple(specs.values()), readonly_tools=(*now.readonly_tools, *readonly)
+    )
+
+
+def _unless_redacted(now: Setup, then: Setup, matcher: Matcher) -> Setup:
+    """The record is redacted, and today's text is not. That alone is no difference."""
     same = {
         name: value
         for name, value in msgspec.structs.asdict(then).items()
-        if matches_redacted(*msgspec.to_builtins([value, getattr(now, name)]))
+        if matcher.same(*msgspec.to_builtins([value, getattr(now, name)]))
     }
     return replace(now, **same)
 

@@ -7,12 +7,13 @@ import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
+from agentdb.journal.failures import Failure
 from agentdb.providers.exchange import Request
 from agentdb.providers.toolless import without_tools
 from agentdb.records import Json, Message
 from agentdb.runtime.compaction import compacted
 from agentdb.runtime.payloads import ModelOutput, Recalled, ToolOutput
-from agentdb.runtime.record import RunRecord, children_of, load_record, read_as
+from agentdb.runtime.record import RunRecord, children_of, load_record, read_as, setup_at
 from agentdb.runtime.run import history_message, result_message
 from agentdb.runtime.stops import Unavailable
 
@@ -125,7 +126,8 @@ def _rebuild(journal: Journal, record: RunRecord, step: int) -> Request:
     added = [item for input in reversed(inputs) for item in input["adds"]]
     messages = [_message(journal, record, item) for item in added]
     task_at = next(position for position, item in enumerate(added) if "text" in item)
-    setup, first = record.setup, inputs[-1]
+    setup, first = setup_at(record.setups, step), inputs[-1]
+    offered = next(input["tools"] for input in inputs if "tools" in input)
     recalled = Recalled()
     if record.steps[1].facts["stage"] == "recall":
         recalled = read_as(record.steps[1], Recalled, "output")
@@ -137,7 +139,7 @@ def _rebuild(journal: Journal, record: RunRecord, step: int) -> Request:
             read_as(record.steps[step], ModelOutput, "output").compaction,
             setup.wording,
         ),
-        tuple(tool for tool in setup.tools if tool.name in first["tools"]),
+        tuple(tool for tool in setup.tools if tool.name in offered),
     )
     flattened = record.steps[step].facts["attempts"][-1].get("without_tools")
     return without_tools(request) if flattened else request
@@ -153,7 +155,8 @@ def _message(journal: Journal, record: RunRecord, item: Json) -> Message:
         return history_message(stored)
     entry = record.steps[item["step"]]
     if entry.kind == "tool":
-        return result_message(entry, read_as(entry, ToolOutput, "output"), record.setup.wording)
+        wording = setup_at(record.setups, item["step"] + 1).wording
+        return result_message(entry, read_as(entry, ToolOutput, "output"), wording)
     reply = read_as(entry, ModelOutput, "output").reply
     return reply.message if reply else Message("assistant")
 
@@ -206,6 +209,10 @@ def _detail(entry: Entry) -> str:
         text += "" if entry.status == "ok" else f" {output['text']}"
     elif entry.kind == "recall":
         text = f"{len(entry.facts.get('reads', ()))} memories and messages"
+    elif entry.kind == "failure":
+        failure = read_as(entry, Failure, "output")
+        step = body["input"].get("name", entry.facts["of"])
+        text = f"{step} raised {failure.name}: {failure.message}"
     elif entry.kind == "setup":
         text = f"{len(output['tools'])} tools"
     else:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from agentdb.providers.exchange import Purpose
-from agentdb.records import Json, Message, ToolSpec
-from agentdb.runtime.payloads import Compaction
+from agentdb.records import Json, Message
+from agentdb.runtime.payloads import Compaction, Recalled, Setup
 
 
 class Transcript:
@@ -15,24 +15,39 @@ class Transcript:
 
     def __init__(
         self,
-        system: str,
-        tools: Sequence[ToolSpec],
+        setup: Setup,
+        recalled: Recalled,
         subject: str,
         purpose: Purpose,
         *,
-        own_system: bool = False,
+        tools: Sequence[str] | None,
+        system: str | None,
     ) -> None:
-        self.system = system
-        self.tools = tuple(tools)
+        """`tools=None` offers all of the set-up's. `system` replaces its prompt."""
         self.subject = subject
         self.purpose: Purpose = purpose
         self.messages: list[Message] = []
         self.task_at = 0  # messages before this are an earlier conversation
         self.compaction: Compaction | None = None
-        self._since: Json = {"tools": [tool.name for tool in tools]}
-        self._since |= {"system": system} if own_system else {}
+        self._recalled = recalled
+        self._wanted_tools = tools
+        self._own_system = system
+        self._since: Json = {}
         self._added: list[Json] = []
-        self._digest = hashlib.sha256(msgspec.json.encode(("" if own_system else system, tools)))
+        self._digest = hashlib.sha256()
+        self.use(setup)
+        self._since |= {"system": system} if system else {}
+
+    def use(self, setup: Setup) -> None:
+        """Take the system prompt and the tools from this set-up, from the next call on."""
+        wanted = self._wanted_tools
+        self.setup = setup
+        self.system = self._own_system or setup.system(self._recalled)
+        self.tools = tuple(tool for tool in setup.tools if wanted is None or tool.name in wanted)
+        self._since["tools"] = [tool.name for tool in self.tools]
+        # A handler's own prompt is stored in the step, and compared there.
+        hashed = "" if self._own_system else self.system
+        self._digest.update(msgspec.json.encode((hashed, self.tools)))
 
     def say(self, text: str) -> None:
         """The step holds these words itself, so they are compared as text, not by the digest."""

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support import assert_sound, write
 from support.server import Say, call, fail
 
-from agentdb.redact import PLACEHOLDER, Redactor, StreamRedactor, matches_redacted
+from agentdb.redact import PLACEHOLDER, Matcher, Redactor, StreamRedactor
 
 # Put together here, so that no scanner takes this file for a leak.
 KEY = "sk-" + "proj-A1b2C3d4E5f6G7h8I9j0K1l2"
@@ -80,8 +80,9 @@ texts = st.lists(
 def test_redacting_twice_changes_nothing_and_still_matches(text):
     once = redactor().text(text)
     assert redactor().text(once) == once
-    assert matches_redacted({"a": [once]}, {"a": [text]})
-    assert not matches_redacted(f"x {once}", f"y {text}")
+    for keyed in ((redactor(), True), (None, False)):
+        assert Matcher(lambda keyed=keyed: keyed).same({"a": [once]}, {"a": [text]})
+        assert not Matcher(lambda keyed=keyed: keyed).same(f"x {once}", f"y {text}")
 
 
 @given(texts, st.integers(1, 9))

@@ -59,6 +59,8 @@ class Wire(ABC):
             raise Fault("refusal", self._refusal or "the model declined to answer")
         calls, blocks = self._calls(), self._reasoning()
         if self._stop == "length":  # the last call may be cut in two; it must not run
+            if calls and not calls[-1].arguments:  # cut before its arguments began
+                calls.pop()
             calls = [c for c in calls if isinstance(c.arguments, dict)]
             blocks = []
         text = "".join(self._text)

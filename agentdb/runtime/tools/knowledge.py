@@ -37,9 +37,8 @@ def knowledge_tools(live: Live) -> list[Tool]:
         """Recall facts, earlier runs, decisions and older messages of this conversation."""
         parts.shelf.index.embed_pending()
         own, precedents = live.scope(live.run), [] if live.run.record.is_trial else ["decision"]
-        hits = recall(
-            parts.shelf, query, _HITS, Scope([*own.tiers, *precedents], own.namespaces, own.before)
-        )
+        scope = Scope([*own.tiers, *precedents], own.namespaces, own.before, for_run=True)
+        hits = recall(parts.shelf, query, _HITS, scope)
         shown = [(hit, memory_passage(hit, _MEMORY_CHARS)) for hit in hits]
         return Found(
             "\n".join(memory_line(*pair) for pair in shown) or "Nothing is remembered about that.",
@@ -80,13 +79,14 @@ def knowledge_tools(live: Live) -> list[Tool]:
             "outcome": None,
             "tags": [],
         }
+        marks = {"trial": run.record.is_trial, "private": not run.setup.memory}
         entry = parts.decisions._put(
             run.start.task[:2000],
             decision,
             fields,
             confidence,
             name=run.record.agent,
-            facts={"during": run.record.id} | ({"trial": True} if run.record.is_trial else {}),
+            facts={"during": run.record.id} | {name: True for name in marks if marks[name]},
         )
         return Found(f"Recorded as {str(entry.id)[:8]}.", wrote=entry.seq)
 
