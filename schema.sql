@@ -380,12 +380,27 @@ JOIN payloads AS p ON p.seq = d.entry
 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
 
 -- What search matches on: offsets into a current document. `item` joins to `vectors`.
+-- substr() reads a text from its start, so cutting each chunk from the whole would be quadratic.
+-- Instead, the list of chunks is halved until it is short, and the text is narrowed to match.
 CREATE VIEW chunks AS
 SELECT (d.entry << 20) + c.key AS item, d.entry, d.source, d.collection,
-       c.key AS chunk_index,
-       substr(body ->> 'text', (c.value ->> 0) + 1, (c.value ->> 1) - (c.value ->> 0)) AS content
+       c.key + 0 AS chunk_index, c.value AS content
 FROM document_versions AS d
-JOIN payloads AS p ON p.seq = d.entry, json_each(body, '$.chunks') AS c
+JOIN payloads AS p ON p.seq = d.entry, json_each((
+  -- A part has up to `size` chunks from number `first` on. Its text starts at `origin`.
+  WITH RECURSIVE parts (first, size, spans, origin, text) AS (
+    SELECT 0, json_array_length(body, '$.chunks'), body -> 'chunks', 0, body ->> 'text'
+    UNION ALL
+    SELECT first + half.key * ((size + 1) / 2), (size + 1) / 2,
+           (SELECT json_group_array(value) FROM json_each(spans)
+            WHERE key / ((size + 1) / 2) = half.key),
+           (SELECT min(value ->> 0) FROM json_each(spans)),
+           (SELECT substr(text, min(value ->> 0) - origin + 1, max(value ->> 1) - min(value ->> 0))
+            FROM json_each(spans))
+    FROM parts, json_each('[0, 1]') AS half WHERE size > 16)
+  SELECT json_group_object(first + key || '',
+           substr(text, (value ->> 0) - origin + 1, (value ->> 1) - (value ->> 0)))
+  FROM parts, json_each(spans) WHERE size <= 16)) AS c
 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
 
 -- Every version of every memory, with the time in which it was the current one.

@@ -24,12 +24,16 @@ def handle_message(message, context):
 """
 
 
-def run(_: Path | None) -> None:
+def write_agent() -> None:
     Path("agents/stepper").mkdir(parents=True)
     Path("agents/stepper/SKILL.md").write_text("---\ntools: []\n---\nTake steps.")
     Path("agents/stepper/agent.py").write_text(_AGENT)
+
+
+def run(_: Path | None) -> None:
+    write_agent()
     contenders = {
-        "agentdb": _agentdb,
+        "agentdb": time_agentdb,
         "LangGraph, keeping only the last text": _langgraph_last,
         "LangGraph, keeping a list of them": _langgraph_list,
         "DBOS": _dbos,
@@ -43,7 +47,7 @@ def run(_: Path | None) -> None:
     for column, steps in ((1, "100"), (2, "1,000")):
         fastest = min(row[column] for row in rows[1:4])
         target(f"A step of {steps}, to the fastest peer's", rows[0][column] / fastest, most=0.5)
-    _agentdb("long.db", 10_000)
+    time_agentdb("long.db", 10_000)
     target("The file after 1,000 steps, to their text", rows[0][3] / 1.024, most=3)
     target("The file after 10,000, to that", _megabytes("long.db") / rows[0][3], most=11)
 
@@ -63,7 +67,7 @@ def _text() -> str:
     return os.urandom(512).hex()
 
 
-def _agentdb(path: str, steps: int) -> float:
+def time_agentdb(path: str, steps: int) -> float:
     with agentdb.open(path, config=NO_MODELS) as db:
         seconds, result = timed(lambda: db.run(str(steps), agent="stepper", memory=False))
     assert result.answer == "Done"

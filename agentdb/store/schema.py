@@ -12,7 +12,7 @@ import apsw
 from agentdb.errors import AlteredSchemaError, InvalidFileError
 
 APPLICATION_ID = int.from_bytes(b"AGDB")
-FORMAT = 1
+FORMAT = 2
 
 _TABLE_FUNCTION = re.compile(rb"jsonb?_(each|tree)$|pragma_")  # a table of that name replaces it
 

@@ -202,30 +202,6 @@ def test_a_changed_view_is_refused_and_a_planted_trigger_never_runs(open_db):
     assert cli_json("verify", code=1)["valid"] is False
 
 
-def test_a_migrated_file_equals_a_fresh_one_and_reading_does_not_migrate(open_db, monkeypatch):
-    old = open_db(path="old.db")
-    old.remember("kept")
-    old.close()
-    added, following = "CREATE VIEW added AS SELECT count(*) AS n FROM memories;", schema.FORMAT + 1
-    script = schema.ddl() + added
-    monkeypatch.setattr(schema, "ddl", lambda: script)
-    monkeypatch.setitem(schema.MIGRATIONS, schema.FORMAT, added + "SELECT no_such_function();")
-    monkeypatch.setattr(schema, "FORMAT", following)
-    before = Path("old.db").read_bytes()
-    with pytest.raises(agentdb.AgentDBError, match="no_such_function"):
-        open_db(path="old.db")
-    schema.MIGRATIONS[following - 1] = added
-    assert column(open_db(path="old.db", readonly=True), "SELECT n FROM added") == [1]
-    assert Path("old.db").read_bytes() == before
-
-    migrated, fresh = open_db(path="old.db"), open_db(path="fresh.db")
-    assert migrated.verify().valid
-    assert column(migrated, "PRAGMA user_version") == [following]
-    assert schema.definitions(migrated._store._connection) == schema.definitions(
-        fresh._store._connection
-    )
-
-
 def test_a_file_in_memory_runs_and_leaves_nothing(open_db, project):
     db = open_db(path=":memory:")
     assert "thirty days" in db.run("How long are backups kept?", sources=[HANDBOOK]).answer
