@@ -1,17 +1,19 @@
 """How source text is shown to a model, and how a model cites it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from agentdb.records import Record
 
 GRAPH_PATH = "graph/path"  # the source of a passage whose lines are the edges of one path
 
-_HEADER = re.compile(r"\[(.+):(\d+)-(\d+)\](?: (.*))?")
-_LINE = re.compile(r"(\d+)\|(?: (.*))?")
+_HEADER = re.compile(r"\[(.+):(\d{1,18})-(\d{1,18})\](?: (.*))?")
+_LINE = re.compile(r"(\d{1,18})\|(?: (.*))?")
 _RANGE = r"L?(\d{1,9})(?: ?[-\u2013] ?L?(\d{1,9}))?"
 _BRACKETS = re.compile(r" ?\[[^\[\]\n]{1,300}:L?\d[\dL\u2013 -]{0,20}\]")
 _ANY_CITATION = re.compile(rf"(?<![\w\]])\[`?([^\[\]\n:`]{{1,300}}):{_RANGE}`?\]")
+_AFTER_SOURCE = re.compile(f":{_RANGE}")
+_SOURCE_START = re.compile(r"(?<![\w/.-])")  # not in the middle of another name
 
 
 class Span(Record, frozen=True):
@@ -62,18 +64,29 @@ def without_citations(text: str) -> str:
     return _BRACKETS.sub("", text)
 
 
-def find_citations(text: str, known_sources: Iterable[str]) -> Iterator[tuple[int, Span]]:
-    """Each citation with its position. A known source counts without brackets, too."""
-    found: dict[int, tuple[int, Span]] = {}  # by where the line numbers start
-    patterns = [
-        re.compile(rf"\[?(?<![\w/.-])({re.escape(source)}):{_RANGE}")
-        for source in sorted(set(known_sources), key=len, reverse=True)
-        if source in text
-    ]
-    for pattern in [*patterns, _ANY_CITATION]:
-        for match in pattern.finditer(text):
-            if pattern is _ANY_CITATION and not any(c.isalpha() for c in match[1]):
-                continue  # a time or a slice, such as [10:30]
-            span = Span(match[1], int(match[2]), int(match[3] or match[2]))
-            found.setdefault(match.start(2), (match.start(), span))
-    return (found[position] for position in sorted(found))
+class CitationFinder:
+    """Finds what a text cites. A known source counts without brackets, too."""
+
+    def __init__(self, known_sources: Iterable[str]) -> None:
+        self._known = set(known_sources)
+        self._lengths = sorted({len(source) for source in self._known}, reverse=True)
+
+    def spans_in(self, text: str) -> list[Span]:
+        sources = {  # by where their colon stands
+            match.end(1): match[1]
+            for match in _ANY_CITATION.finditer(text)
+            if any(c.isalpha() for c in match[1])  # else a time or a slice, such as [10:30]
+        }
+        spans = []
+        for lines in _AFTER_SOURCE.finditer(text):
+            colon = lines.start()
+            if source := self._known_before(text, colon) or sources.get(colon):
+                spans.append(Span(source, int(lines[1]), int(lines[2] or lines[1])))
+        return spans
+
+    def _known_before(self, text: str, colon: int) -> str | None:
+        """Trying each length, longest first, costs the same however many sources there are."""
+        for start in (colon - length for length in self._lengths if length <= colon):
+            if text[start:colon] in self._known and _SOURCE_START.match(text, start):
+                return text[start:colon]
+        return None
