@@ -1,4 +1,4 @@
-"""Read JSON lines as people save them, one at a time. A bad line spoils no other."""
+"""Read JSON lines as people save them, one at a time. A few bad lines spoil no other."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from agentdb.errors import UsageError
 from agentdb.files import sniff_encoding
 
 _ASIDES = ("#", "//", "```")
+_MANY_BAD_LINES = 1000
 
 
 class Line(NamedTuple):
@@ -20,9 +21,9 @@ class Line(NamedTuple):
 
 
 def read_lines(path: Path, max_bytes: int) -> Iterator[Line]:
-    """Blank lines and comments are passed over. Raises UsageError for a binary file.
+    """Blank lines and comments are passed over. One JSON list gives its items, numbered as lines.
 
-    A file that is one JSON list gives its items, numbered as lines.
+    Raises UsageError for a binary file, and as soon as the file proves to be `mostly_bad`.
     """
     with path.open("rb") as raw:
         encoding = sniff_encoding(start := raw.read(1 << 20))
@@ -34,22 +35,46 @@ def read_lines(path: Path, max_bytes: int) -> Iterator[Line]:
             items = json.loads(path.read_text(encoding, "replace"), strict=False)
             yield from (Line(number, item) for number, item in enumerate(items, 1))
             return
+    good, bad, first_problem = 0, 0, ""
     with path.open(encoding=encoding, errors="replace") as file:
-        for number, line in enumerate(_bounded(file, max_bytes), 1):
-            if line is None:
-                yield Line(number, None, f"it is over {max_bytes:,} bytes (limits.fileBytes)")
-            elif (line := line.strip().lstrip("\ufeff").rstrip("\x1a")) and not line.startswith(
-                _ASIDES
-            ):
-                yield _parsed(number, line)
+        for line in _lines(file, max_bytes):
+            if line.problem:
+                bad, first_problem = bad + 1, first_problem or f"line {line.number}: {line.problem}"
+            else:
+                good += 1
+            if mostly_bad(good, bad):
+                raise UsageError(
+                    f"it is not JSON lines: {bad:,} of its first {line.number:,} lines cannot be "
+                    f"read. The first is {first_problem}"
+                )
+            yield line
+
+
+def mostly_bad(good: int, bad: int) -> bool:
+    """So many bad lines, and over nine in ten so far, that this must be the wrong file."""
+    return bad >= _MANY_BAD_LINES and bad > 9 * good
+
+
+def _lines(file: TextIO, max_bytes: int) -> Iterator[Line]:
+    for number, line in enumerate(_bounded(file, max_bytes), 1):
+        if line is None:
+            yield Line(number, None, f"it is over {max_bytes:,} bytes (limits.fileBytes)")
+        elif (line := line.strip().lstrip("\ufeff").rstrip("\x1a")) and not line.startswith(
+            _ASIDES
+        ):
+            yield _parsed(number, line)
 
 
 def _parsed(number: int, line: str) -> Line:
-    with suppress(ValueError, RecursionError):
-        return Line(number, json.loads(line, strict=False))
-    with suppress(ValueError, RecursionError):
+    try:
+        with suppress(ValueError):
+            return Line(number, json.loads(line, strict=False))
         mended = re.sub(r",(\s*})$", r"\1", line.removesuffix(","))
-        return Line(number, json.loads(mended, strict=False))
+        if mended != line:
+            with suppress(ValueError):
+                return Line(number, json.loads(mended, strict=False))
+    except RecursionError:
+        return Line(number, None, "it is nested too deeply")
     return Line(number, None, "it is not valid JSON")
 
 

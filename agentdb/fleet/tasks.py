@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.host import Host
-from agentdb.jsonl import read_lines
+from agentdb.jsonl import Line, mostly_bad, read_lines
 from agentdb.runtime.result import RunResult
 
 
@@ -43,14 +44,11 @@ def outcome_of(task: Task, run: RunResult, **more: Any) -> Outcome:
 
 def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Outcome]]:
     """The good lines, and why each other one is invalid."""
-    tasks, invalid = [], []
+    tasks: list[Task] = []
+    invalid: list[Outcome] = []
     seen: Counter[tuple[str | None, ...]] = Counter()
     ids: dict[str, int] = {}
-    try:
-        lines = list(read_lines(path, host.config.limits.file_bytes))
-    except (OSError, UsageError) as error:
-        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
-    for number, value, problem in lines:
+    for number, value, problem in _lines(host, path):
         try:
             fields = _fields(host, value, problem)
             id = fields[0]
@@ -58,6 +56,11 @@ def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Out
                 raise UsageError(f'Line {ids[id]} has the id "{id}" already.')
         except UsageError as error:
             invalid.append(Outcome(number, None, "invalid", error=str(error)))
+            if mostly_bad(len(tasks), len(invalid)):
+                raise UsageError(
+                    f"{path} is no file of tasks: {len(invalid):,} of its first {number:,} lines "
+                    f"are invalid, so nothing was run. Line {invalid[0].line}: {invalid[0].error}"
+                ) from None
             continue
         seen[fields] += 1  # a task that is given twice is run twice
         key = hashlib.sha256(msgspec.json.encode((batch, fields, seen[fields]))).hexdigest()[:32]
@@ -65,9 +68,16 @@ def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Out
         tasks.append(Task(number, *fields, key, mark))
         for name in sorted(value.keys() - {"task", "id", "agent"}):
             host.notice_once(f'{path}: the key "{name[:80]}" is ignored.')
-    if not lines:
+    if not tasks and not invalid:
         raise UsageError(f"{path} holds no task.")
     return tasks, invalid
+
+
+def _lines(host: Host, path: Path) -> Iterator[Line]:
+    try:
+        yield from read_lines(path, host.config.limits.file_bytes)
+    except (OSError, UsageError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
 
 
 def _fields(host: Host, value: Any, problem: str | None) -> tuple[str | None, str | None, str]:
