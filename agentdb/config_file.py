@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -90,8 +90,8 @@ def _parse_yaml(text: str, path: Path) -> Any:
             return None if node.style is None and node.value in ("", "~", "null") else node.value
 
         def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-            keys = [key.value for key, _ in node.value]
-            if twice := next((key for n, key in enumerate(keys) if key in keys[:n]), None):
+            keys = Counter(key.value for key, _ in node.value if isinstance(key.value, str))
+            if twice := next((key for key, count in keys.items() if count > 1), None):
                 raise yaml.MarkedYAMLError(None, None, f'"{twice}" is set twice', node.start_mark)
             own = super().construct_mapping(node, True)
             merged = own.pop("<<", [])

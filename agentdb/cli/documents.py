@@ -9,11 +9,13 @@ import click
 from agentdb.cli.common import PATH, App, command, min_score_option, top_k_option
 from agentdb.cli.output import err, out
 from agentdb.errors import UsageError
+from agentdb.records import MAX_NESTING, nested_too_deeply
 
 if TYPE_CHECKING:
     from agentdb.retrieval.hit import Hit
 
 _PREVIEW_LINES = 8
+_TOO_DEEP = f"--where is nested deeper than {MAX_NESTING} levels."
 
 
 @command()
@@ -102,6 +104,10 @@ def _filter(conditions: tuple[str, ...]) -> dict[str, Any]:
             value = json.loads(condition if condition.startswith("{") else text)
         except ValueError:
             value = text
+        except RecursionError:
+            raise UsageError(_TOO_DEEP) from None
+        if nested_too_deeply(value):
+            raise UsageError(_TOO_DEEP)
         if condition.startswith("{") and isinstance(value, dict):
             where |= value
         elif equals and not condition.startswith("{"):  # year=2024 matches the number or the text

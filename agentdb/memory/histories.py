@@ -38,6 +38,8 @@ def _records(text: str, path: Path) -> list[Any]:
             raise UsageError(
                 f"{path} is not valid JSON: line {error.lineno}: {error.msg}."
             ) from None
+        except ValueError:  # Python's limit on the digits of an integer
+            raise UsageError(f"{path} holds a number that is too long to read.") from None
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
         records += value if isinstance(value, list) else [value]

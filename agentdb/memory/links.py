@@ -12,7 +12,7 @@ _ADR_FOLDERS = ("adr", "adrs", "decisions")
 _CONVENTIONS = ("conventions.md", "contributing.md", "agents.md", "claude.md", "style.md")
 _LINK = re.compile(r"(?<!!)\[[^\[\]]*\]\(<?([^()\s<>]+)|^ {0,3}\[[^\[\]]+\]: +<?([^\s<>]+)")
 # Only where a line or a field begins with it. In mid-sentence the subject is often another.
-_FIELD = r"^[\W_]*(?:status[\W_]*(?:\w+[,.;] +)?|this (?:adr|decision|record) (?:is )?)?"
+_FIELD = r"^[\W_]*(?:status[\W_]*+(?:\w+[,.;] +)?|this (?:adr|decision|record) (?:is )?)?"
 _SUPERSEDES = re.compile(_FIELD + r"(?:super[sc]edes|replaces)\b", re.IGNORECASE)
 _SUPERSEDED = re.compile(_FIELD + r"(?:super[sc]eded|replaced)[ _-]by\b", re.IGNORECASE)
 
@@ -37,11 +37,12 @@ def describe(path: str, text: str) -> tuple[Node, list[Edge]]:
     for number, line in _prose_lines(text):
         if title is None and line.startswith("# "):
             title = line[2:].strip()[:200]
+        supersedes, is_superseded = _SUPERSEDES.match(line), _SUPERSEDED.match(line)
         for other in _targets(path, line):
             ends = (id, "references", other)
-            if _SUPERSEDES.match(line):
+            if supersedes:
                 ends = (id, "supersedes", other)
-            elif _SUPERSEDED.match(line):
+            elif is_superseded:
                 ends = (other, "supersedes", id)
             if other != id:
                 edges.setdefault(ends, Edge(*ends, path, number))
@@ -60,7 +61,7 @@ def _prose_lines(text: str) -> Iterator[tuple[int, str]]:
         if line.lstrip().startswith(("```", "~~~")):
             fenced = not fenced
         elif not fenced:
-            yield number, line[:4000]
+            yield number, line
 
 
 def _targets(path: str, line: str) -> list[str]:

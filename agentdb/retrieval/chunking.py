@@ -3,15 +3,22 @@
 import re
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from agentdb.config import Chunking
 
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
+
 CHARS_PER_TOKEN = 4
 _BREAKS = ("\n\n", "\n", ". ", " ")
 _FRONT_MATTER = re.compile(r"---\n.*?\n(?:---|\.\.\.)\n", re.DOTALL)
+_LONE_RETURN = re.compile(r"\r(?!\n)")
 _HEADING_CHARS = 200
+_QUOTE_LINES = 8
 
 Range = tuple[int, int]
 
@@ -82,12 +89,11 @@ def _packed(parts: list[Range], size: int) -> Iterator[list[Range]]:
 
 def _sections(text: str) -> Iterator[tuple[str, list[Range]]]:
     """Each section's trail of headings, and blocks that together cover all of its text."""
-    from markdown_it import MarkdownIt
-
     # Blanked, or its closing dashes would make a heading of it.
     front = _FRONT_MATTER.match(text)
     body = "\n" * front[0].count("\n") + text[front.end() :] if front else text
-    tokens = MarkdownIt("commonmark").disable(["inline", "text_join"]).parse(body)
+    body = _LONE_RETURN.sub(" ", body)  # the parser would count it as a line, and we do not
+    tokens = _block_parser().parse(body)
     line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
     starts: dict[int, tuple[int, str] | None] = {0: None}  # offset to heading level and text
     for index, token in enumerate(tokens):
@@ -108,3 +114,29 @@ def _sections(text: str) -> Iterator[tuple[str, list[Range]]]:
         has_body |= not heading and bool(text[start:end].strip())
         blocks.append((start, end))
     yield " > ".join(trail.values()), blocks
+
+
+def _block_parser() -> "MarkdownIt":
+    """A parser for one text, which finds its blocks and leaves what is inside them."""
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_block import blockquote
+
+    windows: dict[tuple[int, int], int] = {}  # so that a quote within a quote does not start over
+
+    def quote(state: "StateBlock", start: int, end: int, silent: bool) -> bool:
+        """The stock rule reads on to the next blank line, however soon the quote ends, which is
+        quadratic for many quotes in a row. So it gets a window that doubles until the quote fits.
+        """
+        place, tokens_before = (start, state.level), len(state.tokens)
+        while True:
+            limit = min(start + windows.get(place, _QUOTE_LINES), end)
+            found = blockquote(state, start, limit, silent)
+            if silent or not found or state.line < limit or limit == end:
+                return found
+            del state.tokens[tokens_before:]
+            windows[place] = 2 * (limit - start)
+
+    parser = MarkdownIt("commonmark").disable(["inline", "text_join"])
+    interrupts = ["paragraph", "reference", "blockquote", "list"]  # as the stock rule does
+    parser.block.ruler.at("blockquote", quote, {"alt": interrupts})
+    return parser

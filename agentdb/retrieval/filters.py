@@ -26,7 +26,7 @@ def under_paths(names: Sequence[str]) -> Condition:
             folder = name.rstrip("/")
             clauses.append("origin = ? OR (origin >= ? AND origin < ?)")
             values += [name, f"{folder}/", f"{folder}0"]  # "0" follows "/"
-    return f"({' OR '.join(clauses)})", values
+    return _joined("OR", clauses), values
 
 
 def is_under(origin: str, names: Sequence[str]) -> bool:
@@ -47,14 +47,22 @@ def matching(where: Mapping[str, Any]) -> Condition:
     for key, wanted in where.items():
         if isinstance(wanted, Mapping):
             tests = [_comparison(key, operator, value) for operator, value in wanted.items()]
-            joined = " AND ".join(sql for sql, _ in tests) or "1"
+            joined = _joined("AND", [sql for sql, _ in tests] or ["1"])
         else:
             options = wanted if isinstance(wanted, list | tuple | set) else [wanted]
             tests = [_comparison(key, "$eq", option) for option in options]
-            joined = " OR ".join(sql for sql, _ in tests) or "0"
+            joined = _joined("OR", [sql for sql, _ in tests] or ["0"])
         clauses.append(_FIELD.format(joined))
         values += [key, *(value for _, bound in tests for value in bound)]
-    return " AND ".join(clauses), values
+    return _joined("AND", clauses), values
+
+
+def _joined(operator: str, clauses: list[str]) -> str:
+    """By halves, since SQLite refuses a chain of a thousand as nested too deeply."""
+    if len(clauses) == 1:
+        return f"({clauses[0]})"
+    half = len(clauses) // 2
+    return f"({_joined(operator, clauses[:half])} {operator} {_joined(operator, clauses[half:])})"
 
 
 def _comparison(key: str, operator: str, value: Any) -> Condition:
@@ -64,6 +72,8 @@ def _comparison(key: str, operator: str, value: Any) -> Condition:
         return "element.atom IS NULL", []
     if not isinstance(value, str | int | float):
         raise UsageError(f'The filter on "{key}" must compare with text, a number or a boolean.')
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise UsageError(f'The filter on "{key}" has a number beyond 64 bits. Give it as text.')
     # SQLite would rank any text above any number.
     same_type = f"(element.type = 'text') = {int(isinstance(value, str))}"
     return f"({same_type} AND element.atom {_OPERATORS[operator]} ?)", [value]
