@@ -147,6 +147,7 @@ class HybridIndex:
         """A long entry commits in parts, and leaves the queue with its last one."""
         pieces = [(e, i, text) for e, (_, texts) in batch.items() for i, text in enumerate(texts)]
         refused: set[int] = set()
+        embedded: set[int] = set()
         for start in range(0, len(pieces), 2 * _BATCH):
             part = [p for p in pieces[start : start + 2 * _BATCH] if not self._has_vector(*p[:2])]
             matrices = embedder.embed_documents([text for _, _, text in part])
@@ -164,10 +165,11 @@ class HybridIndex:
                         continue
                     if self._is_pending(entry) and not self._has_vector(entry, ordinal):
                         rows += [(item_of(entry, ordinal), row) for row in matrix]
+                        embedded.add(entry)
                 self._add_vectors(rows)
         finished = [(entry,) for entry in batch if entry not in refused]
         self._store.write_many("DELETE FROM unembedded WHERE entry = ?", finished)
-        return len(finished)
+        return len(embedded - refused)
 
     def _add_vectors(self, rows: list[tuple[int, "Floats"]]) -> None:
         import numpy as np

@@ -124,7 +124,8 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
         else:
             _prepare_to_write(connection, guard, path, version)
         if is_first and had_log:  # after a crash: make a plain copy whole again
-            guard.checkpoint(connection, "PASSIVE")
+            with suppress(apsw.FullError, apsw.IOError):  # it can be read from a full disk
+                guard.checkpoint(connection, "PASSIVE")
         files = () if readonly else tuple((str(f), f.stat().st_ino) for f in (real, index, log))
         guard.opened()
         return Link(connection, guard, files, connection.pragma("page_size"))

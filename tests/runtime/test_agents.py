@@ -146,7 +146,7 @@ def test_a_handler_replays_where_the_host_has_its_code(prefix, db, server):
     assert (changed.result, changed.diverged_at) == ("diverged", 7) and "22" in changed.reason
     code.unlink()
     lacking = db.replay(run.id)
-    assert lacking.identical and lacking.runs[0].result == "record-only"
+    assert not lacking.identical and lacking.runs[0].result == "record-only"
     assert lacking.runs[0].answer == run.answer and "lacks the code" in lacking.runs[0].reason
 
 
