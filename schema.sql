@@ -100,10 +100,14 @@ CREATE INDEX nodes_by_name  ON node_versions (node COLLATE NOCASE);
 CREATE INDEX nodes_by_label ON node_versions (label COLLATE NOCASE);
 CREATE INDEX nodes_by_owner ON node_versions (owner) WHERE owner IS NOT NULL;
 
+-- The owner is read once, in `o`: reading it for each node would be quadratic.
 CREATE VIEW derive_node_versions AS
 SELECT (seq << 20) + n.key, seq AS entry, n.value ->> 'id', n.value ->> 'type',
-       n.value ->> 'label', body ->> 'owner', n.value -> 'properties'
-FROM entries JOIN payloads USING (seq), json_each(body, '$.nodes') AS n WHERE kind = 'graph';
+       n.value ->> 'label', o.value, n.value -> 'properties'
+FROM entries JOIN payloads USING (seq)
+CROSS JOIN json_each(json_array(body ->> 'owner')) AS o
+CROSS JOIN json_each(body, '$.nodes') AS n
+WHERE kind = 'graph';
 
 CREATE TABLE edge_versions (
   id       INTEGER PRIMARY KEY,
@@ -381,26 +385,27 @@ WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
 
 -- What search matches on: offsets into a current document. `item` joins to `vectors`.
 -- substr() reads a text from its start, so cutting each chunk from the whole would be quadratic.
--- Instead, the list of chunks is halved until it is short, and the text is narrowed to match.
+-- Instead, a document is cut into ever smaller parts, and each chunk from the smallest.
 CREATE VIEW chunks AS
 SELECT (d.entry << 20) + c.key AS item, d.entry, d.source, d.collection,
        c.key + 0 AS chunk_index, c.value AS content
 FROM document_versions AS d
 JOIN payloads AS p ON p.seq = d.entry, json_each((
-  -- A part has up to `size` chunks from number `first` on. Its text starts at `origin`.
+  -- A part lists up to `size` chunks, from number `first` on. Its text begins at offset `origin`.
   WITH RECURSIVE parts (first, size, spans, origin, text) AS (
     SELECT 0, json_array_length(body, '$.chunks'), body -> 'chunks', 0, body ->> 'text'
     UNION ALL
-    SELECT first + half.key * ((size + 1) / 2), (size + 1) / 2,
-           (SELECT json_group_array(value) FROM json_each(spans)
-            WHERE key / ((size + 1) / 2) = half.key),
-           (SELECT min(value ->> 0) FROM json_each(spans)),
-           (SELECT substr(text, min(value ->> 0) - origin + 1, max(value ->> 1) - min(value ->> 0))
-            FROM json_each(spans))
-    FROM parts, json_each('[0, 1]') AS half WHERE size > 16)
-  SELECT json_group_object(first + key || '',
+    SELECT first + (value ->> 'first'), (size + 7) / 8, value -> 'spans', value ->> 'start',
+           substr(text, (value ->> 'start') - origin + 1, (value ->> 'end') - (value ->> 'start'))
+    FROM parts, json_each((
+      SELECT json_group_array(json(eighth)) FROM (
+        SELECT json_object('first', min(key), 'spans', json_group_array(json(value)),
+                           'start', min(value ->> 0), 'end', max(value ->> 1)) AS eighth
+        FROM (SELECT key, value, key / ((size + 7) / 8) AS n FROM json_each(spans)) GROUP BY n)))
+    WHERE size > 32)
+  SELECT json_group_object(CAST(first + key AS TEXT),
            substr(text, (value ->> 0) - origin + 1, (value ->> 1) - (value ->> 0)))
-  FROM parts, json_each(spans) WHERE size <= 16)) AS c
+  FROM parts, json_each(spans) WHERE size <= 32)) AS c
 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
 
 -- Every version of every memory, with the time in which it was the current one.

@@ -52,7 +52,7 @@ def decode_text(data: bytes) -> str | None:
     if encoding is None:
         return None
     text = data.decode(encoding, "replace").lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
-    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n") if "\r" in text else text
 
 
 def read_text(path: Path, fault: type[Exception], file_bytes: int | None = None) -> str:

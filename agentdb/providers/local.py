@@ -22,7 +22,8 @@ _GAP = 3.5  # how far behind the best sentence another may be
 _MAX_CHARS = 500
 _STARTS_BLOCK = re.compile(r"\s*(?:[-*+] |\d+[.)] |#{1,6} |\||!!!)")
 _SENTENCE = re.compile(
-    r"\S.*?(?:(?<!\be\.g)(?<!\bi\.e)(?<!\beg)[.!?]+[\"')*]*(?=\s+[^a-z\s])|[\u3002\uff01\uff1f]|\Z)",
+    r"\S.*?(?:(?<!\be\.g)(?<!\bi\.e)(?<!\beg)(?<![.!?]{2})[.!?]++[\"')*]*+(?=\s+[^a-z\s])"
+    r"|[\u3002\uff01\uff1f]|\Z)",
     re.DOTALL,
 )
 _PROSE = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf")

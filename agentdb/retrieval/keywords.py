@@ -9,7 +9,8 @@ from agentdb.store import Store
 from agentdb.words import UNSPACED, content_words, spaced, words
 
 _MAX_TERMS = 64
-_COMPOUND = re.compile(r"[A-Za-z0-9]+(?:[-_./:][A-Za-z0-9]+)+")  # TCK-204, max_retries, v1.2
+# Such as TCK-204, max_retries or v1.2.
+_COMPOUND = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]++(?:[-_./:][A-Za-z0-9]++)+")
 
 
 class KeywordIndex:

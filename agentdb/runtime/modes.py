@@ -13,7 +13,7 @@ from agentdb.runtime.payloads import Mode, Plan
 from agentdb.runtime.run import Run
 from agentdb.runtime.stops import RunFailed
 
-_LIST_ITEM = re.compile(r"^\s*(?:[-*+\u2022]|\d{1,2}[.)])\s+(.+?)\s*$", re.MULTILINE)
+_LIST_ITEM = re.compile(r"(?:[-*+\u2022]|\d{1,2}[.)])\s+(.+)")
 _PASSED = re.compile(r"[\W_]*(?:verdict[\W_]*)?pass(?:ed)?\b", re.IGNORECASE)
 
 
@@ -83,7 +83,9 @@ def _sub_questions(run: Run) -> list[str]:
     limit = run.setup.sub_questions
     brief = run.words("plan", task=run.start.task, limit=limit)
     reply = converse(run, run.transcript(brief, "plan", tools=run.setup.readonly_tools))
-    questions = _LIST_ITEM.findall(reply) or re.findall(r"^\s*(.+\?)\s*$", reply, re.MULTILINE)
+    lines = [line.strip() for line in reply.split("\n")]
+    questions = [item[1] for line in lines if (item := _LIST_ITEM.fullmatch(line))]
+    questions = questions or [line for line in lines if len(line) > 1 and line.endswith("?")]
     return list(dict.fromkeys(questions))[:limit] or [run.start.task]
 
 
