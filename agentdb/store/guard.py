@@ -24,6 +24,7 @@ from typing import ClassVar, NamedTuple
 import apsw
 
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
+from agentdb.store.watch import LinuxWatch, Watch
 
 
 class _Bytes(NamedTuple):
@@ -77,6 +78,9 @@ class Guard:
 
     def attach(self, connection: apsw.Connection) -> None:
         """Call before the connection first reads a file that is in WAL mode."""
+
+    def watch(self, path: Path) -> Watch:
+        return Watch(path)
 
     def opened(self) -> None:
         """Let others open and close the file again."""
@@ -152,6 +156,9 @@ class LinuxGuard(Guard):
         _wait_for(self._index, fcntl.F_RDLCK, _INDEX_IN_USE)
         connection.wal_autocheckpoint(0)  # `committed` does it, under our own lock
 
+    def watch(self, path: Path) -> Watch:
+        return LinuxWatch(path, self._file, self._index)
+
     def opened(self) -> None:
         if self._index < 0:  # a file without a log needs no guard
             _lock(self._file, fcntl.F_UNLCK, _INSIDE)
@@ -185,7 +192,10 @@ class LinuxGuard(Guard):
             cls._stand_ins.popitem()[1].abandon()
 
     def log_state(self) -> LogState:
-        header = os.pread(self._index, _HEADER.size, 0) if self._index >= 0 else b""
+        try:
+            header = os.pread(self._index, _HEADER.size, 0) if self._index >= 0 else b""
+        except OSError as error:
+            raise LostLogError("other code has closed its files") from error
         return LogState(*_HEADER.unpack(header)) if len(header) == _HEADER.size else LogState()
 
     def begin_write(self, connection: apsw.Connection) -> LogState:

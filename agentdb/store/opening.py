@@ -12,6 +12,7 @@ from agentdb.errors import InvalidFileError, UsageError
 from agentdb.store import schema
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
 from agentdb.store.guard import Guard, guard_for
+from agentdb.store.watch import Watch
 
 MEMORY = ":memory:"
 SCRATCH = ""  # SQLite's name for a file that has no name, and vanishes with its process
@@ -22,40 +23,28 @@ _TAIL = "SELECT max(seq), hash FROM entries"
 
 
 class Link(NamedTuple):
-    """A connection, the guard of its locks, and the files that it has open."""
+    """A connection, the guard of its locks and, if it writes to a file, the watch over that."""
 
     connection: apsw.Connection
     guard: Guard
-    files: tuple[tuple[str, int], ...] = ()  # path and inode: the database, -shm, and last -wal
+    watch: Watch | None = None
     page_size: int = 0
 
     def close(self) -> None:
         self.guard.close(self.connection)
+        if self.watch:
+            self.watch.close()
 
     def require_own_files(self, log_bytes: int = 0) -> None:
-        """What we write to a file that has lost its name would reach no one."""
-        for path, inode in self.files:
-            try:
-                found = os.stat(path)  # noqa: PTH116 (every write comes through here)
-            except FileNotFoundError:
-                raise LostLogError(f"{path} was removed") from None
-            if found.st_ino != inode:
-                raise LostLogError(f"{path} was replaced")
-        if self.files and found.st_size < log_bytes:
-            raise LostLogError(f"{path} was cut short")
+        if self.watch:
+            self.watch.require_own_files(log_bytes)
 
     def salvage(self) -> None:
         """We can still read a log that was removed, so move it into the file, if that is safe."""
         self.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        log = Path(self.files[-1][0]) if self.files else None
         with suppress(apsw.Error, OSError):
-            # Something in another log means that someone has written to the file since.
-            if log and (not log.exists() or _is_empty_and_new(log, self.files[-1][1])):
+            if self.watch and self.watch.has_only_log():
                 self.guard.checkpoint(self.connection, "PASSIVE")
-
-
-def _is_empty_and_new(log: Path, own_inode: int) -> bool:
-    return log.stat().st_ino != own_inode and log.stat().st_size == 0
 
 
 def open_unnamed(name: str, original: apsw.Connection | None = None) -> Link:
@@ -126,9 +115,9 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
         if is_first and had_log:  # after a crash: make a plain copy whole again
             with suppress(apsw.FullError, apsw.IOError):  # it can be read from a full disk
                 guard.checkpoint(connection, "PASSIVE")
-        files = () if readonly else tuple((str(f), f.stat().st_ino) for f in (real, index, log))
+        watch = None if readonly else guard.watch(real)
         guard.opened()
-        return Link(connection, guard, files, connection.pragma("page_size"))
+        return Link(connection, guard, watch, connection.pragma("page_size"))
     except BaseException:
         if connection:  # closing would fold a log that is not ours into a file that is not ours
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)

@@ -265,3 +265,14 @@ def test_steps_in_a_log_that_is_removed_in_mid_run_are_saved(open_db, server):
     db = open_db(server.entry())
     assert db.resume("last", tools=[tidy], on_unknown="skip").answer == "Done."
     assert_sound(db)
+
+
+def test_without_open_file_locks_a_file_works_and_a_lost_log_is_noticed(open_db, monkeypatch):
+    monkeypatch.setattr("agentdb.store.guard._has_open_file_locks", lambda: False)
+    db = open_db()
+    db.run("Anything")
+    db.forget(matching="Anything")
+    assert open_db(readonly=True).verify().valid
+    Path(f"{db.path}-wal").unlink()
+    with pytest.raises(StoreError, match="-wal was removed"):
+        db.remember("after")
