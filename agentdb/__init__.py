@@ -7,12 +7,12 @@ from agentdb.errors import AgentDBError
 
 if TYPE_CHECKING:
     from agentdb.api import AgentDB, open
-    from agentdb.listener import Listener
-    from agentdb.passages import Passage
-    from agentdb.runtime.context import Context, Reply
-    from agentdb.runtime.grants import Grants
-    from agentdb.runtime.sources import Source
-    from agentdb.runtime.tool import ToolError, tool
+    from agentdb.base.passages import Passage
+    from agentdb.engine.context import Context, Reply
+    from agentdb.host.listener import Listener
+    from agentdb.tools.definition import ToolError, tool
+    from agentdb.tools.grants import Grants
+    from agentdb.tools.sources import Source
 
 __all__ = [
     "AgentDB",
@@ -32,14 +32,14 @@ __all__ = [
 _HOMES = {
     "AgentDB": "api",
     "open": "api",
-    "Listener": "listener",
-    "Passage": "passages",
-    "Context": "runtime.context",
-    "Reply": "runtime.context",
-    "Grants": "runtime.grants",
-    "Source": "runtime.sources",
-    "ToolError": "runtime.tool",
-    "tool": "runtime.tool",
+    "Listener": "host.listener",
+    "Passage": "base.passages",
+    "Context": "engine.context",
+    "Reply": "engine.context",
+    "Grants": "tools.grants",
+    "Source": "tools.sources",
+    "ToolError": "tools.definition",
+    "tool": "tools.definition",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentdb.api import AgentDB
-from agentdb.runtime.sources import Source
+from agentdb.tools.sources import Source
 
 __all__ = ["assert_replays"]
 

@@ -9,10 +9,10 @@ from itertools import count
 from pathlib import Path
 
 import agentdb
-from agentdb.config_file import read_json_or_yaml
-from agentdb.passages import Span
-from agentdb.runtime.findings import build_finding
-from agentdb.runtime.payloads import Reading
+from agentdb.base.passages import Span
+from agentdb.host.settings_file import read_json_or_yaml
+from agentdb.runs.findings import build_finding
+from agentdb.runs.payloads import Reading
 from bench.measure import NO_MODELS, table, target, timed
 
 _PARAGRAPH = "Backups are kept for thirty days, and a restore is tried on each Monday."

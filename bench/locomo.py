@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import agentdb
-from agentdb.retrieval.items import parts_of
+from agentdb.index.items import parts_of
 from bench.datasets import locomo
 from bench.measure import table, target
 

@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 from msgspec.structs import replace
 
 import agentdb
-from agentdb.records import new_id
+from agentdb.base.records import new_id
 from agentdb.web.server import Viewer
 from bench.measure import NO_MODELS, command_seconds, median_ms, table, target
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import agentdb
-from agentdb.retrieval.items import item_of
-from agentdb.scoring.vectors import Floats, unit_length
+from agentdb.index.items import item_of
+from agentdb.models.vectors import Floats, unit_length
 from bench.datasets import scifact_sentences
 from bench.measure import NO_MODELS, in_fresh_process, median_ms, table, target, timed
 

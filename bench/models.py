@@ -5,9 +5,9 @@ from pathlib import Path
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import agentdb
-from agentdb.config import DEFAULT_RERANKER
-from agentdb.retrieval.models import DEFAULT_EMBEDDER
-from agentdb.scoring.session import on_every_core
+from agentdb.host.settings import DEFAULT_RERANKER
+from agentdb.models.loading import DEFAULT_EMBEDDER
+from agentdb.models.onnx_model import on_every_core
 from bench.datasets import scifact_corpus, scifact_queries
 from bench.measure import table, target, timed
 

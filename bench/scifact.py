@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import agentdb
-from agentdb.retrieval.items import parts_of
+from agentdb.index.items import parts_of
 from bench.datasets import scifact_queries
 from bench.measure import table, target, timed
 
@@ -20,7 +20,7 @@ def run(data: Path) -> None:
     scores = _scores("int8.db", data, queries)
     with (  # no rounding error is tolerated, so the float graphs are kept
         patch.dict(os.environ, AGENTDB_CACHE_DIR=str(Path("float").absolute())),
-        patch("agentdb.scoring.prepare._TOLERANCE", {"embedder": 0, "reranker": 0}),
+        patch("agentdb.models.prepare._TOLERANCE", {"embedder": 0, "reranker": 0}),
     ):
         exact = _scores("float.db", data, queries)
     table(

@@ -4,7 +4,7 @@ import os
 
 from agentdb.api.database import AgentDB
 from agentdb.host import ConfigSource
-from agentdb.listener import Listener
+from agentdb.host.listener import Listener
 
 __all__ = ["AgentDB", "open"]
 

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentdb.api.base import OpenFile, PathLike
-from agentdb.audit.copies import note_copies
+from agentdb.base.records import Json
+from agentdb.base.times import Moment, parse_time
 from agentdb.errors import ModelUnavailableError, StoreError, UsageError
 from agentdb.journal import Journal
 from agentdb.journal.verify import Verification, verify
-from agentdb.records import Json
 from agentdb.redact import Redactor
+from agentdb.removal.copies import note_copies
 from agentdb.store import Store
 from agentdb.store.query import Table, read_query
 from agentdb.store.snapshot import write_snapshot
-from agentdb.times import Moment, parse_time
 
 if TYPE_CHECKING:
+    from agentdb.engine.replay import Replay
     from agentdb.providers.exchange import Request
-    from agentdb.runtime.replay import Replay
-    from agentdb.runtime.sources import Source
-    from agentdb.runtime.tracing import Difference, Trace
+    from agentdb.runs.trace import Difference, Trace
+    from agentdb.tools.sources import Source
 
 
 class Auditing(OpenFile):
@@ -47,19 +47,19 @@ class Auditing(OpenFile):
 
     def trace(self, run: str) -> "Trace":
         """A run's steps, with its child runs under the steps that began them."""
-        from agentdb.runtime.tracing import trace_of
+        from agentdb.runs.trace import trace_of
 
         return trace_of(self._journal, self._journal.resolve_run(run))
 
     def prompt(self, run: str, step: int) -> "Request":
         """The system prompt, messages and tools of one model call."""
-        from agentdb.runtime.tracing import prompt_of
+        from agentdb.runs.trace import prompt_of
 
         return prompt_of(self._journal, self._journal.resolve_run(run), step)
 
     def diff(self, left: str, right: str) -> "Difference":
         """Where two runs part."""
-        from agentdb.runtime.tracing import compare
+        from agentdb.runs.trace import compare
 
         return compare(self._journal, *map(self._journal.resolve_run, (left, right)))
 
@@ -75,8 +75,8 @@ class Auditing(OpenFile):
 
         current: use today's prompts and tool schemas, and these `tools` and `sources` if given.
         """
-        from agentdb.runtime.record import family_of
-        from agentdb.runtime.replay import replay_runs
+        from agentdb.engine.replay import replay_runs
+        from agentdb.runs.record import family_of
 
         if run is None:
             rows = self._store.rows("SELECT id FROM entries WHERE kind = 'run' AND step IS NULL")
@@ -85,7 +85,7 @@ class Auditing(OpenFile):
             ids = family_of(self._journal, self._journal.resolve_run(run))
         today = None
         if current:
-            from agentdb.runtime.today import todays_setup
+            from agentdb.engine.current_setup import todays_setup
 
             today = partial(todays_setup, self._parts, tools, sources)
         return replay_runs(self._journal, self._host.root, ids, today)
@@ -126,8 +126,8 @@ class Auditing(OpenFile):
 
         def edit(copy: Store) -> None:
             from agentdb.api.wiring import wire
-            from agentdb.audit.sharing import withhold_all_but
             from agentdb.journal import signing
+            from agentdb.removal.sharing import withhold_all_but
 
             # A broken file is not made to look sound, by a signature or by losing the evidence.
             if not (found := verify(copy)).valid:
@@ -150,7 +150,7 @@ class Auditing(OpenFile):
         return read_query(self._store, query, parameters, **limits)
 
     def _add_embed(self) -> None:
-        from agentdb.retrieval.embedder_pin import check_pin
+        from agentdb.index.embedder_pin import check_pin
 
         def embed(*values: Any) -> bytes | None:
             if (embedder := self._parts.models.embedder) is None:

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from agentdb.audit.copies import note_copies
+from agentdb.base.files import write_atomically
 from agentdb.errors import UsageError
-from agentdb.files import write_atomically
 from agentdb.host import ConfigSource, Host
+from agentdb.host.listener import Listener
 from agentdb.journal import Journal
-from agentdb.listener import Listener
+from agentdb.removal.copies import note_copies
 from agentdb.store import Store
 
 if TYPE_CHECKING:
-    from agentdb.runtime.parts import Parts
+    from agentdb.engine.parts import Parts
 
 PathLike = str | os.PathLike[str]
 

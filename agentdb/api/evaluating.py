@@ -9,13 +9,13 @@ from agentdb.api.knowledge import as_list
 from agentdb.api.running import Authority, Running
 
 if TYPE_CHECKING:
+    from agentdb.agents.registry import Agent
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.drift import DriftReport
     from agentdb.evals.grading import Grade
     from agentdb.evals.suite import Suite, Task
-    from agentdb.runtime.agents.registry import Agent
-    from agentdb.runtime.record import RunRecord
-    from agentdb.runtime.result import RunResult
+    from agentdb.runs.record import RunRecord
+    from agentdb.runs.result import RunResult
 
 
 def judge_authority(provider: str | None, model: str | None, agents: Authority) -> Authority:
@@ -60,8 +60,8 @@ class Evaluating(Running):
         self, agent: str, *, limit: int = 10, **authority: Unpack[Authority]
     ) -> "DriftReport":
         """Ask today's model the agent's latest tasks, with every protected tool denied."""
+        from agentdb.agents.registry import find_agent
         from agentdb.evals.drift import measure_drift
-        from agentdb.runtime.agents.registry import find_agent
 
         chosen, denied = (
             find_agent(self._host, agent),
@@ -107,11 +107,11 @@ class Evaluating(Running):
         judging: Authority,
         authority: Authority,
     ) -> "Grade":
+        from agentdb.agents.registry import find_agent
+        from agentdb.engine.setup import judge_agent
         from agentdb.evals.grading import grade
         from agentdb.providers.choice import choose_routes
         from agentdb.providers.vendors import LOCAL
-        from agentdb.runtime.agents.registry import find_agent
-        from agentdb.runtime.setup import judge_agent
 
         is_local = (
             choose_routes(self._host, judging["provider"], judging["model"])[0].provider == LOCAL
@@ -126,7 +126,7 @@ class Evaluating(Running):
     def _trial(
         self, agent: "Agent", task: str, scope: Sequence[str], authority: Authority
     ) -> "RunResult":
-        from agentdb.runtime.payloads import Start
+        from agentdb.runs.payloads import Start
 
         start = Start(self._host.accept_text(task, "task"))
         with self._runner(authority, ()) as runner:

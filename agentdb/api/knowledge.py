@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from agentdb.api.base import OpenFile, PathLike
-from agentdb.config import Chunking
+from agentdb.base.times import Duration, Moment
 from agentdb.errors import ModelUnavailableError, UsageError
-from agentdb.times import Duration, Moment
+from agentdb.host.settings import Chunking
 
 if TYPE_CHECKING:
+    from agentdb.documents.hit import Hit
+    from agentdb.documents.indexer import Indexer, IndexStats
     from agentdb.memory.conversations import StoredMessage
     from agentdb.memory.decisions import Decisions
     from agentdb.memory.facade import Memory
@@ -20,9 +22,7 @@ if TYPE_CHECKING:
     from agentdb.memory.recall import Recollection
     from agentdb.memory.tiers import Item
     from agentdb.memory.why import Reason
-    from agentdb.retrieval.hit import Hit
-    from agentdb.retrieval.indexer import Indexer, IndexStats
-    from agentdb.scoring.scorer import Scorer
+    from agentdb.models.scorer import Scorer
 
 
 class Knowledge(OpenFile):
@@ -85,7 +85,7 @@ class Knowledge(OpenFile):
 
     def reindex(self) -> int:
         """Rebuild the search caches for today's embedder. Returns how many entries it embedded."""
-        from agentdb.retrieval.embedder_pin import drop_vectors, stored_pin
+        from agentdb.index.embedder_pin import drop_vectors, stored_pin
 
         parts = self._parts
         with self._writing():
@@ -195,7 +195,7 @@ class Knowledge(OpenFile):
         return explain(self._journal, self.decisions, id)
 
     def _indexer(self, collection: str, chunking: Mapping[str, Any] | None) -> "Indexer":
-        from agentdb.retrieval.indexer import Indexer
+        from agentdb.documents.indexer import Indexer
 
         settings = msgspec.structs.asdict(self._host.config.chunking)
         given = {name: value for name, value in (chunking or {}).items() if value is not None}

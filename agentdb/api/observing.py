@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from agentdb.api.base import OpenFile
-from agentdb.records import Json
+from agentdb.base.records import Json
 
 if TYPE_CHECKING:
     from agentdb.observe.learner import Feedback, Learning

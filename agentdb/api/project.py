@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from agentdb.config import Ceilings
+from agentdb.base.files import decode_text
 from agentdb.errors import UsageError
-from agentdb.files import decode_text
 from agentdb.host import Host
+from agentdb.host.settings import Ceilings
 from agentdb.providers.vendors import VENDORS
 
 _IGNORED = (".env", ".agentdb/*.db", ".agentdb/*.db-*")

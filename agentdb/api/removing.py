@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from agentdb.api.base import OpenFile
 
 if TYPE_CHECKING:
-    from agentdb.audit.erasure import Erasure
-    from agentdb.audit.retention import Pruning
-    from agentdb.audit.retraction import Retraction
+    from agentdb.removal.erasure import Erasure
+    from agentdb.removal.retention import Pruning
+    from agentdb.removal.retraction import Retraction
 
 
 class Removing(OpenFile):
     def invalidate(self, id: str, *, by: str, reason: str) -> "Retraction":
         """Retract a run, decision, memory or document. Returns what depended on it."""
-        from agentdb.audit.retraction import invalidate
+        from agentdb.removal.retraction import invalidate
 
         with self._writing():
             return invalidate(self._parts, id, by, reason)
@@ -27,7 +27,7 @@ class Removing(OpenFile):
         dry_run: bool = False,
     ) -> "Erasure":
         """Erase something, and its copies, from the file's bytes. This cannot be undone."""
-        from agentdb.audit.erasure import Selection, forget
+        from agentdb.removal.erasure import Selection, forget
 
         erasure = forget(self._parts, Selection(id, conversation, matching), dry_run=dry_run)
         self._store.checkpoint()
@@ -35,7 +35,7 @@ class Removing(OpenFile):
 
     def prune(self) -> "Pruning":
         """Apply the retention settings to traces, and remove the text of hidden memories."""
-        from agentdb.audit.retention import prune_traces
+        from agentdb.removal.retention import prune_traces
 
         with self._writing():
             pruning = prune_traces(self._journal, self._host)

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from agentdb.api.base import PathLike
 from agentdb.api.knowledge import Knowledge, as_list, real_path
-from agentdb.audit.copies import note_copies
+from agentdb.base.records import Json
 from agentdb.errors import NotFoundError
-from agentdb.records import Json
+from agentdb.removal.copies import note_copies
 
 if TYPE_CHECKING:
-    from agentdb.runtime.agents.registry import Agent
-    from agentdb.runtime.grants import Grants
-    from agentdb.runtime.payloads import Mode
-    from agentdb.runtime.record import RunRecord
-    from agentdb.runtime.result import RunResult
-    from agentdb.runtime.runner import Runner
-    from agentdb.runtime.session import Group
-    from agentdb.runtime.sources import Source
+    from agentdb.agents.registry import Agent
+    from agentdb.engine.runner import Runner
+    from agentdb.engine.session import Group
+    from agentdb.runs.payloads import Mode
+    from agentdb.runs.record import RunRecord
+    from agentdb.runs.result import RunResult
+    from agentdb.tools.grants import Grants
+    from agentdb.tools.sources import Source
 
 
 class Authority(TypedDict, total=False):
@@ -61,8 +61,8 @@ class Running(Knowledge):
 
         Paths in `sources` are indexed first, and the run searches only there.
         """
-        from agentdb.runtime.payloads import Start
-        from agentdb.runtime.sources import Source
+        from agentdb.runs.payloads import Start
+        from agentdb.tools.sources import Source
 
         accept = self._host.accept_text
         start = Start(
@@ -116,7 +116,7 @@ class Running(Knowledge):
 
     def export(self, run: str, folder: PathLike) -> list[Path]:
         """Write finding.yaml, worklog.yaml and sources.json."""
-        from agentdb.runtime.staging import export_run
+        from agentdb.export.finding import export_run
 
         files = export_run(self._journal, self._host, self._journal.resolve_run(run), Path(folder))
         note_copies(self._journal, files)
@@ -124,15 +124,15 @@ class Running(Knowledge):
 
     def publish(self, run: str) -> Json:
         """Send the finding to the endpoint that the config names, and move it to `in_review`."""
-        from agentdb.runtime.publishing import publish_run
+        from agentdb.export.publishing import publish_run
 
         with self._writing():
             return publish_run(self._journal, self._host, self._journal.resolve_run(run))
 
     def _scope(self, sources: Sequence[PathLike], *, memory: bool = True) -> list[str]:
         """Bring the sources and the project's memory up to date. Returns where runs may search."""
+        from agentdb.documents.indexer import scope_of
         from agentdb.memory.project import refresh_project
-        from agentdb.retrieval.indexer import scope_of
 
         if paths := existing(sources):
             self._host.listener.info(self.index(paths).summary)
@@ -144,11 +144,11 @@ class Running(Knowledge):
     def _runner(
         self, authority: Authority, sources: "Sequence[Source]", group: "Group | None" = None
     ) -> Iterator["Runner"]:
-        from agentdb.audit.retention import prune_if_due
+        from agentdb.engine.runner import Runner
+        from agentdb.engine.session import Options, Session
+        from agentdb.export.exporters import export_ended
         from agentdb.observe.alerts import judge_run
-        from agentdb.observe.exporters import export_ended
-        from agentdb.runtime.runner import Runner
-        from agentdb.runtime.session import Options, Session
+        from agentdb.removal.retention import prune_if_due
 
         def on_end(record: "RunRecord") -> None:
             judge_run(self._journal, self._host, record)
@@ -163,8 +163,8 @@ class Running(Knowledge):
             session.close()
 
     def _choose_agent(self, name: str | None, task: str, stage: str | None) -> "Agent":
-        from agentdb.runtime.agents.detect import rank_agents
-        from agentdb.runtime.agents.registry import DEFAULT_AGENT, all_agents, find_agent
+        from agentdb.agents.detection import rank_agents
+        from agentdb.agents.registry import DEFAULT_AGENT, all_agents, find_agent
 
         if name is None:
             best = rank_agents(all_agents(self._host), task, stage, self._host.root)[0]

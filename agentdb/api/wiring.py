@@ -1,5 +1,8 @@
 """Build the parts of an open file, and connect those that do not know each other."""
 
+from agentdb.documents.library import Library, Version
+from agentdb.documents.readers import is_markdown
+from agentdb.engine.parts import Parts
 from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.memory.conversations import Conversations
@@ -7,12 +10,9 @@ from agentdb.memory.decisions import Decisions
 from agentdb.memory.facade import Memory
 from agentdb.memory.graph import Graph
 from agentdb.memory.links import describe
-from agentdb.memory.shelf import Shelf
-from agentdb.retrieval.library import Library, Version
-from agentdb.retrieval.models import Models
-from agentdb.retrieval.readers import is_markdown
-from agentdb.runtime.mcp_servers import McpServers
-from agentdb.runtime.parts import Parts
+from agentdb.memory.versions import Shelf
+from agentdb.models.loading import Models
+from agentdb.tools.mcp_servers import McpServers
 
 
 def wire(host: Host, journal: Journal) -> Parts:

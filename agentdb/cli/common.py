@@ -14,7 +14,7 @@ import click
 from agentdb.cli.output import err, print_json
 from agentdb.cli.terminal import Terminal
 from agentdb.errors import AgentDBError, InvalidFileError, UsageError
-from agentdb.listener import Listener
+from agentdb.host.listener import Listener
 
 if TYPE_CHECKING:
     from agentdb.api import AgentDB
@@ -158,7 +158,7 @@ def text_or_stdin(text: str, limit: int) -> str:
     """ "-" stands for standard input, of which no more is read than could be accepted."""
     if text != "-":
         return text
-    from agentdb.files import decode_text
+    from agentdb.base.files import decode_text
 
     if (decoded := decode_text(sys.stdin.buffer.read(4 * limit + 8))) is None:
         raise UsageError("Standard input is not text.")

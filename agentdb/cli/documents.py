@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentdb.base.records import MAX_NESTING, nested_too_deeply
 from agentdb.cli.common import PATH, App, command, min_score_option, top_k_option
 from agentdb.cli.output import err, out
 from agentdb.errors import UsageError
-from agentdb.records import MAX_NESTING, nested_too_deeply
 
 if TYPE_CHECKING:
-    from agentdb.retrieval.hit import Hit
+    from agentdb.documents.hit import Hit
 
 _PREVIEW_LINES = 8
 _TOO_DEEP = f"--where is nested deeper than {MAX_NESTING} levels."

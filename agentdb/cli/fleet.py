@@ -96,9 +96,9 @@ def batch(
     """
     import hashlib
 
+    from agentdb.engine.session import ceilings_of
     from agentdb.fleet.batch import Setting, load_batch, run_here
-    from agentdb.runtime.run_lock import run_lock
-    from agentdb.runtime.session import ceilings_of
+    from agentdb.runs.locks import run_lock
 
     if scheduler:
         prepare_for_cluster(given)
@@ -145,8 +145,8 @@ def mirror(app: App, paths: tuple[Path, ...], url: str, accept_rewritten: bool) 
     \b
       agentdb mirror --to postgresql://audit@db.internal/fleet .agentdb received.db
     """
-    from agentdb.extras import require_extra
     from agentdb.fleet.folder import files_in
+    from agentdb.host.extras import require_extra
 
     require_extra("postgres")
     from agentdb.fleet import mirror
@@ -177,10 +177,10 @@ def mcp(app: App, read_only: bool) -> None:
     \b
       agentdb mcp --db /path/to/agent.db --read-only
     """
-    from agentdb.extras import require_extra
+    from agentdb.host.extras import require_extra
 
     require_extra("mcp")
-    from agentdb.mcp_server import build_server
+    from agentdb.integrations.mcp_server import build_server
 
     if not (read_only or app.path.exists()):  # a slip in a client's settings is easy to miss
         if app.db_path and not app.path.parent.is_dir():
@@ -193,7 +193,7 @@ def mcp(app: App, read_only: bool) -> None:
 
 
 def prepare_for_cluster(given: dict[str, Any]) -> None:
-    from agentdb.extras import require_extra
+    from agentdb.host.extras import require_extra
 
     require_extra("dask")
     if given["grants"]:

@@ -11,8 +11,8 @@ from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.api import AgentDB
-    from agentdb.audit.erasure import Erasure
-    from agentdb.audit.retraction import Retraction
+    from agentdb.removal.erasure import Erasure
+    from agentdb.removal.retraction import Retraction
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.api import AgentDB
-    from agentdb.runtime.result import RunResult
+    from agentdb.runs.result import RunResult
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
 _setting = options(
@@ -55,7 +55,7 @@ def run(
       agentdb run "What is the default timeout?" --source docs
       git diff | agentdb run reviewer - --provider anthropic
     """
-    from agentdb.runtime.agents.registry import agent_folders
+    from agentdb.agents.registry import agent_folders
 
     if not 1 <= len(words) <= 2:
         raise UsageError('Give one task, in quotes: agentdb run [AGENT] "your task"')
@@ -81,7 +81,7 @@ def chat(
     \b
       agentdb chat --source docs --conversation onboarding
     """
-    from agentdb.records import new_id
+    from agentdb.base.records import new_id
 
     conversation = conversation or f"chat-{new_id()[:8]}"
     db, results = app.write(), []
@@ -148,7 +148,7 @@ def _see_through(
     given: dict[str, Any],
     folder: Path | None,
 ) -> int:
-    from agentdb.runtime.result import Interrupted
+    from agentdb.runs.result import Interrupted
 
     if folder and folder.exists() and not folder.is_dir():
         raise UsageError(f"--out needs a folder, and {folder} is a file.")

@@ -7,7 +7,7 @@ from agentdb.cli.common import App
 from agentdb.cli.output import dollars, err, out
 
 if TYPE_CHECKING:
-    from agentdb.runtime.result import RunResult
+    from agentdb.runs.result import RunResult
 
 _FLAGS = {
     "provider": "--provider",
@@ -22,7 +22,7 @@ _FLAGS = {
 
 
 def present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
-    from agentdb.passages import Span
+    from agentdb.base.passages import Span
 
     if not app.json:
         if result.answer is not None and result.answer != app.terminal.last_streamed:

@@ -11,9 +11,9 @@ from agentdb.cli.output import brief, dollars, err, out, print_table
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentdb.engine.replay import Replayed
     from agentdb.providers.exchange import Request
-    from agentdb.runtime.replay import Replayed
-    from agentdb.runtime.tracing import Difference, Event, Trace
+    from agentdb.runs.trace import Difference, Event, Trace
 
 _filters = options(
     agent_option,
@@ -93,7 +93,7 @@ def replay(app: App, run_id: str | None, every: bool, current: bool) -> int:
       agentdb replay --all --db copy.db
       agentdb replay --all --current --db tests/recorded.db
     """
-    from agentdb.runtime.replay import replay_of
+    from agentdb.engine.replay import replay_of
 
     if every and run_id:
         raise UsageError("Give RUN or --all, not both.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agentdb.cli.output import err, out, safe
-from agentdb.listener import Listener
+from agentdb.host.listener import Listener
 
 if TYPE_CHECKING:
     from rich.progress import Progress

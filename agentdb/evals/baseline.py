@@ -5,10 +5,10 @@ from statistics import mean
 
 import msgspec
 
-from agentdb.config_file import convert_known, read_json_or_yaml
 from agentdb.errors import UsageError
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Assertions, Suite
+from agentdb.host.settings_file import convert_known, read_json_or_yaml
 from agentdb.journal import Entry, Journal
 
 _MAX_DROP = 0.1

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import msgspec
 
+from agentdb.base.records import Json
+from agentdb.engine.parts import Parts
 from agentdb.errors import NotFoundError
 from agentdb.evals.grading import similarity, steps_of
-from agentdb.records import Json
-from agentdb.runtime.parts import Parts
-from agentdb.runtime.record import RunRecord, load_record
-from agentdb.runtime.result import RunResult, result_of
+from agentdb.runs.record import RunRecord, load_record
+from agentdb.runs.result import RunResult, result_of
 
 _SAME_ABOVE = 0.85
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from agentdb.base.passages import without_citations
+from agentdb.engine.parts import Parts
 from agentdb.evals.judge import CRITERIA, question_for, read_score
 from agentdb.evals.suite import Assertions, Suite, Task, listed
 from agentdb.journal import Entry, json_list
 from agentdb.observe.learner import score_run
-from agentdb.passages import without_citations
 from agentdb.providers.local import FOOTER
-from agentdb.runtime.parts import Parts
-from agentdb.runtime.record import family_of
-from agentdb.runtime.result import RunResult
+from agentdb.runs.record import family_of
+from agentdb.runs.result import RunResult
 
 Judge = Callable[[str], RunResult]
 

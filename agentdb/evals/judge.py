@@ -3,8 +3,8 @@
 import re
 from string import Template
 
+from agentdb.engine.setup import template
 from agentdb.host import Host
-from agentdb.runtime.setup import template
 
 CRITERIA = {
     "faithfulness": "What share of the answer's claims does the context support?",

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, get_args
 import msgspec
 from msgspec import Meta, field
 
-from agentdb.config_file import convert_known, read_json_or_yaml
 from agentdb.errors import ConfigError
+from agentdb.host.settings_file import convert_known, read_json_or_yaml
 
 Metric = Literal["faithfulness", "relevance", "context_recall", "answer_correctness"]
 Text = Annotated[str, Meta(pattern=r"\S")]

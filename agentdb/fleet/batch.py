@@ -8,14 +8,14 @@ from pathlib import Path
 
 from agentdb.api import AgentDB
 from agentdb.api.running import Authority
-from agentdb.config import Ceilings
+from agentdb.engine.session import Group
 from agentdb.errors import ConfigError, UsageError
 from agentdb.fleet.shards import receipts
 from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
+from agentdb.host.settings import Ceilings
 from agentdb.providers.budget import Budget
-from agentdb.runtime.payloads import Start
-from agentdb.runtime.result import RunResult, result_of, spent_by
-from agentdb.runtime.session import Group
+from agentdb.runs.payloads import Start
+from agentdb.runs.result import RunResult, result_of, spent_by
 
 _LOST_STEPS = "run_id = ? AND step IS NOT NULL AND body IS NULL"
 

@@ -17,10 +17,10 @@ from distributed import Client, Future, KilledWorker, wait
 from distributed.comm.core import CommClosedError
 
 from agentdb.api import AgentDB
-from agentdb.audit.copies import note_copies
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.fleet.shards import Shard
 from agentdb.fleet.worker import Delivery, Workplace, perform
+from agentdb.removal.copies import note_copies
 
 _CONNECT_SECONDS = 10
 _LOOK_EVERY_SECONDS = 0.5  # for workers that have come or gone

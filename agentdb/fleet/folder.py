@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from agentdb.api import AgentDB
 from agentdb.errors import AgentDBError, NotFoundError, UsageError
+from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
-from agentdb.listener import Listener
 from agentdb.store.query import Table
 
 T = TypeVar("T")

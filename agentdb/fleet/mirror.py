@@ -14,10 +14,10 @@ from psycopg.errors import InsufficientPrivilege, InvalidSchemaName
 from agentdb.api import AgentDB
 from agentdb.errors import AgentDBError
 from agentdb.fleet.postgres import VIEWS, Connection, columns_of, connect, copy_rows, create_tables
+from agentdb.host.listener import Listener
+from agentdb.index.embedder_pin import stored_pin
+from agentdb.index.items import item_of, parts_of
 from agentdb.journal import json_list
-from agentdb.listener import Listener
-from agentdb.retrieval.embedder_pin import stored_pin
-from agentdb.retrieval.items import item_of, parts_of
 from agentdb.store import Store
 
 _IN = "IN (SELECT value FROM json_each(?1))"

@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.api.running import Authority
-from agentdb.config import Ceilings
 from agentdb.errors import AgentDBError
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Suite
@@ -17,7 +16,8 @@ from agentdb.fleet.batch import Batch, Setting
 from agentdb.fleet.cluster import Cluster, Job
 from agentdb.fleet.tasks import Outcome, Task
 from agentdb.fleet.worker import Delivery, do_grading, do_task
-from agentdb.listener import Listener
+from agentdb.host.listener import Listener
+from agentdb.host.settings import Ceilings
 from agentdb.providers.budget import Spend
 
 _KILLED = "Every worker that took this task died."

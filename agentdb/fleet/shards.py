@@ -8,15 +8,15 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.api import AgentDB
+from agentdb.base.records import new_id
 from agentdb.errors import AgentDBError
 from agentdb.fleet.tasks import Outcome, Task
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.chain import PROJECTIONS
 from agentdb.journal.verify import Verification
 from agentdb.providers.budget import Spend
-from agentdb.records import new_id
-from agentdb.runtime.record import family_of
-from agentdb.runtime.result import spend_of, spent_by
+from agentdb.runs.record import family_of
+from agentdb.runs.result import spend_of, spent_by
 
 _IN = "IN (SELECT value FROM json_each(?1))"
 _LISTS, _SINGLES = ("reads", "hints"), ("wrote", "previous", "outcome")  # facts that name entries

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
+from agentdb.base.jsonl import Line, mostly_bad, read_lines
 from agentdb.errors import UsageError
 from agentdb.host import Host
-from agentdb.jsonl import Line, mostly_bad, read_lines
-from agentdb.runtime.result import RunResult
+from agentdb.runs.result import RunResult
 
 
 class Task(msgspec.Struct, frozen=True):

@@ -13,14 +13,14 @@ from msgspec.structs import asdict
 
 from agentdb.api import AgentDB
 from agentdb.api.running import Authority
-from agentdb.config import Ceilings
 from agentdb.evals.suite import Suite
 from agentdb.fleet.batch import Setting, attempt
 from agentdb.fleet.shards import extract
 from agentdb.fleet.tasks import Outcome, Task, outcome_of
+from agentdb.host.settings import Ceilings
 from agentdb.journal import Entry
 from agentdb.providers.budget import Spend
-from agentdb.runtime.result import spent_by
+from agentdb.runs.result import spent_by
 
 
 class Delivery(msgspec.Struct):

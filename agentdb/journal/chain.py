@@ -9,11 +9,11 @@ from typing import Any
 import apsw
 import msgspec
 
+from agentdb.base.records import Json, new_id, plain
+from agentdb.base.times import format_time
 from agentdb.errors import ConfigError, NotFoundError, UsageError
-from agentdb.records import Json, new_id, plain
 from agentdb.redact import Matcher, Redactor, each_string
 from agentdb.store import Store
-from agentdb.times import format_time
 
 # Hashed as SQLite's json_array() writes them, so that plain SQL can check the chain.
 HASHED_COLUMNS = (

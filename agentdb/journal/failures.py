@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from agentdb.records import Json, Record, nested_too_deeply
+from agentdb.base.records import Json, Record, nested_too_deeply
 
 _AGENT_MODULE = re.compile(r"^agentdb_agent_[0-9a-f]+")  # its name differs with the agent's folder
 

@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
+from agentdb.base.files import read_text
 from agentdb.errors import UsageError
-from agentdb.files import read_text
 from agentdb.journal.chain import Journal
 from agentdb.journal.verify import Verification
 

@@ -13,10 +13,10 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from agentdb.base.records import Json, plain
 from agentdb.errors import StoreError, UsageError
 from agentdb.journal.chain import DamagedEntryError, Entry, Journal
 from agentdb.journal.failures import Failure, exception_of, failure_of
-from agentdb.records import Json, plain
 from agentdb.redact.redactor import each_string, without_surrogates
 
 T = TypeVar("T")

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from agentdb.base.records import Json, json_object, new_id
+from agentdb.base.times import parse_time
 from agentdb.errors import UsageError
 from agentdb.journal import Entry
-from agentdb.memory.shelf import Shelf, days_between, occurred_at, position_of
-from agentdb.records import Json, json_object, new_id
-from agentdb.times import parse_time
+from agentdb.memory.versions import Shelf, days_between, occurred_at, position_of
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
 _TIME_FIELDS = ("at", "timestamp", "created_at")

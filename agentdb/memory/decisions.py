@@ -6,12 +6,12 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from agentdb.base.records import new_id
+from agentdb.base.times import Moment
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import Entry, json_list
 from agentdb.memory.recall import Scope, recall
-from agentdb.memory.shelf import Shelf, occurred_at
-from agentdb.records import new_id
-from agentdb.times import Moment
+from agentdb.memory.versions import Shelf, occurred_at
 
 Relation = Literal["CAUSED", "INFLUENCED", "PRECEDENT_FOR"]
 _OTHER_END = {"source": "target", "target": "source"}

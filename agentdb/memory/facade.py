@@ -6,8 +6,8 @@ import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.memory.conversations import Conversations, StoredMessage
-from agentdb.memory.shelf import Shelf
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, Residual, ShortTerm, Tier
+from agentdb.memory.versions import Shelf
 
 _INFERRED_ABOVE = 0.7
 _SIGNALS_READ = 50

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import msgspec
 
+from agentdb.base.records import json_object
+from agentdb.base.times import Moment
+from agentdb.base.words import content_words
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import json_list
 from agentdb.memory.graph_export import to_dot, to_mermaid
 from agentdb.memory.graph_types import MENTION, Edge, Node, Subgraph
-from agentdb.memory.shelf import KNOWN, Shelf
-from agentdb.records import json_object
-from agentdb.times import Moment
-from agentdb.words import content_words
+from agentdb.memory.versions import KNOWN, Shelf
 
 Direction = Literal["both", "out", "in"]
 _EDGES_PER_ENTRY = 1000

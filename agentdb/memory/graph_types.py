@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agentdb.records import Json, Record
+from agentdb.base.records import Json, Record
 
 MENTION = "mention"  # the type of a node that only an edge names
 

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from agentdb.base.files import read_text
+from agentdb.base.records import Json
 from agentdb.errors import UsageError
-from agentdb.files import read_text
-from agentdb.records import Json
 
 
 def read_history(path: Path, conversation: str, max_bytes: int) -> dict[str, list[Json]]:

@@ -3,12 +3,12 @@
 import hashlib
 from pathlib import Path
 
-from agentdb.files import decode_text
+from agentdb.base.files import decode_text
+from agentdb.documents.folders import Folders
 from agentdb.memory.graph import Graph
 from agentdb.memory.links import describe
-from agentdb.memory.shelf import Shelf
 from agentdb.memory.tiers import Tier
-from agentdb.retrieval.folders import Folders
+from agentdb.memory.versions import Shelf
 
 _PATTERNS = (
     *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),

@@ -10,14 +10,14 @@ from typing import Any
 
 import msgspec
 
+from agentdb.base.records import Json
+from agentdb.base.times import Moment
+from agentdb.base.words import content_words
+from agentdb.index.items import item_of, parts_of
+from agentdb.index.ranking import Candidate, best_first, rerank
 from agentdb.journal import Entry, json_list
 from agentdb.memory.dates import period_of
-from agentdb.memory.shelf import EXPERIENCE, Shelf, occurred_at, position_of, text_of
-from agentdb.records import Json
-from agentdb.retrieval.items import item_of, parts_of
-from agentdb.retrieval.ranking import Candidate, best_first, rerank
-from agentdb.times import Moment
-from agentdb.words import content_words
+from agentdb.memory.versions import EXPERIENCE, Shelf, occurred_at, position_of, text_of
 
 FACTS = ("long_term", "short_term", "project")
 _OTHER_SPEAKER = 1.0  # taken from a message whose speaker the question does not name

@@ -2,7 +2,7 @@
 
 import re
 
-from agentdb.words import content_words
+from agentdb.base.words import content_words
 
 _CUES = {
     "style: concise": r"brief(ly)?|concise(ly)?|in short|short answer|tl;?dr|one sentence",

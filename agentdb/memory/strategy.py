@@ -6,11 +6,11 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from agentdb.base.passages import GRAPH_PATH, Passage
+from agentdb.documents.hit import Hit
 from agentdb.memory.graph import Graph
 from agentdb.memory.graph_types import Edge, Node, Subgraph
 from agentdb.memory.tiers import ShortTerm
-from agentdb.passages import GRAPH_PATH, Passage
-from agentdb.retrieval.hit import Hit
 
 _BETWEEN = (
     r"(?:connects?|links?|relates?|(?:connection|relation(?:ship)?|path|link)s? between) "

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from agentdb.base.records import Json, json_object, new_id
+from agentdb.base.times import Duration, Moment, format_time, parse_duration
 from agentdb.errors import UsageError
 from agentdb.journal import Entry
-from agentdb.memory.shelf import Shelf, days_between
-from agentdb.records import Json, json_object, new_id
-from agentdb.times import Duration, Moment, format_time, parse_duration
+from agentdb.memory.versions import Shelf, days_between
 
 DEFAULT_NAMESPACE = "default"
 _HERE = "tier = :tier AND namespace = :namespace"

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from agentdb.base.passages import Span
 from agentdb.errors import NotFoundError
 from agentdb.journal import Entry, Journal
 from agentdb.memory.decisions import Decisions
-from agentdb.memory.shelf import text_of
-from agentdb.passages import Span
+from agentdb.memory.versions import text_of
 
 _TEXT_CHARS = 160
 _MAX_DEPTH = 20  # `decisions chain` goes all the way

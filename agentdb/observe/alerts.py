@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
+from agentdb.base.records import Json
+from agentdb.base.times import format_time
 from agentdb.host import Host
 from agentdb.journal import Journal
-from agentdb.records import Json
-from agentdb.runtime.record import RunRecord
-from agentdb.times import format_time
+from agentdb.runs.record import RunRecord
 
 _HISTORY = 1000  # the latest runs that a mean is taken over
 _EARLIER = f"run_totals WHERE agent = ? AND entry != ? ORDER BY ended_at DESC LIMIT {_HISTORY}"

@@ -6,17 +6,17 @@ from typing import Literal
 
 import msgspec
 
-from agentdb.config import ProviderEntry
+from agentdb.agents.registry import agent_folders, read_agent
+from agentdb.base.records import Usage
 from agentdb.errors import AgentDBError, ConfigError, UsageError
 from agentdb.host import Host
+from agentdb.host.settings import ProviderEntry
+from agentdb.index.embedder_pin import check_pin
 from agentdb.journal.verify import verify
+from agentdb.models.loading import Models
 from agentdb.providers.choice import MissingKeyError, choose_entries, routes_of
 from agentdb.providers.pricing import cost_of
 from agentdb.providers.vendors import LOCAL
-from agentdb.records import Usage
-from agentdb.retrieval.embedder_pin import check_pin
-from agentdb.retrieval.models import Models
-from agentdb.runtime.agents.registry import agent_folders, read_agent
 from agentdb.store import Store
 
 

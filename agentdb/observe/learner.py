@@ -4,11 +4,11 @@ from statistics import mean
 
 import msgspec
 
+from agentdb.engine.parts import Parts
 from agentdb.errors import UsageError
 from agentdb.memory.tiers import Item
 from agentdb.observe.alerts import judge_quality
-from agentdb.runtime.parts import Parts
-from agentdb.runtime.record import load_record
+from agentdb.runs.record import load_record
 
 _GOOD, _BAD = 0.8, 0.4
 _TREND_RUNS, _STEADY = 10, 0.05

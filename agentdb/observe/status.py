@@ -6,9 +6,9 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
+from agentdb.base.records import Json
+from agentdb.base.times import format_time
 from agentdb.journal import Journal
-from agentdb.records import Json
-from agentdb.times import format_time
 
 _WINDOWS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
 _SPAN = "agent = ? AND ended_at <= ? AND ended_at > ?"

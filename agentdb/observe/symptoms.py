@@ -5,10 +5,10 @@ from itertools import combinations
 
 import msgspec
 
+from agentdb.base.words import content_words
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
-from agentdb.runtime.record import RunRecord, load_record
-from agentdb.words import content_words
+from agentdb.runs.record import RunRecord, load_record
 
 _TITLES = {
     "no_tool_use": "No tool was used",

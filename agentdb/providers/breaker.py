@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from agentdb.config import Failover
+from agentdb.host.settings import Failover
 from agentdb.providers.faults import Fault, Kind
 from agentdb.providers.vendors import Route
 

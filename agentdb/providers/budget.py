@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from agentdb.config import Ceilings
+from agentdb.host.settings import Ceilings
 
 Ceiling = Literal["usd", "tokens", "turns"]
 Pricer = Callable[[int, int], float | None]  # input and output tokens to the most they can cost

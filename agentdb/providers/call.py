@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from agentdb.base.records import Usage
 from agentdb.providers.budget import Budget
 from agentdb.providers.exchange import Attempt, Request
 from agentdb.providers.vendors import Route
-from agentdb.records import Usage
 
 
 class CallFailed(Exception):

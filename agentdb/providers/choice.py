@@ -4,10 +4,10 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from agentdb.config import ProviderEntry, WireFormat
-from agentdb.config_file import suggest
 from agentdb.errors import ConfigError
 from agentdb.host import Host
+from agentdb.host.settings import ProviderEntry, WireFormat
+from agentdb.host.settings_file import suggest
 from agentdb.providers.vendors import LOCAL, VENDORS, Route, Vendor, server_url
 
 

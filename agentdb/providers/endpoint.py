@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from agentdb.base.records import Json, Usage
 from agentdb.host import Host
 from agentdb.providers.call import Call
 from agentdb.providers.exchange import Attempt, Reply, Request
@@ -15,7 +16,6 @@ from agentdb.providers.toolless import search_first, without_tools
 from agentdb.providers.transport import Transport
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire import WIRES, Wire
-from agentdb.records import Json, Usage
 
 # A request works without these, so one is dropped if a server objects to it by name.
 _OPTIONAL = ("stream_options", "include", "store", "truncate", "shift")

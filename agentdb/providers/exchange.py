@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from agentdb.passages import Passage
-from agentdb.records import Message, Record, ToolSpec, Usage
+from agentdb.base.passages import Passage
+from agentdb.base.records import Message, Record, ToolSpec, Usage
 
 Purpose = Literal["answer", "plan", "merge", "critique"]
 Stop = Literal["end", "length", "abstained"]

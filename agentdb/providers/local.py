@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from agentdb.passages import GRAPH_PATH, Passage, Span, parse
+from agentdb.base.passages import GRAPH_PATH, Passage, Span, parse
+from agentdb.base.records import Message
+from agentdb.base.words import content_words
 from agentdb.providers.exchange import Reply, Request
 from agentdb.providers.toolless import search_first
-from agentdb.records import Message
-from agentdb.words import content_words
 
 # The logits of texts as answers to a question, or None without a reranker.
 Scorer = Callable[[str, Sequence[str]], list[float] | None]

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
+from agentdb.base.records import Usage
 from agentdb.providers.vendors import LOCAL, Route
-from agentdb.records import Usage
 
 
 def cost_of(route: Route, usage: Usage) -> float | None:

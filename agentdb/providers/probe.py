@@ -2,7 +2,7 @@
 
 import httpx
 
-from agentdb.http import client_for
+from agentdb.base.http import client_for
 from agentdb.providers.faults import classify
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire import WIRES

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agentdb.base.records import Usage
 from agentdb.host import Host
 from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
 from agentdb.providers.call import Call, CallFailed
@@ -14,7 +15,6 @@ from agentdb.providers.faults import Fault
 from agentdb.providers.pricing import cost_of, listed_window
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.vendors import LOCAL, Route
-from agentdb.records import Usage
 
 if TYPE_CHECKING:
     from agentdb.providers.endpoint import Endpoint

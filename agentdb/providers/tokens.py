@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from agentdb.base.records import Message
 from agentdb.providers.exchange import Request
-from agentdb.records import Message
 
 if TYPE_CHECKING:
     import tiktoken

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from agentdb.base.records import Message, ToolCall
 from agentdb.providers.exchange import Reply, Request
-from agentdb.records import Message, ToolCall
 
 _NO_TOOLS = "\n\nYou have no tools here. Work from the material in the conversation."
 _QUERY_CHARS = 1000

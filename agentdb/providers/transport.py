@@ -10,10 +10,10 @@ import httpx
 import msgspec
 from httpx_sse import EventSource
 
-from agentdb.http import TooLargeError, client_for, limited
+from agentdb.base.http import TooLargeError, client_for, limited
+from agentdb.base.records import Json
 from agentdb.providers.faults import Fault, classify
 from agentdb.providers.wire import Wire
-from agentdb.records import Json
 
 
 class Transport:

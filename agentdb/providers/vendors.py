@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from agentdb.config import Price, WireFormat
+from agentdb.host.settings import Price, WireFormat
 
 LOCAL = "local"
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import apsw
 
+from agentdb.base.files import sync
 from agentdb.errors import StoreError, UsageError
-from agentdb.files import sync
 from agentdb.store.connection import Store
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from string import Template
 import msgspec
 
 from agentdb.api import AgentDB
+from agentdb.base.records import Json
 from agentdb.errors import UsageError
-from agentdb.records import Json
 from agentdb.web.views import prompt_view, run_view
 
 _STATIC = Path(__file__).with_name("static")

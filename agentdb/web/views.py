@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from agentdb.api import AgentDB
+from agentdb.base.records import Json
+from agentdb.base.times import parse_time
 from agentdb.errors import UsageError
 from agentdb.journal import json_list
 from agentdb.observe.status import agents_with_runs, trend_of
-from agentdb.records import Json
-from agentdb.runtime.result import spend_of
-from agentdb.times import parse_time
+from agentdb.runs.result import spend_of
 
 Query = Mapping[str, str]
 

@@ -31,8 +31,8 @@ def test_a_snapshot_of_one_run_holds_nothing_of_the_others(open_db, server):
 
 
 def test_a_path_in_a_received_file_is_never_followed(open_db, tmp_path):
-    from agentdb.config import Chunking
-    from agentdb.retrieval.readers import Document
+    from agentdb.documents.readers import Document
+    from agentdb.host.settings import Chunking
 
     write(tmp_path / "private.txt", "swordfish")
     write("docs/.secret", "swordfish")

@@ -9,7 +9,7 @@ import pytest
 from support import CHECKOUT, cli, surface
 
 from agentdb.errors import MissingExtraError
-from agentdb.extras import require_extra
+from agentdb.host.extras import require_extra
 from agentdb.providers.vendors import VENDORS
 from agentdb.store.schema import ddl
 

@@ -11,8 +11,8 @@ from tiktoken import Encoding
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
 
-from agentdb.config import Ceilings
 from agentdb.errors import UsageError
+from agentdb.host.settings import Ceilings
 from agentdb.providers.budget import Budget, BudgetExhausted
 from agentdb.providers.tokens import TokenCounter, estimate
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from agentdb.base.records import Usage
 from agentdb.errors import ConfigError
 from agentdb.host import Host
 from agentdb.providers.choice import choose_routes
 from agentdb.providers.pricing import cost_of
 from agentdb.providers.vendors import VENDORS, server_url
-from agentdb.records import Usage
 
 URL = "http://127.0.0.1:9/v1"
 

@@ -4,7 +4,7 @@ import pytest
 from support import HANDBOOK, assert_sound, cli, cli_json, column, configure
 from support.server import Raw, Say, call, dead_url, fail
 
-from agentdb.config import Failover
+from agentdb.host.settings import Failover
 from agentdb.providers.breaker import Breaker
 from agentdb.providers.faults import Fault
 from agentdb.providers.vendors import Route

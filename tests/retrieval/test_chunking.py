@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdb.config import Chunking
-from agentdb.retrieval.chunking import split
+from agentdb.host.settings import Chunking
+from agentdb.index.chunking import split
 
 LINES = ["# Top", "## Sub", "```", "- item", "", "word " * 30, "x" * 300, "漢字" * 40, "---", "> q"]
 texts = st.lists(st.sampled_from(LINES), max_size=40).map("\n".join)

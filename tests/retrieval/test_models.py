@@ -7,7 +7,7 @@ from huggingface_hub import snapshot_download
 from support import HANDBOOK, write
 from support.decoder import export_decoder
 
-from agentdb.config import DEFAULT_RERANKER
+from agentdb.host.settings import DEFAULT_RERANKER
 
 FILES = ["*.json", "model.safetensors"]
 QUERY = "How long are backups kept?"
@@ -35,7 +35,7 @@ def test_the_reranker_built_from_a_folder_gives_its_model_cards_scores(open_db, 
 def test_weights_that_are_inexact_on_this_cpu_give_way_to_float(
     open_db, own_cache, heard, monkeypatch
 ):
-    monkeypatch.setattr("agentdb.scoring.prepare._TOLERANCE", {"reranker": 1e-9})
+    monkeypatch.setattr("agentdb.models.prepare._TOLERANCE", {"reranker": 1e-9})
     scorer = open_db(reranker={}).scorer
     score = scorer.relevance(
         "How many people live in Berlin?", ["Berlin is well known for its museums."]

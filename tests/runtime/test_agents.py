@@ -6,8 +6,8 @@ import pytest
 from support import HANDBOOK, assert_sound, cli, cli_json, column, configure, write
 from support.server import call
 
+from agentdb.agents.registry import read_agent
 from agentdb.errors import ConfigError, NotFoundError, UsageError
-from agentdb.runtime.agents.registry import read_agent
 
 
 def scores(task, *flags):

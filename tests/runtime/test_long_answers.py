@@ -3,9 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdb.passages import Span, parse
-from agentdb.runtime.findings import build_finding, sources_of
-from agentdb.runtime.payloads import Reading
+from agentdb.base.passages import Span, parse
+from agentdb.runs.findings import build_finding, sources_of
+from agentdb.runs.payloads import Reading
 
 _LINES = st.tuples(st.integers(1, 12), st.integers(1, 12))
 

@@ -9,7 +9,7 @@ from support.server import Raw, Say, call
 
 import agentdb
 from agentdb.errors import UsageError
-from agentdb.runtime.tools.fetch import is_public
+from agentdb.tools.built_in.fetch import is_public
 
 KEY = "sk-proj-" + "Zq7" * 12
 EVERYTHING = ["write_file", "edit_file", "shell", "fetch_url"]

@@ -12,11 +12,11 @@ import agentdb
 from agentdb import errors, testing
 from agentdb.api.running import Authority
 from agentdb.cli import cli
-from agentdb.config import Config
+from agentdb.engine.context import RunMemory
 from agentdb.fleet.postgres import VIEWS
+from agentdb.host.settings import Config
 from agentdb.memory import decisions, facade, graph, tiers
-from agentdb.runtime.context import RunMemory
-from agentdb.scoring.scorer import Scorer
+from agentdb.models.scorer import Scorer
 from agentdb.store.schema import ddl
 from support import CHECKOUT
 
@@ -28,22 +28,22 @@ CLASSES = (
     *(facade.Memory, tiers.Tier, tiers.Residual, graph.Graph, decisions.Decisions),
 )
 RESULTS = {
-    "runtime.result": "RunResult",
-    "runtime.payloads": "Citation Plan",
-    "runtime.replay": "Replay Replayed",
-    "runtime.tracing": "Trace Event Difference",
+    "runs.result": "RunResult",
+    "runs.payloads": "Citation Plan",
+    "engine.replay": "Replay Replayed",
+    "runs.trace": "Trace Event Difference",
     "journal.verify": "Verification",
-    "retrieval.hit": "Hit",
-    "retrieval.indexer": "IndexStats",
+    "documents.hit": "Hit",
+    "documents.indexer": "IndexStats",
     "memory.recall": "Recollection",
     "memory.tiers": "Item TierStats",
     "memory.conversations": "StoredMessage",
     "memory.decisions": "Decision Link",
     "memory.graph_types": "Node Edge Subgraph",
     "memory.why": "Reason",
-    "audit.erasure": "Erasure",
-    "audit.retraction": "Retraction",
-    "audit.retention": "Pruning",
+    "removal.erasure": "Erasure",
+    "removal.retraction": "Retraction",
+    "removal.retention": "Pruning",
     "observe.status": "AgentStatus Figures",
     "observe.symptoms": "Symptom",
     "observe.learner": "Feedback Learning",

@@ -1,6 +1,6 @@
 """One module for each wire format. Each turns a request into JSON, and events into a reply."""
 
-from agentdb.config import WireFormat
+from agentdb.host.settings import WireFormat
 from agentdb.providers.wire.anthropic import AnthropicMessages
 from agentdb.providers.wire.base import Wire
 from agentdb.providers.wire.chat import ChatCompletions

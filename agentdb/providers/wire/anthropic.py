@@ -2,10 +2,10 @@
 
 import re
 
+from agentdb.base.records import Json, Message, ToolCall, Usage
 from agentdb.providers.exchange import Request
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire.base import Wire, arguments_object, count, make_call
-from agentdb.records import Json, Message, ToolCall, Usage
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")

@@ -8,10 +8,18 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec.structs import replace
 
+from agentdb.base.records import (
+    Json,
+    Message,
+    Reasoning,
+    ToolCall,
+    ToolSpec,
+    Usage,
+    nested_too_deeply,
+)
 from agentdb.providers.exchange import Reply, Request, Stop
 from agentdb.providers.faults import Fault, classify
 from agentdb.providers.vendors import Route
-from agentdb.records import Json, Message, Reasoning, ToolCall, ToolSpec, Usage, nested_too_deeply
 
 
 class Wire(ABC):

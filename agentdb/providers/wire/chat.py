@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentdb.base.records import Json, Message, ToolCall, Usage
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault, classify
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire.base import Wire, arguments_text, count, function_tool, make_call
-from agentdb.records import Json, Message, ToolCall, Usage
 
 _OLLAMA_SMALLEST_WINDOW = 4096
 

@@ -1,9 +1,9 @@
 """Ollama's own `/api/chat`, the only one of its formats that can set the context window."""
 
+from agentdb.base.records import Json, Message, ToolCall, Usage
 from agentdb.providers.exchange import Request
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire.base import Wire, arguments_object, count, function_tool, make_call
-from agentdb.records import Json, Message, ToolCall, Usage
 
 
 class OllamaChat(Wire):

@@ -4,11 +4,11 @@ import re
 
 import msgspec
 
+from agentdb.base.records import Json, Message, ToolCall, Usage
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import classify
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire.base import Wire, arguments_text, count, make_call
-from agentdb.records import Json, Message, ToolCall, Usage
 
 
 class Responses(Wire):

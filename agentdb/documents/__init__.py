@@ -1,0 +1,1 @@
+"""Read files into documents, keep their versions, and search them."""

@@ -1,0 +1,217 @@
+"""Bring the file's documents into line with files, folders and records."""
+
+import hashlib
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentdb.base.walk import Walk
+from agentdb.documents.folders import Folders
+from agentdb.documents.library import Library
+from agentdb.documents.readers import Document, Unreadable, from_record, read_documents
+from agentdb.errors import NotFoundError, UsageError
+from agentdb.host import Host
+from agentdb.host.settings import Chunking
+from agentdb.store import Store
+
+_BATCH_DOCUMENTS = 256
+_BATCH_CHARS = 4_000_000
+_SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
+_NOTICES = 10
+
+
+class IndexStats(msgspec.Struct):
+    documents: int = 0  # of those named, how many the file now holds
+    chunks: int = 0
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    removed: int = 0
+    skipped: int = 0
+    embedded: int = 0
+    extensions: dict[str, int] = {}
+
+    @property
+    def summary(self) -> str:
+        names = ("added", "updated", "unchanged", "removed", "skipped")
+        changes = "".join(f"{n:,} {name}, " for name in names if (n := getattr(self, name)))
+        held = f"{self.documents:,} document{'s' * (self.documents != 1)}"
+        held += f" in {self.chunks:,} chunk{'s' * (self.chunks != 1)}"
+        return f"Indexed {held} ({changes}{self.embedded:,} embedded)"
+
+
+def name_of(path: Path, root: Path) -> str:
+    """What the file calls a path: relative inside the project, so that it moves with it."""
+    name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def scope_of(paths: Iterable[Path], root: Path) -> list[str]:
+    """Names that cover every document under `paths`."""
+    names = [(name_of(p, root), "." if root.is_relative_to(p) else None) for p in paths]
+    return list(dict.fromkeys(name for pair in names for name in pair if name))
+
+
+class Indexer:
+    """One pass of indexing."""
+
+    def __init__(
+        self, library: Library, store: Store, host: Host, collection: str, chunking: Chunking
+    ) -> None:
+        store.require_writable()
+        self._library = library
+        self._store = store
+        self._host = host
+        self._collection = host.redactor.text(collection)
+        self._chunking = chunking
+        self._folders = Folders(store, host.root)
+        self._stats = IndexStats()
+        self._extensions: Counter[str] = Counter()
+
+    def index_paths(
+        self, paths: Sequence[Path], include: Sequence[str], exclude: Sequence[str]
+    ) -> IndexStats:
+        files: dict[Path, None] = {}
+        gone: set[str] = set()
+        for path in paths:
+            walk = Walk(path, include, exclude, self._skip)
+            scope = self._host.redactor.value(scope_of([path], self._host.root))
+            known = self._library.origins(self._collection, scope)
+            if not (path.exists() or known):
+                raise NotFoundError(f"There is no file or folder {path}.")
+            files |= dict.fromkeys(walk if path.is_dir() else [path] if path.is_file() else [])
+            places = {name: self._host.root / self._host.redactor.restore(name) for name in known}
+            here = {name for name, file in places.items() if file.is_file()}
+            if others := self._folders.of_other_projects(known, here) - here:
+                self._host.notice_once(
+                    f"Keeping the documents of {len(others):,} files that were indexed from "
+                    f"another project folder, such as {min(others)}."
+                )
+            for origin in (name for name in known if name not in others):
+                file = places[origin]  # refreshed even where today's globs would not pick it
+                if origin not in here or walk.ruled_out(file):
+                    gone.add(origin)
+                elif walk.covers(file):  # the name comes from the file, which has no authority
+                    files[file] = None
+        own = {Path(f"{self._store.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
+        read = set()
+        for done, file in enumerate(files):
+            self._host.listener.progress("Reading", done, len(files))
+            if file not in own:
+                read.add(self._index_file(file))
+        self._host.listener.progress("Reading", len(files), len(files))
+        self._folders.note(read)
+        for origin in gone - read:
+            self._keep_only(origin, [], None)
+        return self._finish()
+
+    def index_records(self, records: Iterable[Any]) -> IndexStats:
+        self._count(self._put(self._documents(records)), "")
+        return self._finish()
+
+    def _documents(self, records: Iterable[Any]) -> Iterator[Document]:
+        limit = self._host.config.limits.file_bytes
+        for number, record in enumerate(records):
+            try:
+                document = from_record(record, "")
+                if len(document.text) > limit:
+                    raise UsageError(f"it is over {limit:,} bytes (limits.fileBytes)")
+            except UsageError as error:
+                raise UsageError(f"Cannot add document {number}: {error}.") from None
+            if not document.source:  # named by its text, so that adding it again changes nothing
+                digest = hashlib.sha256(self._host.redactor.text(document.text).encode())
+                document = msgspec.structs.replace(
+                    document, source=f"text-{digest.hexdigest()[:16]}"
+                )
+            yield document
+
+    def _index_file(self, path: Path) -> str:
+        name = self._host.redactor.text(name_of(path, self._host.root))
+        stamp = self._stamp(path)
+        is_stamped = stamp and self._store.cached(self._stamp_key(name)) == stamp
+        if entries := self._entries_from(name) if is_stamped else []:
+            self._stats.unchanged += len(entries)
+        else:
+            limit, notice = self._host.config.limits.file_bytes, self._host.listener.notice
+            try:
+                entries = self._put(read_documents(path, name, limit, notice))
+            except Unreadable as why:
+                self._skip(path, str(why))
+                entries, stamp = [], None
+            self._keep_only(name, entries, stamp)
+        self._count(entries, path.suffix.lower())
+        return name
+
+    def _put(self, documents: Iterable[Document]) -> list[int]:
+        entries = []
+        for batch in _batches(d for d in documents if d.text.strip()):
+            for entry, change in self._library.put(batch, self._collection, self._chunking):
+                setattr(self._stats, change, getattr(self._stats, change) + 1)
+                if change == "skipped":
+                    source = self._library.version(entry).source
+                    self._host.listener.notice(
+                        f"Skipped {source}: this text of it was invalidated."
+                    )
+                else:
+                    entries.append(entry)
+        return entries
+
+    def _keep_only(self, origin: str, entries: list[int], stamp: str | None) -> None:
+        stale = set(self._entries_from(origin)).difference(entries)
+        self._stats.removed += len(stale)
+        if stale or self._store.cached(self._stamp_key(origin)) != stamp:
+            with self._store.transaction():
+                self._library.remove(sorted(stale))
+                self._store.cache(self._stamp_key(origin), stamp)
+
+    def _entries_from(self, origin: str) -> list[int]:
+        return self._library.current(("origin = ? AND collection = ?", [origin, self._collection]))
+
+    def _stamp(self, path: Path) -> str | None:
+        """Tells without reading a file that it is as it was when it was last indexed."""
+        try:
+            stat = path.stat()
+        except OSError:
+            return None
+        if time.time() - stat.st_ctime < _SETTLED_SECONDS:
+            return None
+        settings = (self._chunking, self._host.config.limits.file_bytes)
+        return repr((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, settings))
+
+    def _stamp_key(self, name: str) -> str:
+        return f"stamp {hashlib.sha256(repr((self._collection, name)).encode()).hexdigest()[:32]}"
+
+    def _skip(self, path: Path, why: str) -> None:
+        self._stats.skipped += 1
+        if self._stats.skipped <= _NOTICES:
+            self._host.listener.notice(f"Skipped {name_of(path, self._host.root)}: {why}.")
+
+    def _count(self, entries: list[int], extension: str) -> None:
+        self._stats.documents += len(entries)
+        self._stats.chunks += self._library.chunk_count(entries)
+        self._extensions[extension or "(none)"] += len(entries)
+
+    def _finish(self) -> IndexStats:
+        if (more := self._stats.skipped - _NOTICES) > 0:
+            self._host.listener.notice(f"Skipped {more:,} more files.")
+        self._stats.embedded = self._library.index.embed_pending()
+        self._stats.extensions = dict((+self._extensions).most_common())
+        return self._stats
+
+
+def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    batch: list[Document] = []
+    chars = 0
+    for document in documents:
+        batch.append(document)
+        chars += len(document.text)
+        if len(batch) >= _BATCH_DOCUMENTS or chars >= _BATCH_CHARS:
+            yield batch
+            batch, chars = [], 0
+    if batch:
+        yield batch

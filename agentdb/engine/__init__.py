@@ -1,0 +1,1 @@
+"""Execute runs: start, resume, fork and replay them."""

@@ -1,0 +1,65 @@
+"""The loop: ask, then act, until the model answers."""
+
+import msgspec
+
+from agentdb.base.records import Message, ToolCall
+from agentdb.engine.run import Run
+from agentdb.engine.transcript import Transcript
+from agentdb.runs.stops import RunFailed
+
+_MOST_CUTS = 3  # replies in a row that the output cap cuts, before the run fails
+
+
+def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
+    repeats, cuts = _Repeats(), 0
+    while True:
+        asked = run.ask(transcript, stream=stream)
+        reply = asked.output.message
+        is_cut = asked.output.stop == "length" and transcript.setup.version >= 2
+        cuts = cuts + 1 if is_cut else 0
+        if cuts >= _MOST_CUTS and not run.was_resumed_here:
+            raise RunFailed(
+                f"The model's reply was cut at its output cap {cuts} times in a row, so there is "
+                "no whole answer. Raise maxOutputTokens, and resume the run."
+            )
+        if not (reply.tool_calls or is_cut):
+            if not reply.text.strip():
+                raise RunFailed(
+                    "The model ran out of output before it said anything. Raise maxOutputTokens."
+                )
+            return reply.text
+        for call in reply.tool_calls:
+            used = run.use_tool(call, [tool.name for tool in transcript.tools], asked.ordinal)
+            result = run.result_message(used)
+            transcript.add(result, step=used.ordinal)
+            repeats.note(call, result)
+        if is_cut:
+            transcript.say(run.words("cut_off"))
+        if reply.tool_calls and (tool := repeats.end_turn(forgive=run.was_resumed_here)):
+            transcript.say(run.words("repeated", tool=tool))
+
+
+class _Repeats:
+    """A call that brings nothing new earns one warning. Anything new in between forgives it."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._warned: set[int] = set()
+        self._this_turn: dict[int, str] = {}
+
+    def note(self, call: ToolCall, result: Message) -> None:
+        key = hash(msgspec.json.encode((call.name, call.arguments, result.text), order="sorted"))
+        self._this_turn[key] = call.name
+
+    def end_turn(self, *, forgive: bool) -> str | None:
+        """The tool to warn about, if any."""
+        turn, self._this_turn = self._this_turn, {}
+        if not self._seen.issuperset(turn):
+            self._seen.update(turn)
+            self._warned.clear()
+            return None
+        tool = next(iter(turn.values()))
+        if self._warned.issuperset(turn) and not forgive:
+            raise RunFailed(f"The model kept repeating one {tool} call, even after a warning.")
+        self._warned.update(turn)
+        return tool

@@ -1,0 +1,74 @@
+"""A conversation with a model, which knows what is new since its last call."""
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+
+from agentdb.base.records import Json, Message
+from agentdb.providers.exchange import Purpose
+from agentdb.runs.payloads import Compaction, Recalled, Setup
+
+
+class Transcript:
+    """A model step stores only what was added. Text that an entry already holds is referred to."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        recalled: Recalled,
+        subject: str,
+        purpose: Purpose,
+        *,
+        tools: Sequence[str] | None,
+        system: str | None,
+    ) -> None:
+        """`tools=None` offers all of the set-up's. `system` replaces its prompt."""
+        self.subject = subject
+        self.purpose: Purpose = purpose
+        self.messages: list[Message] = []
+        self.task_at = 0  # messages before this are an earlier conversation
+        self.compaction: Compaction | None = None
+        self._recalled = recalled
+        self._wanted_tools = tools
+        self._own_system = system
+        self._since: Json = {}
+        self._added: list[Json] = []
+        self._digest = hashlib.sha256()
+        self.use(setup)
+        self._since |= {"system": system} if system else {}
+
+    def use(self, setup: Setup) -> None:
+        """Take the system prompt and the tools from this set-up, from the next call on."""
+        wanted = self._wanted_tools
+        self.setup = setup
+        self.system = self._own_system or setup.system(self._recalled)
+        self.tools = tuple(tool for tool in setup.tools if wanted is None or tool.name in wanted)
+        self._since["tools"] = [tool.name for tool in self.tools]
+        # A handler's own prompt is stored in the step, and compared there.
+        hashed = "" if self._own_system else self.system
+        self._digest.update(msgspec.json.encode((hashed, self.tools)))
+
+    def say(self, text: str) -> None:
+        """The step holds these words itself, so they are compared as text, not by the digest."""
+        self.messages.append(Message("user", text))
+        self._added.append({"text": text})
+
+    def add(self, message: Message, **holder: int) -> None:
+        """Add a message that is held elsewhere: in `step=` of this run, or in `entry=`."""
+        self.messages.append(message)
+        self._added.append(holder)
+        neutral = (
+            message.role,
+            message.text,
+            message.tool_calls,
+            message.call_id,
+            message.is_error,
+        )
+        self._digest.update(msgspec.json.encode(neutral))
+
+    def step_input(self) -> Json:
+        return {**self._since, "adds": self._added, "digest": self._digest.hexdigest()[:32]}
+
+    def sent(self, step: int) -> None:
+        self._since, self._added = {"continues": step}, []

@@ -1,0 +1,1 @@
+"""Send runs and findings out of the file."""

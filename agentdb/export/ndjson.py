@@ -1,0 +1,34 @@
+"""Append runs to a file as JSON lines: each envelope, and then its events."""
+
+import fcntl
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from agentdb.base.files import sync
+from agentdb.errors import StoreError
+from agentdb.export.envelope import envelope_of, events_of
+from agentdb.host import Host
+from agentdb.journal import Journal
+
+
+def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path) -> None:
+    """When this returns, the lines are on the disk."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if (size := file.seek(0, os.SEEK_END)) and os.pread(
+                file.fileno(), 1, size - 1
+            ) != b"\n":
+                file.write(b"\n")  # a killed writer left half a line
+            for run_id in run_ids:
+                lines = [{"type": "run", **envelope_of(journal, run_id)}]
+                lines += [{"type": "event", **event} for event in events_of(journal, run_id)]
+                file.write(msgspec.json.Encoder().encode_lines(host.redactor.value(lines)))
+        sync(path)
+        sync(path.parent)
+    except OSError as error:
+        raise StoreError(f"Cannot write to {path}: {error.strerror}.") from error

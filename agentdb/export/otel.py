@@ -1,0 +1,159 @@
+"""A family of runs as one OTLP trace, named by OpenTelemetry's conventions for generative AI."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExportResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.util.re import parse_env_headers
+
+from agentdb.base.records import Json
+from agentdb.export.envelope import envelope_of, events_of
+from agentdb.host import Host
+from agentdb.journal import Journal
+
+_TIMEOUT_SECONDS = 3
+_SCOPE = InstrumentationScope("agentdb")
+
+
+def send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
+    """Ids follow from the runs' own, so sending again makes no second trace."""
+    settings = host.config.observability.otel
+    assert settings
+    resource = Resource.create({"service.name": host.variable("OTEL_SERVICE_NAME") or "agentdb"})
+
+    def context(name: str) -> SpanContext:
+        return SpanContext(
+            _number(run_ids[0], 16), _number(name, 8), False, TraceFlags(TraceFlags.SAMPLED)
+        )
+
+    spans = [
+        ReadableSpan(
+            part["name"],
+            context(part["id"]),
+            context(part["parent_id"]) if part["parent_id"] else None,
+            resource,
+            {
+                key: value
+                for key, value in (
+                    part["attributes"] | (part["content"] if settings.capture_content else {})
+                ).items()
+                if value is not None
+            },
+            kind=SpanKind.CLIENT if part["name"].startswith("chat ") else SpanKind.INTERNAL,
+            status=Status(
+                StatusCode.ERROR if part["attributes"]["error.type"] else StatusCode.UNSET
+            ),
+            start_time=part["start"],
+            end_time=part["end"],
+            instrumentation_scope=_SCOPE,
+        )
+        for run_id in run_ids
+        for part in _parts(journal, host, run_id)
+    ]
+    logging.getLogger("opentelemetry").addHandler(logging.NullHandler())  # we report failure once
+    exporter = OTLPSpanExporter(
+        settings.endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces",
+        headers=dict(
+            parse_env_headers(host.variable(settings.headers_env or "") or "", liberal=True)
+        ),
+        timeout=_TIMEOUT_SECONDS,
+    )
+    try:
+        if exporter.export(spans) is not SpanExportResult.SUCCESS:
+            raise ConnectionError(f"{settings.endpoint} did not take the spans")
+    finally:
+        exporter.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
+    run = host.redactor.value(envelope_of(journal, run_id))
+    yield {
+        "name": f"invoke_agent {run['agent']}",
+        "id": run_id,
+        "parent_id": run["parent_id"],
+        "start": _nanoseconds(run["started_at"]),
+        "end": _nanoseconds(run["ended_at"] or run["started_at"]),
+        "attributes": {
+            **_usage("invoke_agent", run, run["model"]),
+            "gen_ai.agent.name": run["agent"],
+            "agentdb.run_id": run_id,
+            "agentdb.correlation_id": run["correlation_id"],
+            "error.type": "run_failed" if run["status"] == "failed" else None,
+        },
+        "content": {
+            "gen_ai.input.messages": _messages("user", run["input"]),
+            "gen_ai.output.messages": _messages("assistant", run["output"]),
+        },
+    }
+    for event in host.redactor.value(events_of(journal, run_id)):
+        if "duration_ms" in event["facts"] and event["step"] is not None:
+            yield _step(event)
+
+
+def _step(event: Json) -> Json:
+    facts, body, end = event["facts"], event["body"] or {}, _nanoseconds(event["recorded_at"])
+    name, attributes, content = event["kind"], {}, {}
+    if event["kind"] == "model":
+        name, attributes = f"chat {event['name']}", _usage("chat", facts, event["name"])
+        attributes["agentdb.attempts"] = [
+            f"{a['provider']} {a['status']}" for a in facts["attempts"]
+        ]
+        said = body.get("output", {}).get("reply", {}).get("message", {}).get("text")
+        content = {"gen_ai.output.messages": _messages("assistant", said)}
+    elif event["kind"] == "tool":
+        name, call = f"execute_tool {event['name'] or 'unknown'}", body.get("input", {})
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": event["name"],
+            "gen_ai.tool.call.id": call.get("id"),
+        }
+        content = {
+            "gen_ai.tool.call.arguments": msgspec.json.encode(call.get("arguments")).decode(),
+            "gen_ai.tool.call.result": body.get("output", {}).get("text"),
+        }
+    attributes["error.type"] = event["status"] if event["status"] in ("error", "denied") else None
+    times = {"start": end - facts["duration_ms"] * 10**6, "end": end}
+    return {
+        "name": name,
+        "id": event["id"],
+        "parent_id": event["parent_id"],
+        "attributes": attributes,
+        "content": content,
+        **times,
+    }
+
+
+def _usage(operation: str, figures: Json, model: str | None) -> Json:
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": figures["provider"],
+        "gen_ai.request.model": model,
+        "gen_ai.usage.input_tokens": figures["input_tokens"],
+        "gen_ai.usage.output_tokens": figures["output_tokens"],
+        "agentdb.cost_usd": figures["cost_usd"],
+    }
+
+
+def _messages(role: str, text: str | None) -> str | None:
+    return (
+        text
+        and msgspec.json.encode(
+            [{"role": role, "parts": [{"type": "text", "content": text}]}]
+        ).decode()
+    )
+
+
+def _number(name: str, size: int) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:size])
+
+
+def _nanoseconds(time: str) -> int:
+    return round(datetime.fromisoformat(time).timestamp() * 1000) * 10**6

@@ -1,0 +1,177 @@
+"""The machine that agentdb runs on. All authority comes from here, and none from the file."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from agentdb.base.files import read_text
+from agentdb.errors import ConfigError, UsageError
+from agentdb.host.listener import Listener
+from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
+from agentdb.host.settings_file import convert_known, read_config
+from agentdb.redact import Redactor
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:(?:API)?KEY|TOKEN|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|DSN)$|(?:^|_)SECRET(?:_|$)",
+    re.IGNORECASE,
+)
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+# POSTGRES_PASSWORD=postgres must not blank that word in every document.
+_WORD_OR_PATH = re.compile(r"[a-z]{1,11}|~?(?:/[a-z0-9_.-]+)+")
+
+
+def find_root(start: Path) -> Path:
+    """The nearest folder upward that has `.agentdb/`, else `start`."""
+    return next((p for p in (start, *start.parents) if (p / ".agentdb").is_dir()), start)
+
+
+class Host:
+    """Settings load on first use, so that reading a file needs no valid config."""
+
+    def __init__(self, config: ConfigSource = None, listener: Listener | None = None) -> None:
+        self.root = find_root(Path.cwd())
+        self.listener = listener or Listener()
+        self._source = config if config is None or isinstance(config, Mapping) else Path(config)
+        self._noticed: set[str] = set()
+
+    def notice_once(self, message: str) -> None:
+        if message not in self._noticed:
+            self._noticed.add(message)
+            self.listener.notice(message)
+
+    @cached_property
+    def env(self) -> Mapping[str, str]:
+        """The environment over the project's `.env`. The process's own is left as it is."""
+        path = self.root / ".env"
+        if not path.is_file():
+            return dict(os.environ)
+        from dotenv import dotenv_values
+
+        text = read_text(path, ConfigError)
+        values = dotenv_values(stream=io.StringIO(text))
+        return {**{k: v for k, v in values.items() if v is not None}, **os.environ}
+
+    def path(self, setting: str) -> Path:
+        """A path in the config counts from the project's root."""
+        return self.root / Path(setting).expanduser()
+
+    def variable(self, name: str) -> str | None:
+        return self.env.get(name, "").strip() or None
+
+    def expand(self, text: str) -> str:
+        """Fill in ${NAME} and ${NAME:-default}."""
+
+        def value(match: re.Match[str]) -> str:
+            if (found := self.variable(match[1]) or match[2]) is None:
+                raise ConfigError(f"{match[1]} is not set.")
+            return found
+
+        return _VARIABLE.sub(value, text)
+
+    @property
+    def default_db(self) -> Path:
+        if named := self.variable("AGENTDB_DB"):
+            return Path(named) if "AGENTDB_DB" in os.environ else self.root / named
+        return self.root / ".agentdb" / "agent.db"
+
+    @cached_property
+    def config_path(self) -> Path | None:
+        if self._source is not None:
+            return self._source.absolute() if isinstance(self._source, Path) else None
+        paths = (self.root / folder / "config.json" for folder in (".agentdb", ".agenthood"))
+        return next((path for path in paths if path.exists()), None)
+
+    @cached_property
+    def config(self) -> Config:
+        if isinstance(self._source, Mapping):
+            return convert_known(self._source, Config, "config", self.notice_once)
+        return read_config(self.config_path, self.notice_once) if self.config_path else Config()
+
+    @cached_property
+    def cache_folder(self) -> Path:
+        """Beside the model hub's downloads, so that one folder holds all of a model's files."""
+        if named := self.variable("AGENTDB_CACHE_DIR"):
+            return Path(named).expanduser()
+        caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        hub_home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
+        return Path(hub_home, "assets", "agentdb").expanduser()
+
+    @cached_property
+    def redaction_key_path(self) -> Path:
+        import platformdirs
+
+        return platformdirs.user_config_path("agentdb", appauthor=False) / "redaction.key"
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        config = self.config
+        keyed: list[ProviderEntry | EmbedderSettings] = [*config.chain, config.embedder]
+        named = [entry.api_key_env for entry in keyed] + [config.publish.api_key_env]
+        secrets = [config.api_key, config.sentry.dsn, *(entry.api_key for entry in keyed)]
+        secrets += [self.variable(name) for name in named if name]
+        secrets += [value for name, value in self.env.items() if _is_secret(name, value)]
+        for server in config.mcp_servers.values():
+            settings = [*server.env.items()]
+            for name, value in server.headers.items():  # "Bearer abc" holds the key abc
+                name = name.lower().replace("authorization", "token").replace("-", "_")
+                settings.append((name, value.rpartition(" ")[2]))
+            for name, value in settings:
+                with suppress(ConfigError):  # that is reported when the server is started
+                    secrets += [self.expand(value)] if _is_secret(name, value) else []
+        rules = []
+        if (personal := config.observability.redaction).enabled:
+            from agentdb.redact.personal import personal_rules
+
+            rules = personal_rules(personal.rules, personal.paths)
+        return Redactor(
+            self._redaction_key, (secret.strip() for secret in secrets if secret), rules
+        )
+
+    def accept_text(self, text: str, what: str) -> str:
+        """Check a caller's text against the limit, and redact it."""
+        if not isinstance(text, str) or not text.strip():
+            raise UsageError(f"The {what} must be text, and not empty.")
+        limit = self.config.limits.text_bytes
+        if len(text) > limit or len(text.encode(errors="replace")) > limit:
+            raise UsageError(f"The {what} is over the limit of {limit:,} bytes (limits.textBytes).")
+        return self.redactor.text(text)
+
+    def _redaction_key(self) -> bytes:
+        if key := self.variable("AGENTDB_REDACTION_KEY"):
+            return key.encode()
+        path, fresh = self.redaction_key_path, os.urandom(32).hex().encode()
+        try:
+            if not path.exists():
+                _create_private(path, fresh)
+            return path.read_bytes().strip()
+        except OSError as error:
+            self.notice_once(
+                f"Cannot keep a redaction key at {path} ({error.strerror}), so placeholders will "
+                "differ between processes. Set AGENTDB_REDACTION_KEY."
+            )
+            return fresh
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _WORD_OR_PATH.fullmatch(value)
+
+
+def _create_private(path: Path, content: bytes) -> None:
+    """Of several processes that do this at once, the first wins and none sees half a file."""
+    import tempfile
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+        draft.write(content)
+        draft.flush()
+        try:
+            os.link(draft.name, path)
+        except FileExistsError:
+            return

@@ -1,0 +1,1 @@
+"""Find pieces of text by keyword and by vector, and rank them."""

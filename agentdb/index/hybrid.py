@@ -1,0 +1,193 @@
+"""A keyword index and a vector index over the same pieces of text, kept in step and fused."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from agentdb.errors import ModelUnavailableError
+from agentdb.host import Host
+from agentdb.index.embedder_pin import Pin, check_pin, pin_embedder
+from agentdb.index.items import item_of
+from agentdb.index.keywords import KeywordIndex
+from agentdb.index.ranking import Candidate, best_first
+from agentdb.models.loading import Models
+from agentdb.store import Store
+
+if TYPE_CHECKING:
+    from agentdb.index.vectors import VectorIndex
+    from agentdb.models.vectors import Embedder, Floats
+
+# An entry's name for people, and the texts to embed for it.
+Pieces = Callable[[int], tuple[str, list[str]]]
+
+_BATCH = 64  # pieces embedded between two commits
+_POOL = 100  # candidates taken from each index
+
+
+class HybridIndex:
+    def __init__(
+        self, store: Store, host: Host, models: Models, space: int, table: str, pieces: Pieces
+    ) -> None:
+        self._store = store
+        self._host = host
+        self._models = models
+        self._space = space
+        self._pieces = pieces
+        self.keywords = KeywordIndex(store, table)
+
+    @cached_property
+    def vectors(self) -> "VectorIndex":
+        from agentdb.index.vectors import VectorIndex  # it loads numpy
+
+        return VectorIndex(self._store, self._space)
+
+    def close(self) -> None:
+        """Free the vectors' codes, which can take hundreds of megabytes."""
+        self.__dict__.pop("vectors", None)
+
+    def add(self, entry: int, pieces: Sequence[str]) -> None:
+        """Call in the entry's transaction. Keywords work at once, vectors after `embed_pending`."""
+        self.keywords.add(entry, pieces)
+        self._store.write("REPLACE INTO unembedded VALUES (?, ?)", (entry, self._space))
+
+    def remove(self, entry: int, pieces: Sequence[str]) -> None:
+        """`pieces` must be those that were added."""
+        self.keywords.remove(entry, pieces)
+        self.vectors.remove(entry)
+        self._store.write("DELETE FROM unembedded WHERE entry = ?", (entry,))
+
+    def rebuild(self, entries: Iterable[tuple[int, list[str]]], *, queue: bool) -> None:
+        """Index the keywords of exactly these entries; with `queue`, have them embedded too."""
+        self.keywords.clear()
+        if queue:
+            self._store.write("DELETE FROM unembedded WHERE space = ?", (self._space,))
+        for entry, pieces in entries:
+            if pieces:
+                (self.add if queue else self.keywords.add)(entry, pieces)
+
+    def pending(self) -> int:
+        sql = "SELECT count(*) FROM unembedded WHERE space = ?"
+        return int(self._store.value(sql, (self._space,)))
+
+    def embed_pending(self) -> int:
+        """Returns how many entries got their vectors. It commits as it goes, so it can resume."""
+        total, done, embedded = self.pending(), 0, 0
+        if total and (embedder := self._models.embedder):
+            try:
+                pin = pin_embedder(self._store, embedder)
+                last = 0
+                while batch := self._next_batch(last):
+                    self._host.listener.progress("Embedding", done, max(total, done + 1))
+                    embedded += self._embed(embedder, pin, batch)
+                    done, last = done + len(batch), max(batch)
+            except ModelUnavailableError as error:
+                self._models.lose_embedder(error)
+            self._host.listener.progress("Embedding", done, done)
+            self.vectors.seal()
+        return embedded
+
+    def search(
+        self,
+        query: str,
+        wanted: int,
+        entries: Sequence[int] | None,
+        rephrase: Callable[[list[int]], str] | None = None,
+    ) -> list[Candidate]:
+        """Candidates among `entries`, best first, before any reranking.
+
+        `rephrase` sees the items that keywords found, and gives the text to embed.
+        """
+        pool = max(_POOL, wanted)
+        bm25 = self.keywords.search(query, 2 * pool, entries)
+        matched = list(bm25)[:pool]
+        closeness = self._closeness(
+            rephrase(matched) if rephrase else query, pool, entries, matched
+        )
+        best = max(bm25.values(), default=1.0)
+        if bm25 and not closeness:  # the best of poor matches must not count as a full one
+            best /= max(self.keywords.coverage(query, next(iter(bm25))), 0.01)
+        items = {*matched, *closeness}
+        return best_first([Candidate(i, bm25.get(i, 0) / best, closeness.get(i)) for i in items])
+
+    def _closeness(
+        self, query: str, limit: int, entries: Sequence[int] | None, also: list[int]
+    ) -> dict[int, float]:
+        if not (embedder := self._models.embedder):
+            return {}
+        if waiting := self.pending():
+            self._host.notice_once(
+                f"{waiting:,} indexed texts have no vectors yet, so only keywords find them. "
+                "Run `agentdb reindex`."
+            )
+        if (pin := check_pin(self._store, embedder)) is None:
+            return {}
+        try:
+            vector = embedder.embed_query(query)
+            _require_usable(vector[None], pin, f"{embedder.name} gave the query")
+        except ModelUnavailableError as error:
+            self._models.lose_embedder(error)
+            return {}
+        cosines = self.vectors.nearest(vector, limit, entries)
+        cosines |= self.vectors.cosines(vector, [item for item in also if item not in cosines])
+        return {item: (c - pin.baseline) / (1 - pin.baseline) for item, c in cosines.items()}
+
+    def _next_batch(self, after: int) -> dict[int, tuple[str, list[str]]]:
+        sql = "SELECT entry FROM unembedded WHERE entry > ? AND space = ? ORDER BY entry LIMIT ?"
+        batch, size = {}, 0
+        with self._store.transaction(write=False):  # or another may erase one in between
+            for (entry,) in self._store.rows(sql, (after, self._space, _BATCH)):
+                batch[entry] = self._pieces(entry)
+                if (size := size + len(batch[entry][1])) >= _BATCH:
+                    break
+        return batch
+
+    def _embed(
+        self, embedder: "Embedder", pin: Pin, batch: dict[int, tuple[str, list[str]]]
+    ) -> int:
+        """A long entry commits in parts, and leaves the queue with its last one."""
+        pieces = [(e, i, text) for e, (_, texts) in batch.items() for i, text in enumerate(texts)]
+        refused: set[int] = set()
+        embedded: set[int] = set()
+        for start in range(0, len(pieces), 2 * _BATCH):
+            part = [p for p in pieces[start : start + 2 * _BATCH] if not self._has_vector(*p[:2])]
+            matrices = embedder.embed_documents([text for _, _, text in part])
+            rows: list[tuple[int, Floats]] = []
+            with self._store.transaction():
+                check_pin(self._store, embedder)  # another process may have begun a reindex
+                for (entry, ordinal, _), matrix in zip(part, matrices, strict=True):
+                    try:
+                        _require_usable(matrix, pin, f"{embedder.name} gave {batch[entry][0]}")
+                    except ModelUnavailableError as error:
+                        self._host.notice_once(
+                            f"Refused a vector: {error}. Keywords still find it."
+                        )
+                        refused.add(entry)
+                        continue
+                    if self._is_pending(entry) and not self._has_vector(entry, ordinal):
+                        rows += [(item_of(entry, ordinal), row) for row in matrix]
+                        embedded.add(entry)
+                self._add_vectors(rows)
+        finished = [(entry,) for entry in batch if entry not in refused]
+        self._store.write_many("DELETE FROM unembedded WHERE entry = ?", finished)
+        return len(embedded - refused)
+
+    def _add_vectors(self, rows: list[tuple[int, "Floats"]]) -> None:
+        import numpy as np
+
+        self.vectors.add([item for item, _ in rows], np.array([vector for _, vector in rows]))
+
+    def _is_pending(self, entry: int) -> bool:
+        return bool(self._store.value("SELECT 1 FROM unembedded WHERE entry = ?", (entry,)))
+
+    def _has_vector(self, entry: int, ordinal: int) -> bool:
+        sql = "SELECT 1 FROM vectors WHERE item = ?"
+        return bool(self._store.value(sql, (item_of(entry, ordinal),)))
+
+
+def _require_usable(matrix: "Floats", pin: Pin, who: str) -> None:
+    from agentdb.models.vectors import are_unit_length
+
+    if matrix.shape[1] != pin.dimensions:
+        raise ModelUnavailableError(f"{who} {matrix.shape[1]} dimensions, not {pin.dimensions}")
+    if not are_unit_length(matrix).all():
+        raise ModelUnavailableError(f"{who} a vector of zeros or NaN")

@@ -1,0 +1,1 @@
+"""Serve a file to other programs."""

@@ -1,1 +1,0 @@
-"""Read, chunk and index documents; search them by keyword and by vector; rerank."""

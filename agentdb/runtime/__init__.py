@@ -1,1 +1,0 @@
-"""Agents, the loop, tools, modes, and what a run leaves behind."""

@@ -1,0 +1,55 @@
+"""Which files an agent may touch: those in the project, but for the ones that hold authority."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from agentdb.base.walk import Walk
+from agentdb.host import Host
+from agentdb.tools.definition import ToolError
+
+_PRIVATE_NAMES = {
+    *(".agentdb", ".agenthood", ".git", ".ssh", ".aws", ".gnupg", ".kube", ".docker"),
+    *(".netrc", ".npmrc", ".pypirc", ".git-credentials", ".envrc"),
+}
+_TEMPLATES = (".example", ".sample", ".template")
+
+
+class Workspace:
+    def __init__(self, host: Host, database: Path) -> None:
+        self.root = host.root.resolve()
+        self._host = host
+        self._database = database
+
+    def resolve(self, path: str) -> Path:
+        """Every part of the path is resolved, so no link leads out, for a new file either."""
+        if "\0" in path or Path(path).is_absolute():
+            raise ToolError(f"Refused: {path} is not a path relative to the workspace.")
+        real = Path(os.path.realpath(self.root / path))
+        if not real.is_relative_to(self.root):
+            raise ToolError(f"Refused: {path} is outside the workspace.")
+        if self._is_private(real):
+            raise ToolError(f"Refused: {path} holds settings, credentials or agentdb's own state.")
+        return real
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def files(self, path: str, glob: str | None) -> Iterator[Path]:
+        start = self.resolve(path)
+        if not start.exists():
+            raise ToolError(f"There is no file or folder {path}.")
+        found = Walk(start, [glob] if glob else []) if start.is_dir() else [start]
+        return (file for file in found if not self._is_private(file.resolve()))
+
+    def _is_private(self, real: Path) -> bool:
+        for part in map(str.lower, real.relative_to(self.root).parts):
+            is_env = (part == ".env" or part.startswith(".env.")) and not part.endswith(_TEMPLATES)
+            if is_env or part in _PRIVATE_NAMES:
+                return True
+        host, database = self._host, self._database.resolve()
+        if real.parent == database.parent and f"{real.name}-".startswith(f"{database.name}-"):
+            return True
+        # By identity, since a hard link or another spelling names the same file.
+        guarded = (database, host.config_path, host.redaction_key_path, self.root / ".env")
+        return real.exists() and any(p and p.exists() and real.samefile(p) for p in guarded)

@@ -1,0 +1,106 @@
+"""One MCP server, reached through the official SDK from our synchronous core."""
+
+import logging
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from typing import IO, Any, TextIO, cast
+
+import anyio
+import httpx2
+import msgspec
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters, stdio_client, types
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from agentdb.host import Host
+from agentdb.host.settings import McpServer
+from agentdb.tools.definition import ToolError
+
+
+class Connection:
+    def __init__(self, host: Host, settings: McpServer, lifetime: ExitStack) -> None:
+        """Raises ToolError if the server cannot be reached. `lifetime` ends the connection."""
+        self._host = host
+        self._settings = settings
+        self.has_failed = False
+        for name in ("mcp", "client"):  # we report each failure once, in our own words
+            logging.getLogger(name).addHandler(logging.NullHandler())
+        with ExitStack() as stack:
+            log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+            self._portal = stack.enter_context(start_blocking_portal())
+            stack.enter_context(suppress(Exception))  # a server that died reports it on closing
+            connecting = self._portal.wrap_async_context_manager(self._connect(log))
+            try:
+                self._client = stack.enter_context(connecting)
+                self.tools = self._portal.call(self._list)
+            except Exception as error:
+                log.seek(0)
+                problem = " ".join([_cause(error), *log.read().strip().splitlines()[-1:]])
+            else:
+                lifetime.push(stack.pop_all())
+                return
+        raise ToolError(problem)
+
+    def call(self, name: str, /, **arguments: Any) -> str:
+        try:
+            result = self._portal.call(self._call, name, arguments)
+        except Exception as error:
+            self.has_failed = True
+            raise ToolError(f"The MCP server failed: {_cause(error)}") from error
+        text = "\n".join(map(_text_of, result.content))
+        if not text and result.structured_content is not None:
+            text = msgspec.json.encode(result.structured_content).decode()
+        if result.is_error:
+            raise ToolError(text)
+        return text
+
+    @asynccontextmanager
+    async def _connect(self, log: IO[str]) -> AsyncIterator[Client]:
+        settings, expand = self._settings, self._host.expand
+        headers = {name: expand(value) for name, value in settings.headers.items()}
+        async with AsyncExitStack() as stack:
+            transport: Any
+            if settings.command:
+                # The SDK adds only PATH, HOME and the like, so no key of ours is inherited.
+                process = StdioServerParameters(
+                    command=expand(settings.command),
+                    args=list(map(expand, settings.args)),
+                    env={name: expand(value) for name, value in settings.env.items()},
+                    cwd=self._host.path(settings.cwd),
+                )
+                transport = stdio_client(process, cast(TextIO, log))
+            elif settings.type == "sse":
+                transport = sse_client(expand(str(settings.url)), headers)
+            else:
+                http = httpx2.AsyncClient(headers=headers, timeout=settings.timeout_seconds)
+                await stack.enter_async_context(http)
+                transport = streamable_http_client(expand(str(settings.url)), http_client=http)
+            async with Client(transport, read_timeout_seconds=settings.timeout_seconds) as client:
+                yield client
+
+    async def _list(self) -> list[types.Tool]:
+        with anyio.fail_after(self._settings.timeout_seconds):
+            pages = [await self._client.list_tools()]
+            while cursor := pages[-1].next_cursor:
+                pages.append(await self._client.list_tools(cursor=cursor))
+        return [tool for page in pages for tool in page.tools]
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        with anyio.fail_after(self._settings.timeout_seconds):
+            return await self._client.call_tool(name, arguments)
+
+
+def _text_of(part: types.ContentBlock) -> str:
+    inner = part.resource if isinstance(part, types.EmbeddedResource) else part
+    text: str | None = getattr(inner, "text", None)
+    return f"[{part.type} {getattr(inner, 'uri', 'left out')}]" if text is None else text
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return "It did not answer within its timeoutSeconds."
+    return f"{str(error).rstrip('.') or type(error).__name__}."

@@ -1,0 +1,105 @@
+"""The MCP servers that the host's config lists, as tools. Each starts when an agent needs it."""
+
+import os
+import re
+import threading
+import weakref
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from agentdb.base.records import Json, ToolSpec
+from agentdb.host import Host
+from agentdb.host.extras import require_extra
+from agentdb.host.settings import McpServer
+from agentdb.tools.definition import Tool, ToolError
+
+if TYPE_CHECKING:
+    from agentdb.tools.mcp_client import Connection
+
+
+@dataclass(frozen=True)
+class _RemoteTool(Tool):
+    description: str = ""
+    parameters: Json = field(default_factory=dict)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description or self.name, self.parameters)
+
+    def _checked(self, arguments: Json) -> dict[str, Any]:
+        """The server checks them against its schema."""
+        return arguments
+
+
+class McpServers:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.start_afresh()
+        _all_servers.add(self)
+
+    def start_afresh(self) -> None:
+        """Know of no connection, and close none."""
+        self._tools: dict[str, list[Tool]] = {}
+        self._latest: dict[str, Connection] = {}
+        self._connections = ExitStack()
+        self._connecting = threading.Lock()
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def tools(self, wanted: tuple[str, ...] | None) -> list[Tool]:
+        """Those that an agent lists, as SERVER__TOOL or as SERVER; all, if it has no list."""
+        found = []
+        for server, settings in self._host.config.mcp_servers.items():
+            whole, prefix = wanted is None or server in wanted, _tool_name(server, "")
+            named = [name for name in wanted or () if name.startswith(prefix)]
+            if not settings.disabled and (whole or named):
+                found += [t for t in self._of(server, settings) if whole or t.name in named]
+        return found
+
+    def _of(self, server: str, settings: McpServer) -> list[Tool]:
+        require_extra("mcp")
+        from agentdb.tools.mcp_client import Connection
+
+        with self._connecting:
+            if server not in self._tools or self._latest[server].has_failed:
+                try:
+                    connection = self._latest[server] = Connection(
+                        self._host, settings, self._connections
+                    )
+                except ToolError as error:
+                    said = f'Going on without the MCP server "{server}": {error}'
+                    self._host.notice_once(self._host.redactor.text(said))
+                    return []
+                # A server's own hints are not asked: only the host can vouch for a tool.
+                self._tools[server] = [
+                    _RemoteTool(
+                        partial(connection.call, listed.name),
+                        _tool_name(server, listed.name),
+                        protected=settings.protected and listed.name not in settings.open_tools,
+                        description=listed.description or "",
+                        parameters=listed.input_schema,
+                    )
+                    for listed in sorted(connection.tools, key=lambda listed: listed.name)
+                ]
+            return self._tools[server]
+
+
+def _in_forked_child() -> None:
+    """The parent's connections run on threads that the child lacks, so any use would hang."""
+    for servers in _all_servers:
+        _inherited.append(dict(vars(servers)))  # collecting them would wait for those threads too
+        servers.start_afresh()
+
+
+_all_servers: weakref.WeakSet[McpServers] = weakref.WeakSet()
+_inherited: list[object] = []
+os.register_at_fork(after_in_child=_in_forked_child)
+
+
+def _tool_name(server: str, tool: str) -> str:
+    """Providers take 64 of these characters. A longer name keeps its two ends."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{server[:30]}__{tool}")
+    return name if len(name) <= 64 else f"{name[:44]}{name[-20:]}"

@@ -1,0 +1,102 @@
+"""Sources of evidence, and which of their passages get into the prompt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agentdb.base.passages import Passage, render
+from agentdb.index.chunking import CHARS_PER_TOKEN
+from agentdb.models.scorer import Scorer
+from agentdb.runs.payloads import Reading, Scored
+from agentdb.tools.definition import Tool
+
+_REJECTED_SHOWN = 3
+_NOTHING = "Nothing was found."
+_REJECTED = "No passage bears clearly on the task. These were rejected, but came closest:"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kind of evidence. Its tools return a list of passages or strings, which are then scored.
+
+    `description` goes into the prompt. A passage that scores under `floor` against the run's
+    original task is rejected; None stands for the reranker's own floor.
+    """
+
+    name: str
+    description: str
+    tools: Sequence[Tool]
+    floor: float | None = None
+
+
+@dataclass(frozen=True)
+class Found:
+    """A built-in tool's result, with what the journal should know of it."""
+
+    text: str
+    entries: dict[str, int] = field(default_factory=dict)  # that hold its passages, by source
+    reads: Sequence[int] = ()
+    wrote: int | None = None
+    readings: Sequence[Reading] | None = None  # if not the passages in `text`
+    scores: Sequence[Scored] = ()
+
+
+class Evidence(NamedTuple):
+    passage: Passage
+    core: Passage  # the part that matched; shown alone where the whole would not fit
+    entry: int | None = None
+    relevance: float | None = None
+
+
+class Admission(NamedTuple):
+    scorer: Scorer | None
+    task: str  # the run's original one
+    tokens: int
+    exploit: bool  # little room is left, so prefer what serves both the query and the task
+
+    def admit(
+        self, query: str, found: list[Evidence], floor: float | None, *, ranked: bool
+    ) -> Found:
+        if not found:
+            return Found(_NOTHING)
+        order = list(range(len(found)))
+        preface: list[str] = []
+        relevance: Sequence[float | None] = [None] * len(found)
+        entailment = relevance
+        if scorer := self.scorer:
+            texts = [f"{e.core.heading}\n{e.core.text}".strip() for e in found]
+            local = [e.relevance for e in found if e.relevance is not None]
+            if len(local) < len(found):
+                local = scorer.relevance(query, texts)
+            original = local if query == self.task else scorer.entailment(self.task, texts)
+            if self.exploit:
+                order.sort(key=lambda i: -min(local[i], original[i]))
+            elif not ranked:
+                order.sort(key=lambda i: -local[i])
+            passing = [i for i in order if scorer.should_proceed(original[i], floor)]
+            order, preface = (passing, []) if passing else (order[:_REJECTED_SHOWN], [_REJECTED])
+            relevance, entailment = local, original
+        shown = self._pack(found, order)
+        scores = [
+            Scored(
+                shown.get(i, e.passage).span.citation,
+                relevance[i],
+                entailment[i],
+                i in shown and not preface,
+            )
+            for i, e in enumerate(found)
+        ]
+        entries = {found[i].passage.source: entry for i in shown if (entry := found[i].entry)}
+        text = "\n\n".join([*preface, *map(render, shown.values())])
+        return Found(text, entries, scores=scores)
+
+    def _pack(self, found: list[Evidence], order: list[int]) -> dict[int, Passage]:
+        budget = room = self.tokens * CHARS_PER_TOKEN
+        shown: dict[int, Passage] = {}
+        for i in order:
+            whole = len(found[i].passage.text) <= min(room, budget // 2)
+            passage = found[i].passage if whole else found[i].core
+            if len(passage.text) <= room or not shown:
+                shown[i] = passage
+                room -= len(passage.text)
+        return shown
