@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from agentdb.api import AgentDB
+from agentdb.database import AgentDB
 from agentdb.tools.sources import Source
 
 __all__ = ["assert_replays"]

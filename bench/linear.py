@@ -11,8 +11,8 @@ from pathlib import Path
 import agentdb
 from agentdb.base.passages import Span
 from agentdb.host.settings_file import read_json_or_yaml
+from agentdb.journal.kinds.steps import Reading
 from agentdb.runs.findings import build_finding
-from agentdb.runs.payloads import Reading
 from bench.measure import NO_MODELS, table, target, timed
 
 _PARAGRAPH = "Backups are kept for thirty days, and a restore is tried on each Monday."

@@ -44,7 +44,10 @@ def run(data: Path) -> None:
 
 
 def _answers(db: agentdb.AgentDB, question: str) -> list[list[int]]:
-    index, vector = db._parts.shelf.index, db._parts.models.embedder.embed_query(question)
+    index, vector = (
+        db._core.knowledge.versions.index,
+        db._core.knowledge.models.embedder.embed_query(question),
+    )
     alone = (index.vectors.nearest(vector, 10), index.keywords.search(question, 10, None))
     return [
         [hit.entry for hit in db.recall(question, 10)],

@@ -44,14 +44,14 @@ def _run(memories: int) -> float:
     """With the default models. Each question shares words with an eighth of the memories."""
     chance = random.Random(1)
     with agentdb.open(f"memory-{memories}.db") as db:
-        with db._store.transaction():
+        with db._core.store.transaction():
             for n in range(memories):
                 fact = (
                     f"The {chance.choice(_SUBJECTS)} of team {n} {chance.choice(_PREDICATES)} "
                     f"office {n % 97}"
                 )
                 db.memory.long_term._put(None, fact)
-        db._parts.shelf.index.embed_pending()
+        db._core.knowledge.versions.index.embed_pending()
         return median_ms(
             db.run, [f"Who gets the {_SUBJECTS[n % 8]} of team {37 * n}?" for n in range(21)]
         )

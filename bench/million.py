@@ -19,7 +19,7 @@ def run(data: Path) -> None:
     sentences, rows, done = cycle(scifact_sentences(data)[:50_000]), [], 0
     for count in (100_000, 1_000_000):
         with agentdb.open("big.db", config=NO_MODELS) as db:
-            index = db._parts.library.index
+            index = db._core.knowledge.library.index
             for batch in range(done // _BATCH, count // _BATCH):
                 index.vectors.add(
                     [item_of(batch, i) for i in range(_BATCH)], _random(batch, _BATCH)
@@ -39,7 +39,7 @@ def _random(seed: int, count: int) -> Floats:
 
 def _search() -> tuple[float, float, float]:
     with agentdb.open("big.db", config=NO_MODELS, readonly=True) as db:
-        index, queries = db._parts.library.index, _random(10**6, 50)
+        index, queries = db._core.knowledge.library.index, _random(10**6, 50)
         return (
             1000 * timed(index.vectors.nearest, queries[0], 10)[0],
             median_ms(lambda query: index.vectors.nearest(query, 10), queries),

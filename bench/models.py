@@ -20,7 +20,7 @@ def run(data: Path) -> None:
         CrossEncoder(DEFAULT_RERANKER),
     )
     with agentdb.open(":memory:") as db:
-        embedder, scorer = db._parts.models.embedder, db.scorer
+        embedder, scorer = db._core.knowledge.models.embedder, db.scorer
         jobs = [
             lambda: on_every_core(
                 embedder.embed_query, texts

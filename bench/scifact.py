@@ -34,7 +34,7 @@ def run(data: Path) -> None:
 def _scores(path: str, data: Path, queries: Queries) -> dict[str, tuple[float, float]]:
     with agentdb.open(path) as db:
         db.index(data / "scifact" / "corpus.jsonl")
-        index, embedder = db._parts.library.index, db._parts.models.embedder
+        index, embedder = db._core.knowledge.library.index, db._core.knowledge.models.embedder
         names = {
             row["entry"]: row["source"] for row in db.sql("SELECT entry, source FROM documents")
         }

@@ -19,7 +19,7 @@ Store = tuple[Callable[[range, Floats], object], Callable[[Floats], Iterable[int
 
 def run(data: Path) -> None:
     with agentdb.open("ours.db") as db:
-        embedder = db._parts.models.embedder
+        embedder = db._core.knowledge.models.embedder
         vectors = np.array(
             [rows[0] for rows in embedder.embed_documents(scifact_sentences(data)[:_COUNT])]
         )
@@ -48,7 +48,7 @@ def run(data: Path) -> None:
 
 
 def _ours(db: agentdb.AgentDB) -> Store:
-    index = db._parts.library.index.vectors
+    index = db._core.knowledge.library.index.vectors
     return lambda ids, rows: (index.add(ids, rows), index.seal()), lambda q: index.nearest(q, 10)
 
 

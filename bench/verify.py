@@ -41,7 +41,7 @@ def run(_: Path | None) -> None:
 def _fill(path: str, entries: int) -> None:
     with agentdb.open(path, config=NO_MODELS) as db:
         for run in range(entries // 1000):
-            with db._store.transaction():
+            with db._core.store.transaction():
                 for step in range(1000):
                     text = os.urandom(250).hex()
                     if step % 10:
@@ -60,7 +60,7 @@ def _whole(path: str) -> float:
 
 
 def _part(path: str, check) -> float:
-    with agentdb.open(path, readonly=True) as db, db._store.locked() as connection:
+    with agentdb.open(path, readonly=True) as db, db._core.store.locked() as connection:
         return timed(check, connection)[0]
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from agentdb.agents.registry import Agent
+from agentdb.agents.registry import DEFAULT_AGENT, Agent, all_agents, find_agent
+from agentdb.host import Host
 
 _PER_KEYWORD, _FOR_STAGE, _FOR_FILES = 2, 3, 1
 
@@ -16,6 +17,14 @@ class Match(msgspec.Struct, frozen=True):
     agent: str
     score: int
     reasons: list[str]
+
+
+def choose_agent(host: Host, name: str | None, task: str, stage: str | None = None) -> Agent:
+    if name is None:
+        best = rank_agents(all_agents(host), task, stage, host.root)[0]
+        name = best.agent if best.score else DEFAULT_AGENT
+        host.listener.info(f"Agent: {name} ({', '.join(best.reasons) or 'the default'})")
+    return find_agent(host, name)
 
 
 def rank_agents(agents: Sequence[Agent], task: str, stage: str | None, root: Path) -> list[Match]:

@@ -9,6 +9,7 @@ def resolved(value: Any) -> Any:
     if not inspect.iscoroutine(value):
         return value
     import asyncio
+    import contextvars
     from concurrent.futures import ThreadPoolExecutor
 
     try:
@@ -17,5 +18,5 @@ def resolved(value: Any) -> Any:
         pass
     else:  # a thread can run only one loop, and in a notebook this one already does
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, value).result()
+            return thread.submit(contextvars.copy_context().run, asyncio.run, value).result()
     return asyncio.run(value)

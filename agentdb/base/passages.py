@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from agentdb.base.records import Record
+from agentdb.base.roles import Text
 
 GRAPH_PATH = "graph/path"  # the source of a passage whose lines are the edges of one path
 
@@ -19,7 +20,7 @@ _SOURCE_START = re.compile(r"(?<![\w/.-])")  # not in the middle of another name
 class Span(Record, frozen=True):
     """Lines of a source, counted from 1, both ends included."""
 
-    source: str
+    source: Text
     start_line: int
     end_line: int
 
@@ -30,10 +31,10 @@ class Span(Record, frozen=True):
 
 
 class Passage(Record, frozen=True):
-    source: str
+    source: Text
     start_line: int
-    text: str
-    heading: str = ""
+    text: Text
+    heading: Text = ""
 
     @property
     def span(self) -> Span:

@@ -1,15 +1,17 @@
 """The values that cross layers: provider-neutral messages, usage, and ids."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from agentdb.base.roles import Name, Ours, Role, Text
 from agentdb.errors import UsageError
 
 Json = dict[str, Any]
 MAX_NESTING = 100
+_SCHEMA_STRUCTURE = ("type", "required", "format", "$ref", "$schema")
 
 
 def new_id() -> str:
@@ -61,15 +63,15 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ToolSpec(Record, frozen=True):
-    name: str
-    description: str
-    parameters: Json
+    name: Ours
+    description: Text
+    parameters: Annotated[Json, Role.SCHEMA]
 
 
 class ToolCall(Record, frozen=True):
-    id: str
-    name: str
-    arguments: Json | str  # the model's own text, where that was no JSON object
+    id: Ours
+    name: Text  # a model may call one that does not exist
+    arguments: Annotated[Json | str, Role.DATA]  # the model's own text, if that was no JSON object
 
 
 class Reasoning(Record, frozen=True):
@@ -82,12 +84,22 @@ class Reasoning(Record, frozen=True):
 
 class Message(Record, frozen=True):
     role: Literal["user", "assistant", "tool"]
-    text: str = ""
+    text: Text = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    reasoning: Reasoning | None = None
-    call_id: str = ""  # with `tool` and `is_error`: the call that a result answers
-    tool: str = ""
+    reasoning: Annotated[Reasoning | None, Role.SEALED] = None
+    call_id: Ours = ""  # with `tool` and `is_error`: the call that a result answers
+    tool: Text = ""
     is_error: bool = False
+
+
+Stop = Literal["end", "length", "abstained"]
+
+
+class Completion(msgspec.Struct, frozen=True):
+    """A model's reply, and why it ended."""
+
+    message: Message
+    stop: Stop = "end"
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -107,3 +119,64 @@ class Usage(msgspec.Struct, frozen=True):
     def __add__(self, other: "Usage") -> "Usage":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return Usage(*(a + b for a, b in pairs))
+
+
+class Attempt(Record, frozen=True):
+    """One try at one model. It holds no free text, so it can live in an entry's facts."""
+
+    provider: Name
+    model: Name
+    status: Ours  # "ok", "skipped", "interrupted" or a fault's kind
+    usage: Usage
+    cost_usd: float | None
+    estimated: bool  # the provider took the request, but reported no usage
+    without_tools: bool = False
+
+
+class Spend(msgspec.Struct):
+    usd: float = 0.0
+    tokens: int = 0
+    turns: int = 0
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(self.usd + other.usd, self.tokens + other.tokens, self.turns + other.turns)
+
+    def __sub__(self, other: "Spend") -> "Spend":
+        return Spend(self.usd - other.usd, self.tokens - other.tokens, self.turns - other.turns)
+
+
+def each_string(value: Any, change: Callable[[str], str], depth: int = 2 * MAX_NESTING) -> Any:
+    """A copy of JSON data with its strings changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if depth == 0:
+        raise UsageError("The data is nested too deeply to store.")
+    if isinstance(value, dict):
+        return {change(str(k)): each_string(v, change, depth - 1) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [each_string(item, change, depth - 1) for item in value]
+    return value
+
+
+def each_description(schema: Any, change: Callable[[str], object]) -> Any:
+    """A copy of a JSON Schema with its prose and its values changed, and its structure kept."""
+    if isinstance(schema, dict):
+        return {
+            key: value
+            if key in _SCHEMA_STRUCTURE and not isinstance(value, dict)
+            else each_description(value, change)
+            for key, value in schema.items()
+        }
+    if isinstance(schema, list | tuple):
+        return [each_description(item, change) for item in schema]
+    return change(schema) if isinstance(schema, str) else schema
+
+
+def as_list(value: Any) -> list[Any]:
+    """One string or path is one item, not a list of its letters."""
+    return [value] if isinstance(value, str | os.PathLike) else list(value)
+
+
+def as_json(value: Any) -> Any:
+    """Structs and tuples as the dicts and lists that they are stored as."""
+    return each_string(msgspec.to_builtins(value, enc_hook=plain), str)

@@ -63,7 +63,8 @@ def sql(app: App, query: str, format: str, as_csv: bool) -> None:
       agentdb sql "SELECT tool, status, count(*) FROM tool_calls GROUP BY 1, 2"
     """
     query = text_or_stdin(query, _MAX_QUERY_BYTES)
-    columns, found = app.folder().table(query) if app.path.is_dir() else app.read()._table(query)
+    run_query = app.folder().table if app.path.is_dir() else app.core(app.read()).query
+    columns, found = run_query(query)
     rows = [[value.hex() if isinstance(value, bytes) else value for value in row] for row in found]
     if app.json or format == "json":
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
@@ -84,7 +85,12 @@ def snapshot(app: App, target: Path, **options: Any) -> int:
       agentdb snapshot for-review.db --run last --sign ~/.ssh/id_ed25519
     """
     result = app.read().snapshot(target, **options)
-    app.show(result, lambda: out(f"Wrote {target}. {_verdict(result)}"))
+    lines = [f"Wrote {target}. {_verdict(result)}"]
+    lines += ["It also shows text of these, from outside the run:"] * bool(result.included)
+    for item in result.included:
+        origin = f" of run {item.run_id[:8]}" if item.run_id and item.kind != "run" else ""
+        lines.append(f"  {item.kind} {(item.id or '')[:8]}{origin}  {item.preview}")
+    app.show(result, lambda: out("\n".join(lines)))
     return int(not result.valid)
 
 

@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentdb.base.lazy import lazy
 from agentdb.cli.output import err, print_json
 from agentdb.cli.terminal import Terminal
 from agentdb.errors import AgentDBError, InvalidFileError, UsageError
 from agentdb.host.listener import Listener
 
 if TYPE_CHECKING:
-    from agentdb.api import AgentDB
+    from agentdb.core import Core
+    from agentdb.database import AgentDB
     from agentdb.fleet.folder import Folder
     from agentdb.host import Host
 
@@ -72,7 +74,7 @@ class App:
         self.cleanup = ExitStack()
         self.cleanup.callback(self.terminal.close)
 
-    @functools.cached_property
+    @lazy
     def host(self) -> "Host":
         from agentdb.host import Host
 
@@ -95,6 +97,11 @@ class App:
             raise InvalidFileError(f"There is no database at {self.path}. Name another with --db.")
         return self._open(readonly=False)
 
+    def core(self, db: "AgentDB") -> "Core":
+        from agentdb.database import core_of
+
+        return core_of(db)
+
     def show(self, value: Any, present: Callable[[], object]) -> None:
         if self.json:
             print_json(value)
@@ -102,7 +109,7 @@ class App:
             present()
 
     def _open(self, *, readonly: bool) -> "AgentDB":
-        from agentdb.api import AgentDB
+        from agentdb.database import AgentDB
 
         db = AgentDB(
             self.db_path, config=self.config_path, readonly=readonly, listener=self.terminal

@@ -78,7 +78,7 @@ def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None
     db = app.read()
     hits = db.search(query, where=_filter(where), **options)
     if not hits and options["collection"]:
-        names = [row["collection"] for row in db.sql("SELECT DISTINCT collection FROM documents")]
+        names = app.core(db).knowledge.library.collections()
         err(f"Collections: {', '.join(names) or 'none'}")
     app.show(hits, lambda: out("\n\n".join(map(_preview, hits))) if hits else err("Nothing found."))
 

@@ -12,7 +12,7 @@ from agentdb.cli.run_options import authority_options, only_set
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.api import AgentDB
+    from agentdb.core import Core
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.grading import Grade
     from agentdb.evals.suite import Suite
@@ -67,47 +67,48 @@ def evaluate(
         return _drift(app, agent, limit, report, given)
     db = app.write()
     if scheduler:
-        result = _on_cluster(db, agent, suite, scheduler, shards_folder(db, shards), dict(given))
+        folder = shards_folder(db, shards)
+        result = _on_cluster(app.core(db), agent, suite, scheduler, folder, dict(given))
     else:
         result = db.evaluate(agent, suite, **only_set(given))
     app.show(result, lambda: _print_evaluation(result))
     if given["update_baseline"]:
         err("Stored as the baseline." if result.passed else "The baseline was left as it was.")
     if export_baseline:
-        _export_baseline(db, result, export_baseline)
+        _export_baseline(app.core(db), result, export_baseline)
     return int(not result.passed)
 
 
 def _on_cluster(
-    db: "AgentDB", agent: str, path: Path, scheduler: str, shards: Path, given: dict[str, Any]
+    core: "Core", agent: str, path: Path, scheduler: str, shards: Path, given: dict[str, Any]
 ) -> "Evaluation":
     prepare_for_cluster(given)
-    from agentdb.api.evaluating import judge_authority
+    from agentdb.evals import evaluation
     from agentdb.fleet.cluster import connected
     from agentdb.fleet.remote import grade_remotely
 
-    sources, baseline, update = map(given.pop, ("sources", "baseline", "update_baseline"))
+    options = {name: given.pop(name) for name in ("sources", "baseline", "update_baseline")}
     judge = given.pop("judge_provider"), given.pop("judge_model")
     authority: Any = only_set(given)
-    judging = judge_authority(*judge, authority)
+    trials = evaluation.trials_of(agent, authority, *judge)
 
     def grade_all(suite: "Suite", scope: list[str]) -> list["Grade"]:
-        with connected(db, scheduler, f"{agent} on {suite.name}", shards) as cluster:
-            return grade_remotely(
-                cluster, db._host.listener, agent, suite, scope, judging, authority
-            )
+        with connected(core, scheduler, f"{agent} on {suite.name}", shards) as cluster:
+            return grade_remotely(cluster, core.host.listener, trials, suite, scope)
 
-    return db._evaluate(agent, path, sources, baseline, update, grade_all)
+    return evaluation.evaluate(core, agent, path, grade_all, **options)
 
 
 def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str, Any]) -> int:
+    from agentdb.export.copies import write_copy
+
     if given["grants"]:
         raise UsageError("--replay denies every protected tool, so it takes no --grant.")
     kept = {name: given[name] for name in given if name.startswith(("provider", "model", "budget"))}
     db = app.write(create=False)
     report = db.drift(agent, limit=limit, **only_set(kept))
     path = path or db.path.with_name(f"drift-{report.tasks[0].now['run_id'][:8]}.json")
-    db._write_copy(path, report)
+    write_copy(app.core(db), path, report)
     rows = (
         (
             d.then["run_id"][:8],
@@ -125,12 +126,13 @@ def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str,
     return int(any(drift.now["status"] != "completed" for drift in report.tasks))
 
 
-def _export_baseline(db: "AgentDB", result: "Evaluation", path: Path) -> None:
+def _export_baseline(core: "Core", result: "Evaluation", path: Path) -> None:
     from agentdb.evals.baseline import stored_baseline
+    from agentdb.export.copies import write_copy
 
-    if (baseline := stored_baseline(db._journal, result.agent, result.suite)) is None:
+    if (baseline := stored_baseline(core.journal, result.agent, result.suite)) is None:
         raise UsageError("There is no baseline to export yet. Add --update-baseline.")
-    db._write_copy(path, baseline)
+    write_copy(core, path, baseline)
     err(f"Wrote {path}")
 
 

@@ -19,7 +19,7 @@ from agentdb.cli.run_options import (
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.api import AgentDB
+    from agentdb.database import AgentDB
     from agentdb.fleet.batch import Batch
 
 _UNLIMITED = 10**15
@@ -96,8 +96,9 @@ def batch(
     """
     import hashlib
 
-    from agentdb.engine.session import ceilings_of
     from agentdb.fleet.batch import Setting, load_batch, run_here
+    from agentdb.host.authority import ceilings_of
+    from agentdb.memory.knowledge import existing_paths
     from agentdb.runs.locks import run_lock
 
     if scheduler:
@@ -105,18 +106,19 @@ def batch(
     total = ceilings_of(app.host.config.budget, usd, tokens, turns)
     app.terminal.mute()
     db, name = app.write(), name or tasks.stem
-    shards = shards_folder(db, shards)
+    core, shards = app.core(db), shards_folder(db, shards)
     lock = hashlib.sha256(repr(name).encode()).hexdigest()
-    app.cleanup.enter_context(run_lock(db._store, lock, f'The batch "{name}"'))
-    work = load_batch(db, tasks, name, total, shards)
+    app.cleanup.enter_context(run_lock(core.store, lock, f'The batch "{name}"'))
+    work = load_batch(core, tasks, name, total, shards)
     authority: Any = only_set(given) | {"on_denied": given["on_denied"] or "deny"}
-    setting = Setting(db._scope(sources, memory=not no_memory), not no_memory, authority)
+    scope = core.knowledge.refresh(existing_paths(sources), memory=not no_memory)
+    setting = Setting(scope, not no_memory, authority)
     try:
         if scheduler and work.left:
             from agentdb.fleet.cluster import connected
             from agentdb.fleet.remote import RemoteBatch
 
-            with connected(db, scheduler, name, shards) as cluster:
+            with connected(core, scheduler, name, shards) as cluster:
                 RemoteBatch(work, setting, cluster).run(jobs)
         else:
             run_here(work, setting, jobs or 4)
@@ -187,7 +189,6 @@ def mcp(app: App, read_only: bool) -> None:
             raise UsageError(f"There is no folder {app.path.parent}.")
         err(f"Starting an empty file at {app.path}")
     db = app.read() if read_only else app.write()
-    _ = db._parts  # built once, before the server's threads share it
     with suppress(KeyboardInterrupt):
         build_server(db).run("stdio")
 

@@ -19,8 +19,8 @@ from agentdb.cli.output import err, out, print_table
 from agentdb.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from agentdb.api import AgentDB
-    from agentdb.memory.tiers import Tier
+    from agentdb.database import AgentDB
+    from agentdb.memory.facade import Tier
 
 _LEAST_SHOWN = 0.005  # it would read 0.00
 _TIERS = "short-term, long-term, episodic, project, residual, preference or pattern"

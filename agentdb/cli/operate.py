@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from agentdb.base.text import brief
 from agentdb.cli.common import PATH, App, agent_option, command, limit_option
-from agentdb.cli.output import brief, dollars, err, out, print_table
+from agentdb.cli.output import dollars, err, out, print_table
 
 if TYPE_CHECKING:
     from agentdb.observe.learner import Learning
@@ -46,7 +47,7 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
         learned = [learning for db in files for learning in db.learning(agent)]
         app.show(learned, lambda: _print_learning(learned, limit))
     else:
-        figures = status_of((db._journal for db in files), agent)
+        figures = status_of((app.core(db).journal for db in files), agent)
         app.show(figures, lambda: _print_status(figures) if figures else err("No run has ended."))
 
 

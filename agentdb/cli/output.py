@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from agentdb.base.text import brief
+
 # Control characters but tab and newline, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -63,11 +65,6 @@ def dollars(cost: float | None) -> str:
     if cost is None:
         return "cost unknown"
     return "$0" if cost == 0 else f"${cost:.4f}" if cost >= 0.0001 else f"${cost:.6f}"
-
-
-def brief(text: str | None, limit: int = 100) -> str:
-    text = " ".join((text or "")[: 4 * limit].split())
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
 def _cell(value: Any, widest: int | None) -> str:

@@ -14,7 +14,7 @@ def init(app: App, provider: str | None) -> None:
     \b
       agentdb init --provider anthropic
     """
-    from agentdb.api.project import initialise
+    from agentdb.cli.initialise import initialise
 
     written = initialise(app.host, app.config_path, app.path, provider)
     lines = [f"Wrote {path}" for path in written] or ["Already set up; nothing was changed."]

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from agentdb.base.text import brief
 from agentdb.cli.common import App, command
-from agentdb.cli.output import brief, err, out
+from agentdb.cli.output import err, out
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.api import AgentDB
-    from agentdb.removal.erasure import Erasure
+    from agentdb.database import AgentDB
+    from agentdb.removal.report import Erasure
     from agentdb.removal.retraction import Retraction
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ def invalidate(app: App, id: str, by: str, reason: str) -> None:
         for title, ids in (("Runs", result.runs), ("Decisions", result.decisions)):
             lines.append(f"{title} that depended on it:{'' if ids else ' none'}")
             for other in ids:
-                task = db._store.value(f"SELECT task FROM {title} WHERE id = ?", (other,))
+                task = db.trace(other).task if title == "Runs" else db.decisions.get(other).task
                 lines.append(f"  {other[:8]}  {brief(task, 80)}")
         return result
 
@@ -50,10 +51,13 @@ def invalidate(app: App, id: str, by: str, reason: str) -> None:
 @click.argument("id", required=False)
 @click.option("--conversation", metavar="ID", help="A conversation, with its runs.")
 @click.option("--matching", metavar="TEXT", help="This text, in any case, wherever it stands.")
+@click.option("--whole-words", is_flag=True, help="With --matching: not inside longer words.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
-def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> None:
+def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> int:
     """Erase something, and its copies, from the file's bytes.
+
+    Exits 1 if the text can still be found in the file, and says where.
 
     \b
       agentdb forget --matching "4111 1111"
@@ -63,13 +67,19 @@ def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> None:
         plans = _in_each_file(app, lambda db: db.forget(**selection, dry_run=True), readonly=True)
         if dry_run:
             _show(app, plans, lambda: _describe_all(app, plans, out))
-            return
+            return 0
         _describe_all(app, plans, err)
         is_empty = not any(plan.erased for plan in plans.values())
         if not is_empty and app.terminal.ask("Erase it for good?", ("no", "yes")) != "yes":
             raise UsageError("Nothing was erased. To erase without being asked, add --yes.")
     results = _in_each_file(app, lambda db: db.forget(**selection), readonly=False)
+    if app.path.is_dir():
+        from agentdb.fleet.shards import erase_receipts
+
+        lost = {id for erasure in results.values() for id in erasure.unreplayable_runs}
+        app.folder().each(lambda db: erase_receipts(app.core(db), lost), readonly=False)
     _show(app, results, lambda: _describe_all(app, results, out))
+    return int(not all(erasure.complete for erasure in results.values()))
 
 
 @command()
@@ -91,10 +101,12 @@ def prune(app: App) -> None:
 
 
 def _in_each_file(app: App, work: "Callable[[AgentDB], T]", *, readonly: bool) -> dict[str, T]:
+    from agentdb.journal.kinds.bookkeeping import ReceiptEntry
+
     if app.path.is_dir():
         return app.folder().each(work, readonly=readonly)
     with app.read() if readonly else app.write(create=False) as db:
-        if db._store.value("SELECT 1 FROM shards LIMIT 1"):
+        if app.core(db).journal.of_kind(ReceiptEntry):
             app.host.notice_once(
                 "This leaves out the file's shards. To reach them, name their folder with --db."
             )
@@ -109,7 +121,9 @@ def _describe_all(app: App, by_file: dict[str, "Erasure"], say: Callable[[str], 
     from msgspec.structs import replace
 
     reached = {str((app.path / name).resolve()) for name in by_file}
-    touched = {name: erasure for name, erasure in by_file.items() if erasure.erased}
+    touched = {
+        name: erasure for name, erasure in by_file.items() if erasure.erased or not erasure.complete
+    }
     for name, erasure in (touched or {"": next(iter(by_file.values()))}).items():
         if name:
             say(f"{name}:")
@@ -125,7 +139,7 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
     say(
         f"{verb} the text of {erasure.erased:,} entries: {kinds}."
         if kinds
-        else "Nothing in the file holds that."
+        else f"Nothing in the {'file' if erasure.complete else 'journal'} holds that."
     )
     for item in erasure.items[:_SHOWN]:
         kept = " (the rest of its text is kept)" if item.revised else ""
@@ -140,9 +154,20 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
         ("Files it was read from or written to, which are left as they are", erasure.source_files),
         ("Exports and shards that still hold it", erasure.exports),
         ("Names of agents, tools or models that hold it, and cannot be erased", erasure.names),
+        ("Tables of your own that hold it, which are left as they are", erasure.tables),
+        (
+            "Others that say the same, which --matching would reach",
+            [f"{item.kind} {item.id[:8]}" for item in erasure.others],
+        ),
+        (
+            "It also matches inside these words, unless you add --whole-words",
+            [f"{word} ({count:,})" for word, count in erasure.inside_words.items()],
+        ),
     ):
         if names:
             say(f"{title}: {', '.join(names)}")
+    if not erasure.complete:
+        say(f"Not complete: the text {'can' if erasure.done else 'could'} still be found.")
 
 
 COMMANDS = [invalidate, forget, prune]

@@ -15,7 +15,7 @@ from agentdb.cli.run_report import present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.api import AgentDB
+    from agentdb.database import AgentDB
     from agentdb.runs.result import RunResult
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentdb.base.text import brief
 from agentdb.cli.common import PATH, App, agent_option, command, limit_option, options
-from agentdb.cli.output import brief, dollars, err, out, print_table
+from agentdb.cli.output import dollars, err, out, print_table
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.engine.replay import Replayed
     from agentdb.providers.exchange import Request
-    from agentdb.runs.trace import Difference, Event, Trace
+    from agentdb.runs.diff import Difference
+    from agentdb.runs.trace import Event, Trace
 
 _filters = options(
     agent_option,

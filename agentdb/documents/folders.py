@@ -26,8 +26,12 @@ class Folders:
                 for name in new:
                     self._store.cache(_key(name), self._here)
 
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._store.cache(_key(name), None)
+
     def of_other_projects(self, names: Iterable[str], found: Collection[str]) -> set[str]:
-        """`found` are those of `names` that are here too. With half of its files, a project is."""
+        """`found` are those of `names` that are here too. With most of its files, a project is."""
         by_folder: dict[str | None, set[str]] = {}
         for name in names:
             folder = self._here if name.startswith("/") else self._folder_of(name)
@@ -38,7 +42,7 @@ class Folders:
         return {
             name
             for group in by_folder.values()
-            if 2 * len(group.intersection(found)) < len(group)
+            if 2 * len(group.intersection(found)) + self._holds_database <= len(group)
             for name in group
         }
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from html import unescape
 from typing import Literal, NamedTuple
 
+from agentdb.base.text import one_line, start_of
+
 _HIDDEN = {"script", "style", "template", "noscript", "svg"}
 _INLINE = {
     *("a", "abbr", "b", "cite", "code", "em", "font", "i", "kbd", "mark", "q", "s", "samp"),
@@ -67,7 +69,7 @@ def html_to_text(html: str) -> tuple[str, str]:
     text = "\n".join(re.sub(r"[ \t\xa0]+", " ", line).strip() for line in lines)
     # The title is indexed with every chunk, and an unclosed one is the whole page. All of it is
     # in the text.
-    return " ".join("".join(title).split())[:_TITLE_CHARS], text.rstrip()
+    return start_of(one_line("".join(title)), _TITLE_CHARS), text.rstrip()
 
 
 def _tokens(html: str) -> Iterator[_Token]:

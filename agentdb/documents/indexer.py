@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from agentdb.documents.readers import Document, Unreadable, from_record, read_do
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
+from agentdb.journal.kinds.knowledge import Version
 from agentdb.store import Store
 
 _BATCH_DOCUMENTS = 256
@@ -49,6 +51,39 @@ def name_of(path: Path, root: Path) -> str:
     """What the file calls a path: relative inside the project, so that it moves with it."""
     name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def name_by_text(text: str) -> str:
+    """For a document without an id, so that adding it again changes nothing."""
+    return f"text-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+
+def is_named_by_text(version: Version) -> bool:
+    return version.origin is None and bool(re.fullmatch("text-[0-9a-f]{16}", version.source))
+
+
+def forget_file(store: Store, root: Path, version: Version) -> None:
+    """Drop what the caches note of a document's file: their keys are digests of its name."""
+    if version.origin:
+        store.cache(_stamp_key(version.collection, version.origin), None)
+        Folders(store, root).forget([version.origin])
+
+
+def real_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def chunking_of(defaults: Chunking, changes: Mapping[str, Any] | None) -> Chunking:
+    settings = msgspec.structs.asdict(defaults)
+    given = {name: value for name, value in (changes or {}).items() if value is not None}
+    if unknown := given.keys() - settings.keys():
+        raise UsageError(f"Chunking has no {', '.join(unknown)}. It has {', '.join(settings)}.")
+    try:
+        if "size" in given and "overlap" not in given:  # keep its share of a chunk
+            given["overlap"] = settings["overlap"] * given["size"] // settings["size"]
+        return msgspec.convert(settings | given, Chunking)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise UsageError(f"The chunking is not valid: {str(error).replace('`$.', '`')}.") from None
 
 
 def scope_of(paths: Iterable[Path], root: Path) -> list[str]:
@@ -123,17 +158,13 @@ class Indexer:
                     raise UsageError(f"it is over {limit:,} bytes (limits.fileBytes)")
             except UsageError as error:
                 raise UsageError(f"Cannot add document {number}: {error}.") from None
-            if not document.source:  # named by its text, so that adding it again changes nothing
-                digest = hashlib.sha256(self._host.redactor.text(document.text).encode())
-                document = msgspec.structs.replace(
-                    document, source=f"text-{digest.hexdigest()[:16]}"
-                )
-            yield document
+            name = document.source or name_by_text(self._host.redactor.text(document.text))
+            yield msgspec.structs.replace(document, source=name)
 
     def _index_file(self, path: Path) -> str:
         name = self._host.redactor.text(name_of(path, self._host.root))
         stamp = self._stamp(path)
-        is_stamped = stamp and self._store.cached(self._stamp_key(name)) == stamp
+        is_stamped = stamp and self._store.cached(_stamp_key(self._collection, name)) == stamp
         if entries := self._entries_from(name) if is_stamped else []:
             self._stats.unchanged += len(entries)
         else:
@@ -164,13 +195,13 @@ class Indexer:
     def _keep_only(self, origin: str, entries: list[int], stamp: str | None) -> None:
         stale = set(self._entries_from(origin)).difference(entries)
         self._stats.removed += len(stale)
-        if stale or self._store.cached(self._stamp_key(origin)) != stamp:
+        if stale or self._store.cached(_stamp_key(self._collection, origin)) != stamp:
             with self._store.transaction():
                 self._library.remove(sorted(stale))
-                self._store.cache(self._stamp_key(origin), stamp)
+                self._store.cache(_stamp_key(self._collection, origin), stamp)
 
     def _entries_from(self, origin: str) -> list[int]:
-        return self._library.current(("origin = ? AND collection = ?", [origin, self._collection]))
+        return self._library.read_from(origin, self._collection)
 
     def _stamp(self, path: Path) -> str | None:
         """Tells without reading a file that it is as it was when it was last indexed."""
@@ -182,9 +213,6 @@ class Indexer:
             return None
         settings = (self._chunking, self._host.config.limits.file_bytes)
         return repr((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, settings))
-
-    def _stamp_key(self, name: str) -> str:
-        return f"stamp {hashlib.sha256(repr((self._collection, name)).encode()).hexdigest()[:32]}"
 
     def _skip(self, path: Path, why: str) -> None:
         self._stats.skipped += 1
@@ -202,6 +230,10 @@ class Indexer:
         self._stats.embedded = self._library.index.embed_pending()
         self._stats.extensions = dict((+self._extensions).most_common())
         return self._stats
+
+
+def _stamp_key(collection: str, name: str) -> str:
+    return f"stamp {hashlib.sha256(repr((collection, name)).encode()).hexdigest()[:32]}"
 
 
 def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:

@@ -1,7 +1,7 @@
 """The documents in the file: add and remove versions, read them, search them."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Any, Literal
@@ -9,18 +9,20 @@ from typing import Any, Literal
 import msgspec
 
 from agentdb.base.passages import Passage
-from agentdb.base.records import Json, new_id
+from agentdb.base.records import each_string, new_id
+from agentdb.base.text import one_line
 from agentdb.documents import filters
 from agentdb.documents.hit import Hit
 from agentdb.documents.readers import Document, is_markdown
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
-from agentdb.index.chunking import Chunk, split
+from agentdb.index.chunking import split
 from agentdb.index.hybrid import HybridIndex
 from agentdb.index.items import MAX_PIECES, parts_of
 from agentdb.index.ranking import Candidate, rerank
-from agentdb.journal import Journal, json_list
+from agentdb.journal import Entry, Journal, json_list
+from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Version
 from agentdb.models.loading import Models
 
 Change = Literal["added", "updated", "unchanged", "skipped"]
@@ -29,31 +31,21 @@ _SPACE = 0
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
 
 
-class Version(msgspec.Struct, frozen=True):
-    """The payload of a document's entry."""
+def piece_of(version: Version, ordinal: int) -> str:
+    """A chunk as it is indexed: after what tells the reader where it stands."""
+    chunk = version.chunks[ordinal]
+    is_file = version.source == version.origin
+    title = version.title or (PurePosixPath(version.source).stem if is_file else "")
+    return "\n".join(filter(None, (title, chunk.heading, version.text[chunk.start : chunk.end])))
 
-    collection: str
-    source: str
-    origin: str | None
-    title: str
-    metadata: Json
-    content_hash: str
-    text: str
-    chunks: list[Chunk]
 
-    def piece(self, ordinal: int) -> str:
-        """A chunk as it is indexed: after what tells the reader where it stands."""
-        chunk = self.chunks[ordinal]
-        is_file = self.source == self.origin
-        title = self.title or (PurePosixPath(self.source).stem if is_file else "")
-        return "\n".join(filter(None, (title, chunk.heading, self.text[chunk.start : chunk.end])))
+def _pieces_of(version: Version) -> list[str]:
+    return [piece_of(version, ordinal) for ordinal in range(len(version.chunks))]
 
-    def pieces(self) -> list[str]:
-        return [self.piece(ordinal) for ordinal in range(len(self.chunks))]
 
-    def passage(self, start: int, end: int, heading: str) -> Passage:
-        line = self.text.count("\n", 0, start) + 1
-        return Passage(self.source, line, self.text[start:end], heading or self.title)
+def _passage_of(version: Version, start: int, end: int, heading: str) -> Passage:
+    line = version.text.count("\n", 0, start) + 1
+    return Passage(version.source, line, version.text[start:end], heading or version.title)
 
 
 # Called in the transaction that makes a version current (True) or removes its document (False).
@@ -68,6 +60,7 @@ class Library:
         self._host = host
         self._models = models
         self.index = HybridIndex(self._store, host, models, _SPACE, "document_terms", self._pieces)
+        self.index.require_current_terms(self.all_pieces)
 
     def put(
         self, documents: Iterable[Document], collection: str, chunking: Chunking
@@ -83,29 +76,69 @@ class Library:
     def remove(self, entries: Iterable[int], status: str = "deleted") -> None:
         with self._store.transaction():
             for entry in entries:
-                if not self._store.value("SELECT 1 FROM entries WHERE ends = ?", (entry,)):
+                if not self._journal.how_ended(entry):
                     version = self.version(entry)
-                    self.index.remove(entry, version.pieces())
+                    self.index.remove(entry, _pieces_of(version))
                     self._journal.end(entry, status)
                     self._on_change(version, False)
 
-    def rebuild_caches(self, *, queue: bool) -> None:
-        with self._store.transaction():
-            self.index.rebuild(((e, self.version(e).pieces()) for e in self.current()), queue=queue)
+    def make_findable(self, entry: DocumentEntry) -> None:
+        self.index.add(entry.seq, _pieces_of(entry.payload))
 
-    def current(self, *conditions: filters.Condition, limit: int = -1) -> list[int]:
+    def unindex(self, entries: Iterable[Entry]) -> None:
+        """Call before the payloads of these are removed."""
+        for entry in entries:
+            if isinstance(entry, DocumentEntry) and not self._journal.how_ended(entry.seq):
+                self.index.remove(entry.seq, _pieces_of(entry.payload))
+
+    def all_pieces(self) -> Iterator[tuple[int, list[str]]]:
+        return ((entry, _pieces_of(self.version(entry))) for entry in self._current())
+
+    def is_empty(self) -> bool:
+        return not self._current(limit=1)
+
+    def collections(self) -> list[str]:
+        return self._store.column(f"SELECT DISTINCT collection FROM {_CURRENT}")
+
+    def named(self, source: str, collection: str | None = None) -> list[int]:
+        """The current versions of a source."""
+        return self._current(*self._conditions(source=source, collection=collection))
+
+    def read_from(self, origin: str, collection: str) -> list[int]:
+        """The current versions of the documents in a file."""
+        return self._current(*self._conditions(origin=origin, collection=collection))
+
+    def latest_in_scope(self, source: str, paths: Sequence[str]) -> int | None:
+        return max(self._current(*self._conditions(paths, source=source)), default=None)
+
+    def every_version(self, name: str, collection: str | None = None) -> list[int]:
+        """Of a source, or of all the sources in a file. Those that have ended are among them."""
+        return self._store.column(
+            "SELECT entry FROM document_versions "
+            "WHERE (source = ?1 OR (origin = ?1 AND ?2 IS NULL)) "
+            "AND coalesce(collection = ?2, 1)",
+            (self._host.redactor.text(name), collection),
+        )
+
+    def _conditions(
+        self, paths: Sequence[str] = (), **names: str | None
+    ) -> list[filters.Condition]:
+        """The file holds names redacted, so that is how they are looked up."""
+        redact = self._host.redactor.text
+        given = [(f"{key} = ?", [redact(name)]) for key, name in names.items() if name is not None]
+        return [*given, *([filters.under_paths(list(map(redact, paths)))] if paths else [])]
+
+    def _current(self, *conditions: filters.Condition, limit: int = -1) -> list[int]:
         where = "".join(f" AND {sql}" for sql, _ in conditions)
         values = [value for _, bound in conditions for value in bound]
-        rows = self._store.rows(f"SELECT entry FROM {_CURRENT}{where} LIMIT ?", (*values, limit))
-        return [entry for (entry,) in rows]
+        return self._store.column(f"SELECT entry FROM {_CURRENT}{where} LIMIT ?", (*values, limit))
 
     def origins(self, collection: str, paths: Sequence[str]) -> list[str]:
         sql, values = filters.under_paths(paths)
-        rows = self._store.rows(
+        return self._store.column(
             f"SELECT DISTINCT origin FROM {_CURRENT} AND collection = ? AND {sql}",
             (collection, *values),
         )
-        return [origin for (origin,) in rows]
 
     def retraction_of(self, source: str) -> tuple[int, str] | None:
         """The entry of the source's latest version and why it was invalidated, if it was."""
@@ -114,18 +147,14 @@ class Library:
             "(SELECT max(entry) FROM document_versions WHERE source = ?)",
             (source,),
         )
-        return (rows[0][0], " ".join(rows[0][1].split())) if rows else None
+        return (rows[0][0], one_line(rows[0][1])) if rows else None
 
     def chunk_count(self, entries: Sequence[int]) -> int:
         sql = "SELECT total(facts ->> 'chunks') FROM entries, json_each(?) WHERE seq = value"
         return int(self._store.value(sql, (json_list(entries),)))
 
     def version(self, entry: int) -> Version:
-        body = self._store.value("SELECT CAST(body AS BLOB) FROM payloads WHERE seq = ?", (entry,))
-        try:
-            return msgspec.json.decode(body or b"", type=Version)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise UsageError(f"Entry {entry} is damaged. Run `agentdb verify`.") from error
+        return self._journal.get(entry, DocumentEntry).payload
 
     def search(
         self,
@@ -138,13 +167,11 @@ class Library:
         use_reranker: bool = True,
     ) -> list[Hit]:
         query = self._host.redactor.text(query).strip()
-        conditions = [filters.under_paths(paths)] if paths else []
+        conditions = self._conditions(paths, collection=collection)
         if where:
-            conditions.append(filters.matching(self._host.redactor.value(where)))
-        if collection is not None:
-            conditions.append(("collection = ?", [collection]))
-        entries = self.current(*conditions) if conditions else None
-        if not query or entries == [] or not self.current(limit=1):
+            conditions.append(filters.matching(each_string(where, self._host.redactor.text)))
+        entries = self._current(*conditions) if conditions else None
+        if not query or entries == [] or self.is_empty():
             return []
         version = cache(self.version)
         pool = 3 * top_k
@@ -176,7 +203,7 @@ class Library:
     ) -> list[Hit]:
         def piece(candidate: Candidate) -> str:
             entry, ordinal = parts_of(candidate.item)
-            return version(entry).piece(ordinal)
+            return piece_of(version(entry), ordinal)
 
         if use_reranker and candidates and (scorer := self._models.scorer):
             candidates = rerank(
@@ -195,7 +222,7 @@ class Library:
     def _hit(self, candidate: Candidate, version: Version) -> Hit:
         entry, ordinal = parts_of(candidate.item)
         chunk = version.chunks[ordinal]
-        parent = version.passage(chunk.parent_start, chunk.parent_end, chunk.heading)
+        parent = _passage_of(version, chunk.parent_start, chunk.parent_end, chunk.heading)
         return Hit(
             id=f"{self._store.value('SELECT id FROM entries WHERE seq = ?', (entry,))}:{ordinal}",
             content=parent.text,
@@ -209,16 +236,16 @@ class Library:
             collection=version.collection,
             metadata=version.metadata,
             entry=entry,
-            match=version.passage(chunk.start, chunk.end, chunk.heading),
+            match=_passage_of(version, chunk.start, chunk.end, chunk.heading),
             source_paths=[version.origin or version.source],
             vector_matches=int(candidate.closeness is not None),
         )
 
     def _pieces(self, entry: int) -> tuple[str, list[str]]:
-        if not self.current(("entry = ?", [entry])):  # only a damaged queue names such an entry
+        if not self._current(("entry = ?", [entry])):  # only a damaged queue names such an entry
             return "", []
         version = self.version(entry)
-        return version.source, version.pieces()
+        return version.source, _pieces_of(version)
 
     def _prepare(self, document: Document, collection: str, chunking: Chunking) -> Version | int:
         """The new version, or the current entry if it says the same. Redacts before it cuts."""
@@ -248,12 +275,13 @@ class Library:
         if previous and known_hash == version.content_hash:
             return previous, "unchanged"
         if previous:
-            self.index.remove(previous, self.version(previous).pieces())
-        facts = {"chunks": len(version.chunks)}
-        entry = self._journal.append("document", version, id=new_id(), ends=previous, facts=facts)
-        stored = msgspec.convert(entry.body, Version)
-        self.index.add(entry.seq, stored.pieces())
-        self._on_change(stored, True)
+            self.index.remove(previous, _pieces_of(self.version(previous)))
+        facts = DocumentFacts(len(version.chunks))
+        entry = self._journal.append(
+            DocumentEntry(id=new_id(), ends=previous, facts=facts, body=version)
+        )
+        self.make_findable(entry)
+        self._on_change(entry.payload, True)
         return entry.seq, "updated" if previous else "added"
 
     def _latest(self, collection: str, source: str, origin: str | None) -> tuple[int | None, str]:

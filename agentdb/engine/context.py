@@ -3,23 +3,41 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, cast
+
+import msgspec
 
 from agentdb.base.coroutines import resolved
-from agentdb.base.records import Json, ToolCall, json_object, new_id
+from agentdb.base.records import ToolCall, as_json, json_object, new_id
 from agentdb.engine.loop import converse
 from agentdb.engine.run import Run
-from agentdb.journal.steps import Outcome
+from agentdb.engine.steps import Done, UnstorableResult
+from agentdb.errors import UsageError
+from agentdb.journal.kinds.knowledge import Recollection
+from agentdb.journal.kinds.steps import (
+    HistoryEntry,
+    MemoryRequest,
+    Page,
+    ReadingFacts,
+    RecallEntry,
+    RecallFacts,
+    RememberEntry,
+    StepFacts,
+    ToolEntry,
+    ValueEntry,
+    ValueInput,
+)
 from agentdb.memory.conversations import StoredMessage, message_of
-from agentdb.memory.recall import FACTS, Recollection, Scope, recall
-from agentdb.memory.tiers import DEFAULT_NAMESPACE
-from agentdb.runs.stops import RunFailed
+from agentdb.memory.recall import STATED, Scope
+from agentdb.memory.showing import namespace_of_run, scope_of_run
+from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue, TierStore
+from agentdb.redact.placeholders import placeholders_in
+from agentdb.runs.stops import RunFailed, interrupted
 from agentdb.tools.definition import ToolError
 
-if TYPE_CHECKING:
-    from agentdb.memory.tiers import Tier
-
 _PAGE = 50
+_FROM_THE_FILE = ("search", "recall", "graph", "delegate")  # their text was never in the clear
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,8 @@ class Context:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._restorable: set[str] = set()  # placeholders of values that the handler has had
+        self._lost_at: int | None = None  # a step whose result it got with a placeholder in it
         self.run_id = run.record.id
         self.conversation_id = run.start.conversation
         self.conversation_history = [message_of(entry) for entry in run.history]
@@ -56,40 +76,85 @@ class Context:
         run, prompt = self._run, self._run.clean(str(prompt))
         offered = None if tools is True else tools or ()
         system = system and run.clean(system)
-        return converse(run, run.transcript(prompt, tools=offered, system=system, subject=prompt))
+        answer = converse(run, run.transcript(prompt, tools=offered, system=system, subject=prompt))
+        return str(self._restored(answer))
 
     def call_tool(self, name: str, /, **arguments: Any) -> str:
         """The tool's result. Raises ToolError if it failed or was denied."""
+        run, is_live = self._run, self._run.steps.is_past_record
         call = ToolCall("", name, json_object(arguments, "arguments"))
-        step = self._run.use_tool(call, [tool.name for tool in self._run.setup.tools])
-        if self._run.result_message(step).is_error:
-            raise ToolError(step.output.text)
-        return step.output.text
+        is_error = run.use_tool(call, [tool.name for tool in run.setup.tools]).is_error
+        text = cast(ToolEntry, run.steps.record[run.steps.next - 1]).payload.output.text
+        if is_error:
+            raise run.steps.blame_last(ToolError(text))
+        return text if name in _FROM_THE_FILE else str(self._as_returned(text, is_live))
 
     def history_provider(self, limit: int | None = None) -> Iterator[StoredMessage]:
         """Messages older than `conversation_history`, newest first, read as they are needed."""
         run, oldest = self._run, self.conversation_history[:1]
+
+        def read(page: Page) -> Done:
+            conversations = run.core.knowledge.conversations
+            seqs = conversations.latest(str(run.start.conversation), page.limit, page.before)
+            return Done(seqs, ReadingFacts(reads=tuple(seqs)))
+
         while oldest and (limit is None or limit > 0):
-            asked = {"before": oldest[0].position, "limit": min(limit or _PAGE, _PAGE)}
-
-            def read(asked: dict[str, int] = asked) -> Outcome[list[int]]:
-                seqs = run.live.parts.conversations.latest(str(run.start.conversation), **asked)
-                return Outcome(seqs, facts={"reads": seqs})
-
-            seqs = run.steps.step("history", asked, list[int], read).output
-            oldest = [message_of(entry) for entry in run.messages(seqs)]
+            page = Page(oldest[0].position, min(limit or _PAGE, _PAGE))
+            entry = run.steps.step(HistoryEntry, page, partial(read, page), repeatable=True)
+            oldest = [message_of(message) for message in run.messages(entry.payload.output)]
             yield from reversed(oldest)
             limit = limit and limit - len(oldest)
 
     def step(self, name: str, function: Callable[[], Any]) -> Any:
         """Run `function` once, and from then on return its recorded result, which must be JSON."""
-        return self._run.value("value", {"name": name}, object, lambda: resolved(function()))
+
+        def take() -> Done:
+            if self._lost_at is not None:
+                raise interrupted(
+                    f"The result of step {self._lost_at} holds a redacted value that this process "
+                    "has not seen, so a further step might write its placeholder somewhere. "
+                    f"Fork the run at step {self._lost_at} to take that step again."
+                )
+            with self._run.core.journal.collecting_reads() as reads:
+                result = resolved(function())
+            try:
+                return Done(as_json(result), ReadingFacts(reads=tuple(sorted(reads))))
+            except (TypeError, RecursionError, UsageError) as error:
+                raise UnstorableResult(f"The result of {name} is not JSON: {error}") from None
+
+        is_live = self._run.steps.is_past_record
+        output = self._run.steps.step(ValueEntry, ValueInput(name), take).payload.output
+        return self._as_returned(output, is_live)
 
     def now(self) -> datetime:
-        return self._run.value("value", {"name": "now"}, datetime, self._run.journal.clock)
+        clock = self._run.core.journal.clock
+        return msgspec.convert(self._generated("now", lambda: as_json(clock())), datetime)
 
     def new_id(self) -> str:
-        return self._run.value("value", {"name": "new_id"}, str, new_id)
+        return self._generated("new_id", new_id)
+
+    def _generated(self, name: str, make: Callable[[], str]) -> str:
+        step = self._run.steps.step(
+            ValueEntry, ValueInput(name), lambda: Done(None, ReadingFacts(), generated=make())
+        ).payload
+        return step.generated or str(step.output)  # format 1 has it as the output
+
+    def _as_returned(self, output: Any, is_live: bool) -> Any:
+        """Undo the redaction of a result, since the handler may write it to a file."""
+        if not (self._run.steps.live and (placeholders := placeholders_in(output))):
+            return output
+        self._restorable.update(placeholders)
+        output = self._restored(output)
+        if not is_live and self._lost_at is None and placeholders_in(output):
+            self._lost_at = self._run.steps.next - 1
+        return output
+
+    def _restored(self, value: Any) -> Any:
+        if not self._restorable:
+            return value
+        redactor = self._run.core.host.redactor
+        redactor.value(redactor.secrets)  # so that it has seen those of the host
+        return redactor.restore(value, lambda placeholder, _: placeholder in self._restorable)
 
 
 class RunMemory:
@@ -99,13 +164,14 @@ class RunMemory:
     def get(
         self, key: str, *, tier: str = "long_term", namespace: str = DEFAULT_NAMESPACE
     ) -> str | None:
-        def read() -> Outcome[list[str]]:
-            items = (self._tier(tier).item(key, place) for place in self._places(namespace))
-            item = next(filter(None, items), None)
-            return Outcome([item.content], facts={"reads": [item.entry]}) if item else Outcome([])
+        def read() -> Done:
+            items = (self._tier(tier).use(key, place) for place in self._places(namespace))
+            if item := next(filter(None, items), None):
+                return Done([item.content], RecallFacts(reads=(item.entry,)))
+            return Done([], RecallFacts())
 
-        asked = {"get": key, "tier": tier, "namespace": namespace}
-        return next(iter(self._run.steps.step("recall", asked, list[str], read).output), None)
+        found = self._read(MemoryRequest(get=key, tier=tier, namespace=namespace), read)
+        return str(found[0]) if found else None
 
     def set(
         self,
@@ -118,27 +184,21 @@ class RunMemory:
         ttl: str | float | None = None,
     ) -> str:
         """Returns the memory's id."""
-        run_id = self._run.record.id
-        options: Json = {"metadata": metadata, "ttl": ttl}
-
-        def write() -> str:
-            put, place = self._tier(tier)._put, self._places(namespace)[0]
-            return put(key, value, place, source=f"run {run_id}", run_id=run_id, **options).id
-
-        asked = {"set": key, "value": value, "tier": tier, "namespace": namespace, **options}
-        return self._run.value("remember", asked, str, write, atomic=True)
+        run_id, place = self._run.record.id, self._places(namespace)[0]
+        new = NewValue(key, value, place, f"run {run_id}", metadata, ttl, run_id)
+        asked = MemoryRequest(
+            set=key, value=value, tier=tier, namespace=namespace, metadata=metadata, ttl=ttl
+        )
+        return str(self._write(asked, lambda: self._tier(tier).put(new).id))
 
     def delete(
         self, key: str, *, tier: str = "long_term", namespace: str = DEFAULT_NAMESPACE
     ) -> bool:
-        asked = {"delete": key, "tier": tier, "namespace": namespace}
-        return self._run.value(
-            "remember",
-            asked,
-            bool,
-            lambda: self._tier(tier)._hide(key, self._places(namespace)[0]),
-            atomic=True,
+        asked, place = (
+            MemoryRequest(delete=key, tier=tier, namespace=namespace),
+            self._places(namespace)[0],
         )
+        return bool(self._write(asked, lambda: self._tier(tier).hide(key, place)))
 
     def recall(self, query: str, top_k: int = 5) -> list[Recollection]:
         """Facts, this agent's episodes and this conversation's messages."""
@@ -161,27 +221,35 @@ class RunMemory:
         return self._search(query, top_k, namespace)
 
     def _search(self, query: str, top_k: int, namespace: str | None) -> list[Recollection]:
-        def search() -> Outcome[list[Recollection]]:
-            live = self._run.live
-            scopes = [live.scope(self._run)]
+        def search() -> Done:
+            scopes = [scope_of_run(self._run.record.opening)]
             if namespace is not None:
-                scopes = [Scope(FACTS, dict.fromkeys(FACTS, p)) for p in self._places(namespace)]
-            live.parts.shelf.index.embed_pending()
-            hits = [
-                hit for scope in scopes for hit in recall(live.parts.shelf, query, top_k, scope)
-            ]
+                scopes = [Scope(STATED, dict.fromkeys(STATED, p)) for p in self._places(namespace)]
+            recall = self._run.core.knowledge.recall
+            hits = [hit for scope in scopes for hit in recall(query, top_k, scope)]
             hits = sorted(hits, key=lambda hit: -hit.score)[:top_k]
-            return Outcome(hits, facts={"reads": [hit.entry for hit in hits]})
+            return Done(hits, RecallFacts(reads=tuple(hit.entry for hit in hits)))
 
-        asked = {"search": query, "top_k": top_k, "namespace": namespace}
-        return self._run.steps.step("recall", asked, list[Recollection], search).output
+        return self._read(MemoryRequest(search=query, top_k=top_k, namespace=namespace), search)
+
+    def _read(self, asked: MemoryRequest, read: Callable[[], Done]) -> list[Any]:
+        entry = self._run.steps.step(RecallEntry, asked, read, repeatable=True)
+        return cast(list[Any], entry.payload.output)
+
+    def _write(self, asked: MemoryRequest, write: Callable[[], str | bool]) -> str | bool:
+        entry = self._run.steps.step(
+            RememberEntry, asked, lambda: Done(write(), StepFacts()), atomic=True
+        )
+        return entry.payload.output
 
     def _places(self, namespace: str) -> list[str]:
         """The namespaces to read. The first is the one to write."""
-        return list(dict.fromkeys((self._run.live.namespace(namespace), namespace)))
+        return list(
+            dict.fromkeys((namespace_of_run(self._run.record.opening, namespace), namespace))
+        )
 
-    def _tier(self, name: str) -> "Tier":
-        return self._run.live.parts.memory.tier(name)
+    def _tier(self, name: str) -> TierStore:
+        return self._run.core.knowledge.tiers.named(name)
 
 
 def run_handler(run: Run, handler: Callable[..., Any]) -> str:

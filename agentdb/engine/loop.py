@@ -5,6 +5,7 @@ import msgspec
 from agentdb.base.records import Message, ToolCall
 from agentdb.engine.run import Run
 from agentdb.engine.transcript import Transcript
+from agentdb.journal.kinds.steps import Added
 from agentdb.runs.stops import RunFailed
 
 _MOST_CUTS = 3  # replies in a row that the output cap cuts, before the run fails
@@ -13,9 +14,9 @@ _MOST_CUTS = 3  # replies in a row that the output cap cuts, before the run fail
 def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
     repeats, cuts = _Repeats(), 0
     while True:
-        asked = run.ask(transcript, stream=stream)
-        reply = asked.output.message
-        is_cut = asked.output.stop == "length" and transcript.setup.version >= 2
+        asked_by, completion = run.steps.next, run.ask(transcript, stream=stream)
+        reply = completion.message
+        is_cut = completion.stop == "length" and transcript.setup.version >= 2
         cuts = cuts + 1 if is_cut else 0
         if cuts >= _MOST_CUTS and not run.was_resumed_here:
             raise RunFailed(
@@ -29,9 +30,8 @@ def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
                 )
             return reply.text
         for call in reply.tool_calls:
-            used = run.use_tool(call, [tool.name for tool in transcript.tools], asked.ordinal)
-            result = run.result_message(used)
-            transcript.add(result, step=used.ordinal)
+            result = run.use_tool(call, [tool.name for tool in transcript.tools], asked_by)
+            transcript.add(result, Added(step=run.steps.next - 1))
             repeats.note(call, result)
         if is_cut:
             transcript.say(run.words("cut_off"))

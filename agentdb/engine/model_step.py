@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -9,19 +10,21 @@ from msgspec.structs import replace
 from agentdb.base.records import Usage, sum_costs
 from agentdb.engine.run import Run
 from agentdb.engine.session import Session
+from agentdb.engine.steps import Done
 from agentdb.engine.transcript import Transcript
-from agentdb.journal.steps import Outcome
+from agentdb.journal.kinds.runs import PauseFacts
+from agentdb.journal.kinds.steps import Compaction, ModelEntry, ModelFacts, ModelOutput, ModelStep
 from agentdb.providers.budget import Budget, BudgetExhausted
 from agentdb.providers.call import Call, CallFailed
 from agentdb.providers.exchange import Request
 from agentdb.providers.router import Router
 from agentdb.redact import StreamRedactor
-from agentdb.runs.compaction import compact_further, compacted
-from agentdb.runs.payloads import Compaction, ModelOutput
+from agentdb.redact.placeholders import placeholders_in
+from agentdb.runs.messages import compact_further, compacted
 from agentdb.runs.stops import Paused
 
 
-class ModelStep:
+class ModelCall:
     def __init__(
         self, session: Session, router: Router, run: Run, transcript: Transcript, stream: bool
     ) -> None:
@@ -41,7 +44,7 @@ class ModelStep:
             self._shrink,
         )
 
-    def take(self) -> Outcome[ModelOutput]:
+    def take(self) -> Done:
         try:
             reply = self._router.complete(self._call)
             is_cut = reply.stop == "length"
@@ -49,14 +52,19 @@ class ModelStep:
             if is_cut:
                 self._listener.notice("The reply was cut at the output cap (maxOutputTokens).")
         except CallFailed as failure:
-            return self._outcome("error", ModelOutput(failure=str(failure)))
+            return self._done("error", ModelOutput(failure=str(failure)))
         except BudgetExhausted as exhausted:
             self._abandon()
             raise _pause_for(exhausted, self._session.budget) from None
         except BaseException:  # a pause, Ctrl-C, or whatever the listener raises
             self._abandon()
             raise
-        return self._outcome("ok", ModelOutput(reply))
+        for call in reply.message.tool_calls:
+            # The file gets placeholders, but what the model made up itself is no secret from it.
+            redacted = self._session.host.redactor.value(call.arguments)
+            made_up = set(placeholders_in(redacted)) - set(placeholders_in(call.arguments))
+            self._session.written_by_model |= made_up
+        return self._done("ok", ModelOutput(reply))
 
     def _request(self, compaction: Compaction | None) -> Request:
         run, transcript = self._run, self._transcript
@@ -69,7 +77,7 @@ class ModelStep:
             else run.record.id,
             transcript.purpose,
             transcript.subject,
-            run.recalled.facts,
+            run.recalled.memories,
         )
 
     def _shrink(self, fits: Callable[[Request], bool]) -> Request | None:
@@ -99,31 +107,32 @@ class ModelStep:
                 stream.flush()
             self._listener.end_text(dropped=dropped)
 
-    def _outcome(self, status: str, output: ModelOutput) -> Outcome[ModelOutput]:
+    def _done(self, status: str, output: ModelOutput) -> Done:
         attempts = self._call.attempts
         errors = tuple(self._call.errors) if any(self._call.errors) else ()
-        facts = {
-            "provider": attempts[-1].provider,
+        facts = ModelFacts(
+            provider=attempts[-1].provider,
             **msgspec.structs.asdict(sum((attempt.usage for attempt in attempts), Usage())),
-            "cost_usd": sum_costs(attempt.cost_usd for attempt in attempts),
-            "estimated": any(attempt.estimated for attempt in attempts),
-            "counted_by": self._router.counter.method,
-            "attempts": attempts,
-        }
+            cost_usd=sum_costs(attempt.cost_usd for attempt in attempts),
+            estimated=any(attempt.estimated for attempt in attempts),
+            counted_by=self._router.counter.method,
+            attempts=tuple(attempts),
+        )
         output = replace(output, errors=errors, compaction=self._compaction)
-        return Outcome(output, status, attempts[-1].model, facts)
+        return Done(output, facts, status, attempts[-1].model)
 
     def _abandon(self) -> None:
         """The step will be taken again on resume, but what it cost stays on the books."""
         if self._call.attempts:
-            spent = self._outcome("abandoned", ModelOutput())
-            self._run.journal.append(
-                "model",
-                {"output": spent.output},
-                run_id=self._run.record.id,
-                status=spent.status,
-                name=spent.name,
-                facts=spent.facts,
+            spent = self._done("abandoned", ModelOutput())
+            self._run.core.journal.append(
+                ModelEntry(
+                    run_id=self._run.record.id,
+                    status=spent.status,
+                    name=spent.name,
+                    facts=cast(ModelFacts, spent.facts),
+                    body=ModelStep(output=spent.output),
+                )
             )
         self._end_stream(dropped=True)  # last, since the listener may raise
 
@@ -134,13 +143,11 @@ def _pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:
     ceiling, spent = getattr(budget.ceilings, name), getattr(budget.spent, name)
     more = 2 * max(ceiling, exhausted.needed)
     if name == "usd":
-        state, amount = f"${ceiling:g} (${spent:.4g} spent)", f"{math.ceil(more * 100) / 100:.2f}"
+        state, more = f"${ceiling:g} (${spent:.4g} spent)", math.ceil(more * 100) / 100
     else:
-        state, amount = (
-            f"{ceiling:,} {name[:-1] if ceiling == 1 else name} ({spent:,} used)",
-            str(math.ceil(more)),
-        )
+        unit = name[:-1] if ceiling == 1 else name
+        state, more = f"{ceiling:,} {unit} ({spent:,} used)", math.ceil(more)
     message = (
         f"The next model call could pass the {'' if budget is own else 'shared '}budget of {state}."
     )
-    return Paused("budget", message, f"--budget-{name}", amount)
+    return Paused(message, PauseFacts("budget", ceiling=name, raise_to=more))

@@ -1,4 +1,4 @@
-"""The four modes. Each is a short program over the loop, and returns the run's answer."""
+"""The four modes. Each is a short program over the loop."""
 
 import re
 import traceback
@@ -6,24 +6,45 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from agentdb.base.records import Record
 from agentdb.engine.context import run_handler
 from agentdb.engine.loop import converse
 from agentdb.engine.run import Run
-from agentdb.errors import AgentDBError
-from agentdb.runs.payloads import Mode, Plan
-from agentdb.runs.stops import RunFailed
+from agentdb.engine.steps import Done
+from agentdb.errors import AgentDBError, StoreError
+from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
+from agentdb.journal.kinds.runs import Ending, Mode, PauseEntry, PauseFacts
+from agentdb.journal.kinds.steps import (
+    ApprovalEntry,
+    ModelEntry,
+    Plan,
+    PlanEntry,
+    Questions,
+    StepFacts,
+)
+from agentdb.runs.stops import Paused, RunFailed
 
 _LIST_ITEM = re.compile(r"(?:[-*+\u2022]|\d{1,2}[.)])\s+(.+)")
 _PASSED = re.compile(r"[\W_]*(?:verdict[\W_]*)?pass(?:ed)?\b", re.IGNORECASE)
 
 
-def perform(run: Run, handler: Callable[..., Any] | None) -> str:
-    run.recall()
-    run.steps.stage = "research"
-    return run_handler(run, handler) if handler else _MODES[run.record.mode](run)
+def perform(run: Run, handler: Callable[..., Any] | None) -> tuple[Ending, int | None]:
+    """How the run ends and, if that is because one of its steps failed, which."""
+    try:
+        run.recall()
+        run.steps.stage = "research"
+        answer = run_handler(run, handler) if handler else _MODES[run.record.facts.mode](run)
+        ending, failed_step = Ending(answer=run.clean(answer)), None
+    except (StoreError, DamagedEntryError, RemovedError):
+        raise  # the fault is the file's, so the run stays resumable
+    except Exception as error:
+        ending = Ending(error=run.clean(_describe_failure(error)))
+        failed_step = run.steps.to_blame_for(error)
+    run.require_end_of_record(ending)
+    return ending, failed_step
 
 
-def describe_failure(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
     if isinstance(error, RunFailed | AgentDBError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
@@ -38,8 +59,9 @@ def _standard(run: Run) -> str:
 
 def _plan(run: Run) -> str:
     questions = _sub_questions(run)
-    plan = run.value("plan", {"questions": questions}, Plan, lambda: _estimate(run, questions))
-    run.value("approval", {}, bool, lambda: run.live.approve(run, plan))
+    asked = Questions(tuple(questions))
+    plan = run.steps.step(PlanEntry, asked, lambda: _estimate(run, questions)).payload.output
+    run.steps.step(ApprovalEntry, Record(), lambda: _approval(run, plan))
     run.steps.stage = "research"
     listed = "\n".join(f"- {question}" for question in questions)
     brief = run.words("carry_out", task=run.start.task, plan=listed)
@@ -89,13 +111,23 @@ def _sub_questions(run: Run) -> list[str]:
     return list(dict.fromkeys(questions))[:limit] or [run.start.task]
 
 
-def _estimate(run: Run, questions: list[str]) -> Plan:
+def _estimate(run: Run, questions: list[str]) -> Done:
     """Two calls for each question and one to answer, each twice the size of the last one."""
-    last = next(entry for entry in reversed(run.steps.record) if entry.kind == "model").facts
+    last = next(e for e in reversed(run.steps.record) if isinstance(e, ModelEntry)).facts
     calls = 2 * len(questions) + 1
-    cost = None if last["cost_usd"] is None else round(2 * calls * last["cost_usd"], 6)
-    tokens = 2 * calls * (last["input_tokens"] + last["output_tokens"])
-    return Plan(tuple(questions), calls, tokens, cost)
+    cost = None if last.cost_usd is None else round(2 * calls * last.cost_usd, 6)
+    tokens = 2 * calls * (last.input_tokens + last.output_tokens)
+    return Done(Plan(tuple(questions), calls, tokens, cost), StepFacts())
+
+
+def _approval(run: Run, plan: Plan) -> Done:
+    """Resuming a run that paused to show its plan is the approval."""
+    if any(isinstance(e, PauseEntry) and e.facts.reason == "plan" for e in run.record.events):
+        return Done(True, StepFacts())
+    cost = "an unknown cost" if plan.cost_usd is None else f"${plan.cost_usd:.4f}"
+    lines = [f"  {number}. {question}" for number, question in enumerate(plan.questions, 1)]
+    estimate = f"Estimate: {plan.calls} model calls, {plan.tokens:,} tokens, {cost}."
+    raise Paused("\n".join(["The plan:", *lines, estimate]), PauseFacts("plan"), plan)
 
 
 _MODES: dict[Mode, Callable[[Run], str]] = {

@@ -1,21 +1,25 @@
 """Execute a run's real loop against its record: no key, network, model or source folder."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
-from agentdb.engine.modes import describe_failure, perform
+from agentdb.base.text import shortened
+from agentdb.core import Core
+from agentdb.engine.modes import perform
 from agentdb.engine.run import Run
 from agentdb.errors import ConfigError, NotFoundError, UsageError
-from agentdb.journal import Journal
-from agentdb.journal.chain import DamagedEntryError
-from agentdb.journal.steps import Diverged, EndOfRecord
+from agentdb.journal.kinds.entry import RemovedError
+from agentdb.journal.kinds.runs import Ending, NewSetup, OutcomeEntry
 from agentdb.journal.verify import removal_reason
-from agentdb.runs.payloads import Ending, NewSetup, Setup
-from agentdb.runs.record import RunRecord, load_record, read_as
-from agentdb.runs.stops import Unavailable
+from agentdb.runs.record import RunRecord, family_of, load_record
+from agentdb.runs.stops import Diverged, EndOfRecord
+
+if TYPE_CHECKING:
+    from agentdb.tools.sources import Source
 
 
 class Replayed(msgspec.Struct, frozen=True):
@@ -45,7 +49,11 @@ class Replay(msgspec.Struct, frozen=True):
     runs: list[Replayed]
 
 
-Today = Callable[[RunRecord], Setup]
+class Current(NamedTuple):
+    """Replay with today's prompts, and with these tools and sources if they are given."""
+
+    tools: Sequence[Callable[..., Any]] | None
+    sources: "Sequence[Source] | None"
 
 
 def replay_of(runs: list[Replayed]) -> Replay:
@@ -53,102 +61,107 @@ def replay_of(runs: list[Replayed]) -> Replay:
     return Replay({run.result for run in runs if not run.is_withheld} == {"identical"}, runs)
 
 
-def replay_runs(
-    journal: Journal, root: Path, run_ids: Iterable[str], today: Today | None
-) -> Replay:
-    runs = []
-    for run_id in run_ids:
+def replay_runs(core: Core, run: str | None, current: Current | None) -> Replay:
+    """A run and its children or, without `run`, every run."""
+    journal, runs = core.journal, []
+    for run_id in (
+        journal.run_ids() if run is None else family_of(journal, journal.resolve_run(run))
+    ):
         try:
-            runs.append(_replay(journal, root, load_record(journal, run_id), today))
+            runs.append(_replay(core, load_record(journal, run_id), current))
         except ConfigError:
             raise  # it is the host's, and would stop every run
-        except (UsageError, LookupError, TypeError, AttributeError) as error:
-            why = str(error) if isinstance(error, UsageError) else "Run `agentdb verify`."
-            runs.append(Replayed(run_id, "unreadable", reason=why.rstrip(".")))
+        except UsageError as error:
+            runs.append(Replayed(run_id, "unreadable", reason=str(error).rstrip(".")))
     return replay_of(runs)
 
 
-def _replay(journal: Journal, root: Path, record: RunRecord, today: Today | None) -> Replayed:
-    steps, diff = len(record.steps), None
+def _replay(core: Core, record: RunRecord, current: Current | None) -> Replayed:
+    result, diff = partial(Replayed, record.id, steps=len(record.steps)), None
     try:
-        run = Run(journal, record, None)
-        outcome = record.last("outcome")
-        recorded = read_as(outcome, Ending) if outcome else None
-        numbers = [entry.step for entry in record.steps]
-        if numbers != list(range(steps)) or (outcome and outcome.facts["steps"] > steps):
-            gap = next((i for i, number in enumerate(numbers) if i != number), steps)
-            raise Diverged(gap, "the record lacks this step")
-        if today:
-            diff = _set_up_anew(run, today)
-        handler, lack = _handler(root, run)
+        run, outcome = Run(core, record, None), record.last(OutcomeEntry)
+        recorded = outcome.payload if outcome else None
+        _require_every_step(record, outcome)
+        if current:
+            diff = _set_up_anew(run, current)
+        handler, lack = _handler(core.host.root, run)
         if lack:
-            answer = recorded.answer if recorded else None
-            return Replayed(record.id, "record-only", answer, None, lack, steps)
+            return result("record-only", recorded.answer if recorded else None, reason=lack)
         answer = _compare(run, handler, recorded)
     except Diverged as difference:
         why = "today's agent would take another step here" if diff else difference.reason
-        return Replayed(record.id, "diverged", None, difference.step, why, steps, diff)
-    except Unavailable as lost:
-        with journal.store.locked() as connection:
-            why = removal_reason(connection, lost.seq)
-        return Replayed(
-            record.id, "unavailable", None, None, f"the text of entry {lost.seq} is {why}", steps
-        )
+        return result("diverged", diverged_at=difference.step, reason=why, diff=diff)
+    except RemovedError as lost:
+        how = removal_reason(core.store, lost.seq)
+        return result("unavailable", reason=f"the text of entry {lost.seq} is {how}")
     notes = [] if recorded else [f"as far as it has got: the run is {record.status}"]
     if run.steps.matcher.guessed:
         notes.append("redacted values were compared by shape only, as this host lacks their key")
-    return Replayed(record.id, "identical", answer, None, "; ".join(notes) or None, steps)
+    return result("identical", answer, reason="; ".join(notes) or None)
 
 
-def _set_up_anew(run: Run, today: Today) -> str | None:
-    from agentdb.engine.current_setup import changes_between
+def _require_every_step(record: RunRecord, outcome: OutcomeEntry | None) -> None:
+    numbers = [entry.step for entry in record.steps]
+    for number in range(max(len(numbers), outcome.facts.steps if outcome else 0)):
+        if numbers[number : number + 1] != [number]:
+            raise Diverged(number, "the record lacks this step")
 
+
+def _set_up_anew(run: Run, current: Current) -> str | None:
+    """Returns what differs from the recorded set-up."""
+    from agentdb.agents.changes import as_set_up_today, changes_between
+    from agentdb.agents.registry import find_agent
+    from agentdb.agents.setup import judge_agent, load_agent
+
+    host, record = run.core.host, run.record
+    is_judge = record.facts.trial and record.agent == "judge"
     try:
-        run.setups[-1] = NewSetup(run.setups[-1].at, today(run.record))
+        agent = judge_agent(host) if is_judge else find_agent(host, record.agent)
     except NotFoundError:
-        raise Diverged(0, f"there is no agent {run.record.agent} today") from None
-    return changes_between(run.record.setup, run.setups[-1].setup) or None
+        raise Diverged(0, f"there is no agent {record.agent} today") from None
+    now = as_set_up_today(
+        host,
+        load_agent(host, run.core.mcp, agent, current.tools or (), current.sources or ()),
+        record.facts.mode,
+        record.setup,
+        run.steps.matcher,
+        keep_tools=current.tools is None,
+        keep_sources=current.sources is None,
+    )
+    run.setups[-1] = NewSetup(run.setups[-1].at, now)
+    return changes_between(record.setup, now) or None
 
 
 def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | None) -> str | None:
     """The answer, once the loop has taken exactly the recorded steps and ended as recorded."""
     try:
-        ending = Ending(answer=perform(run, handler))
+        ending, _ = perform(run, handler)
     except EndOfRecord:
-        # A run that failed while taking a step has no record of that step either.
+        # In format 1, a run that failed while taking a step has no record of that step.
         if recorded and recorded.error is None:
             raise Diverged(
                 run.steps.next, "the code takes a step where the run had ended"
             ) from None
         return None
-    except DamagedEntryError:
-        raise
-    except Exception as error:
-        ending = Ending(error=describe_failure(error))
-    run.require_end_of_record(ending)
     if recorded is None:
         return None
     # An error's wording can hold a path or an address, so only the fact of it is compared.
     if not run.steps.matcher.same(recorded.answer, ending.answer):
-        now = (
-            f"it fails ({ending.error})"
-            if ending.error
-            else f"it answers {str(ending.answer)[:200]!r}"
-        )
+        answer = shortened(str(ending.answer), 200)
+        now = f"it fails ({ending.error})" if ending.error else f"it answers {answer!r}"
         raise Diverged(run.steps.next, f"the run ends differently: {now}")
     return recorded.answer
 
 
 def _handler(root: Path, run: Run) -> tuple[Callable[..., Any] | None, str | None]:
     """The host's own code for the run's agent, or why there is none."""
-    record = run.record
-    if run.setup.handler is None:
+    if run.setups[-1].setup.handler is None:
         return None, None
     from agentdb.agents.code import load_code
     from agentdb.agents.registry import agent_folders
 
-    lack = f"this host lacks the code of the agent {record.agent}"
-    folder = agent_folders(root).get(record.agent)
+    lack = f"this host lacks the code of the agent {run.record.agent}"
+    folder = agent_folders(root).get(run.record.agent)
     try:
         handler = load_code(folder).handler if folder else None
     except ConfigError as error:

@@ -3,43 +3,43 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, get_args
+from typing import get_args
 
 from msgspec.structs import replace
 
-from agentdb.agents.code import AgentCode, load_code
+from agentdb.agents.changes import as_set_up_today
 from agentdb.agents.registry import Agent, find_agent
-from agentdb.base.passages import Span
-from agentdb.base.records import new_id
-from agentdb.engine.current_setup import has_changed
+from agentdb.agents.setup import LoadedAgent, set_up
+from agentdb.base.records import as_list, new_id
 from agentdb.engine.ending import end_run
-from agentdb.engine.live import Live
-from agentdb.engine.modes import describe_failure, perform
+from agentdb.engine.executor import LiveExecutor
+from agentdb.engine.modes import perform
+from agentdb.engine.opening import open_fork, open_resumption, open_run, reopen, start_of_fork
 from agentdb.engine.run import Run
 from agentdb.engine.session import Session
-from agentdb.engine.setup import equipped, set_up
-from agentdb.errors import NotFoundError, StoreError, UsageError
+from agentdb.errors import NotFoundError, UsageError
 from agentdb.host.settings_file import suggest
-from agentdb.journal.chain import DamagedEntryError
-from agentdb.journal.steps import Diverged
-from agentdb.providers.choice import choose_entries
-from agentdb.providers.vendors import LOCAL
-from agentdb.runs.locks import run_lock
-from agentdb.runs.payloads import (
-    ChildOutput,
-    Ending,
+from agentdb.journal.kinds.runs import (
     Instruction,
     Mode,
     NewSetup,
-    Reading,
+    OutcomeEntry,
+    Pause,
+    PauseEntry,
+    ResumeEntry,
+    RunEntry,
+    RunFacts,
     Start,
 )
+from agentdb.journal.kinds.steps import ChildOutput, Reading, SetupEntry, ToolEntry
+from agentdb.providers.choice import choose_entries
+from agentdb.providers.vendors import LOCAL
+from agentdb.redact.placeholders import is_personal, placeholders_in
+from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, load_record, setup_at
 from agentdb.runs.result import Interrupted, RunResult, result_of, spent_by
 from agentdb.runs.resumption import resume_point, resumption_of
-from agentdb.runs.stops import Paused
-
-_FINAL = ("completed", "failed")
+from agentdb.runs.stops import Diverged, Paused, interrupted
 
 
 class Runner:
@@ -47,38 +47,34 @@ class Runner:
         """`on_end` is called for each run that completes or fails, child runs included."""
         self._on_end = on_end
         self._session = session
-        self._parts = session.parts
         self._host = session.host
-        self._journal = session.parts.journal
-        self._code: dict[str, AgentCode] = {}
+        self._store = session.core.store
+        self._journal = session.core.journal
 
-    def prepare(self, agent: Agent, mode: Mode = "standard") -> Live:
+    def load(self, definition: Agent, mode: Mode = "standard") -> LoadedAgent:
         """Raises for whatever would stop the run at once, before anything is written."""
         if mode not in get_args(Mode):
             raise UsageError(f'"{mode}" is no mode. Use {", ".join(get_args(Mode))}.')
-        if agent.name not in self._code:
-            self._code[agent.name] = load_code(agent.folder)
-        if self._code[agent.name].handler and mode != "standard":
-            raise UsageError(f"{agent.name} has its own handle_message, so it has no {mode} mode.")
-        self._session.router(agent.model)
-        live = equipped(self._session, agent, self._code[agent.name])
-        live.start_child = self._child
-        return live
+        agent = self._session.load(definition)
+        if agent.code.handler and mode != "standard":
+            raise UsageError(
+                f"{definition.name} has its own handle_message, so it has no {mode} mode."
+            )
+        return agent
 
     def start(
         self,
-        live: Live,
+        agent: LoadedAgent,
         start: Start,
-        mode: Mode,
+        facts: RunFacts,
         *,
         memory: bool,
         scope: Sequence[str],
-        **facts: Any,
     ) -> RunResult:
-        self._check_grants(live)
-        run_id = new_id()
-        with run_lock(self._journal.store, run_id):
-            return self._finish(live, self._open(live, run_id, start, mode, memory, scope, **facts))
+        self._note_unknown_grants(agent)
+        run_id, setup = new_id(), set_up(self._host, agent, facts.mode, memory=memory, scope=scope)
+        with run_lock(self._store, run_id):
+            return self._finish(agent, open_run(self._session, agent, run_id, facts, start, setup))
 
     def resume(self, run_id: str) -> RunResult:
         with ExitStack() as locks:
@@ -86,50 +82,51 @@ class Runner:
             if record.status == "completed":
                 self._host.listener.info("That run is complete already.")
                 return result_of(self._journal, record.id)
-            if parent := record.opening.facts.get("parent_run"):
+            if parent := record.facts.parent_run:
                 raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
-            live = self._prepare_again(record)
-            self._check_grants(live)
+            agent, at = self._load_again(record), resume_point(record)
+            self._note_unknown_grants(agent)
+            self._note_changed_setup(agent, record, at)
             if record.status == "failed":
-                at, fork_id = resume_point(record), new_id()
                 self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
-                self._note_changed_setup(live, record, at)
-                locks.enter_context(run_lock(self._journal.store, fork_id))
-                return self._finish(live, self._open_resumption(record, fork_id))
-            self._note_changed_setup(live, record, len(record.steps))
+                locks.enter_context(run_lock(self._store, fork_id := new_id()))
+                facts = RunFacts(record.facts.mode)
+                return self._finish(agent, open_resumption(self._journal, record, fork_id, facts))
             # Ceilings hold for a whole run, over all the processes that have worked on it.
             self._session.budget.spent = spent_by(self._journal, record.id)
             most = self._session.budget.ceilings
             self._host.listener.info(
                 f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
             )
-            return self._finish(live, self._reopen(live, record))
+            return self._finish(agent, reopen(self._session, agent, record))
 
     def fork(
         self, run_id: str, at: int, instruction: str | None, result: str | None, *, current: bool
     ) -> RunResult:
-        parent = load_record(self._journal, run_id)
-        _check_fork_point(parent, at, result is not None)
-        live = self._prepare_again(parent, at, needs_its_tools=not current)
-        start = replace(_start_of_fork(parent, at), result=result)
-        if instruction is not None:
-            told = Instruction(at, self._host.accept_text(instruction, "instruction"))
-            start = replace(start, instructions=(*start.instructions, told))
-        if current:
-            then, code = setup_at(parent.setups, at), self._code[parent.agent]
-            now = set_up(live, code, parent.mode, memory=then.memory, scope=then.scope)
-            start = replace(start, setups=(*start.setups, NewSetup(at, now)))
-        else:
-            self._note_changed_setup(live, parent, at)
-        fork_id = new_id()
-        with run_lock(self._journal.store, fork_id):
-            self._open_fork(parent, at, fork_id, start, resumes=False)
-            return self._finish(live, load_record(self._journal, fork_id))
+        with run_lock(self._store, fork_id := new_id()):
+            parent = load_record(self._journal, run_id)
+            _check_fork_point(parent, at, result is not None)
+            agent, mode = (
+                self._load_again(parent, at, needs_its_tools=not current),
+                parent.facts.mode,
+            )
+            start = replace(start_of_fork(parent, at), result=result)
+            if instruction is not None:
+                told = Instruction(at, self._host.accept_text(instruction, "instruction"))
+                start = replace(start, instructions=(*start.instructions, told))
+            if current:
+                then = setup_at(parent.setups, at)
+                now = set_up(self._host, agent, mode, memory=then.memory, scope=then.scope)
+                start = replace(start, setups=(*start.setups, NewSetup(at, now)))
+            else:
+                self._note_changed_setup(agent, parent, at)
+            facts = RunFacts(mode, resumes=False)
+            return self._finish(agent, open_fork(self._journal, parent, at, fork_id, start, facts))
 
     def _latest_attempt(self, run_id: str, locks: ExitStack) -> RunRecord:
         """The run or, if it failed and was resumed, its resumption. It stays locked."""
         while True:
-            locks.enter_context(run_lock(self._journal.store, run_id))
+            locks.enter_context(run_lock(self._store, run_id))
             record = load_record(self._journal, run_id)
             later = resumption_of(self._journal, record) if record.status == "failed" else None
             if later is None:
@@ -137,240 +134,156 @@ class Runner:
             self._host.listener.info(f"Run {run_id[:8]} failed, and was resumed as {later[:8]}.")
             run_id = later
 
-    def _open_fork(
-        self, parent: RunRecord, at: int, fork_id: str, start: Start, **facts: Any
-    ) -> None:
-        facts = {"mode": parent.mode, "fork_of": parent.id, "fork_at": at, **facts}
-        facts |= _inherited(parent)
-        self._journal.append(
-            "run", start, id=fork_id, run_id=fork_id, name=parent.agent, facts=facts
-        )
-
-    def _open_resumption(self, failed: RunRecord, fork_id: str, **facts: Any) -> RunRecord:
-        at, intent = resume_point(failed), failed.last("intent")
-        start = _start_of_fork(failed, at)
-        start = replace(start, resumed_at=(*start.resumed_at, at))
-        with self._journal.store.transaction():
-            self._open_fork(failed, at, fork_id, start, resumes=True, **facts)
-            if intent and intent.facts["step"] == at:  # that tool may have taken effect
-                self._journal.append("intent", run_id=fork_id, name=intent.name, facts=intent.facts)
-        return load_record(self._journal, fork_id)
-
-    def _note_changed_setup(self, live: Live, record: RunRecord, at: int) -> None:
-        if has_changed(live, self._code[record.agent], record.mode, setup_at(record.setups, at)):
-            self._host.listener.notice(
-                f"The prompt or the tools of {record.agent} have changed since this run began. It "
-                "goes on with the recorded ones; a fork with --current uses today's."
-            )
-
-    def _check_grants(self, live: Live) -> None:
-        """Only a notice: an agent that this one delegates to may have the tool."""
-        given = self._session.options.grants
-        for name in (
-            [given] if isinstance(given, str) else given if isinstance(given, Sequence) else ()
-        ):
-            if name not in live.tools:
-                hint = suggest(name, list(live.tools))
-                self._host.notice_once(
-                    f'"{name}" is granted, but is no tool of {live.agent.name}. {hint}'
-                )
-
-    def _open(
-        self,
-        live: Live,
-        run_id: str,
-        start: Start,
-        mode: Mode,
-        memory: bool,
-        scope: Sequence[str],
-        **facts: Any,
-    ) -> RunRecord:
-        agent, journal = live.agent, self._journal
-        setup = set_up(live, self._code[agent.name], mode, memory=memory, scope=scope)
-        with journal.store.transaction():
-            journal.append(
-                "run",
-                start,
-                id=run_id,
-                run_id=run_id,
-                name=agent.name,
-                facts={"mode": mode, **facts},
-            )
-            step_facts = {"stage": "setup", **self._settings(live)}
-            journal.append(
-                "setup", {"output": setup}, run_id=run_id, step=0, status="ok", facts=step_facts
-            )
-            if start.conversation:
-                message = {"role": "user", "content": start.task}
-                self._parts.conversations.add(start.conversation, [message], run_id)
-        return load_record(journal, run_id)
-
-    def _reopen(self, live: Live, record: RunRecord) -> RunRecord:
-        self._journal.append(
-            "resume", run_id=record.id, status="running", facts=self._settings(live)
-        )
-        return load_record(self._journal, record.id)
-
-    def _settings(self, live: Live) -> dict[str, Any]:
-        """For the audit trail only. Nothing reads authority back from it."""
-        primary = live.router.routes[0]
-        return {
-            "primary": [primary.provider, primary.model],
-            "budget": self._session.budget.ceilings,
-        }
-
-    def _prepare_again(
+    def _load_again(
         self, record: RunRecord, at: int | None = None, *, needs_its_tools: bool = True
-    ) -> Live:
+    ) -> LoadedAgent:
         """The host must still have what the run was made of."""
-        if any(entry.body is None for entry in (record.opening, *record.steps[:at])):
+        if record.first_removed(at):
             raise UsageError(f"Run {record.id} cannot go on: text of its steps has been removed.")
-        used = (record.last("resume") or record.steps[0]).facts["primary"]
-        chosen = self._session.options.provider or self._host.variable("AGENTDB_PROVIDER")
-        if used[0] != LOCAL and not chosen and choose_entries(self._host)[0].name == LOCAL:
-            raise UsageError(
-                f"Run {record.id} used {used[0]} ({used[1]}), and no provider is set up here. "
-                "Name one with --provider, even if it is `local`."
-            )
+        self._require_a_provider(record)
         try:
-            live = self.prepare(find_agent(self._host, record.agent), record.mode)
+            agent = self.load(find_agent(self._host, record.agent), record.facts.mode)
         except NotFoundError:
             raise UsageError(
                 f"Run {record.id} needs the agent {record.agent}, which is not here."
             ) from None
-        code = self._code[record.agent]
         setup = setup_at(record.setups, at or len(record.steps))
-        if bool(code.digest) != bool(setup.handler):
+        if bool(agent.code.digest) != bool(setup.handler):
             has = "no longer has" if setup.handler else "did not then have"
             raise UsageError(
                 f"Run {record.id} cannot go on: agent.py of {record.agent} {has} handle_message."
             )
-        if code.digest != setup.handler:
+        if agent.code.digest != setup.handler:
             self._host.listener.notice(
                 f"agent.py of {record.agent} has changed since this run began."
             )
-        missing = [spec.name for spec in setup.tools if spec.name not in live.tools]
+        missing = [spec.name for spec in setup.tools if spec.name not in agent.tools]
         if missing and needs_its_tools:
             raise UsageError(
                 f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
                 "put it in the agent's agent.py, or bring its MCP server back."
             )
-        return live
+        if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
+            unsealed = self._host.redactor.unseal(pause.body.sealed)
+            self._session.written_by_model.update(p for p in unsealed if not is_personal(p))
+        return agent
 
-    def _finish(self, live: Live, record: RunRecord) -> RunResult:
+    def _require_a_provider(self, record: RunRecord) -> None:
+        """`local` must not take over from a real model unasked."""
+        provider, model = (record.last(ResumeEntry) or record.step(0, SetupEntry)).facts.primary
+        chosen = self._session.authority.get("provider") or self._host.variable("AGENTDB_PROVIDER")
+        if provider != LOCAL and not chosen and choose_entries(self._host)[0].name == LOCAL:
+            raise UsageError(
+                f"Run {record.id} used {provider} ({model}), and no provider is set up here. "
+                "Name one with --provider, even if it is `local`."
+            )
+
+    def _note_unknown_grants(self, agent: LoadedAgent) -> None:
+        """Only a notice: an agent that this one delegates to may have the tool."""
+        given = self._session.authority.get("grants")
+        for name in as_list(given) if isinstance(given, Sequence) else ():
+            if name not in agent.tools:
+                hint = suggest(name, list(agent.tools))
+                self._host.notice_once(
+                    f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'
+                )
+
+    def _note_changed_setup(self, agent: LoadedAgent, record: RunRecord, at: int) -> None:
+        then = setup_at(record.setups, at)
+        now = as_set_up_today(self._host, agent, record.facts.mode, then, self._journal.matcher())
+        if (now.prompt, now.tools) != (then.prompt, then.tools):
+            self._host.listener.notice(
+                f"The prompt or the tools of {record.agent} have changed since this run began. It "
+                "goes on with the recorded ones; a fork with --current uses today's."
+            )
+
+    def _finish(self, agent: LoadedAgent, record: RunRecord) -> RunResult:
         try:
-            self._execute(live, record)
+            self._execute(agent, record)
         except Paused:
             pass
         except KeyboardInterrupt:
             raise Interrupted(result_of(self._journal, record.id)) from None
-        self._parts.shelf.index.embed_pending()
         result = result_of(self._journal, record.id)
         return replace(result, answer=self._host.redactor.restore(result.answer))
 
-    def _execute(self, live: Live, record: RunRecord) -> None:
-        run = live.run = Run(self._journal, record, live)
+    def _execute(self, agent: LoadedAgent, record: RunRecord) -> None:
+        run = Run(self._session.core, record, LiveExecutor(self._session, agent, self._child))
         try:
-            try:
-                ending = Ending(answer=run.clean(perform(run, self._code[record.agent].handler)))
-            except (StoreError, DamagedEntryError):
-                raise  # the fault is the file's, so the run stays resumable
-            except Exception as error:
-                ending = Ending(error=run.clean(describe_failure(error)))
-            run.require_end_of_record(ending)
-            sources = end_run(self._parts, run, ending)
+            sources = end_run(run, *perform(run, agent.code.handler))
         except (Paused, KeyboardInterrupt) as stop:
-            self._pause(
-                record, stop if isinstance(stop, Paused) else Paused("interrupt", "Interrupted.")
-            )
+            self._pause(run, stop if isinstance(stop, Paused) else interrupted())
             raise
         except Diverged as difference:
-            self._pause(
-                record, Paused("interrupt", f"The code differs from the record at {difference}.")
-            )
+            self._pause(run, interrupted(f"The code differs from the record at {difference}."))
             raise UsageError(
                 f"Run {record.id} cannot go on: the code differs from its record at {difference}. "
                 f"Restore the code, or fork the run at step {difference.step}."
             ) from None
-        for source in sources:
-            if not source.verified:
-                cited = Span(source.source, source.start_line, source.end_line).citation
-                self._host.listener.notice(f"The answer cites {cited}, which this run never read.")
+        for cited in (source.span.citation for source in sources if not source.verified):
+            self._host.listener.notice(f"The answer cites {cited}, which this run never read.")
         self._on_end(record)
 
-    def _pause(self, record: RunRecord, pause: Paused) -> None:
-        if load_record(self._journal, record.id).status in _FINAL:
+    def _pause(self, run: Run, pause: Paused) -> None:
+        if self._journal.last_of_run(run.record.id, OutcomeEntry):
             return  # Ctrl-C came just after the outcome was committed
-        body = {"message": str(pause), "flags": pause.flags, "plan": pause.plan}
+        # Another process may go on with the run, and its tools then need the real values.
+        held = placeholders_in([run.start, *(step.body for step in run.steps.record)])
+        needed = {p for p in held if is_personal(p) or p in self._session.written_by_model}
+        body = Pause(str(pause), pause.plan, self._host.redactor.seal(needed))
         self._journal.append(
-            "pause", body, run_id=record.id, status="paused", facts={"reason": pause.reason}
+            PauseEntry(run_id=run.record.id, status="paused", facts=pause.facts, body=body)
         )
 
-    def _child(self, parent: Run, number: int, agent: str, task: str) -> ChildOutput:
+    def _child(self, parent: Run, number: int, agent_name: str, task: str) -> ChildOutput:
         """Its id follows from its place in the parent, so a resumed parent finds it again."""
-        step = parent.steps.next
-        run_id = _child_id(parent.record.id, step, number)
-        depth = parent.record.opening.facts.get("depth", 0) + 1
-        facts = {"parent_run": parent.record.id, "parent_step": step, "depth": depth}
-        if self._journal.select("id = ?", run_id):
-            if (record := load_record(self._journal, run_id)).status not in _FINAL:
-                live = self._prepare_again(record)
-                self._execute(live, self._reopen(live, record))
-        elif earlier := self._earlier_child(parent.record, step, number):
+        step, above = parent.steps.next, parent.record
+        run_id = _child_id(above.id, step, number)
+        facts = RunFacts(
+            "standard",
+            above.facts.trial,
+            parent_run=above.id,
+            parent_step=step,
+            depth=above.facts.depth + 1,
+        )
+        if self._journal.with_id(run_id, RunEntry):
+            if not (record := load_record(self._journal, run_id)).has_ended:
+                agent = self._load_again(record)
+                self._execute(agent, reopen(self._session, agent, record))
+        elif earlier := self._earlier_child(above, step, number):
             if earlier.status == "completed":
                 run_id = earlier.id
             else:
-                live = self._prepare_again(earlier)
-                self._execute(live, self._open_resumption(earlier, run_id, **facts))
+                agent = self._load_again(earlier)
+                self._execute(agent, open_resumption(self._journal, earlier, run_id, facts))
         else:
-            live = self.prepare(find_agent(self._host, agent))
-            original = parent.start.original_task or parent.start.task
-            correlation = parent.start.correlation_id or parent.record.id
+            agent, inherited = self.load(find_agent(self._host, agent_name)), parent.setup
             start = Start(
-                self._host.accept_text(task, "task"), original, correlation_id=correlation
+                self._host.accept_text(task, "task"),
+                parent.start.original_task or parent.start.task,
+                correlation_id=parent.start.correlation_id or above.id,
             )
-            facts |= _inherited(parent.record)
-            setup = parent.setup
-            self._execute(
-                live,
-                self._open(live, run_id, start, "standard", setup.memory, setup.scope, **facts),
+            setup = set_up(
+                self._host, agent, "standard", memory=inherited.memory, scope=inherited.scope
             )
+            self._execute(agent, open_run(self._session, agent, run_id, facts, start, setup))
         result = result_of(self._journal, run_id)
-        readings = [
-            Reading(Span(source.source, source.start_line, source.end_line), source.entry)
-            for source in result.sources
-            if source.verified and source.cited
-        ]
+        readings = (Reading(s.span, s.entry) for s in result.sources if s.verified and s.cited)
         return ChildOutput(run_id, result.answer, result.error, tuple(readings))
 
     def _earlier_child(self, parent: RunRecord, step: int, number: int) -> RunRecord | None:
         """The child that stood at this place in the failed run which `parent` resumes."""
-        facts = parent.opening.facts
-        while facts.get("resumes") and facts["fork_at"] == step:
-            if self._journal.select("id = ?", id := _child_id(facts["fork_of"], step, number)):
+        attempt: RunEntry | None = parent.opening
+        while attempt and attempt.facts.resumes and attempt.facts.fork_at == step:
+            id = _child_id(str(attempt.facts.fork_of), step, number)
+            if self._journal.with_id(id, RunEntry):
                 return load_record(self._journal, id)
-            facts = self._journal.select("id = ?", facts["fork_of"])[0].facts
+            attempt = self._journal.with_id(attempt.facts.fork_of, RunEntry)
         return None
 
 
 def _child_id(parent_id: str, step: int, number: int) -> str:
     return hashlib.sha256(f"{parent_id} {step} {number}".encode()).hexdigest()[:24]
-
-
-def _inherited(record: RunRecord) -> dict[str, Any]:
-    return {"trial": True} if record.is_trial else {}
-
-
-def _start_of_fork(parent: RunRecord, at: int) -> Start:
-    return replace(
-        parent.start,
-        instructions=tuple(told for told in parent.start.instructions if told.at <= at),
-        setups=tuple(new for new in parent.start.setups if new.at <= at),
-        resumed_at=tuple(step for step in parent.start.resumed_at if step <= at),
-        result=None,
-        # A conversation has one reply to each message, and a completed run has given it.
-        aside=parent.start.aside or parent.status == "completed",
-    )
 
 
 def _check_fork_point(parent: RunRecord, at: int, replaces_result: bool) -> None:
@@ -379,7 +292,7 @@ def _check_fork_point(parent: RunRecord, at: int, replaces_result: bool) -> None
             f"Run {parent.id} can be forked at steps 1 to {len(parent.steps)}. "
             f"See `agentdb trace {parent.id[:8]}`."
         )
-    tool_steps = [number for number, entry in enumerate(parent.steps) if entry.kind == "tool"]
+    tool_steps = dict(parent.steps_of(ToolEntry))
     if replaces_result and at not in tool_steps:
         listed = ", ".join(map(str, tool_steps)) or "none"
         raise UsageError(

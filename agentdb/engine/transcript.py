@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from agentdb.base.records import Json, Message
+from agentdb.base.records import Message
+from agentdb.journal.kinds.steps import Added, Compaction, Prompt, Recalled, Setup
 from agentdb.providers.exchange import Purpose
-from agentdb.runs.payloads import Compaction, Recalled, Setup
+from agentdb.runs.messages import system_prompt
 
 
 class Transcript:
@@ -32,19 +33,18 @@ class Transcript:
         self._recalled = recalled
         self._wanted_tools = tools
         self._own_system = system
-        self._since: Json = {}
-        self._added: list[Json] = []
+        self._continues: int | None = None
+        self._added: list[Added] = []
         self._digest = hashlib.sha256()
         self.use(setup)
-        self._since |= {"system": system} if system else {}
 
     def use(self, setup: Setup) -> None:
         """Take the system prompt and the tools from this set-up, from the next call on."""
         wanted = self._wanted_tools
         self.setup = setup
-        self.system = self._own_system or setup.system(self._recalled)
+        self.system = self._own_system or system_prompt(setup, self._recalled)
         self.tools = tuple(tool for tool in setup.tools if wanted is None or tool.name in wanted)
-        self._since["tools"] = [tool.name for tool in self.tools]
+        self._tools_are_new = True
         # A handler's own prompt is stored in the step, and compared there.
         hashed = "" if self._own_system else self.system
         self._digest.update(msgspec.json.encode((hashed, self.tools)))
@@ -52,10 +52,10 @@ class Transcript:
     def say(self, text: str) -> None:
         """The step holds these words itself, so they are compared as text, not by the digest."""
         self.messages.append(Message("user", text))
-        self._added.append({"text": text})
+        self._added.append(Added(text))
 
-    def add(self, message: Message, **holder: int) -> None:
-        """Add a message that is held elsewhere: in `step=` of this run, or in `entry=`."""
+    def add(self, message: Message, holder: Added) -> None:
+        """Add a message that another step or entry holds."""
         self.messages.append(message)
         self._added.append(holder)
         neutral = (
@@ -67,8 +67,16 @@ class Transcript:
         )
         self._digest.update(msgspec.json.encode(neutral))
 
-    def step_input(self) -> Json:
-        return {**self._since, "adds": self._added, "digest": self._digest.hexdigest()[:32]}
+    def prompt(self) -> Prompt:
+        """What the next model step stores."""
+        return Prompt(
+            continues=self._continues,
+            tools=tuple(tool.name for tool in self.tools) if self._tools_are_new else None,
+            system=(self._own_system or None) if self._continues is None else None,
+            adds=tuple(self._added),
+            digest=self._digest.hexdigest()[:32],
+        )
 
-    def sent(self, step: int) -> None:
-        self._since, self._added = {"continues": step}, []
+    def sent(self, step: int, compaction: Compaction | None) -> None:
+        self._continues, self._added, self._tools_are_new = step, [], False
+        self.compaction = compaction

@@ -9,10 +9,10 @@ from agentdb.errors import UsageError
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Assertions, Suite
 from agentdb.host.settings_file import convert_known, read_json_or_yaml
-from agentdb.journal import Entry, Journal
+from agentdb.journal import Journal
+from agentdb.journal.kinds.bookkeeping import BaselineEntry, BaselineFacts, Scores
 
 _MAX_DROP = 0.1
-_CURRENT = "seq IN (SELECT entry FROM baselines WHERE agent = ? AND suite = ?)"
 
 
 class Baseline(msgspec.Struct, frozen=True):
@@ -60,21 +60,18 @@ def conclude(
 
 def stored_baseline(journal: Journal, agent: str, suite: str) -> Baseline | None:
     entry = _entry(journal, agent, suite)
-    return Baseline(agent, suite, entry.body["metrics"]) if entry else None
+    return Baseline(agent, suite, entry.payload.metrics) if entry else None
 
 
 def store_baseline(journal: Journal, evaluation: Evaluation) -> None:
     agent, suite = evaluation.agent, evaluation.suite
     metrics = {name: score for name, score in evaluation.metrics.items() if score is not None}
-    facts = {"quality": round(mean(metrics.values()), 4) if metrics else None}
+    facts = BaselineFacts(round(mean(metrics.values()), 4) if metrics else None)
     with journal.store.transaction():
         last = _entry(journal, agent, suite)
+        ends = last.seq if last else None
         journal.append(
-            "baseline",
-            {"suite": suite, "metrics": metrics},
-            name=agent,
-            ends=last.seq if last else None,
-            facts=facts,
+            BaselineEntry(name=agent, ends=ends, facts=facts, body=Scores(suite, metrics))
         )
 
 
@@ -85,5 +82,7 @@ def read_baseline(path: Path, agent: str, suite: str) -> Baseline:
     return baseline
 
 
-def _entry(journal: Journal, agent: str, suite: str) -> Entry | None:
-    return next(iter(journal.select(_CURRENT, agent, suite)), None)
+def _entry(journal: Journal, agent: str, suite: str) -> BaselineEntry | None:
+    sql = "SELECT entry FROM baselines WHERE agent = ? AND suite = ?"
+    seq = journal.store.value(sql, (agent, suite))
+    return journal.get(seq, BaselineEntry) if seq else None

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import msgspec
 
 from agentdb.base.records import Json
-from agentdb.engine.parts import Parts
 from agentdb.errors import NotFoundError
 from agentdb.evals.grading import similarity, steps_of
+from agentdb.memory.knowledge import Knowledge
 from agentdb.runs.record import RunRecord, load_record
 from agentdb.runs.result import RunResult, result_of
 
@@ -29,10 +29,10 @@ class DriftReport(msgspec.Struct, frozen=True):
 
 
 def measure_drift(
-    parts: Parts, agent: str, limit: int, ask_again: Callable[[RunRecord], RunResult]
+    knowledge: Knowledge, agent: str, limit: int, ask_again: Callable[[RunRecord], RunResult]
 ) -> DriftReport:
     """A turn of a conversation makes no sense alone, so only runs outside one are taken."""
-    journal, drifts = parts.journal, []
+    journal, drifts = knowledge.journal, []
     rows = journal.store.rows(
         "SELECT id FROM runs JOIN payloads ON seq = entry WHERE agent = ? AND answer IS NOT NULL "
         "AND coalesce(parent_run, fork_of, trial, body ->> 'conversation') IS NULL "
@@ -42,10 +42,10 @@ def measure_drift(
     if not rows:
         raise NotFoundError(f"{journal.store.path} holds no completed run of {agent} to ask again.")
     for record, then in [
-        (load_record(journal, id), _side(parts, result_of(journal, id))) for (id,) in rows
+        (load_record(journal, id), _side(knowledge, result_of(journal, id))) for (id,) in rows
     ]:
-        now = _side(parts, ask_again(record))
-        score = similarity(parts, then["answer"], now["answer"]) if now["answer"] else 0.0
+        now = _side(knowledge, ask_again(record))
+        score = similarity(knowledge, then["answer"], now["answer"]) if now["answer"] else 0.0
         same = then["answer"] == now["answer"] or (score or 0) > _SAME_ABOVE
         drifts.append(
             Drift(record.start.task, not same or then["tools"] != now["tools"], score, then, now)
@@ -53,9 +53,9 @@ def measure_drift(
     return DriftReport(agent, sum(drift.drifted for drift in drifts), drifts)
 
 
-def _side(parts: Parts, run: RunResult) -> Json:
-    tools = sorted({str(step.name) for step in steps_of(parts, run.id) if step.kind == "tool"})
+def _side(knowledge: Knowledge, run: RunResult) -> Json:
+    tools = sorted({str(step.name) for step in steps_of(knowledge, run.id) if step.kind == "tool"})
     fields = {
         name: getattr(run, name) for name in ("status", "model", "answer", "error", "cost_usd")
     }
-    return {"run_id": run.id, **parts.host.redactor.value(fields), "tools": tools}
+    return {"run_id": run.id, **knowledge.host.redactor.export(fields), "tools": tools}

@@ -5,10 +5,19 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from agentdb.base.passages import without_citations
-from agentdb.engine.parts import Parts
+from agentdb.base.text import brief
 from agentdb.evals.judge import CRITERIA, question_for, read_score
-from agentdb.evals.suite import Assertions, Suite, Task, listed
-from agentdb.journal import Entry, json_list
+from agentdb.evals.suite import Assertions, Case, Suite, listed
+from agentdb.journal import Entry
+from agentdb.journal.kinds.steps import (
+    Recalled,
+    RecallEntry,
+    RecallStep,
+    ToolEntry,
+    ToolOutput,
+    ToolStep,
+)
+from agentdb.memory.knowledge import Knowledge
 from agentdb.observe.learner import score_run
 from agentdb.providers.local import FOOTER
 from agentdb.runs.record import family_of
@@ -27,9 +36,11 @@ class Grade(msgspec.Struct, frozen=True):
     judge_runs: list[str]
 
 
-def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge | None) -> Grade:
+def grade(
+    knowledge: Knowledge, suite: Suite, task: Case, run: RunResult, judge: Judge | None
+) -> Grade:
     """Without a judge its metrics are not measured. One that fails to measure is a failure."""
-    steps = steps_of(parts, run.id)
+    steps = steps_of(knowledge, run.id)
     scores: dict[str, float | None] = dict.fromkeys(suite.metrics)
     judge_runs = []
     failures = list(_broken(task.assertions, run, steps))
@@ -37,27 +48,27 @@ def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge |
         failures = [f"the run {run.status}: {run.error or run.pause_message}"]
     for metric in suite.metrics if run.answer is not None else ():
         if metric not in CRITERIA:
-            scores[metric] = similarity(parts, str(run.answer), task.expected_output)
+            scores[metric] = similarity(knowledge, str(run.answer), task.expected_output)
         elif judge:
             texts = {
                 "question": task.input,
                 "expected": task.expected_output,
                 "answer": str(run.answer),
             }
-            verdict = judge(question_for(parts.host, metric, context=_context(steps), **texts))
+            verdict = judge(question_for(knowledge.host, metric, context=_context(steps), **texts))
             judge_runs.append(verdict.id)
             scores[metric] = read_score(verdict.answer or "")
             if scores[metric] is None:
                 said = (
                     verdict.error
                     or verdict.pause_message
-                    or f'it said "{str(verdict.answer)[:80]}"'
+                    or f'it said "{brief(verdict.answer, 80)}"'
                 )
                 failures.append(f"the judge gave no {metric}: {said}")
     if measured := [score for score in scores.values() if score is not None]:
-        score_run(parts, run.id, round(sum(measured) / len(measured), 4), "eval")
+        score_run(knowledge, run.id, round(sum(measured) / len(measured), 4), "eval")
     return Grade(
-        parts.host.redactor.text(task.input),
+        knowledge.host.redactor.text(task.input),
         run.id,
         run.answer,
         run.cost_usd,
@@ -67,26 +78,32 @@ def grade(parts: Parts, suite: Suite, task: Task, run: RunResult, judge: Judge |
     )
 
 
-def similarity(parts: Parts, left: str, right: str) -> float | None:
+def similarity(knowledge: Knowledge, left: str, right: str) -> float | None:
     """The cosine of two answers, without their citations. None without an embedder."""
-    if (embedder := parts.models.embedder) is None:
+    if (embedder := knowledge.models.embedder) is None:
         return None
     texts = (
-        parts.host.redactor.text(without_citations(t).replace(FOOTER, "")) for t in (left, right)
+        knowledge.host.redactor.text(without_citations(t).replace(FOOTER, ""))
+        for t in (left, right)
     )
     a, b = map(embedder.embed_query, texts)
     return round(min(max(float(a @ b), 0.0), 1.0), 4)
 
 
-def steps_of(parts: Parts, run_id: str) -> list[Entry]:
+def steps_of(knowledge: Knowledge, run_id: str) -> list[Entry]:
     """The recall and tool steps of a run and its children."""
-    where = "run_id IN (SELECT value FROM json_each(?)) AND +kind IN ('recall', 'tool')"
-    return parts.journal.select(where, json_list(family_of(parts.journal, run_id)))
+    journal = knowledge.journal
+    return [
+        e for id in family_of(journal, run_id) for e in journal.of_run(id, RecallEntry, ToolEntry)
+    ]
 
 
 def _context(steps: list[Entry]) -> str:
-    outputs = (step.body["output"] for step in steps if step.body and step.status == "ok")
-    texts = (o.get("text") or o.get("prompt") for o in outputs if isinstance(o, dict))
+    texts = []
+    for step in (step for step in steps if step.status == "ok"):
+        match step.body:
+            case ToolStep(output=ToolOutput(text=text)) | RecallStep(output=Recalled(prompt=text)):
+                texts.append(text)
     return "\n\n".join(filter(None, texts))
 
 

@@ -3,7 +3,8 @@
 import re
 from string import Template
 
-from agentdb.engine.setup import template
+from agentdb.agents.setup import template
+from agentdb.base.text import shortened
 from agentdb.host import Host
 
 CRITERIA = {
@@ -18,7 +19,7 @@ _LABEL = re.compile(r"\b(?:score|rating)\b[\s\"'*]*(?:[:=]|is|of)", re.IGNORECAS
 
 
 def question_for(host: Host, metric: str, *, context: str, **texts: str) -> str:
-    shown = context[:_CONTEXT_CHARS] or "(none)"
+    shown = shortened(context, _CONTEXT_CHARS) or "(none)"
     return Template(template(host, "judge_task")).safe_substitute(
         texts, metric=metric, criterion=CRITERIA[metric], context=shown
     )

@@ -21,7 +21,7 @@ class Assertions(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fie
     cost_at_most: Annotated[float, Meta(ge=0)] | None = None
 
 
-class Task(msgspec.Struct, frozen=True, rename="camel"):
+class Case(msgspec.Struct, frozen=True, rename="camel"):
     input: Text
     expected_output: Text
     tags: str | tuple[str, ...] = ()
@@ -31,7 +31,7 @@ class Task(msgspec.Struct, frozen=True, rename="camel"):
 
 class Suite(msgspec.Struct, frozen=True):
     name: Text
-    tasks: Annotated[tuple[Task, ...], Meta(min_length=1)]
+    tasks: Annotated[tuple[Case, ...], Meta(min_length=1)]
     description: str = ""
     metrics: tuple[Metric, ...] = get_args(Metric)
     sources: str | tuple[str, ...] = ()

@@ -1,29 +1,54 @@
-"""A run as a tracing system sees it: one envelope, and events that form a tree."""
+"""A run as a tracing system sees it: one envelope, and events that form a tree.
+
+Both are redacted once more, since today's rules may be stricter than the run's were.
+"""
+
+from typing import NamedTuple
 
 from agentdb.base.records import Json
-from agentdb.journal import Journal
+from agentdb.host import Host
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.runs import OutcomeEntry, PauseEntry, ResumeEntry
+from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
+from agentdb.runs.result import run_row
 
-_EVENTS = ("pause", "resume", "outcome", "model")  # beside the steps
-
-
-def envelope_of(journal: Journal, run_id: str) -> Json:
-    return journal.store.records(
-        "SELECT id AS run_id, parent_run || ':' || parent_step AS parent_id, correlation_id, "
-        "agent, mode, status, started_at, ended_at, duration_ms, provider, model, input_tokens, "
-        "output_tokens, cost_usd, quality, quality_source, task AS input, answer AS output, error, "
-        "fork_of FROM runs WHERE id = ?",
-        (run_id,),
-    )[0]
+_EVENTS = (PauseEntry, ResumeEntry, OutcomeEntry, ModelEntry)  # beside the steps
+_AS_THEY_ARE = (
+    *("agent", "mode", "status", "started_at", "ended_at", "duration_ms", "provider", "model"),
+    *("input_tokens", "output_tokens", "cost_usd", "quality", "quality_source", "fork_of"),
+)
 
 
-def events_of(journal: Journal, run_id: str) -> list[Json]:
-    """The run's own events, oldest first. A parent is a run's id, or RUN:STEP."""
-    rows = journal.store.rows("SELECT entry, id, parent_id FROM traces WHERE run_id = ?", (run_id,))
-    ids = {seq: {"id": id, "parent_id": parent} for seq, id, parent in rows}
-    return [
-        ids[e.seq]
-        | {"run_id": run_id, "step": e.step, "kind": e.kind, "name": e.name, "status": e.status}
-        | {"recorded_at": e.recorded_at, "facts": e.facts, "body": e.body}
-        for e in journal.fetch(ids)
-        if e.step is not None or e.kind in _EVENTS
-    ]
+class Exported(NamedTuple):
+    id: str
+    parent_id: str | None  # a run's id, or RUN:STEP
+    entry: Entry
+
+
+def envelope_of(journal: Journal, host: Host, run_id: str) -> Json:
+    run = run_row(journal, run_id)
+    texts = [run[name] for name in ("correlation_id", "task", "answer", "error")]
+    return {
+        "run_id": run_id,
+        "parent_id": run["parent_run"] and f"{run['parent_run']}:{run['parent_step']}",
+        **{name: run[name] for name in _AS_THEY_ARE},
+        **dict(
+            zip(
+                ("correlation_id", "input", "output", "error"),
+                host.redactor.export(texts),
+                strict=True,
+            )
+        ),
+    }
+
+
+def events_of(journal: Journal, run_id: str) -> list[Exported]:
+    """The run's own, oldest first. Their ids are those of the `traces` view."""
+    events = []
+    for entry in journal.of_run(run_id):
+        if entry.step is not None or isinstance(entry, _EVENTS):
+            id = f"{run_id}#{entry.seq}" if entry.step is None else f"{run_id}:{entry.step}"
+            asked_by = entry.facts.asked_by if isinstance(entry, ToolEntry) else None
+            parent = run_id if asked_by is None else f"{run_id}:{asked_by}"
+            events.append(Exported(id, parent, journal.redacted(entry)))
+    return events

@@ -12,7 +12,7 @@ from agentdb.runs.record import RunRecord, family_of
 def export_ended(journal: Journal, host: Host, record: RunRecord) -> None:
     """A child run goes out with its outermost run."""
     settings, dsn = host.config.observability, host.config.sentry.dsn
-    if "parent_run" in record.opening.facts:
+    if record.facts.parent_run:
         return
 
     def ndjson() -> None:

@@ -8,10 +8,12 @@ from pathlib import Path
 import msgspec
 
 from agentdb.base.files import sync
+from agentdb.base.records import Json
 from agentdb.errors import StoreError
-from agentdb.export.envelope import envelope_of, events_of
+from agentdb.export.envelope import Exported, envelope_of, events_of
 from agentdb.host import Host
 from agentdb.journal import Journal
+from agentdb.runs.trace import facts_as_json
 
 
 def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path) -> None:
@@ -25,10 +27,22 @@ def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path
             ) != b"\n":
                 file.write(b"\n")  # a killed writer left half a line
             for run_id in run_ids:
-                lines = [{"type": "run", **envelope_of(journal, run_id)}]
-                lines += [{"type": "event", **event} for event in events_of(journal, run_id)]
-                file.write(msgspec.json.Encoder().encode_lines(host.redactor.value(lines)))
+                lines = [{"type": "run", **envelope_of(journal, host, run_id)}]
+                lines += map(_line_of, events_of(journal, run_id))
+                file.write(msgspec.json.Encoder().encode_lines(lines))
         sync(path)
         sync(path.parent)
     except OSError as error:
         raise StoreError(f"Cannot write to {path}: {error.strerror}.") from error
+
+
+def _line_of(event: Exported) -> Json:
+    columns = ("run_id", "step", "kind", "name", "status", "recorded_at")
+    return {
+        "type": "event",
+        "id": event.id,
+        "parent_id": event.parent_id,
+        **{name: getattr(event.entry, name) for name in columns},
+        "facts": facts_as_json(event.entry),
+        "body": event.entry.body,
+    }

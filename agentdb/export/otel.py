@@ -14,10 +14,11 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from opentelemetry.util.re import parse_env_headers
 
-from agentdb.base.records import Json
-from agentdb.export.envelope import envelope_of, events_of
+from agentdb.base.records import Json, as_json
+from agentdb.export.envelope import Exported, envelope_of, events_of
 from agentdb.host import Host
 from agentdb.journal import Journal
+from agentdb.journal.kinds.steps import ModelEntry, StepFacts, ToolEntry
 
 _TIMEOUT_SECONDS = 3
 _SCOPE = InstrumentationScope("agentdb")
@@ -74,7 +75,7 @@ def send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
 
 
 def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
-    run = host.redactor.value(envelope_of(journal, run_id))
+    run = envelope_of(journal, host, run_id)
     yield {
         "name": f"invoke_agent {run['agent']}",
         "id": run_id,
@@ -93,41 +94,38 @@ def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
             "gen_ai.output.messages": _messages("assistant", run["output"]),
         },
     }
-    for event in host.redactor.value(events_of(journal, run_id)):
-        if "duration_ms" in event["facts"] and event["step"] is not None:
-            yield _step(event)
+    for event in events_of(journal, run_id):
+        facts = event.entry.facts
+        if event.entry.step and isinstance(facts, StepFacts):  # step 0 takes no time
+            yield _step(event, facts.duration_ms or 0)
 
 
-def _step(event: Json) -> Json:
-    facts, body, end = event["facts"], event["body"] or {}, _nanoseconds(event["recorded_at"])
-    name, attributes, content = event["kind"], {}, {}
-    if event["kind"] == "model":
-        name, attributes = f"chat {event['name']}", _usage("chat", facts, event["name"])
-        attributes["agentdb.attempts"] = [
-            f"{a['provider']} {a['status']}" for a in facts["attempts"]
-        ]
-        said = body.get("output", {}).get("reply", {}).get("message", {}).get("text")
-        content = {"gen_ai.output.messages": _messages("assistant", said)}
-    elif event["kind"] == "tool":
-        name, call = f"execute_tool {event['name'] or 'unknown'}", body.get("input", {})
-        attributes = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": event["name"],
-            "gen_ai.tool.call.id": call.get("id"),
-        }
-        content = {
-            "gen_ai.tool.call.arguments": msgspec.json.encode(call.get("arguments")).decode(),
-            "gen_ai.tool.call.result": body.get("output", {}).get("text"),
-        }
-    attributes["error.type"] = event["status"] if event["status"] in ("error", "denied") else None
-    times = {"start": end - facts["duration_ms"] * 10**6, "end": end}
+def _step(event: Exported, duration_ms: int) -> Json:
+    entry, end = event.entry, _nanoseconds(event.entry.recorded_at)
+    name, attributes, content = entry.kind, {}, {}
+    if isinstance(entry, ModelEntry):
+        name, attributes = f"chat {entry.name}", _usage("chat", as_json(entry.facts), entry.name)
+        attributes["agentdb.attempts"] = [f"{a.provider} {a.status}" for a in entry.facts.attempts]
+        said = entry.message.text if entry.body else None
+        content = {"gen_ai.output.messages": _messages("assistant", said or None)}
+    elif isinstance(entry, ToolEntry):
+        name = f"execute_tool {entry.name or 'unknown'}"
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": entry.name}
+        if step := entry.body:
+            attributes["gen_ai.tool.call.id"] = step.input.id
+            content = {
+                "gen_ai.tool.call.arguments": msgspec.json.encode(step.input.arguments).decode(),
+                "gen_ai.tool.call.result": step.output.text,
+            }
+    attributes["error.type"] = entry.status if entry.status in ("error", "denied") else None
     return {
         "name": name,
-        "id": event["id"],
-        "parent_id": event["parent_id"],
+        "id": event.id,
+        "parent_id": event.parent_id,
         "attributes": attributes,
         "content": content,
-        **times,
+        "start": end - duration_ms * 10**6,
+        "end": end,
     }
 
 

@@ -7,9 +7,10 @@ import httpx
 from agentdb.base.http import client_for
 from agentdb.base.records import Json
 from agentdb.errors import ConfigError, PublishError
-from agentdb.export.finding import staged
+from agentdb.export.finding import conclusions_of
 from agentdb.host import Host
 from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import Publication, PublicationEntry, PublicationFacts
 
 
 def publish_run(journal: Journal, host: Host, run_id: str) -> Json:
@@ -25,17 +26,18 @@ def publish_run(journal: Journal, host: Host, run_id: str) -> Json:
         if not (key := host.variable(settings.api_key_env)):
             raise ConfigError(f"{settings.api_key_env} not set for publish.apiKeyEnv.")
         headers["authorization"] = f"Bearer {key}"
-    parts, endpoint = staged(journal, host, run_id), host.redactor.fingerprint(url)
-    where = "run_id = ? AND +kind = 'publication' AND facts ->> 'endpoint' = ?"
-    done = {
-        entry.status: entry.body for entry in journal.select(where, run_id, endpoint) if entry.body
-    }
+    parts, endpoint = (
+        conclusions_of(journal, run_id),
+        PublicationFacts(host.redactor.fingerprint(url)),
+    )
+    earlier = (e for e in journal.of_run(run_id, PublicationEntry) if e.facts == endpoint)
+    done = {entry.status: entry.body.id for entry in earlier if isinstance(entry.body, Publication)}
 
     def note(status: str, id: str) -> None:
         journal.append(
-            "publication", {"id": id}, run_id=run_id, status=status, facts={"endpoint": endpoint}
+            PublicationEntry(run_id=run_id, status=status, facts=endpoint, body=Publication(id))
         )
-        done[status] = {"id": id}
+        done[status] = id
 
     try:
         with client_for(url, timeout=30) as client:
@@ -48,7 +50,7 @@ def publish_run(journal: Journal, host: Host, run_id: str) -> Json:
                 if created.status_code != 409:  # it exists already, and the body names it
                     created.raise_for_status()
                 note("created", str(created.json()["id"]))
-            id = done["created"]["id"]
+            id = done["created"]
             if "in_review" not in done:
                 headers["idempotency-key"] += "-in_review"
                 address = f"{url}/{quote(id, safe='')}"

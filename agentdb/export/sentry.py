@@ -13,8 +13,8 @@ _FIGURES = ("duration_ms", "input_tokens", "output_tokens", "cost_usd", "mode")
 
 def send_failures(journal: Journal, host: Host, run_ids: list[str]) -> None:
     """The error goes out; the task and the steps do not."""
-    runs = (envelope_of(journal, run_id) for run_id in run_ids)
-    if not (failed := [host.redactor.value(run) for run in runs if run["status"] == "failed"]):
+    runs = (envelope_of(journal, host, run_id) for run_id in run_ids)
+    if not (failed := [run for run in runs if run["status"] == "failed"]):
         return
     client = sentry_sdk.Client(
         dsn=host.config.sentry.dsn,

@@ -6,18 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentdb.api import AgentDB
-from agentdb.api.running import Authority
+from agentdb.agents.detection import choose_agent
+from agentdb.base.text import brief
+from agentdb.core import Core
 from agentdb.engine.session import Group
 from agentdb.errors import ConfigError, UsageError
 from agentdb.fleet.shards import receipts
 from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
+from agentdb.host.authority import Authority
 from agentdb.host.settings import Ceilings
+from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import IntentEntry, RunFacts, Start
+from agentdb.journal.kinds.steps import ValueEntry
 from agentdb.providers.budget import Budget
-from agentdb.runs.payloads import Start
+from agentdb.running import runner_for
+from agentdb.runs.record import RunRecord, family_of, load_record
 from agentdb.runs.result import RunResult, result_of, spent_by
-
-_LOST_STEPS = "run_id = ? AND step IS NOT NULL AND body IS NULL"
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Setting:
 
 @dataclass
 class Batch:
-    db: AgentDB
+    core: Core
     tasks: list[Task]
     invalid: list[Outcome]  # lines that are no task
     budget: Budget  # of them all, over every command that has worked on them
@@ -48,8 +52,8 @@ class Batch:
             self.outcomes[outcome.line] = outcome
             done = len(self.outcomes)
             name = f"line {outcome.line}" if outcome.id is None else outcome.id
-            why = f": {' '.join(outcome.error.split())[:200]}" if outcome.error else ""
-            self.db._host.listener.info(f"[{done}/{len(self.tasks)}] {name} {outcome.status}{why}")
+            why = f": {brief(outcome.error, 200)}" if outcome.error else ""
+            self.core.host.listener.info(f"[{done}/{len(self.tasks)}] {name} {outcome.status}{why}")
 
     def results(self) -> list[Outcome]:
         waiting = [Outcome(task.line, task.id, "waiting") for task in self.left]
@@ -58,12 +62,12 @@ class Batch:
         )
 
 
-def load_batch(db: AgentDB, path: Path, name: str, total: Ceilings, shards: Path) -> Batch:
+def load_batch(core: Core, path: Path, name: str, total: Ceilings, shards: Path) -> Batch:
     """What is done and what was spent is read from the file's runs and shards' receipts."""
-    tasks, invalid = read_tasks(db._host, path, name)
-    batch, journal = Batch(db, tasks, invalid, Budget(total)), db._journal
+    tasks, invalid = read_tasks(core.host, path, name)
+    batch, journal = Batch(core, tasks, invalid, Budget(total)), core.journal
     by_key = {task.key: task for task in tasks}
-    for key, run_id, status in db._store.rows(
+    for key, run_id, status in core.store.rows(
         "SELECT body ->> 'digest', id, status FROM runs JOIN payloads ON seq = entry "
         "WHERE body ->> 'digest' IS NOT NULL ORDER BY entry"
     ):
@@ -74,19 +78,20 @@ def load_batch(db: AgentDB, path: Path, name: str, total: Ceilings, shards: Path
                 outcome = outcome_of(task, result_of(journal, run_id), earlier=True)
                 batch.outcomes.setdefault(task.line, outcome)
     _skip_erased(batch)
-    for receipt in receipts(db, shards):
+    by_key |= {core.host.redactor.fingerprint(key): task for key, task in by_key.items()}
+    for receipt in receipts(core, shards):
         if task := by_key.get(receipt.key or ""):
             batch.budget.spent += receipt.spend
             if receipt.status == "completed":
                 batch.outcomes.setdefault(task.line, receipt.outcome(task))
     for outcome in invalid:
-        db._host.listener.notice(f"Skipping line {outcome.line}. {outcome.error}")
+        core.host.listener.notice(f"Skipping line {outcome.line}. {outcome.error}")
     return batch
 
 
 def _skip_erased(batch: Batch) -> None:
     """Running such a task again would repeat its effects, and bring the erased text back."""
-    rows = batch.db._store.rows(
+    rows = batch.core.store.rows(
         "SELECT facts ->> 'batch', id FROM entries AS r WHERE kind = 'run' AND step IS NULL "
         "AND facts ->> 'batch' IS NOT NULL "
         "AND NOT EXISTS (SELECT 1 FROM payloads WHERE seq = r.seq)"
@@ -97,7 +102,7 @@ def _skip_erased(batch: Batch) -> None:
             run_id = erased[task.mark]
             batch.outcomes[task.line] = Outcome(task.line, task.id, "erased", run_id, earlier=True)
     if "" in erased and any(task.id is None for task in batch.left):
-        batch.db._host.listener.notice(
+        batch.core.host.listener.notice(
             "A batch's run was erased. If its line is still here and has no id, it runs again."
         )
 
@@ -110,7 +115,7 @@ def run_here(batch: Batch, setting: Setting, jobs: int) -> None:
         if group.interrupted.is_set() or batch.budget.was_met:
             return
         try:
-            run = attempt(batch.db, task, setting, batch.unfinished.get(task.key), group)
+            run = attempt(batch.core, task, setting, batch.unfinished.get(task.key), group)
         except BaseException:
             group.interrupted.set()
             raise
@@ -124,25 +129,33 @@ def run_here(batch: Batch, setting: Setting, jobs: int) -> None:
 
 
 def attempt(
-    db: AgentDB, task: Task, setting: Setting, previous: str | None, group: Group | None = None
+    core: Core, task: Task, setting: Setting, previous: str | None, group: Group | None = None
 ) -> RunResult | Outcome:
     """A run that was paused, killed or failed goes on, so its steps are not paid for again."""
+    record = load_record(core.journal, previous) if previous else None
+    if record and record.first_removed() and _has_had_effects(core.journal, record):
+        why = "Its run has had effects, and lost the steps that say which. Give the line a new id."
+        return Outcome(task.line, task.id, "failed", previous, error=why)
     try:
-        with db._runner(setting.authority, (), group) as runner:
-            if previous and not db._journal.select(_LOST_STEPS, previous):
-                return runner.resume(previous)
-            live = runner.prepare(db._choose_agent(task.agent, task.text, None))
+        with runner_for(core, setting.authority, (), group) as runner:
+            if record and not record.first_removed():
+                return runner.resume(record.id)
+            agent = runner.load(choose_agent(core.host, task.agent, task.text))
             start = Start(task.text, correlation_id=task.id, digest=task.key)
-            return runner.start(
-                live,
-                start,
-                "standard",
-                memory=setting.memory,
-                scope=setting.scope,
-                batch=task.mark or "",
-            )
+            facts = RunFacts("standard", batch=task.mark or "")
+            return runner.start(agent, start, facts, memory=setting.memory, scope=setting.scope)
     except ConfigError:
         raise
     except UsageError as error:
         status = "paused" if previous else "invalid"
         return Outcome(task.line, task.id, status, previous, error=str(error))
+
+
+def _has_had_effects(journal: Journal, record: RunRecord) -> bool:
+    """Or may have had: it, its children, or the runs that it goes on from."""
+    attempts = {record.id, *(str(step.run_id) for step in record.steps)}
+    return any(
+        journal.of_run(id, IntentEntry, ValueEntry)
+        for run in attempts
+        for id in family_of(journal, run)
+    )

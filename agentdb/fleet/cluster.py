@@ -16,11 +16,12 @@ import msgspec
 from distributed import Client, Future, KilledWorker, wait
 from distributed.comm.core import CommClosedError
 
-from agentdb.api import AgentDB
+from agentdb.core import Core
 from agentdb.errors import AgentDBError, UsageError
+from agentdb.export.copies import note_copies
 from agentdb.fleet.shards import Shard
-from agentdb.fleet.worker import Delivery, Workplace, perform
-from agentdb.removal.copies import note_copies
+from agentdb.fleet.worker import Delivery, Workplace, do_job
+from agentdb.removal.sharing import snapshot
 
 _CONNECT_SECONDS = 10
 _LOOK_EVERY_SECONDS = 0.5  # for workers that have come or gone
@@ -35,9 +36,9 @@ class Job(NamedTuple):
 
 class Cluster:
     def __init__(
-        self, db: AgentDB, client: Any, plugin: str, folder: Path, cleanup: ExitStack
+        self, core: Core, client: Any, plugin: str, folder: Path, cleanup: ExitStack
     ) -> None:
-        self._db = db
+        self._core = core
         self._client = client
         self._plugin = plugin
         self._folder = folder
@@ -45,9 +46,9 @@ class Cluster:
         self._shards: dict[str, Shard] = {}
         self.threads: dict[str, int] = {}  # by worker
         with TemporaryDirectory() as private:
-            snapshot = Path(private, "base.db")
-            self._base = db.snapshot(snapshot)
-            workplace = Workplace(snapshot.read_bytes())
+            copy = Path(private, "base.db")
+            self._base = snapshot(core, copy, None, None)
+            workplace = Workplace(copy.read_bytes())
         with warnings.catch_warnings(action="ignore"):  # Dask frowns on large messages
             client.register_plugin(workplace, name=plugin)
 
@@ -61,7 +62,7 @@ class Cluster:
                 if len(flying) != most and (job := next_job(worker)):
                     flying[self._submit(worker, job)] = worker, job
             if not self.threads:
-                self._db._host.notice_once("The cluster has no worker. Waiting for one.")
+                self._core.host.notice_once("The cluster has no worker. Waiting for one.")
                 time.sleep(_LOOK_EVERY_SECONDS)
             elif not flying:
                 return
@@ -79,19 +80,19 @@ class Cluster:
         if not delivery.entries:
             return None
         if delivery.worker not in self._shards:
-            shard = self._shards[delivery.worker] = Shard(self._db, self._base, self._folder)
-            self._cleanup.enter_context(shard.db)
-            note_copies(self._db._journal, [shard.db.path])
+            shard = self._shards[delivery.worker] = Shard(self._core, self._base, self._folder)
+            self._cleanup.enter_context(shard.core)
+            note_copies(self._core.journal, [shard.core.store.path])
         self._shards[delivery.worker].add(delivery.entries, delivery.run_ids)
-        return str(self._shards[delivery.worker].db.path)
+        return str(self._shards[delivery.worker].core.store.path)
 
     def _submit(self, worker: str, job: Job) -> Any:
         placed = {"workers": [worker], "allow_other_workers": True, "pure": False}
-        return self._client.submit(perform, self._plugin, job.function, *job.arguments, **placed)
+        return self._client.submit(do_job, self._plugin, job.function, *job.arguments, **placed)
 
 
 @contextmanager
-def connected(db: AgentDB, address: str, name: str, folder: Path) -> Iterator[Cluster]:
+def connected(core: Core, address: str, name: str, folder: Path) -> Iterator[Cluster]:
     for logger in ("distributed", "distributed.client"):  # we report their failures
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
@@ -99,10 +100,10 @@ def connected(db: AgentDB, address: str, name: str, folder: Path) -> Iterator[Cl
         TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UsageError(f"Cannot write shards to {folder}: {error.strerror}.") from error
-    db._journal.begin()  # a shard names its base, which needs an id for that
+    core.journal.begin()  # a shard names its base, which needs an id for that
     # The same for the same work, so that a second go replaces what a killed one left on workers.
     plugin = (
-        f"agentdb-{hashlib.sha256(repr((db._journal.file_id(), name)).encode()).hexdigest()[:16]}"
+        f"agentdb-{hashlib.sha256(repr((core.journal.file_id(), name)).encode()).hexdigest()[:16]}"
     )
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -110,7 +111,7 @@ def connected(db: AgentDB, address: str, name: str, folder: Path) -> Iterator[Cl
         raise UsageError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
     with closing(client), client.as_current(), ExitStack() as cleanup:
         try:
-            yield Cluster(db, client, plugin, folder, cleanup)
+            yield Cluster(core, client, plugin, folder, cleanup)
         except (CancelledError, ConnectionError, CommClosedError, TimeoutError) as error:
             raise AgentDBError(
                 f"Lost the scheduler at {address}. What has arrived is safe; run this again."

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.api import AgentDB
+from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, NotFoundError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
@@ -72,7 +72,7 @@ class Folder:
         """Each table that the query names holds the rows of all files, and a column `file`."""
         words = set(re.findall(r"\w+", query.lower()))
         with AgentDB(":memory:", config=self._config, listener=self._listener) as merged:
-            store = merged._store
+            store = core_of(merged).store
             names = [name for (name,) in store.rows(_TABLES) if name in words - {"sqlite_schema"}]
             inserts = {}
             for name in names:  # a temporary table hides the view, and can outgrow memory
@@ -80,11 +80,11 @@ class Folder:
                 width = store.value("SELECT count(*) FROM pragma_table_info(?, 'temp')", (name,))
                 inserts[name] = f"INSERT INTO temp.{name} VALUES ({','.join('?' * width)})"
             for file, db in self:
-                with db._store.transaction(write=False) as source:
+                with core_of(db).store.transaction(write=False) as source:
                     for name, insert in inserts.items():
                         rows = source.execute(f"SELECT *, ? FROM {name}", (file,))
                         store.write_many(insert, rows)
-            return merged._table(query)
+            return core_of(merged).query(query)
 
     def verify(self, *, strict: bool, signer: Path | None) -> FolderVerification:
         """A shard must also extend the head that its base file, if that is here, last recorded."""
@@ -97,15 +97,15 @@ class Folder:
                 with self._open(file) as db:
                     results[name] = db.verify(strict=strict, signer=signer)
                     if results[name].valid:
-                        ids[name] = db._journal.file_id()
-                        for id, head, called in db._store.rows(_RECEIPTS):
+                        ids[name] = core_of(db).journal.file_id()
+                        for id, head, called in core_of(db).store.rows(_RECEIPTS):
                             recorded[id], names[id] = head, called
             except AgentDBError as error:
                 results[name] = Verification(False, 0, None, reason=str(error).rstrip("."))
         for name, id in ids.items():
             if id in recorded and recorded[id] != results[name].head:
                 with self._open(self._files[name]) as db:
-                    if not db._store.value("SELECT 1 FROM entries WHERE hash = ?", (recorded[id],)):
+                    if not core_of(db).journal.has_hash(recorded[id]):
                         reason = "it lacks the head that its base file recorded"
                         results[name] = replace(results[name], valid=False, reason=reason)
         entries, erased, pruned, withheld = (

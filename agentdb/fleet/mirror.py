@@ -11,7 +11,7 @@ import msgspec
 import psycopg
 from psycopg.errors import InsufficientPrivilege, InvalidSchemaName
 
-from agentdb.api import AgentDB
+from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError
 from agentdb.fleet.postgres import VIEWS, Connection, columns_of, connect, copy_rows, create_tables
 from agentdb.host.listener import Listener
@@ -51,7 +51,7 @@ def mirror(
                 try:
                     with (
                         AgentDB(file, readonly=True, listener=listener) as db,
-                        db._store.transaction(write=False),
+                        core_of(db).store.transaction(write=False),
                         connection.transaction(),
                     ):
                         results.append(
@@ -76,17 +76,18 @@ class _Copy:
     def __init__(self, connection: Connection, db: AgentDB, name: str, vectors: bool) -> None:
         self._pg = connection
         self._db = db
-        self._store = db._store
+        self._journal = core_of(db).journal
+        self._store = self._journal.store
         self._name = name
         self._has_vectors = vectors
-        self._id = db._journal.file_id()
+        self._id = self._journal.file_id()
         self._location = f"{socket.gethostname()}:{db.path.resolve()}"
 
     def run(self, accept_rewritten: bool) -> Mirrored:
         if not (found := self._db.verify()).valid:
             return Mirrored(self._name, "broken", reason=found.reason)
         last = self._ask("SELECT head, entries FROM files WHERE location = %s", self._location)
-        if last and self._hash(last[1]) != last[0] and not accept_rewritten:
+        if last and self._journal.hash_at(last[1]) != last[0] and not accept_rewritten:
             reason = (
                 f"it no longer holds the head {last[0]}. If that is meant, add --accept-rewritten"
             )
@@ -117,7 +118,9 @@ class _Copy:
         )
         sql = "SELECT seq, hash, removed FROM entries WHERE file_id = %s AND removed != 'pruned'"
         there = {
-            s: how for s, hash, how in self._pg.execute(sql, (self._id,)) if self._hash(s) == hash
+            s: how
+            for s, hash, how in self._pg.execute(sql, (self._id,))
+            if self._journal.hash_at(s) == hash
         }
         withheld = {s for s, how in removed.items() if how == "withheld" and s <= shared}
         # An erasure that only another copy has made, and text that only another copy has.
@@ -152,7 +155,7 @@ class _Copy:
             copy_rows(
                 self._pg, "entries", ("file_id", *columns), source.execute(sql, (self._id, shared))
             )
-        rows = [(how, self._hash(seq)) for seq, how in marks.items()]
+        rows = [(how, self._journal.hash_at(seq)) for seq, how in marks.items()]
         self._pg.cursor().executemany("UPDATE entries SET removed = %s WHERE hash = %s", rows)
 
     def _refresh(self, view: str, changed: list[int], spared: set[int]) -> int:
@@ -238,11 +241,7 @@ class _Copy:
         return self._store.rows(sql, (item_of(seq, 0), item_of(seq + 1, 0)))
 
     def _is_new(self, seq: int) -> bool:
-        return not self._ask("SELECT 1 FROM entries WHERE hash = %s", self._hash(seq))
-
-    def _hash(self, seq: int) -> str | None:
-        hash: str | None = self._store.value("SELECT hash FROM entries WHERE seq = ?", (seq,))
-        return hash
+        return not self._ask("SELECT 1 FROM entries WHERE hash = %s", self._journal.hash_at(seq))
 
     def _ask(self, sql: str, *parameters: Any) -> tuple[Any, ...]:
         return self._pg.execute(sql, parameters).fetchone() or ()

@@ -8,8 +8,9 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.api.running import Authority
+from agentdb.base.records import Spend
 from agentdb.errors import AgentDBError
+from agentdb.evals.evaluation import Trials
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Suite
 from agentdb.fleet.batch import Batch, Setting
@@ -18,7 +19,6 @@ from agentdb.fleet.tasks import Outcome, Task
 from agentdb.fleet.worker import Delivery, do_grading, do_task
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Ceilings
-from agentdb.providers.budget import Spend
 
 _KILLED = "Every worker that took this task died."
 _GROWTH = 4
@@ -79,7 +79,7 @@ class RemoteBatch:
             free.usd * share, math.ceil(free.tokens * share), math.ceil(free.turns * share)
         )
         self._leases[task.line] = lease
-        ceilings = Ceilings(**vars(so_far + lease))
+        ceilings = Ceilings(**msgspec.structs.asdict(so_far + lease))
         return Job(
             do_task, (task, self._setting, ceilings), partial(self._done, task, so_far, share)
         )
@@ -90,7 +90,7 @@ class RemoteBatch:
         budget, lease = self._batch.budget, self._leases.pop(task.line)
         if died:  # what it spent is unknown, so all that it might have spent is held back
             self._forfeited += lease
-            self._batch.db._host.listener.notice(
+            self._batch.core.host.listener.notice(
                 f"A worker died with line {task.line}, which was started again. What the first "
                 "try cost is unknown."
             )
@@ -115,11 +115,9 @@ class RemoteBatch:
 def grade_remotely(
     cluster: Cluster,
     listener: Listener,
-    agent: str,
+    trials: Trials,
     suite: Suite,
     scope: Sequence[str],
-    judging: Authority,
-    authority: Authority,
 ) -> list[Grade]:
     grades: dict[int, Grade] = {}
 
@@ -133,7 +131,7 @@ def grade_remotely(
     jobs = (
         Job(
             do_grading,
-            (agent, replace(suite, tasks=(task,)), scope, judging, authority),
+            (trials, replace(suite, tasks=(task,)), scope),
             partial(done, n),
         )
         for n, task in enumerate(suite.tasks)

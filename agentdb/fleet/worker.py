@@ -1,5 +1,7 @@
 """What runs on a Dask worker. Keys, grants, agents and config come from the worker's own folder."""
 
+import functools
+import operator
 import shutil
 import tempfile
 import threading
@@ -11,22 +13,26 @@ import msgspec
 from distributed import Worker, WorkerPlugin, get_worker
 from msgspec.structs import asdict
 
-from agentdb.api import AgentDB
-from agentdb.api.running import Authority
+from agentdb.base.records import Spend
+from agentdb.core import Core
+from agentdb.evals.evaluation import Trials, grade_here
 from agentdb.evals.suite import Suite
 from agentdb.fleet.batch import Setting, attempt
 from agentdb.fleet.shards import extract
 from agentdb.fleet.tasks import Outcome, Task, outcome_of
+from agentdb.host.authority import Authority
 from agentdb.host.settings import Ceilings
-from agentdb.journal import Entry
-from agentdb.providers.budget import Spend
+from agentdb.journal.kinds import KINDS
+from agentdb.journal.kinds.runs import PauseEntry
 from agentdb.runs.result import spent_by
+
+AnyEntry = functools.reduce(operator.or_, KINDS.values())
 
 
 class Delivery(msgspec.Struct):
     result: Any
     run_ids: list[str] = []
-    entries: list[Entry] = []
+    entries: list[AnyEntry] = []  # type: ignore[valid-type]
     spend: Spend = msgspec.field(default_factory=Spend)
     needs_more: bool = False  # it paused at the end of its share of the batch's budget
     worker: str = ""
@@ -42,63 +48,55 @@ class Workplace(WorkerPlugin):
         self._folder = Path(tempfile.mkdtemp(dir=worker.local_directory))
         (self._folder / "agent.db").write_bytes(self._snapshot)
         self._snapshot = b""
-        self._db: AgentDB | None = None
+        self._core: Core | None = None
         self._opening = threading.Lock()
         self.runs: dict[str, str] = {}  # by the task's key
 
     def teardown(self, worker: Worker) -> None:
-        if self._db:
-            self._db.close()
+        if self._core:
+            self._core.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @property
-    def db(self) -> AgentDB:
+    def core(self) -> Core:
         with self._opening:
-            if self._db is None:
-                self._db = AgentDB(self._folder / "agent.db")
-                _ = self._db._parts  # built once, before threads share it
-            return self._db
+            if self._core is None:
+                self._core = Core.open(self._folder / "agent.db")
+            return self._core
 
     def with_grants(self, authority: Authority) -> Authority:
-        granted = self.db._host.variable("AGENTDB_GRANTS") or ""
+        granted = self.core.host.variable("AGENTDB_GRANTS") or ""
         return authority | {"grants": granted.replace(",", " ").split()}
 
 
-def perform(plugin: str, job: Callable[..., Delivery], *arguments: Any) -> bytes:
+def do_job(plugin: str, job: Callable[..., Delivery], *arguments: Any) -> bytes:
     worker = get_worker()
     place = worker.plugins[plugin]
     assert isinstance(place, Workplace)
-    delivery, journal = job(place, *arguments), place.db._journal
+    delivery, journal = job(place, *arguments), place.core.journal
     delivery.worker = worker.address
-    delivery.entries = extract(journal, delivery.run_ids)
+    delivery.entries = extract(place.core.knowledge, delivery.run_ids)
     delivery.spend = sum((spent_by(journal, id) for id in delivery.run_ids), Spend())
     return msgspec.json.encode(delivery)
 
 
 def do_task(place: Workplace, task: Task, setting: Setting, lease: Ceilings) -> Delivery:
-    own = asdict(place.db._host.config.budget)
+    own = asdict(place.core.host.config.budget)
     lower: Any = {
         f"budget_{name}": most for name, most in asdict(lease).items() if most < own[name]
     }
     setting = Setting(setting.scope, setting.memory, place.with_grants(setting.authority) | lower)
-    run = attempt(place.db, task, setting, place.runs.get(task.key))
+    run = attempt(place.core, task, setting, place.runs.get(task.key))
     if isinstance(run, Outcome):
         return Delivery(run)
     place.runs[task.key] = run.id
-    needs_more = any(flag[2:].replace("-", "_") in lower for flag in run.resume_flags)
+    pause = place.core.journal.last_of_run(run.id, PauseEntry) if run.status == "paused" else None
+    needs_more = pause is not None and f"budget_{pause.facts.ceiling}" in lower
     return Delivery(outcome_of(task, run), [run.id], needs_more=needs_more)
 
 
-def do_grading(
-    place: Workplace,
-    agent: str,
-    suite: Suite,
-    scope: Sequence[str],
-    judging: Authority,
-    authority: Authority,
-) -> Delivery:
+def do_grading(place: Workplace, trials: Trials, suite: Suite, scope: Sequence[str]) -> Delivery:
     """`suite` holds only the task to grade."""
-    grade = place.db._grade(
-        agent, suite, suite.tasks[0], scope, judging, place.with_grants(authority)
-    )
+    trials = trials._replace(authority=place.with_grants(trials.authority))
+    (grade,) = grade_here(place.core, trials, suite, scope)
     return Delivery(grade, [grade.run_id, *grade.judge_runs])

@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from agentdb.base.files import read_text
+from agentdb.base.lazy import lazy
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
@@ -46,7 +46,7 @@ class Host:
             self._noticed.add(message)
             self.listener.notice(message)
 
-    @cached_property
+    @lazy
     def env(self) -> Mapping[str, str]:
         """The environment over the project's `.env`. The process's own is left as it is."""
         path = self.root / ".env"
@@ -81,20 +81,20 @@ class Host:
             return Path(named) if "AGENTDB_DB" in os.environ else self.root / named
         return self.root / ".agentdb" / "agent.db"
 
-    @cached_property
+    @lazy
     def config_path(self) -> Path | None:
         if self._source is not None:
             return self._source.absolute() if isinstance(self._source, Path) else None
         paths = (self.root / folder / "config.json" for folder in (".agentdb", ".agenthood"))
         return next((path for path in paths if path.exists()), None)
 
-    @cached_property
+    @lazy
     def config(self) -> Config:
         if isinstance(self._source, Mapping):
             return convert_known(self._source, Config, "config", self.notice_once)
         return read_config(self.config_path, self.notice_once) if self.config_path else Config()
 
-    @cached_property
+    @lazy
     def cache_folder(self) -> Path:
         """Beside the model hub's downloads, so that one folder holds all of a model's files."""
         if named := self.variable("AGENTDB_CACHE_DIR"):
@@ -103,13 +103,13 @@ class Host:
         hub_home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
         return Path(hub_home, "assets", "agentdb").expanduser()
 
-    @cached_property
+    @lazy
     def redaction_key_path(self) -> Path:
         import platformdirs
 
         return platformdirs.user_config_path("agentdb", appauthor=False) / "redaction.key"
 
-    @cached_property
+    @lazy
     def redactor(self) -> Redactor:
         config = self.config
         keyed: list[ProviderEntry | EmbedderSettings] = [*config.chain, config.embedder]

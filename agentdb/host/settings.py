@@ -113,7 +113,7 @@ class RerankerSettings(_Section, frozen=True):
             raise ValueError("minGap must be finite")
 
 
-class Admission(_Section, frozen=True):
+class AdmissionSettings(_Section, frozen=True):
     tokens: Count = 1500
     exploit: bool = False
     off_task_delegation: Literal["warn", "refuse"] = "warn"
@@ -205,7 +205,7 @@ class Config(_Section, frozen=True):
     publish: PublishSettings = field(default_factory=PublishSettings)
     embedder: EmbedderSettings = field(default_factory=EmbedderSettings)
     reranker: RerankerSettings = field(default_factory=RerankerSettings)
-    admission: Admission = field(default_factory=Admission)
+    admission: AdmissionSettings = field(default_factory=AdmissionSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
     chunking: Chunking = field(default_factory=Chunking)
     observability: Observability = field(default_factory=Observability)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from agentdb.host.settings import Chunking
+from agentdb.journal.kinds.knowledge import Chunk
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -21,16 +20,6 @@ _HEADING_CHARS = 200
 _QUOTE_LINES = 8
 
 Range = tuple[int, int]
-
-
-class Chunk(msgspec.Struct, frozen=True, array_like=True):
-    """Offsets into a document: the part that is matched, and the part that a hit returns."""
-
-    start: int
-    end: int
-    parent_start: int
-    parent_end: int
-    heading: str = ""
 
 
 def split(text: str, settings: Chunking, *, markdown: bool) -> list[Chunk]:

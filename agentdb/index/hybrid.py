@@ -1,9 +1,9 @@
 """A keyword index and a vector index over the same pieces of text, kept in step and fused."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agentdb.base.lazy import lazy
 from agentdb.errors import ModelUnavailableError
 from agentdb.host import Host
 from agentdb.index.embedder_pin import Pin, check_pin, pin_embedder
@@ -35,7 +35,7 @@ class HybridIndex:
         self._pieces = pieces
         self.keywords = KeywordIndex(store, table)
 
-    @cached_property
+    @lazy
     def vectors(self) -> "VectorIndex":
         from agentdb.index.vectors import VectorIndex  # it loads numpy
 
@@ -55,6 +55,12 @@ class HybridIndex:
         self.keywords.remove(entry, pieces)
         self.vectors.remove(entry)
         self._store.write("DELETE FROM unembedded WHERE entry = ?", (entry,))
+
+    def require_current_terms(self, entries: Callable[[], Iterable[tuple[int, list[str]]]]) -> None:
+        """Rebuild an index whose terms another version made, before anything is taken out of it."""
+        if not (self._store.readonly or self.keywords.is_of_this_version()):
+            with self._store.transaction():
+                self.rebuild(entries(), queue=False)
 
     def rebuild(self, entries: Iterable[tuple[int, list[str]]], *, queue: bool) -> None:
         """Index the keywords of exactly these entries; with `queue`, have them embedded too."""

@@ -8,6 +8,10 @@ from agentdb.index.items import ORDINAL_BITS, item_of
 from agentdb.journal import json_list
 from agentdb.store import Store
 
+# A term is removed by giving its text again. So raise this whenever the same entry would give other
+# terms: when `spaced`, `chunking.split` or an entry's pieces change. Indexes are then rebuilt.
+TERMS_VERSION = 1
+
 _MAX_TERMS = 64
 # Such as TCK-204, max_retries or v1.2.
 _COMPOUND = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]++(?:[-_./:][A-Za-z0-9]++)+")
@@ -17,6 +21,7 @@ class KeywordIndex:
     def __init__(self, store: Store, table: str) -> None:
         self._store = store
         self._table = table
+        self.version_key = f"version of {table}"
 
     def add(self, entry: int, pieces: Iterable[str]) -> None:
         rows = ((item_of(entry, i), spaced(piece)) for i, piece in enumerate(pieces))
@@ -35,6 +40,19 @@ class KeywordIndex:
 
     def clear(self) -> None:
         self._store.reset_keyword_index(self._table)
+        self._store.cache(self.version_key, TERMS_VERSION)
+
+    def is_of_this_version(self) -> bool:
+        return (self._store.cached_as(self.version_key, int) or 1) == TERMS_VERSION
+
+    def holds_removed(self, text: str) -> bool:
+        """Whether a word of `text` still leads to an entry that has lost its payload."""
+        sql = (
+            f"SELECT 1 FROM {self._table} WHERE {self._table} MATCH ? AND NOT EXISTS "
+            f"(SELECT 1 FROM payloads WHERE seq = {self._table}.rowid >> {ORDINAL_BITS}) LIMIT 1"
+        )
+        terms = query_terms(text)
+        return bool(terms and self._store.value(sql, (" OR ".join(terms),)))
 
     def search(self, query: str, limit: int, entries: Sequence[int] | None) -> dict[int, float]:
         """The best items with their scores, best first."""

@@ -9,7 +9,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from agentdb.api import AgentDB
+from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError
 
 _ROWS, _SQL_SECONDS = 500, 20
@@ -36,10 +36,10 @@ def build_server(db: AgentDB) -> MCPServer:
 
     def sql(query: str) -> Any:
         """Run one read-only SQLite statement, as on runs, tool_calls, memories or documents."""
-        columns, rows = db._table(query, most=_ROWS + 1, seconds=_SQL_SECONDS)
-        if len(rows) > _ROWS:
+        table = core_of(db).query(query, most=_ROWS + 1, seconds=_SQL_SECONDS)
+        if len(table.rows) > _ROWS:
             raise ToolError(f"The result has over {_ROWS} rows. Add a LIMIT.")
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return table.records()
 
     def remember(text: str, key: str | None = None) -> Any:
         """Store a fact for later. A new text for a key replaces the old one."""
@@ -47,7 +47,7 @@ def build_server(db: AgentDB) -> MCPServer:
 
     server = MCPServer("agentdb", log_level="WARNING")
     tools: list[Callable[..., Any]] = [search, recall, decisions, why, sql]
-    for tool in tools if db._store.readonly else [*tools, remember]:
+    for tool in tools if core_of(db).store.readonly else [*tools, remember]:
         hints = ToolAnnotations(read_only_hint=tool is not remember, destructive_hint=False)
         server.add_tool(_as_json(db, tool), annotations=hints, structured_output=False)
     return server
@@ -56,11 +56,11 @@ def build_server(db: AgentDB) -> MCPServer:
 def _as_json(db: AgentDB, tool: Callable[..., Any]) -> Callable[..., str]:
     @functools.wraps(tool)
     def answer(**arguments: Any) -> str:
-        redactor = db._host.redactor  # today's rules may be stricter than those it was written by
+        redactor = core_of(db).host.redactor
         try:
-            result = msgspec.to_builtins(tool(**arguments))
+            result = tool(**arguments)
         except AgentDBError as error:
             raise ToolError(redactor.text(str(error))) from None
-        return msgspec.json.encode(redactor.value(result)).decode()
+        return msgspec.json.encode(redactor.export(result)).decode()
 
     return answer

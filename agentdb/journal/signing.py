@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from agentdb.base.files import read_text
 from agentdb.errors import UsageError
-from agentdb.journal.chain import Journal
+from agentdb.journal.journal import Journal
+from agentdb.journal.kinds.bookkeeping import Signature, SignatureEntry
 from agentdb.journal.verify import Verification
 
 _NAMESPACE = "agentdb"
@@ -26,7 +27,7 @@ def sign(journal: Journal, key: Path) -> None:
     )
     if done.returncode:
         raise UsageError(f"ssh-keygen cannot sign with {key}: {done.stderr.strip()}")
-    journal.append("signature", {"signature": done.stdout})
+    journal.append(SignatureEntry(body=Signature(done.stdout)))
 
 
 def check_signer(journal: Journal, signers: Path, result: Verification) -> Verification:
@@ -35,19 +36,15 @@ def check_signer(journal: Journal, signers: Path, result: Verification) -> Verif
     if not result.valid:
         return result
     reason = f"it has no signature by a key in {signers}"
-    for entry in reversed(journal.select("kind = 'signature' AND step IS NULL AND body NOT NULL")):
-        head = journal.store.value("SELECT prev_hash FROM entries WHERE seq = ?", (entry.seq,))
-        if signer := _who_signed(head, _signature_in(entry.body), allowed):
+    for entry in reversed(journal.of_kind(SignatureEntry)):
+        head = str(journal.hash_at(entry.seq - 1))
+        if signer := entry.body and _who_signed(head, entry.body.signature, allowed):
             unsigned = journal.store.value(_FIRST_UNSIGNED, (entry.seq,))
             if unsigned is None:
                 return replace(result, signer=signer)
             reason = f"entry {unsigned} was added after {signer} signed it"
             return replace(result, valid=False, broken_at=unsigned, reason=reason)
     return replace(result, valid=False, reason=reason)
-
-
-def _signature_in(body: object) -> str:
-    return str(body.get("signature")) if isinstance(body, dict) else ""
 
 
 def _allowed_signers(path: Path) -> str:

@@ -6,7 +6,7 @@ from hashlib import sha3_256
 import apsw
 import msgspec
 
-from agentdb.journal.chain import HASHED_COLUMNS, PROJECTIONS
+from agentdb.journal.rows import HASHED_COLUMNS, PROJECTIONS
 from agentdb.store import Store, schema
 
 _NEVER = 2**63
@@ -26,6 +26,13 @@ class Removed(msgspec.Struct, frozen=True):
     recorded_at: str
 
 
+class Included(msgspec.Struct, frozen=True):
+    kind: str
+    id: str | None
+    run_id: str | None  # of the run that wrote it, if one did
+    preview: str
+
+
 class Verification(msgspec.Struct, frozen=True):
     valid: bool
     entries: int
@@ -37,6 +44,7 @@ class Verification(msgspec.Struct, frozen=True):
     withheld: int = 0
     removals: list[Removed] = []  # made since the head that was given
     signer: str | None = None
+    included: list[Included] = []  # in a snapshot of one run: what it shows from elsewhere
 
 
 class _Broken(Exception):
@@ -110,10 +118,10 @@ def _check_chain(connection: apsw.Connection) -> dict[str, int]:
     return counts
 
 
-def removal_reason(connection: apsw.Connection, seq: int) -> str:
+def removal_reason(store: Store, seq: int) -> str:
     """How a later entry accounts for a payload that is gone; "missing" if none does."""
     sql = f"SELECT how FROM ({_RANGES}) WHERE ? BETWEEN first AND last LIMIT 1"
-    return str(connection.execute(sql, (seq,)).get or "missing")
+    return str(store.value(sql, (seq,)) or "missing")
 
 
 def _removals(connection: apsw.Connection, since: int) -> list[Removed]:

@@ -1,6 +1,6 @@
 """Conversations: messages in the order in which they were recorded."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,8 +9,8 @@ import msgspec
 from agentdb.base.records import Json, json_object, new_id
 from agentdb.base.times import parse_time
 from agentdb.errors import UsageError
-from agentdb.journal import Entry
-from agentdb.memory.versions import Shelf, days_between, occurred_at, position_of
+from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
+from agentdb.memory.versions import Versions, days_between
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
 _TIME_FIELDS = ("at", "timestamp", "created_at")
@@ -31,65 +31,73 @@ class StoredMessage(msgspec.Struct, frozen=True):
     entry: int
 
 
-def message_of(entry: Entry) -> StoredMessage:
-    fields = (entry.body[name] for name in ("conversation", "role", "speaker", "content"))
-    conversation, role, speaker, content = fields
-    at, metadata = occurred_at(entry), entry.body["metadata"]
+def message_of(entry: MessageEntry) -> StoredMessage:
+    said = entry.payload
     return StoredMessage(
         str(entry.id),
-        conversation,
-        role,
-        speaker,
-        content,
-        at,
-        metadata,
-        position_of(entry),
+        said.conversation,
+        said.role,
+        said.speaker,
+        said.content,
+        entry.occurred_at,
+        said.metadata,
+        entry.position,
         entry.seq,
     )
 
 
 class Conversations:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+        self._journal = versions.journal
+        self._host = versions.host
 
     def add(
         self, conversation: str, messages: Iterable[Mapping[str, Any]], run_id: str | None = None
     ) -> list[StoredMessage]:
         """All or none: a bad message is reported before any is stored."""
-        conversation = self._shelf.host.accept_text(conversation, "conversation's id")
+        conversation = self._host.accept_text(conversation, "conversation's id")
         parsed = []
         for number, message in enumerate(messages, 1):
             try:
-                parsed.append(self._parse(message))
+                parsed.append(self._parse(conversation, message))
             except UsageError as error:
                 raise UsageError(f"Message {number} of {conversation}: {error}") from None
-        with self._shelf.store.transaction():
-            entries = self._shelf.journal.fetch(self.latest(conversation, 1))
+        with self._versions.store.transaction():
+            entries = self._journal.fetch(self.latest(conversation, 1), MessageEntry)
             known = len(entries)
-            for body, facts in parsed:
-                at = facts.get("occurred_at") or self._shelf.times()["now"]
-                if entries and days_between(occurred_at(entries[-1]), at) < _PAUSE_DAYS:
-                    facts["previous"] = entries[-1].seq
-                body = {"conversation": conversation, **body}
-                entries.append(
-                    self._shelf.add("message", body, id=new_id(), run_id=run_id, facts=facts)
-                )
+            for said, occurred_at in parsed:
+                at = occurred_at or self._versions.times()["now"]
+                is_reply = entries and days_between(entries[-1].occurred_at, at) < _PAUSE_DAYS
+                facts = MessageFacts(occurred_at, entries[-1].seq if is_reply else None)
+                entry = MessageEntry(id=new_id(), run_id=run_id, facts=facts, body=said)
+                entries.append(self._versions.add(entry))
         return list(map(message_of, entries[known:]))
 
     def latest(self, conversation: str, limit: int, before: int | None = None) -> list[int]:
         """The entries of the last messages before an entry, oldest first."""
-        parameters = {"conversation": self._shelf.host.redactor.text(conversation), "limit": limit}
-        return self._shelf.valid(
+        parameters = {"conversation": self._host.redactor.text(conversation), "limit": limit}
+        return self._versions.valid(
             f"{_HERE} AND position < :before",
             parameters | {"before": before or _LAST_ENTRY},
             tail="ORDER BY position DESC LIMIT :limit",
         )[::-1]
 
-    def read(self, conversation: str) -> Iterator[StoredMessage]:
-        entries = self._shelf.journal.fetch(self.latest(conversation, -1))
-        return map(message_of, sorted(entries, key=position_of))
+    def read(self, conversation: str) -> list[StoredMessage]:
+        entries = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
+        return sorted((message_of(e) for e in entries if e.body), key=lambda m: m.position)
 
-    def _parse(self, message: Mapping[str, Any]) -> tuple[Json, Json]:
+    def every_version(self, conversation: str) -> list[int]:
+        """Its messages, those that have ended included, and the openings of its runs."""
+        return self._versions.store.column(
+            f"SELECT entry FROM memory_versions WHERE {_HERE} UNION SELECT seq FROM entries "
+            "JOIN payloads USING (seq) WHERE kind = 'run' AND step IS NULL "
+            "AND body ->> 'conversation' = :conversation",
+            {"conversation": self._host.redactor.text(conversation)},
+        )
+
+    def _parse(self, conversation: str, message: Mapping[str, Any]) -> tuple[Said, str | None]:
+        """The message, and its own time if it has one."""
         if not isinstance(message, Mapping):
             raise UsageError('it is not an object with "role" and "content".')
         content = message.get("content", message.get("text"))
@@ -102,13 +110,14 @@ class Conversations:
             raise UsageError('it has no "content" that is text.')
         role = str(message.get("role") or "user").strip().lower()
         speaker = message.get("speaker") or message.get("name")
-        body = {
-            "role": _ROLES.get(role, role),
-            "speaker": speaker and str(speaker),
-            "content": self._shelf.host.accept_text(content, "message") if content.strip() else "",
-            "metadata": json_object(message.get("metadata"), "metadata"),
-        }
+        said = Said(
+            conversation,
+            _ROLES.get(role, role),
+            speaker and str(speaker),
+            self._host.accept_text(content, "message") if content.strip() else "",
+            json_object(message.get("metadata"), "metadata"),
+        )
         at = next((message[name] for name in _TIME_FIELDS if message.get(name)), None)
         if isinstance(at, int | float) and 0 < at < 10**14:  # Unix time, in seconds or milliseconds
             at = datetime.fromtimestamp(at / 1000 if at > 10**11 else at, UTC)
-        return body, {"occurred_at": parse_time(at, self._shelf.journal.clock())} if at else {}
+        return said, parse_time(at, self._journal.clock()) if at else None

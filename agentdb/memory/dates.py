@@ -1,7 +1,8 @@
 """Find the stretch of time that a question asks about."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 _MONTHS = "January February March April May June July August September October November December"
@@ -13,8 +14,25 @@ _RECENT_DAYS = {"today": 1, "yesterday": 2, "this week": 7, "last week": 14, "la
 _TOLD_LATER = timedelta(days=7)  # people speak of a thing in the days after it
 
 
-def period_of(question: str, now: datetime) -> Callable[[datetime], bool] | None:
-    """A test of whether a moment belongs to the period, or None if the question names none."""
+@dataclass(frozen=True)
+class Period:
+    """`moment in period`. It is either some months, perhaps of some years, or the time since."""
+
+    months: Collection[int] = ()
+    years: Collection[int] = ()
+    since: datetime | None = None
+
+    def __contains__(self, moment: datetime) -> bool:
+        if self.since:
+            return moment >= self.since
+        return any(
+            day.month in self.months and (not self.years or day.year in self.years)
+            for day in (moment, moment - _TOLD_LATER)
+        )
+
+
+def period_of(question: str, now: datetime) -> Period | None:
+    """None if the question names none."""
     years = {int(year) for year in _YEAR.findall(question)}
     months = {int(month) for month in _ISO_MONTH.findall(question)}
     for match in _MONTH.finditer(question):
@@ -25,12 +43,9 @@ def period_of(question: str, now: datetime) -> Callable[[datetime], bool] | None
         if dated or name not in ("May", "March"):  # those are verbs as well
             months.add(_MONTHS.split().index(name) + 1)
 
-    def is_inside(moment: datetime) -> bool:
-        return (not years or moment.year in years) and (not months or moment.month in months)
-
     if months:
-        return lambda moment: is_inside(moment) or is_inside(moment - _TOLD_LATER)
+        return Period(months, years)
     for words, days in _RECENT_DAYS.items():
         if re.search(rf"\b{words}\b", question, re.IGNORECASE):
-            return (now - timedelta(days)).__le__
+            return Period(since=now - timedelta(days))
     return None  # a year alone is too often that of the event, not of the telling

@@ -2,7 +2,7 @@
 
 import re
 
-from agentdb.memory.graph_types import Subgraph
+from agentdb.memory.graph_tables import Subgraph
 
 
 def to_mermaid(graph: Subgraph) -> str:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from agentdb.memory.graph_types import Edge, Node
+from agentdb.base.text import start_of
+from agentdb.journal.kinds.knowledge import Edge, Node
 
 _ADR = re.compile(r"\bADR[-_ ]?(\d{1,5})\b", re.IGNORECASE)
 _ADR_FOLDERS = ("adr", "adrs", "decisions")
@@ -36,7 +37,7 @@ def describe(path: str, text: str) -> tuple[Node, list[Edge]]:
     edges: dict[tuple[str, str, str], Edge] = {}
     for number, line in _prose_lines(text):
         if title is None and line.startswith("# "):
-            title = line[2:].strip()[:200]
+            title = start_of(line[2:].strip(), 200)
         supersedes, is_superseded = _SUPERSEDES.match(line), _SUPERSEDED.match(line)
         for other in _targets(path, line):
             ends = (id, "references", other)

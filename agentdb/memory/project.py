@@ -5,10 +5,12 @@ from pathlib import Path
 
 from agentdb.base.files import decode_text
 from agentdb.documents.folders import Folders
-from agentdb.memory.graph import Graph
+from agentdb.journal import Journal
+from agentdb.journal.kinds.bookkeeping import TombstoneEntry
+from agentdb.journal.kinds.knowledge import MemoryEntry, Remembered
+from agentdb.memory.graph_tables import GraphTables
 from agentdb.memory.links import describe
-from agentdb.memory.tiers import Tier
-from agentdb.memory.versions import Shelf
+from agentdb.memory.tiers import NewValue, TierStore
 
 _PATTERNS = (
     *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),
@@ -21,47 +23,53 @@ _MAX_BYTES = 200_000
 _FROM_FILE = {"file": True}
 
 
-def refresh_project(shelf: Shelf, tier: Tier, graph: Graph) -> None:
+def refresh_project(tier: TierStore, graph: GraphTables) -> None:
     """When nothing has changed, this costs one `stat` for each of those files."""
-    root = shelf.host.root
+    versions = tier.versions
+    root = versions.host.root
     found = {path for pattern in _PATTERNS for path in root.glob(pattern) if _usable(path, root)}
     stats = [(str(p), p.stat().st_size, p.stat().st_ctime_ns) for p in sorted(found)]
     stamp = hashlib.sha256(repr((root, stats)).encode()).hexdigest()
-    if shelf.store.cached(_STAMP) == stamp:
+    if versions.store.cached(_STAMP) == stamp:
         return
     read = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
     texts = {name: text for name, text in read.items() if text and text.strip()}
-    with shelf.store.transaction():
+    with versions.store.transaction():
         stored = {str(item.key): item for item in tier.items() if item.metadata == _FROM_FILE}
-        redacted = {name: shelf.host.redactor.text(text) for name, text in texts.items()}
+        redacted = {name: versions.host.redactor.text(text) for name, text in texts.items()}
         unchanged = [name for name, item in stored.items() if redacted.get(name) == item.content]
-        folders = Folders(shelf.store, root)
+        folders = Folders(versions.store, root)
         others = folders.of_other_projects(stored, unchanged)
         for name, text in texts.items():
-            if name not in others and not _is_retracted(shelf, name, text):
+            if name not in others and not _is_retracted(versions.journal, name, redacted[name]):
                 node, edges = describe(name, redacted[name])
                 namespace = "agents" if node.type == "agent" else "default"
-                tier._put(name, text, namespace, source=name, metadata=_FROM_FILE)
-                graph._put(name, [node], edges)
+                tier.put(NewValue(name, text, namespace, name, _FROM_FILE))
+                graph.put(name, [node], edges)
         for name in stored.keys() - texts.keys() - others:
-            shelf.journal.end(stored[name].entry, "deleted")
-            graph._put(name, [], [])
+            versions.journal.end(stored[name].entry, "deleted")
+            graph.put(name, [], [])
         folders.note(texts.keys() - others)
         clashes = sorted(others.intersection(texts).difference(unchanged))
-        shelf.store.cache(_STAMP, None if clashes else stamp)
+        versions.store.cache(_STAMP, None if clashes else stamp)
     for name in clashes:
-        shelf.host.notice_once(
-            f"{shelf.store.path} remembers another project's {name}, so the one here is not read. "
+        versions.host.notice_once(
+            f"{versions.store.path} remembers another project's {name}, "
+            "so the one here is not read. "
             f"To replace it: agentdb memory delete {name} --namespace {stored[name].namespace}"
         )
 
 
-def _is_retracted(shelf: Shelf, name: str, text: str) -> bool:
-    where = (
-        "seq IN (SELECT ends FROM entries WHERE kind = 'tombstone' AND step IS NULL) AND "
-        "name = 'project' AND body ->> 'key' = ? AND body ->> 'text' = ?"
+def is_from_a_file(memory: Remembered) -> bool:
+    return memory.metadata == _FROM_FILE
+
+
+def _is_retracted(journal: Journal, name: str, text: str) -> bool:
+    retracted = journal.fetch((t.ends or 0 for t in journal.of_kind(TombstoneEntry)), MemoryEntry)
+    return any(
+        entry.name == "project" and entry.body and (entry.body.key, entry.text) == (name, text)
+        for entry in retracted
     )
-    return bool(shelf.journal.select(where, name, shelf.host.redactor.text(text)))
 
 
 def _usable(path: Path, root: Path) -> bool:

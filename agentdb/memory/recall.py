@@ -4,22 +4,22 @@ The weights were chosen on the first two LoCoMo conversations.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from agentdb.base.records import Json
 from agentdb.base.times import Moment
 from agentdb.base.words import content_words
 from agentdb.index.items import item_of, parts_of
 from agentdb.index.ranking import Candidate, best_first, rerank
-from agentdb.journal import Entry, json_list
+from agentdb.journal import json_list
+from agentdb.journal.kinds.knowledge import MessageEntry, Recallable, Recollection, Remembered, Said
 from agentdb.memory.dates import period_of
-from agentdb.memory.versions import EXPERIENCE, Shelf, occurred_at, position_of, text_of
+from agentdb.memory.versions import EXPERIENCE, Versions
 
-FACTS = ("long_term", "short_term", "project")
+STATED = ("long_term", "short_term", "project")  # the tiers that hold statements, not runs
 _OTHER_SPEAKER = 1.0  # taken from a message whose speaker the question does not name
 _OTHER_TIME = 1.5
 _SHARE_FROM = {-1: 0.1, 1: 0.25, 2: 0.15}  # of a nearby turn's evidence, by its distance
@@ -44,37 +44,28 @@ _FROM_A_RUN_WITH_MEMORY = (
 
 
 class Scope(msgspec.Struct, frozen=True):
-    tiers: Sequence[str] = (*FACTS, "episodic", "message")
+    tiers: Sequence[str] = (*STATED, "episodic", "message")
     namespaces: dict[str, str] = {}  # a tier that is named here is searched in that one alone
     before: int | None = None  # only messages before this entry
     for_run: bool = False  # a model will be shown the result
 
 
-class Recollection(msgspec.Struct, frozen=True):
-    id: str
-    content: str
-    score: float
-    source: str  # a fact's source or else its tier; a message's conversation
-    metadata: Json
-    tier: str
-    namespace: str
-    key: str | None
-    speaker: str | None
-    at: str
-    run_id: str | None
-    entry: int
-
-
 def recall(
-    shelf: Shelf, query: str, top_k: int, scope: Scope, as_of: Moment | None = None
+    versions: Versions, query: str, top_k: int, scope: Scope, as_of: Moment | None = None
 ) -> list[Recollection]:
-    query = shelf.host.redactor.text(query).strip()
-    search = _Search(shelf, query, scope, as_of)
+    query = versions.host.redactor.text(query).strip()
+    return versions.journal.undisturbed(lambda: _recall(versions, query, top_k, scope, as_of))
+
+
+def _recall(
+    versions: Versions, query: str, top_k: int, scope: Scope, as_of: Moment | None
+) -> list[Recollection]:
+    search = _Search(versions, query, scope, as_of)
     candidates = search.candidates(top_k) if query else []
     if not candidates:
         return []
     candidates = search.weigh_messages(candidates)
-    if scorer := shelf.models.scorer:
+    if scorer := versions.models.scorer:
         candidates = rerank(
             candidates,
             max(top_k, _DEPTH),
@@ -87,21 +78,24 @@ def recall(
 
 
 class _Search:
-    def __init__(self, shelf: Shelf, query: str, scope: Scope, as_of: Moment | None) -> None:
-        self._shelf = shelf
+    def __init__(self, versions: Versions, query: str, scope: Scope, as_of: Moment | None) -> None:
+        self._versions = versions
         self._query = query
         self._scope = scope
         self._as_of = as_of
-        self._loaded: dict[int, Entry] = {}
+        self._loaded: dict[int, Recallable] = {}
         self._speakers: set[str] = set()
 
-    def entries(self, seqs: Sequence[int]) -> list[Entry]:
-        self._loaded |= self._shelf.by_seq(seq for seq in seqs if seq not in self._loaded)
+    def entries(self, seqs: Sequence[int]) -> list[Recallable]:
+        self._load(seqs)
         return [self._loaded[seq] for seq in seqs]
+
+    def _load(self, seqs: Iterable[int]) -> None:
+        self._loaded |= self._versions.by_seq(seq for seq in seqs if seq not in self._loaded)
 
     def text(self, candidate: Candidate) -> str:
         seq, ordinal = parts_of(candidate.item)
-        pieces = self._shelf.in_context(self.entries([seq])[0])
+        pieces = self._versions.in_context(self.entries([seq])[0])
         return pieces[ordinal] if ordinal < len(pieces) else ""
 
     def candidates(self, top_k: int) -> list[Candidate]:
@@ -109,7 +103,7 @@ class _Search:
         allowed = self._allowed(None, f"LIMIT {_FEW + 1}")
         entries, pool = allowed if len(allowed) <= _FEW else None, 3 * top_k
         while allowed:
-            found = self._shelf.index.search(self._query, pool, entries, self._without_speakers)
+            found = self._versions.index.search(self._query, pool, entries, self._without_speakers)
             valid = set(allowed if entries else self._allowed([_entry(c) for c in found]))
             best = {_entry(c): c for c in reversed(found) if _entry(c) in valid}
             if len(best) >= min(top_k, len(allowed)) or len(found) < pool:
@@ -124,34 +118,34 @@ class _Search:
         gains: dict[int, float] = {}
         for entry in self.entries(list(by_entry)[:_SPREADING]):
             surplus = by_entry[entry.seq].evidence - _BACKGROUND
-            if entry.kind == "message" and surplus > 0:
+            if isinstance(entry, MessageEntry) and surplus > 0:
                 for distance, seq in self._around(entry).items():
                     gains[seq] = gains.get(seq, 0) + _SHARE_FROM[-distance] * surplus
         for seq in self._allowed(list(gains)):
             by_entry.setdefault(seq, Candidate(item_of(seq, 0), 0, 0.1)).evidence += gains[seq]
         period = period_of(
-            self._query, datetime.fromisoformat(self._shelf.times(self._as_of)["now"])
+            self._query, datetime.fromisoformat(self._versions.times(self._as_of)["now"])
         )
         for entry in self.entries(list(by_entry)):
-            if entry.kind == "message":
-                if self._speakers and entry.body["speaker"] not in self._speakers:
+            if isinstance(entry, MessageEntry):
+                if self._speakers and entry.payload.speaker not in self._speakers:
                     by_entry[entry.seq].evidence -= _OTHER_SPEAKER
-                if period and not period(datetime.fromisoformat(occurred_at(entry))):
+                if period and datetime.fromisoformat(entry.occurred_at) not in period:
                     by_entry[entry.seq].evidence -= _OTHER_TIME
         return best_first(list(by_entry.values()))
 
-    def _around(self, message: Entry) -> dict[int, int]:
+    def _around(self, message: MessageEntry) -> dict[int, int]:
         """The two turns before a message and the one after it, by their distance."""
         around = {}
-        if previous := message.facts.get("previous"):
+        if previous := message.facts.previous:
             around[-1] = previous
             sql = "SELECT facts ->> 'previous' FROM entries WHERE seq = ?"
-            around[-2] = self._shelf.store.value(sql, (previous,))
-        around[1] = self._shelf.store.value(
+            around[-2] = self._versions.store.value(sql, (previous,))
+        around[1] = self._versions.store.value(
             "SELECT seq FROM entries WHERE facts ->> 'previous' = ?2 AND seq = (SELECT entry "
             "FROM memory_versions WHERE tier = 'message' AND namespace = ?1 AND position > ?2 "
             "ORDER BY position)",
-            (message.body["conversation"], position_of(message)),
+            (message.payload.conversation, message.position),
         )
         return {distance: seq for distance, seq in around.items() if seq}
 
@@ -159,9 +153,11 @@ class _Search:
         """A name would pull the query's vector toward every greeting that holds it."""
         if "message" not in self._scope.tiers:
             return self._query
-        entries = self.entries([parts_of(item)[0] for item in items])
+        self._load(parts_of(item)[0] for item in items)
+        entries = [self._loaded.get(parts_of(item)[0]) for item in items]
         rest = self._query
-        for speaker in {e.body["speaker"] for e in entries if e.kind == "message"} - {None}:
+        messages = (entry for entry in entries if isinstance(entry, MessageEntry))
+        for speaker in filter(None, {message.payload.speaker for message in messages}):
             for name in (speaker, *content_words(speaker)[:1]):
                 pattern = rf"(?<!\w){re.escape(name)}(?:['\u2019]s)?(?!\w)"
                 if re.search(pattern, self._query, re.IGNORECASE):
@@ -178,7 +174,7 @@ class _Search:
             parameters[f"tier{i}"] = tier
             if (namespace := self._scope.namespaces.get(tier)) is not None:
                 clause += f" AND {hint}namespace = :namespace{i}"
-                parameters[f"namespace{i}"] = self._shelf.host.redactor.text(namespace)
+                parameters[f"namespace{i}"] = self._versions.host.redactor.text(namespace)
             if tier == "message" and self._scope.before:
                 clause += " AND +position < :before"
             if tier == "decision":
@@ -188,27 +184,32 @@ class _Search:
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:
             where += " AND entry IN (SELECT value FROM json_each(:among))"
-        return self._shelf.valid(where, parameters, self._as_of, tail)
+        return self._versions.valid(where, parameters, self._as_of, tail)
 
 
 def _entry(candidate: Candidate) -> int:
     return parts_of(candidate.item)[0]
 
 
-def _recollection(entry: Entry, score: float) -> Recollection:
-    body = entry.body
-    tier = str(entry.name) if entry.kind == "memory" else entry.kind
+def _recollection(entry: Recallable, score: float) -> Recollection:
+    match entry.payload:
+        case Remembered(namespace=namespace, key=key, source=source, metadata=metadata):
+            tier, speaker = str(entry.name), None
+        case Said(conversation=namespace, role=role, speaker=speaker, metadata=metadata):
+            tier, key, source, speaker = "message", None, namespace, speaker or role
+        case _:
+            tier, namespace, key, source, speaker, metadata = "decision", "", None, None, None, {}
     return Recollection(
-        str(entry.id),
-        text_of(entry),
-        round(score, 6),
-        body.get("source") or body.get("conversation") or tier,
-        body.get("metadata", {}),
-        tier,
-        body.get("namespace") or body.get("conversation", ""),
-        body.get("key"),
-        body.get("speaker") or body.get("role"),
-        occurred_at(entry),
-        entry.run_id,
-        entry.seq,
+        id=str(entry.id),
+        content=entry.text,
+        score=round(score, 6),
+        source=source or tier,
+        metadata=metadata,
+        tier=tier,
+        namespace=namespace,
+        key=key,
+        speaker=speaker,
+        at=entry.occurred_at,
+        run_id=entry.run_id,
+        entry=entry.seq,
     )

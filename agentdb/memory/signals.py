@@ -2,6 +2,7 @@
 
 import re
 
+from agentdb.base.text import start_of
 from agentdb.base.words import content_words
 
 _CUES = {
@@ -32,5 +33,5 @@ def shared_topic(topic: str, task: str) -> str | None:
 
 
 def topic_of(task: str) -> str | None:
-    words = list(dict.fromkeys(content_words(task[:_READ_CHARS])))[:_TOPIC_WORDS]
+    words = list(dict.fromkeys(content_words(start_of(task, _READ_CHARS))))[:_TOPIC_WORDS]
     return _TOPIC + " ".join(words) if words else None

@@ -7,10 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.passages import GRAPH_PATH, Passage
+from agentdb.base.text import one_line
 from agentdb.documents.hit import Hit
+from agentdb.journal.kinds.knowledge import Edge, Node
 from agentdb.memory.graph import Graph
-from agentdb.memory.graph_types import Edge, Node, Subgraph
-from agentdb.memory.tiers import ShortTerm
+from agentdb.memory.graph_tables import GraphTables, Subgraph
+from agentdb.memory.tiers import DEFAULT_NAMESPACE, TierStore
 
 _BETWEEN = (
     r"(?:connects?|links?|relates?|(?:connection|relation(?:ship)?|path|link)s? between) "
@@ -30,20 +32,22 @@ _MAX_EDGES = 30
 def retrieve(
     query: str,
     top_k: int,
-    short_term: ShortTerm | None,
-    graph: Graph,
+    short_term: TierStore | None,
+    tables: GraphTables,
     search: Callable[[], list[Hit]],
 ) -> list[Hit]:
-    question = " ".join(query.split()).rstrip("?.!")
+    graph, question = Graph(tables), one_line(query).rstrip("?.!")
     if not 0 < len(question) <= _MAX_QUERY_CHARS:
         return search()
-    if short_term and (item := short_term.item(query.strip()) or short_term.item(question.lower())):
+    keys = (query.strip(), question.lower()) if short_term else ()
+    items = (short_term and short_term.use(key, DEFAULT_NAMESPACE) for key in keys)
+    if item := next(filter(None, items), None):
         passage = Passage(f"memory/{item.id[:8]}", 1, item.content, str(item.key))
         return [replace(_hit(passage, item.entry), id=item.id, strategy="short_term")]
-    for ends in _named_nodes(_BETWEEN, question, graph):
+    for ends in _named_nodes(_BETWEEN, question, tables):
         if (path := graph.path(ends[0].id, ends[1].id)) and path.edges:
             return [_graph_hit(GRAPH_PATH, path, len(path.edges))]
-    for (node,) in _named_nodes(_AROUND, question, graph):
+    for (node,) in _named_nodes(_AROUND, question, tables):
         if (near := graph.neighbours(node.id)).edges:
             asked = sorted(near.edges, key=lambda edge: edge.relation[:8] not in question.lower())
             around = Subgraph([node, *near.nodes], asked[:_MAX_EDGES])
@@ -52,10 +56,10 @@ def retrieve(
     return search()
 
 
-def with_node(hit: Hit, graph: Graph) -> Hit:
-    if (node := graph._of_file(hit.source)) is None:
+def with_node(hit: Hit, tables: GraphTables) -> Hit:
+    if (node := tables.of_file(hit.source)) is None:
         return hit
-    near = graph.neighbours(node.id)
+    near = Graph(tables).neighbours(node.id)
     fields = msgspec.to_builtins(node) | msgspec.to_builtins(
         {"neighbours": near.nodes, "edges": near.edges}
     )
@@ -76,9 +80,9 @@ def sentences(graph: Subgraph) -> str:
     return "\n".join(map(sentence, graph.edges))
 
 
-def _named_nodes(patterns: tuple[str, ...], question: str, graph: Graph) -> list[list[Node]]:
+def _named_nodes(patterns: tuple[str, ...], question: str, tables: GraphTables) -> list[list[Node]]:
     matches = filter(None, (re.search(pattern, question, re.IGNORECASE) for pattern in patterns))
-    found = [[graph._find(name.strip("\"'`")) for name in match.groups()] for match in matches]
+    found = [[tables.find(name.strip("\"'`")) for name in match.groups()] for match in matches]
     return [[node for node in nodes if node] for nodes in found if all(nodes)]
 
 

@@ -2,9 +2,9 @@
 
 import os
 import threading
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agentdb.base.lazy import lazy
 from agentdb.errors import ConfigError, ModelUnavailableError
 from agentdb.host import Host
 from agentdb.host.settings import DEFAULT_RERANKER, ProviderEntry
@@ -98,7 +98,7 @@ class Models:
     def _cache(self) -> ModelCache:
         return ModelCache(self._host.cache_folder, self._host.root, self._host.listener)
 
-    @cached_property
+    @lazy
     def _embedder(self) -> "Embedder | None":
         try:
             return self.load_embedder()
@@ -106,7 +106,7 @@ class Models:
             self.lose_embedder(error)
             return None
 
-    @cached_property
+    @lazy
     def _scorer(self) -> Scorer | None:
         try:
             return self.load_scorer()

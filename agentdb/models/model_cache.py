@@ -10,7 +10,7 @@ import msgspec
 from agentdb.errors import ModelUnavailableError
 from agentdb.host.listener import Listener
 
-Role = Literal["embedder", "reranker"]
+ModelRole = Literal["embedder", "reranker"]
 _BUILD_VERSION = 1  # raise it when the built graph changes
 
 
@@ -33,7 +33,7 @@ class ModelCache:
         self._root = root
         self._listener = listener
 
-    def load(self, name: str, role: Role) -> tuple[Path, Card]:
+    def load(self, name: str, role: ModelRole) -> tuple[Path, Card]:
         """`name` is a folder, or else a model on the hub. A cached one needs no network."""
         source = self._root / Path(name).expanduser()
         stamp = [str(_BUILD_VERSION), role, name]

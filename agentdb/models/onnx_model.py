@@ -28,7 +28,7 @@ _TYPES = {
 }
 
 
-class Session:
+class OnnxModel:
     def __init__(self, model: Path | bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -67,15 +67,15 @@ class Session:
         return output
 
 
-def shared_session(graph: Path) -> Session:
+def shared_session(graph: Path) -> OnnxModel:
     """Every open file of this process uses the same one, since it takes tens of megabytes."""
     found = graph.stat()
     return _load(graph, found.st_size, found.st_mtime_ns)
 
 
 @lru_cache(maxsize=4)
-def _load(graph: Path, *_version: int) -> Session:
-    return Session(graph)
+def _load(graph: Path, *_version: int) -> OnnxModel:
+    return OnnxModel(graph)
 
 
 def on_every_core(work: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -18,7 +18,7 @@ from agentdb.base.files import write_atomically
 from agentdb.errors import ModelUnavailableError
 from agentdb.host.listener import Listener
 from agentdb.models.bert_graph import Precision, build_graph
-from agentdb.models.onnx_model import Session
+from agentdb.models.onnx_model import OnnxModel
 from agentdb.models.tokenizer import Tokenizer
 from agentdb.models.vectors import Floats
 
@@ -111,7 +111,7 @@ def _build(path: Path, config: dict[str, Any], role: str, folder: Path, listener
 
     def build(precision: Precision) -> tuple[onnx.ModelProto, Floats]:
         graph = build_graph(weights, config, precision, classifier=classifier)
-        session = Session(graph.SerializeToString())
+        session = OnnxModel(graph.SerializeToString())
         outputs = [session.run(ids, types if classifier else None) for ids, types in probes]
         return graph, np.array([output.mean(axis=0) for output in outputs])
 

@@ -6,6 +6,7 @@ from agentdb.base.records import Json
 from agentdb.base.times import format_time
 from agentdb.host import Host
 from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import AlertEntry, AlertFacts
 from agentdb.runs.record import RunRecord
 
 _HISTORY = 1000  # the latest runs that a mean is taken over
@@ -20,7 +21,7 @@ _WORDING = {
 def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
     """At a run's end. Evals, batches and child runs come in bursts by design."""
     store, limits = journal.store, host.config.observability.alerts
-    if record.is_trial:
+    if record.facts.trial:
         return
     ((entry, cost),) = store.rows(
         "SELECT entry, cost_usd FROM entries JOIN run_totals ON entry = seq "
@@ -33,7 +34,7 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
         )
         if mean and cost > limits.cost_threshold * mean:
             _raise(journal, host, record, "cost", cost, mean)
-    if "parent_run" not in record.opening.facts and not record.start.digest:
+    if not record.facts.parent_run and not record.start.digest:
         recent = store.value(
             "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = "
             "entry "
@@ -78,7 +79,7 @@ def _raise(
     journal: Journal, host: Host, record: RunRecord, kind: str, value: float, expected: float
 ) -> None:
     quiet = timedelta(minutes=min(host.config.observability.alerts.cooldown_minutes, 10**8))
-    facts = {"value": value, "expected": expected}
+    facts = AlertFacts(value, expected)
     with journal.store.transaction():
         sql = (
             "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? ORDER BY entry DESC LIMIT "
@@ -88,5 +89,7 @@ def _raise(
             journal.clock() - quiet
         ):
             return
-        journal.append("alert", run_id=record.id, name=record.agent, status=kind, facts=facts)
-    host.listener.notice(f"Alert for {record.agent}: {_WORDING[kind].format_map(facts)}.")
+        journal.append(AlertEntry(run_id=record.id, name=record.agent, status=kind, facts=facts))
+    host.listener.notice(
+        f"Alert for {record.agent}: {_WORDING[kind].format(value=value, expected=expected)}."
+    )

@@ -4,9 +4,11 @@ from statistics import mean
 
 import msgspec
 
-from agentdb.engine.parts import Parts
 from agentdb.errors import UsageError
-from agentdb.memory.tiers import Item
+from agentdb.journal.kinds.knowledge import MemoryEntry
+from agentdb.journal.kinds.runs import Comment, OutcomeEntry, ScoreEntry, ScoreFacts
+from agentdb.memory.knowledge import Knowledge
+from agentdb.memory.tiers import Item, NewValue
 from agentdb.observe.alerts import judge_quality
 from agentdb.runs.record import load_record
 
@@ -29,39 +31,38 @@ class Learning(msgspec.Struct, frozen=True):
 
 
 def score_run(
-    parts: Parts, run_id: str, score: float, source: str, comment: str | None = None
+    knowledge: Knowledge, run_id: str, score: float, source: str, comment: str | None = None
 ) -> Feedback:
     """A new score replaces the run's last one, and what was learned from that."""
     if not 0 <= score <= 1:
         raise UsageError(f"A score is from 0 to 1, not {score:g}.")
-    journal, record = parts.journal, load_record(parts.journal, run_id)
-    if (outcome := record.last("outcome")) is None:
+    journal, record = knowledge.journal, load_record(knowledge.journal, run_id)
+    if (outcome := record.last(OutcomeEntry)) is None:
         raise UsageError(f"Run {run_id} is {record.status}. Only one that has ended takes a score.")
-    body = {"comment": parts.host.accept_text(comment, "comment")} if comment else None
+    body = Comment(knowledge.host.accept_text(comment, "comment")) if comment else None
     kind = "pattern" if score >= _GOOD else "antipattern" if score < _BAD else None
     with journal.store.transaction():
         last = journal.store.value("SELECT entry FROM scores WHERE run_id = ?", (run_id,))
-        facts = {"score": score, "outcome": outcome.seq}
-        journal.append("score", body, run_id=run_id, name=source, ends=last, facts=facts)
-        parts.memory.pattern._hide(run_id, record.agent)
-        episode = parts.memory.episodic.item(run_id, record.agent)
+        facts = ScoreFacts(score, outcome.seq)
+        journal.append(ScoreEntry(run_id=run_id, name=source, ends=last, facts=facts, body=body))
+        knowledge.tiers.pattern.hide(run_id, record.agent)
+        episode = knowledge.tiers.episodic.peek(run_id, record.agent)
         if kind and episode:
-            parts.memory.pattern._put(
-                run_id,
-                f"Feedback: {comment}\n{episode.content}" if comment else episode.content,
-                record.agent,
-                source=episode.source,
-                metadata={"kind": kind, "score": score},
-                run_id=run_id,
-                facts=journal.fetch([episode.entry])[0].facts,
+            text = f"Feedback: {comment}\n{episode.content}" if comment else episode.content
+            grounds = journal.get(episode.entry, MemoryEntry).facts
+            metadata = {"kind": kind, "score": score}
+            knowledge.tiers.pattern.put(
+                NewValue(
+                    run_id, text, record.agent, episode.source, metadata, None, run_id, grounds
+                )
             )
-    if not record.is_trial:
-        judge_quality(journal, parts.host, record, outcome.seq)
+    if not record.facts.trial:
+        judge_quality(journal, knowledge.host, record, outcome.seq)
     return Feedback(run_id, score, kind if episode else None)
 
 
-def learning_of(parts: Parts, agent: str) -> Learning:
-    rows = parts.journal.store.rows(
+def learning_of(knowledge: Knowledge, agent: str) -> Learning:
+    rows = knowledge.journal.store.rows(
         "SELECT score FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry "
         "WHERE agent = ? ORDER BY t.entry",
         (agent,),
@@ -72,7 +73,7 @@ def learning_of(parts: Parts, agent: str) -> Learning:
     if half := min(len(scores) // 2, _TREND_RUNS):
         change = mean(scores[-half:]) - mean(scores[-2 * half : -half])
         trend = "steady" if abs(change) <= _STEADY else "improving" if change > 0 else "declining"
-    items = parts.memory.pattern.items(namespace=agent)
+    items = knowledge.tiers.pattern.items(agent)
     good, bad = (
         [i for i in items if i.metadata.get("kind") == k] for k in ("pattern", "antipattern")
     )

@@ -5,9 +5,12 @@ from itertools import combinations
 
 import msgspec
 
+from agentdb.base.text import brief
 from agentdb.base.words import content_words
 from agentdb.errors import UsageError
-from agentdb.journal import Entry, Journal
+from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import OutcomeEntry, Pause, PauseEntry, ProvenanceEntry, ResumeEntry
+from agentdb.journal.kinds.steps import ChildrenEntry, ModelEntry, PlanEntry, RecallEntry, ToolEntry
 from agentdb.runs.record import RunRecord, load_record
 
 _TITLES = {
@@ -32,7 +35,7 @@ class Symptom(msgspec.Struct, frozen=True):
 
 def explain_run(journal: Journal, run_id: str) -> list[Symptom]:
     record = load_record(journal, run_id)
-    if any(entry.body is None for entry in (record.opening, *record.steps)):
+    if record.first_removed():
         raise UsageError(f"Run {run_id} cannot be explained: text of its steps has been removed.")
     return [
         Symptom(name, title, *sign)
@@ -46,14 +49,15 @@ class _Signs:
 
     def __init__(self, record: RunRecord) -> None:
         self._record = record
-        self._models = [(n, e) for n, e in enumerate(record.steps) if e.kind == "model"]
-        self._tools = [(n, e) for n, e in enumerate(record.steps) if e.kind == "tool"]
+        self._models = record.steps_of(ModelEntry)
+        self._tools = record.steps_of(ToolEntry)
         self._answered = record.status == "completed" and bool(self._models)
 
     def no_tool_use(self) -> Iterator[_Sign]:
         steps = self._record.steps
         if not self._answered or any(
-            e.status in ("ok", "replaced") and e.kind in ("tool", "children") for e in steps
+            e.status in ("ok", "replaced") and isinstance(e, ToolEntry | ChildrenEntry)
+            for e in steps
         ):
             return
         for n, tool in self._tools:
@@ -61,15 +65,15 @@ class _Signs:
                 yield n, f"Its call of {tool.name} was denied.", f"Add --grant {tool.name}."
             yield (
                 n,
-                f"Every call failed, the first with: {_result(tool)[:160]}",
+                f"Every call failed, the first with: {brief(_result(tool), 160)}",
                 "Mend the tool, or describe its arguments better.",
             )
         n, first = self._models[0]
-        if not first.body["input"].get("tools"):
+        if not (first.payload.input and first.payload.input.tools):
             yield n, "The model was offered no tool.", "List tools in the agent's SKILL.md."
-        if first.facts["attempts"][-1].get("without_tools"):
+        if first.facts.attempts[-1].without_tools:
             yield n, f"{first.name} does not support tools.", "Use a model that does."
-        if any(e.kind == "recall" and e.facts.get("reads") for e in steps):
+        if any(isinstance(e, RecallEntry) and e.reads for e in steps):
             yield (
                 n,
                 "It answered from what was recalled into its prompt.",
@@ -86,7 +90,7 @@ class _Signs:
         if not (self._answered and used):
             return
         n, last = self._tools[-1]
-        if last.body["output"].get("shown"):
+        if last.payload.output.shown:
             yield (
                 n,
                 f"The last result of {last.name} was cut, and the rest was never read.",
@@ -108,17 +112,17 @@ class _Signs:
             if largest
             else ""
         )
-        pause = record.last("pause")
-        if record.status == "paused" and pause and pause.facts["reason"] == "budget":
-            said = (pause.body or {}).get("message", "It met its budget.")
+        pause = record.last(PauseEntry)
+        if record.status == "paused" and pause and pause.facts.reason == "budget":
+            said = pause.body.message if pause.body else "It met its budget."
             yield (
                 end,
                 f"{said} It had made {len(self._models)} model call(s).{hog}",
                 "Resume with a higher ceiling.",
             )
         for n, model in self._models:
-            output = model.body["output"]
-            if model.status != "ok" and model.facts["attempts"][-1]["status"] in (
+            output = model.payload.output
+            if model.status != "ok" and model.facts.attempts[-1].status in (
                 "context",
                 "too_large",
             ):
@@ -127,9 +131,9 @@ class _Signs:
                     f"The prompt does not fit the window of {model.name}.{hog}",
                     "Use a model with a larger window, or shorten the task.",
                 )
-            if output.get("reply", {}).get("stop") == "length":
+            if output.reply and output.reply.stop == "length":
                 yield n, "The reply was cut at the output cap.", "Raise maxOutputTokens."
-            if output.get("compaction"):
+            if output.compaction:
                 yield (
                     n,
                     f"The history outgrew the window and was compacted.{hog}",
@@ -138,18 +142,19 @@ class _Signs:
 
     def empty_recovery(self) -> Iterator[_Sign]:
         record = self._record
-        if (resume := record.last("resume")) and record.status in ("paused", "failed"):
+        if (resume := record.last(ResumeEntry)) and record.status in ("paused", "failed"):
             gained = [e for e in record.steps if e.seq > resume.seq and e.status == "ok"]
-            stop = record.last("pause", "outcome")
+            stop = record.last(OutcomeEntry) or record.last(PauseEntry)
             if stop and not gained:
-                why = (stop.body or {}).get("message") or (stop.body or {}).get("error") or ""
+                body = stop.body
+                why = body.message if isinstance(body, Pause) else body.error if body else None
                 yield (
                     len(record.steps),
-                    f"The last resume stopped before it took a step: {why[:200]}",
+                    f"The last resume stopped before it took a step: {brief(why, 200)}",
                     "Resume with the flags that the pause printed.",
                 )
         for n, model in self._models:
-            if model.body["output"].get("compaction"):
+            if model.payload.output.compaction:
                 before = {_call(tool): m for m, tool in self._tools if m < n}
                 for m, tool in self._tools:
                     if m > n and _call(tool) in before:
@@ -161,18 +166,16 @@ class _Signs:
                         )
 
     def ignored_evidence(self) -> Iterator[_Sign]:
-        provenance = self._record.last("provenance")
+        provenance = self._record.last(ProvenanceEntry)
         found = [
-            (n, t)
-            for n, t in self._tools
-            if t.body["output"].get("readings") and not _is_fruitless(t)
+            (n, t) for n, t in self._tools if t.payload.output.readings and not _is_fruitless(t)
         ]
         if not (self._answered and found and provenance and provenance.body):
             return
-        cited = [source for source in provenance.body["sources"] if source["cited"]]
-        if not any(source["verified"] for source in cited):
+        cited = [source for source in provenance.body.sources if source.cited]
+        if not any(source.verified for source in cited):
             n, tool = found[-1]
-            first = tool.body["output"]["readings"][0]["span"]["source"]
+            first = tool.payload.output.readings[0].span.source
             how = "cites only lines that it never read" if cited else "cites none of it"
             yield (
                 n,
@@ -182,33 +185,39 @@ class _Signs:
 
     def poor_sub_questions(self) -> Iterator[_Sign]:
         for n, step in enumerate(self._record.steps):
-            if step.kind not in ("plan", "children"):
+            if isinstance(step, PlanEntry):
+                questions, children = step.payload.input.questions, []
+            elif isinstance(step, ChildrenEntry):
+                questions, children = step.payload.input.tasks, step.payload.output
+            else:
                 continue
-            questions = step.body["input"].get("questions") or step.body["input"]["tasks"]
             advice = "Reword the task, or override the prompt .agentdb/prompts/plan.md."
             if len(questions) == 1:
                 yield n, "The task was not split: there is only one.", advice
             for a, b in combinations(questions, 2):
                 left, right = set(content_words(a)), set(content_words(b))
                 if len(left & right) >= _ALIKE * len(left | right):
-                    yield n, f'Two are nearly the same: "{a[:80]}" and "{b[:80]}".', advice
-            children = step.body["output"] if step.kind == "children" else []
-            empty = sum(not child.get("readings") for child in children)
+                    yield (
+                        n,
+                        f'Two are nearly the same: "{brief(a, 80)}" and "{brief(b, 80)}".',
+                        advice,
+                    )
+            empty = sum(not child.readings for child in children)
             if empty * 2 > len(children):
                 yield n, f"{empty} of {len(children)} led to nothing that could be cited.", advice
 
 
-def _result(tool: Entry) -> str:
-    return str(tool.body["output"]["text"])
+def _result(tool: ToolEntry) -> str:
+    return tool.payload.output.text
 
 
-def _call(tool: Entry) -> bytes:
-    return msgspec.json.encode((tool.name, tool.body["input"]["arguments"]), order="sorted")
+def _call(tool: ToolEntry) -> bytes:
+    return msgspec.json.encode((tool.name, tool.payload.input.arguments), order="sorted")
 
 
-def _is_fruitless(tool: Entry) -> bool:
-    scores = tool.body["output"].get("scores")
-    rejected = bool(scores) and not any(score["admitted"] for score in scores)
+def _is_fruitless(tool: ToolEntry) -> bool:
+    scores = tool.payload.output.scores
+    rejected = bool(scores) and not any(score.admitted for score in scores)
     return (
         tool.status == "error"
         or rejected

@@ -7,11 +7,11 @@ from contextlib import suppress
 import msgspec
 
 from agentdb.host.settings import Failover
-from agentdb.providers.faults import Fault, Kind
+from agentdb.providers.faults import Fault, FaultKind
 from agentdb.providers.vendors import Route
 
 # Seconds that a circuit stays open, unless `cooldownMs` is set. Other faults never open one.
-_COOLDOWNS: dict[Kind, float] = {
+_COOLDOWNS: dict[FaultKind, float] = {
     "outage": 60,
     "unreachable": 60,
     "rate_limit": 60,

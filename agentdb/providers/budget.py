@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from agentdb.base.records import Spend
 from agentdb.host.settings import Ceilings
 
 Ceiling = Literal["usd", "tokens", "turns"]
@@ -19,19 +20,6 @@ class BudgetExhausted(Exception):
         self.budget = budget
         self.ceiling: Ceiling = ceiling
         self.needed = needed  # a ceiling that would let the next call run in full
-
-
-@dataclass
-class Spend:
-    usd: float = 0.0
-    tokens: int = 0
-    turns: int = 0
-
-    def __add__(self, other: "Spend") -> "Spend":
-        return Spend(self.usd + other.usd, self.tokens + other.tokens, self.turns + other.turns)
-
-    def __sub__(self, other: "Spend") -> "Spend":
-        return Spend(self.usd - other.usd, self.tokens - other.tokens, self.turns - other.turns)
 
 
 @dataclass(frozen=True)

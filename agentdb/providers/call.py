@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agentdb.base.records import Usage
+from agentdb.base.records import Attempt, Usage
 from agentdb.providers.budget import Budget
-from agentdb.providers.exchange import Attempt, Request
+from agentdb.providers.exchange import Request
 from agentdb.providers.vendors import Route
 
 

@@ -5,10 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from agentdb.base.records import Json, Usage
+from agentdb.base.records import Attempt, Completion, Json, Usage
+from agentdb.base.text import brief
 from agentdb.host import Host
 from agentdb.providers.call import Call
-from agentdb.providers.exchange import Attempt, Reply, Request
+from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
 from agentdb.providers.pricing import cost_of, highest_cost, listed_window
 from agentdb.providers.tokens import TokenCounter
@@ -38,7 +39,7 @@ class Endpoint:
         self._refuses_tools = False
         self._rejected: set[str] = set()
 
-    def attempt(self, call: Call) -> Reply:
+    def attempt(self, call: Call) -> Completion:
         """Records the attempt in `call`, whether it returns or raises."""
         self._fit(call)
         if self._refuses_tools and (search := search_first(call.request)):
@@ -187,5 +188,4 @@ class Endpoint:
         return Attempt(provider, model, status, usage, cost, estimated, self._refuses_tools)
 
     def _reason(self, fault: Fault) -> str:
-        text = " ".join(self._host.redactor.text(str(fault)).split())  # redact first, cut after
-        return text if len(text) <= _REASON_CHARS else f"{text[:_REASON_CHARS]}..."
+        return brief(self._host.redactor.text(str(fault)), _REASON_CHARS)  # redact first, cut after

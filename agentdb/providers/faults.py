@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
-Kind = Literal[
+FaultKind = Literal[
     "rate_limit",
     "no_credit",
     "quota",
@@ -24,7 +24,7 @@ Kind = Literal[
 ]
 
 # The first row that matches wins. Codes are matched whole; wording anywhere in the message.
-_SIGNS: tuple[tuple[Kind, str, str | None], ...] = (
+_SIGNS: tuple[tuple[FaultKind, str, str | None], ...] = (
     ("bad_tool_call", "tool_use_failed", "error parsing tool call"),
     (
         "no_credit",
@@ -57,7 +57,7 @@ _SIGNS: tuple[tuple[Kind, str, str | None], ...] = (
     ("auth", "authentication_error|invalid_api_key|AuthError", None),
     ("forbidden", "permission_error|RegionError|FreeTierError", None),
 )
-_BY_STATUS: dict[int, Kind] = {
+_BY_STATUS: dict[int, FaultKind] = {
     400: "invalid",
     401: "auth",
     402: "no_credit",
@@ -72,7 +72,7 @@ _BY_STATUS: dict[int, Kind] = {
 class Fault(Exception):
     def __init__(
         self,
-        kind: Kind,
+        kind: FaultKind,
         message: str,
         *,
         retry_after: float | None = None,
@@ -80,7 +80,7 @@ class Fault(Exception):
         parameter: str | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind: Kind = kind
+        self.kind: FaultKind = kind
         self.retry_after = retry_after
         self.may_retry = may_retry  # the server's own word, if it gave one
         self.parameter = parameter
@@ -121,7 +121,7 @@ def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
     )
 
 
-def _kind(codes: list[str], message: str, status: int) -> Kind:
+def _kind(codes: list[str], message: str, status: int) -> FaultKind:
     for kind, code_pattern, wording in _SIGNS:
         if any(re.fullmatch(code_pattern, code) for code in codes):
             return kind

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from agentdb.base.passages import GRAPH_PATH, Passage, Span, parse
-from agentdb.base.records import Message
+from agentdb.base.records import Completion, Message
+from agentdb.base.text import start_of
 from agentdb.base.words import content_words
-from agentdb.providers.exchange import Reply, Request
+from agentdb.providers.exchange import Request
 from agentdb.providers.toolless import search_first
 
 # The logits of texts as answers to a question, or None without a reranker.
@@ -35,7 +36,7 @@ class _Sentence(NamedTuple):
     heading: str
 
 
-def reply(request: Request, score: Scorer) -> Reply:
+def reply(request: Request, score: Scorer) -> Completion:
     if request.purpose == "critique":
         return _say("PASS. Every sentence of the draft is a quote; that is all `local` can judge.")
     if request.purpose == "merge":
@@ -54,13 +55,13 @@ def reply(request: Request, score: Scorer) -> Reply:
     return _answer([f'- "{sentence.text}" {sentence.span.citation}' for sentence in best])
 
 
-def _say(text: str) -> Reply:
-    return Reply(Message("assistant", text))
+def _say(text: str) -> Completion:
+    return Completion(Message("assistant", text))
 
 
-def _answer(quotes: list[str]) -> Reply:
+def _answer(quotes: list[str]) -> Completion:
     if not quotes:
-        return Reply(Message("assistant", NO_ANSWER), "abstained")
+        return Completion(Message("assistant", NO_ANSWER), "abstained")
     return _say("\n".join([*quotes, "", FOOTER]))
 
 
@@ -102,7 +103,7 @@ def _sentences(passage: Passage) -> list[_Sentence]:
             [(m.start(), m[0]) for m in _SENTENCE.finditer(block)] if is_prose else [(0, block)]
         )
         for start, text in pieces:
-            text = text[:_MAX_CHARS].rstrip()
+            text = start_of(text, _MAX_CHARS).rstrip()
             line = first_line + block.count("\n", 0, start)
             span = Span(passage.source, line, line + text.count("\n"))
             text = re.sub(r"^[-*+] ", "", " ".join(text.split()))

@@ -3,14 +3,14 @@
 import random
 import time
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING
 
-from agentdb.base.records import Usage
+from agentdb.base.lazy import lazy
+from agentdb.base.records import Completion, Usage
 from agentdb.host import Host
 from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
 from agentdb.providers.call import Call, CallFailed
-from agentdb.providers.exchange import Reply, Request
+from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
 from agentdb.providers.pricing import cost_of, listed_window
 from agentdb.providers.tokens import TokenCounter
@@ -28,7 +28,11 @@ _ADAPTATIONS = 6
 
 class Router:
     def __init__(
-        self, routes: list[Route], host: Host, breaker: Breaker, local: Callable[[Request], Reply]
+        self,
+        routes: list[Route],
+        host: Host,
+        breaker: Breaker,
+        local: Callable[[Request], Completion],
     ) -> None:
         self.routes = routes
         self._host = host
@@ -37,14 +41,14 @@ class Router:
         self._local = local
         self._transport: Transport | None = None
 
-    @cached_property
+    @lazy
     def counter(self) -> TokenCounter:
         counter = TokenCounter()
         if self.routes[0].provider != LOCAL:
             counter.load_table(may_download=any(route.is_hosted for route in self.routes))
         return counter
 
-    @cached_property
+    @lazy
     def _endpoints(self) -> list["Endpoint"]:
         from agentdb.providers.endpoint import Endpoint  # these two load httpx
         from agentdb.providers.transport import Transport
@@ -70,7 +74,7 @@ class Router:
         if self._transport:
             self._transport.close()
 
-    def complete(self, call: Call) -> Reply:
+    def complete(self, call: Call) -> Completion:
         """Raises CallFailed or BudgetExhausted. Either way `call` holds the attempts."""
         call.budget.take_turn()
         if self.routes[0].provider == LOCAL:
@@ -102,7 +106,7 @@ class Router:
             reasons.append(f"\n  {_name(route)}: {reason}")
         raise CallFailed("All providers exhausted:" + "".join(reasons))
 
-    def _persist(self, endpoint: "Endpoint", call: Call) -> Reply:
+    def _persist(self, endpoint: "Endpoint", call: Call) -> Completion:
         """Try one model for as long as that makes sense."""
         route, retries, adaptations = endpoint.route, 0, 0
         if cost_of(route, Usage()) is None:

@@ -2,20 +2,21 @@
 
 from msgspec.structs import replace
 
-from agentdb.base.records import Message, ToolCall
-from agentdb.providers.exchange import Reply, Request
+from agentdb.base.records import Completion, Message, ToolCall
+from agentdb.base.text import start_of
+from agentdb.providers.exchange import Request
 
 _NO_TOOLS = "\n\nYou have no tools here. Work from the material in the conversation."
 _QUERY_CHARS = 1000
 
 
-def search_first(request: Request) -> Reply | None:
+def search_first(request: Request) -> Completion | None:
     """A call of `search`, if the run has that tool and has not used a tool yet."""
     has_search = any(tool.name == "search" for tool in request.tools)
     if not has_search or any(message.role == "tool" for message in request.messages):
         return None
-    call = ToolCall("call_search", "search", {"query": request.subject[:_QUERY_CHARS]})
-    return Reply(Message("assistant", tool_calls=(call,)))
+    call = ToolCall("call_search", "search", {"query": start_of(request.subject, _QUERY_CHARS)})
+    return Completion(Message("assistant", tool_calls=(call,)))
 
 
 def without_tools(request: Request) -> Request:

@@ -2,7 +2,7 @@
 
 from agentdb.redact.matching import Matcher
 from agentdb.redact.placeholders import PLACEHOLDER
-from agentdb.redact.redactor import Redactor, each_string
+from agentdb.redact.redactor import Redactor
 from agentdb.redact.stream import StreamRedactor
 
-__all__ = ["PLACEHOLDER", "Matcher", "Redactor", "StreamRedactor", "each_string"]
+__all__ = ["PLACEHOLDER", "Matcher", "Redactor", "StreamRedactor"]

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from agentdb.base.lazy import lazy
 from agentdb.redact.placeholders import PLACEHOLDER
 from agentdb.redact.redactor import Redactor
 
@@ -55,7 +55,7 @@ class Matcher:
         self.guessed = True
         return True
 
-    @cached_property
+    @lazy
     def _keyed(self) -> tuple[Redactor | None, bool]:
         return self._load()
 

@@ -1,5 +1,24 @@
 """What a placeholder looks like."""
 
 import re
+from typing import Any
+
+import msgspec
 
 PLACEHOLDER = re.compile(r"\[REDACTED:[a-z-]+:[0-9a-f]{12}\]")
+_PERSONAL_LABELS = ("email", "ip", "query", "path", "custom")
+
+
+def is_personal(placeholder: str) -> bool:
+    """Any other stands for a credential."""
+    return placeholder.split(":")[1] in _PERSONAL_LABELS
+
+
+def placeholders_in(value: Any) -> list[str]:
+    """In text, in data or in a struct."""
+    text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
+    return PLACEHOLDER.findall(text)
+
+
+def fingerprint_in(placeholder: str) -> str:
+    return placeholder.rpartition(":")[2].removesuffix("]")

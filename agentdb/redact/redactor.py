@@ -1,14 +1,19 @@
-"""Placeholders are stable and distinct, and only this process can reverse the personal ones."""
+"""Placeholders are stable and distinct, and only a process that made one can reverse it."""
 
 import hmac
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
-from agentdb.errors import UsageError
+import msgspec
+
+from agentdb.base.lazy import lazy
+from agentdb.base.records import each_description, each_string, plain
+from agentdb.base.roles import Changes, Role, changed
 from agentdb.redact.credentials import CREDENTIALS, Shape
-from agentdb.redact.placeholders import PLACEHOLDER
+from agentdb.redact.placeholders import PLACEHOLDER, is_personal
+from agentdb.redact.sealing import decrypt, encrypt
 
 MIN_SECRET_CHARS = 8  # a shorter value would match ordinary words
 
@@ -18,9 +23,9 @@ Rule = Callable[[str, Callable[[str, str], str]], str]
 _compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HELD = re.compile(PLACEHOLDER.pattern + r"(\n*)")
-# Fields of ours that a rule for long numbers would otherwise damage.
-_DIGESTS = ("digest", "content_hash", "fingerprint", "run_id", "handler")
-_HEX = re.compile(r"[0-9a-f]{16,64}")
+_OURS = re.compile(r"[0-9a-f]{24,64}(?:[:#]\d+)?|\d{4}-\d\d-\d\dT[\d:.]+Z")
+
+T = TypeVar("T")
 
 
 class Redactor:
@@ -31,11 +36,11 @@ class Redactor:
     ) -> None:
         self._load_key = load_key
         self._rules = tuple(rules)
-        self._personal: dict[str, str] = {}
+        self._seen: dict[str, str] = {}  # the value of each placeholder
         self.secrets: tuple[str, ...] = ()
         self.learn(*secrets)
 
-    @cached_property
+    @lazy
     def _key(self) -> bytes:
         return self._load_key()
 
@@ -50,7 +55,7 @@ class Redactor:
     def text(self, text: str) -> str:
         text = self.credentials(text)
         for rule in self._rules:
-            text = rule(text, self._hold)
+            text = rule(text, self._placeholder)
         return text
 
     def credentials(self, text: str) -> str:
@@ -68,25 +73,67 @@ class Redactor:
         return text
 
     def value(self, value: Any) -> Any:
-        """Redact every string in JSON-like data, keys included."""
-        return each_string(value, self.text)
+        """Redact every string in users' data, keys included."""
+        return each_string(msgspec.to_builtins(value, enc_hook=plain), self.text)
 
-    def restore(self, value: Any) -> Any:
-        """Put back the personal values that this process has seen. Credentials stay hidden."""
+    def record(self, record: T) -> T:
+        """Redact a struct by the roles of its fields. What is ours is left alone."""
+        return changed(record, self._by_role)
+
+    def export(self, value: Any) -> Any:
+        """Redact data that was read from the file once more, since today's rules may be stricter.
+
+        It has lost its roles by now, so this spares whatever has the form of our ids and times.
+        """
+        data = msgspec.to_builtins(value, enc_hook=plain)
+        return each_string(
+            data, lambda s: self.credentials(s) if _OURS.fullmatch(s) else self.text(s)
+        )
+
+    def restore(self, value: Any, also: Callable[[str, str], bool] = lambda *_: False) -> Any:
+        """Put back the personal values that this process has seen.
+
+        A credential stays hidden, unless `also` accepts its placeholder and its value.
+        """
 
         def swap(match: re.Match[str]) -> str:
-            held = self._personal.get(match[0].rstrip("\n"))
-            return match[0] if held is None else self.restore(held) + match[1][held.count("\n") :]
+            placeholder = match[0].rstrip("\n")
+            held = self._seen.get(placeholder)
+            if held is None or not (is_personal(placeholder) or also(placeholder, held)):
+                return match[0]
+            return str(self.restore(held, also)) + match[1][held.count("\n") :]
 
-        return each_string(value, partial(_HELD.sub, swap)) if self._personal else value
+        return each_string(value, partial(_HELD.sub, swap)) if self._seen else value
 
-    def _hold(self, label: str, value: str) -> str:
-        placeholder = self._placeholder(label, value)
-        self._personal[placeholder.rstrip("\n")] = value
-        return placeholder
+    def seal(self, placeholders: Iterable[str]) -> str | None:
+        """The values of those that this process has seen, encrypted with the key."""
+        values = {name: self._seen[name] for name in placeholders if name in self._seen}
+        return encrypt(self._key, msgspec.json.encode(values)) if values else None
+
+    def unseal(self, sealed: str) -> list[str]:
+        """Learn what `seal` was given. Returns its placeholders: none, under another key."""
+        values = msgspec.json.decode(decrypt(self._key, sealed) or b"{}", type=dict[str, str])
+        self._seen |= values
+        return list(values)
+
+    @lazy
+    def _by_role(self) -> Changes:
+        return {
+            Role.NAME: self.credentials,
+            Role.TEXT: lambda text: self.text(text if type(text) is str else plain(text)),
+            Role.DATA: self.value,
+            Role.SCHEMA: lambda schema: each_description(schema, self.text),
+            # The vendor would refuse a block whose signature no longer fits.
+            Role.SEALED: lambda sealed: sealed if self._is_clean(sealed.blocks) else None,
+        }
+
+    def _is_clean(self, data: Any) -> bool:
+        return bool(self.value(data) == data)
 
     def _placeholder(self, label: str, secret: str) -> str:
-        return f"[REDACTED:{label}:{self.fingerprint(secret)}]" + "\n" * secret.count("\n")
+        placeholder = f"[REDACTED:{label}:{self.fingerprint(secret)}]"
+        self._seen[placeholder] = secret
+        return placeholder + "\n" * secret.count("\n")
 
     def _replace(self, shape: Shape, text: str) -> str:
         def swap(match: re.Match[str]) -> str:
@@ -105,23 +152,3 @@ class Redactor:
 def without_surrogates(text: str) -> str:
     """UTF-8 cannot hold them."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def each_string(value: Any, change: Callable[[str], str], depth: int = 200) -> Any:
-    """A copy of JSON-like data with its strings changed, keys included."""
-    if isinstance(value, str):
-        return change(value)
-    if depth == 0:
-        raise UsageError("The data is nested too deeply to store.")
-    if isinstance(value, dict):
-        return {
-            change(str(k)): v if is_digest(k, v) else each_string(v, change, depth - 1)
-            for k, v in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [each_string(item, change, depth - 1) for item in value]
-    return value
-
-
-def is_digest(key: str, value: Any) -> bool:
-    return key in _DIGESTS and isinstance(value, str) and bool(_HEX.fullmatch(value))

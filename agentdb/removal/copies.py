@@ -1,52 +1,106 @@
-"""Copies of a file's text that lie outside it, and that erasing cannot reach."""
+"""Follow an entry to every payload that holds a copy of it, or a digest."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterable
 
-from agentdb.base.files import sniff_encoding
-from agentdb.host import Host
-from agentdb.journal import Journal
-
-_BLOCK, _OVERLAP = 1 << 22, 1 << 14
-
-
-def note_copies(journal: Journal, paths: Iterable[Path]) -> None:
-    """The list is the host's, since a path inside the file would have no authority."""
-    with contextlib.suppress(OSError):  # a read-only home must not fail an export
-        ledger = _ledger(journal)
-        ledger.parent.mkdir(parents=True, exist_ok=True)
-        with ledger.open("a", errors="surrogateescape") as file:
-            file.writelines(f"{path.resolve()}\n" for path in paths)
+from agentdb.base.roles import Role, values_in
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.knowledge import MemoryEntry
+from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, Pause, RunEntry, Start
+from agentdb.memory.knowledge import Knowledge
+from agentdb.removal.targets import graph_of, readers_of, written_by
+from agentdb.runs.record import children_of, family_of, forks_of
 
 
-def exports_holding(journal: Journal, host: Host, holds: Callable[[str, bool], bool]) -> list[str]:
-    """`holds` gets a part of a file's text, and whether that file is a database."""
-    settings, ledger = host.config.observability, _ledger(journal)
-    noted = ledger.read_text(errors="surrogateescape").splitlines() if ledger.exists() else []
-    paths = [*map(Path, noted), *sorted(host.path(settings.retention.export_path).glob("*.ndjson"))]
-    paths += [host.path(settings.trace_path)] if settings.trace_path else []
-    others = (p for p in dict.fromkeys(paths) if p.is_file() and p != journal.store.path.resolve())
-    return [str(path) for path in others if any(starmap(holds, _blocks(path)))]
+class Copies:
+    """`doomed` are the seeds and all their copies.
+
+    `is_copy` judges an entry that may be one: a step that read a doomed entry, or something that a
+    run wrote which holds one. It is also given that run's task. `note` hears of each doomed entry.
+    """
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        seeds: list[Entry],
+        is_copy: Callable[[Entry, str], bool],
+        note: Callable[[Entry], None],
+    ) -> None:
+        self._knowledge = knowledge
+        self._journal = knowledge.journal
+        self._is_copy = is_copy
+        self._note = note
+        self._doomed: dict[int, Entry] = {}
+        self._pending: deque[Entry] = deque()
+        self._examined: set[str] = set()
+        self.lost_from: dict[str, int] = {}  # by run: the first step that goes
+        readers = readers_of(self._journal, seeds)
+        self._doom(seeds)
+        while self._pending:
+            entry = self._pending.popleft()
+            self._follow(entry, self._journal.fetch(readers.get(entry.seq, ())))
+
+    @property
+    def doomed(self) -> list[Entry]:
+        return [self._doomed[seq] for seq in sorted(self._doomed)]
+
+    def _doom(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.body is not None and entry.seq not in self._doomed:
+                self._doomed[entry.seq] = entry
+                self._pending.append(entry)
+                self._note(entry)
+
+    def _follow(self, entry: Entry, readers: list[Entry]) -> None:
+        for step in readers:
+            needs = (seq for role, seq in values_in(step.body) if role is Role.NEEDED)
+            if step.body and (entry.seq in needs or self._is_copy(step, "")):
+                self._doom([step])
+        self._doom(part for part in graph_of(self._knowledge, entry) if self._is_copy(part, ""))
+        if entry.run_id is None:
+            return
+        if entry.step is not None:
+            self._lose_steps(entry.run_id, entry.step)
+        elif isinstance(entry, RunEntry | OutcomeEntry):
+            # These hold the words of the task or the answer in pieces, or in another order.
+            for own in self._journal.of_run(entry.run_id, FindingEntry, MemoryEntry):
+                is_signal = own.name == "residual" and isinstance(entry, RunEntry)
+                self._doom([own] if is_signal or isinstance(own, FindingEntry) else [])
+            self._examine(entry.run_id)
+        if isinstance(entry, OutcomeEntry):
+            child = self._journal.with_id(entry.run_id, RunEntry)
+            if child and child.facts.parent_run:
+                self._lose_steps(child.facts.parent_run, child.facts.parent_step or 0)
+
+    def _lose_steps(self, run_id: str, first: int) -> None:
+        """Later steps hold a digest of the earlier ones, by which a short text could be guessed."""
+        if first >= self.lost_from.get(run_id, first + 1):
+            return
+        self.lost_from[run_id] = first
+        own = self._journal.of_run(run_id)
+        self._doom(entry for entry in own if entry.step is not None and entry.step >= first)
+        self._examine(run_id)
+        for fork in forks_of(self._journal, run_id):
+            if (fork.facts.fork_at or 0) > first:
+                self._lose_steps(str(fork.id), first)
+
+    def _examine(self, run_id: str) -> None:
+        """Look through what a run wrote, once it is known to have held the text."""
+        if run_id in self._examined:
+            return
+        self._examined.add(run_id)
+        opening, *own = self._journal.of_run(run_id)
+        task = opening.body.task if isinstance(opening.body, Start) else ""
+        for entry in (*own, *written_by(self._journal, run_id)):
+            is_sealed = isinstance(entry.body, Pause) and entry.body.sealed
+            if entry.body and (is_sealed or self._is_copy(entry, task)):
+                self._doom([entry])
+        for child in children_of(self._journal, run_id):
+            if child.body and self._is_copy(child, task):
+                self._doom(whole_run(self._journal, str(child.id)))
 
 
-def _blocks(path: Path) -> Iterator[tuple[str, bool]]:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        block = file.read(_BLOCK)
-        encoding = sniff_encoding(block) or "utf-8"
-        is_database = block.startswith(b"SQLite format 3")
-        while block:
-            yield block.decode(encoding, "replace"), is_database
-            block = (more := file.read(_BLOCK)) and block[-_OVERLAP:] + more
-
-
-def _ledger(journal: Journal) -> Path:
-    import platformdirs
-
-    file_id = str(journal.file_id())
-    return (
-        platformdirs.user_state_path("agentdb", appauthor=False)
-        / "exports"
-        / file_id.encode().hex()[:48]
-    )
+def whole_run(journal: Journal, run_id: str) -> list[Entry]:
+    """With its children, and all that they wrote."""
+    family = family_of(journal, run_id)
+    return [entry for id in family for entry in (*journal.of_run(id), *written_by(journal, id))]

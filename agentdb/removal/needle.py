@@ -1,60 +1,133 @@
-"""Text to erase, as it may stand in a payload: in any case, wrapped over lines, or escaped."""
+"""Text to erase, as it may stand in a payload: in any case, wrapped over lines, or encoded."""
 
+import base64
+import html
+import html.entities
 import json
+import re
 import unicodedata
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from urllib.parse import quote
 
 import regex
 
-from agentdb.errors import UsageError
-from agentdb.redact.redactor import is_digest
+from agentdb.base.words import UNSPACED
+from agentdb.redact import PLACEHOLDER
+from agentdb.removal.own_wording import own_phrases, own_words
 
 ERASED = "[erased]"
+
+Place = tuple[int, int]  # where something starts and ends in a text
+
 _FLAGS = regex.IGNORECASE | regex.FULLCASE
-# Between two words: spaces or punctuation, written-out line breaks, a passage's line numbers.
-_GAP = r"(?:\n\d+\||\\n\d+\||\\[nrt]|%20|[\W_]){1,64}?"
-_OURS = ("role", "stop", "call_id")  # fields that hold no user's text
-_THEIRS = ("metadata", "properties", "arguments", "value")  # fields whose keys are users' too
+# Between two words: spaces, punctuation, escapes of either, and a passage's line numbers.
+_SEPARATOR = r"(?:\n\d+\||\\n\d+\||\\[nrt]|\\u00[0-7]\w|%(?:25)?[0-7][0-9A-F]|&#?\w{2,8};|[\W_])"
+_LETTER = rf"[^\W_{UNSPACED}]"
+_WORD_START = rf"(?:(?<!{_LETTER})|(?<=\\[nrt]|%[0-9A-F]{{2}}))"
+_MARKS = re.compile(rf"{PLACEHOLDER.pattern}|{re.escape(ERASED)}")
+_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:[0-9a-f]{16})?(?![0-9a-f])")
+_SHORTEST_ENCODED = 6  # bytes; a shorter text would turn up in base64 by chance
 
 
 class Needle:
-    def __init__(self, *texts: str) -> None:
-        """Any of `texts` matches: the one that was given, and what redaction makes of it."""
-        if len(texts[0].strip().encode(errors="replace")) < 3 or not regex.search(r"\w", texts[0]):
-            raise UsageError("The text to erase needs a word, and at least three characters.")
-        forms = {unicodedata.normalize(form, t.strip()) for t in texts for form in ("NFC", "NFD")}
-        forms |= {json.dumps(form)[1:-1] for form in forms if not form.isascii()}
-        words = [regex.split(r"(?<=[^\W_])[\W_]++(?=[^\W_])", form) for form in sorted(forms)]
-        self._pattern = regex.compile(
-            "|".join(_GAP.join(map(regex.escape, w)) for w in words), _FLAGS
-        )
-        longest = {max(regex.findall(r"[^\W_]+", form) or ["_"], key=len) for form in forms}
-        self._hint = regex.compile("|".join(longest), _FLAGS)
+    """Any of several texts. It never matches inside agentdb's own wording, ids or marks."""
 
-    def may_be_in(self, json_text: str) -> bool:
-        """A quick test of a payload that has not been parsed."""
-        return bool(self._hint.search(json_text))
+    def __init__(
+        self, texts: Iterable[str], is_own_id: Callable[[str], object], *, whole_words: bool = False
+    ) -> None:
+        texts = [text.strip() for text in texts]
+        spellings = sorted({form for text in texts for form in _spellings(text)}, key=len)[::-1]
+        encoded = {form for text in texts for form in _encoded(text.encode(errors="replace"))}
+        pattern = "|".join(map(_pattern_of, spellings)) or "(?!)"
+        if whole_words:
+            pattern = f"{_WORD_START}(?:{pattern})(?!{_LETTER})"
+        exact = [f"(?-i:{regex.escape(form)})" for form in sorted(encoded)]
+        self._pattern = regex.compile("|".join([pattern, *exact]), _FLAGS)
+        words = (max(regex.findall(r"[^\W_]+", form) or ["_"], key=len) for form in spellings)
+        self._hints = {word.casefold() for word in (*words, *encoded)}
+        self._is_own_id = is_own_id
+        self._phrases = [phrase for phrase in own_phrases() if self._pattern.search(phrase)]
 
-    def is_in(self, value: Any) -> bool:
-        return bool(self.without(value) != value)
+    def may_be_in(self, folded_json: str) -> bool:
+        """A quick test of a payload that is case-folded, but not parsed."""
+        return any(hint in folded_json for hint in self._hints)
 
-    def without(self, value: Any, their_keys: bool = False) -> Any:
-        """JSON-like data that reads [erased] in its place, on as many lines as before."""
-        if isinstance(value, str):
-            parts = value.split(ERASED)
-            return ERASED.join(
-                self._pattern.sub(lambda m: ERASED + "\n" * m[0].count("\n"), p) for p in parts
-            )
-        if isinstance(value, list):
-            return [self.without(item, their_keys) for item in value]
-        if not isinstance(value, dict):
-            # Users write numbers into metadata; ours are offsets and counts.
-            return ERASED if their_keys and self._pattern.search(json.dumps(value)) else value
-        if their_keys:
-            return {self.without(key): self.without(item, True) for key, item in value.items()}
-        return {
-            key: item
-            if key in _OURS or is_digest(key, item)
-            else self.without(item, key in _THEIRS)
-            for key, item in value.items()
-        }
+    def places_in(self, text: str) -> list[Place]:
+        found = [] if text in own_words() else [m.span() for m in self._pattern.finditer(text)]
+        return [place for place in found if not self._is_ours(text, *place)]
+
+    def is_in(self, text: str) -> bool:
+        return bool(self.places_in(text))
+
+    def _is_ours(self, text: str, start: int, end: int) -> bool:
+        for phrase in self._phrases:
+            if phrase in text[max(end - len(phrase), 0) : start + len(phrase)]:
+                return True
+        near = (max(start - 50, 0), end + 50)
+        for mark in _MARKS.finditer(text, *near):
+            if mark.start() < start and end < mark.end():
+                return True
+        ids = (id for id in _ID.finditer(text, *near) if id.start() <= start and end <= id.end())
+        return any(id.span() != (start, end) and self._is_own_id(id[0]) for id in ids)
+
+
+def without(text: str, places: Iterable[Place]) -> str:
+    """It reads [erased] in those places, on as many lines as before."""
+    parts, kept_from = [], 0
+    for start, end in sorted(places):
+        if start >= kept_from:
+            parts += [text[kept_from:start], ERASED]
+        parts.append("\n" * text.count("\n", max(start, kept_from), end))
+        kept_from = max(kept_from, end)
+    return "".join([*parts, text[kept_from:]])
+
+
+def word_around(text: str, place: Place) -> str | None:
+    """The longer word of which the match is only a part, if it is."""
+    start, end = place
+    before = regex.search(rf"(?r){_LETTER}{{0,40}}\Z", text, endpos=start)
+    after = regex.match(rf"{_LETTER}{{0,40}}", text, pos=end)
+    word = text[before.start() if before else start : after.end() if after else end]
+    return word if len(word) > end - start else None
+
+
+def _spellings(text: str) -> Iterator[str]:
+    for form in (unicodedata.normalize(name, text) for name in ("NFC", "NFD")):
+        yield from (form, quote(form, safe="", errors="replace"), html.escape(form))
+        if not form.isascii():
+            yield json.dumps(form)[1:-1]
+            for entity in (_decimal_entity, _hex_entity, _named_entity):
+                yield "".join(c if c.isascii() else entity(ord(c)) for c in form)
+
+
+def _decimal_entity(code: int) -> str:
+    return f"&#{code};"
+
+
+def _hex_entity(code: int) -> str:
+    return f"&#x{code:x};"
+
+
+def _named_entity(code: int) -> str:
+    return f"&{html.entities.codepoint2name.get(code, f'#{code}')};"
+
+
+def _encoded(data: bytes) -> Iterator[str]:
+    """As hex, and the part of its base64 that does not depend on what stands around it."""
+    if len(data) < _SHORTEST_ENCODED:
+        return
+    yield from (data.hex(), data.hex().upper())
+    for offset in range(3):
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            digits = encode(bytes(offset) + data).decode()
+            yield digits[-(-offset * 4 // 3) : (offset + len(data)) * 4 // 3]
+
+
+def _pattern_of(spelling: str) -> str:
+    words = regex.split(r"(?<=[^\W_])[\W_]++(?=[^\W_])", spelling)
+    pattern = regex.escape(words[0])
+    for before, word in pairwise(words):
+        least = 0 if before[-1].isdigit() and word[0].isdigit() else 1  # as in a card's number
+        pattern += f"{_SEPARATOR}{{{least},64}}?{regex.escape(word)}"
+    return str(pattern)

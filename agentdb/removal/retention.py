@@ -12,7 +12,6 @@ from agentdb.export.ndjson import append_runs
 from agentdb.host import Host
 from agentdb.host.settings import Retention
 from agentdb.journal import Journal, json_list
-from agentdb.journal.removal import remove_payloads
 from agentdb.runs.record import family_of, forks_of
 
 _PROGRESS = "retention"
@@ -68,13 +67,13 @@ def prune_traces(journal: Journal, host: Host, progress: _Progress | None = None
             append_runs(journal, host, runs, path)
             result.exported_to = str(path)
         with store.transaction():
-            seqs = [seq for (seq,) in store.rows(_TRACES, (json_list(runs),))]
-            result.payloads += remove_payloads(journal, seqs, "pruned")
+            seqs = store.column(_TRACES, (json_list(runs),))
+            result.payloads += journal.remove_payloads(seqs, "pruned")
         result.runs += len(runs)
     if fresh or doomed:
         now = _Progress(max(fresh, default=progress.through), waiting)
         store.cache(_PROGRESS, now)
-        store.write("PRAGMA incremental_vacuum")
+        store.release_free_pages()
     return result
 
 
@@ -119,9 +118,9 @@ def _is_needed(
     is_past: Callable[[str], bool],
 ) -> bool:
     """A fork that stays needs the steps that it inherits, even if it has none of its own."""
-    forks = [fork for member in family for fork in forks_of(journal, member)]
+    forks = [str(fork.id) for member in family for fork in forks_of(journal, member)]
     for fork in forks:
-        forks += forks_of(journal, fork)
+        forks += [str(later.id) for later in forks_of(journal, fork)]
         if fork not in doomed and (
             not is_past(fork) or journal.store.value(f"{_TRACES} LIMIT 1", (json_list([fork]),))
         ):

@@ -2,9 +2,12 @@
 
 import msgspec
 
-from agentdb.engine.parts import Parts
-from agentdb.journal import Entry
-from agentdb.removal.targets import entries_named, graph_of, readers_by_entry, written_by
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.bookkeeping import Grounds, TombstoneEntry
+from agentdb.journal.kinds.knowledge import DecisionEntry, Recallable, Said, Version
+from agentdb.journal.kinds.runs import RunEntry
+from agentdb.memory.knowledge import Knowledge
+from agentdb.removal.targets import entries_named, file_of, graph_of, readers_of, written_by
 from agentdb.runs.record import forks_of
 
 
@@ -15,57 +18,56 @@ class Retraction(msgspec.Struct, frozen=True):
     decisions: list[str]
 
 
-def invalidate(parts: Parts, name: str, by: str, reason: str) -> Retraction:
+def invalidate(knowledge: Knowledge, name: str, by: str, reason: str) -> Retraction:
     """Doing it again adds nothing, and lists the dependents as they are now."""
-    journal, accept = parts.journal, parts.host.accept_text
-    body = {"by": accept(by, "name of who retracts it"), "reason": accept(reason, "reason")}
+    journal, accept = knowledge.journal, knowledge.host.accept_text
+    grounds = Grounds(accept(by, "name of who retracts it"), accept(reason, "reason"))
     with journal.store.transaction():
-        targets = entries_named(parts, name)
-        runs, decisions = _dependents(parts, targets)
+        targets = entries_named(knowledge, name, only_current=True)
+        runs, decisions = _dependents(knowledge, targets)
         for target in targets:
-            if journal.store.value(
-                "SELECT 1 FROM retractions WHERE retracted_entry = ?", (target.seq,)
-            ):
+            if any(isinstance(e, TombstoneEntry) for e in journal.endings_of([target.seq])):
                 continue
-            if target.kind == "document" and target.body:
-                parts.library.remove([target.seq], "invalidated")
-            elif target.kind == "memory" and target.name == "project" and target.body:
-                parts.graph._put(target.body["key"], [], [])
-            journal.append("tombstone", body, ends=target.seq, status="invalidated")
-            for entry in _conclusions(parts, str(target.id)) if target.kind == "run" else ():
+            if isinstance(target.body, Version):
+                knowledge.library.remove([target.seq], "invalidated")
+            elif owner := file_of(target):
+                knowledge.graph.put(owner, [], [])
+            journal.append(TombstoneEntry(ends=target.seq, status="invalidated", body=grounds))
+            for entry in _conclusions(journal, target):
                 journal.end(entry.seq, "invalidated")
     return Retraction(str(targets[0].id), targets[0].kind, runs, decisions)
 
 
-def _conclusions(parts: Parts, run_id: str) -> list[Entry]:
+def _conclusions(journal: Journal, entry: Entry) -> list[Recallable]:
     """What a run wrote, but for the user's own words and the signals that come from them."""
-    written = written_by(parts, run_id)
-    return [e for e in written if e.body.get("role") != "user" and e.name != "residual"]
+    written = written_by(journal, str(entry.id)) if isinstance(entry, RunEntry) else []
+    return [
+        e
+        for e in written
+        if e.name != "residual" and not (isinstance(e.body, Said) and e.body.role == "user")
+    ]
 
 
-def _dependents(parts: Parts, targets: list[Entry]) -> tuple[list[str], list[str]]:
+def _dependents(knowledge: Knowledge, targets: list[Entry]) -> tuple[list[str], list[str]]:
     """It errs toward listing: a run that was shown a thing counts as having relied on it."""
-    journal, decisions = parts.journal, parts.decisions
-    edges = [seq for target in targets for seq in graph_of(parts, target)]
-    readers = readers_by_entry(parts, min([*edges, *(target.seq for target in targets)]))
-    reached = {entry.seq: entry for entry in (*targets, *journal.fetch(edges))}
-    pending = list(reached.values())
+    journal, decisions = knowledge.journal, knowledge.decisions
+    pending = [*targets, *(part for target in targets for part in graph_of(knowledge, target))]
+    readers, reached = readers_of(journal, pending), {entry.seq: entry for entry in pending}
     for entry in pending:
-        ids, found = [run_id for _, run_id in readers.get(entry.seq, ())], []
-        if entry.kind == "run":
-            ids += [*forks_of(journal, str(entry.id)), entry.facts.get("parent_run", "")]
-            ids.append(decisions._of_run(str(entry.id)) or "")
-            found = _conclusions(parts, str(entry.id))
-        elif entry.kind == "decision":
+        ids = [step.run_id for step in journal.fetch(readers.get(entry.seq, ()))]
+        if isinstance(entry, RunEntry):
+            ids += [fork.id for fork in forks_of(journal, str(entry.id))]
+            ids += [entry.facts.parent_run, decisions.of_run(entry.id)]
+        elif isinstance(entry, DecisionEntry):
             ids += [
-                link.target for link in decisions.edges(str(entry.id)) if link.source == entry.id
+                entry.run_id,
+                *(link.target for link in decisions.links(str(entry.id), "source")),
             ]
-            ids.append(entry.run_id or "")
-        for other in [*found, *(e for id in set(ids) for e in journal.select("id = ?", id))]:
+        for other in [*_conclusions(journal, entry), *journal.with_ids(ids)]:
             if other.seq not in reached:
                 reached[other.seq] = other
                 pending.append(other)
     own = {target.id for target in targets}
     others = [entry for _, entry in sorted(reached.items()) if entry.id not in own]
-    runs, made = ([str(e.id) for e in others if e.kind == kind] for kind in ("run", "decision"))
-    return runs, list(dict.fromkeys(made))
+    runs = [str(entry.id) for entry in others if isinstance(entry, RunEntry)]
+    return runs, list({str(entry.id): None for entry in others if isinstance(entry, DecisionEntry)})

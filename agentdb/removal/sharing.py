@@ -1,34 +1,78 @@
-"""Reduce a copy of the file to what one run needs."""
+"""Write a copy of the file: all of it, or only what one run needs."""
 
-from agentdb.engine.parts import Parts
-from agentdb.index.embedder_pin import PIN_KEY
-from agentdb.journal import json_list
-from agentdb.journal.removal import remove_payloads
-from agentdb.runs.record import family_of
+from pathlib import Path
 
-_WITHHELD = """
-WITH chosen AS (SELECT value FROM json_each(?)), kept AS (
-  SELECT seq FROM entries
-  WHERE run_id IN chosen OR facts ->> 'during' IN chosen OR kind = 'signature'
-  UNION  -- a conversation's history is held by reference
-  SELECT message.value FROM entries JOIN payloads USING (seq),
-    json_each(body, iif(kind = 'history', '$.output', '$.output.history')) AS message
-  WHERE run_id IN chosen AND kind IN ('recall', 'history')
-)
-SELECT seq FROM entries JOIN payloads USING (seq)
-WHERE seq NOT IN kept AND NOT (kind = 'tombstone' AND ends IN kept)
-"""
+from msgspec.structs import replace
+
+from agentdb.base.roles import Role, values_in
+from agentdb.core import Core
+from agentdb.errors import StoreError
+from agentdb.export.copies import note_copies
+from agentdb.host import Host
+from agentdb.journal import Journal
+from agentdb.journal.kinds.bookkeeping import SignatureEntry, TombstoneEntry
+from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.kinds.steps import RecallEntry
+from agentdb.journal.verify import Included, Verification, verify
+from agentdb.redact import Redactor
+from agentdb.store import Store
+from agentdb.store.snapshot import write_snapshot
 
 
-def withhold_all_but(parts: Parts, run_id: str) -> None:
+def snapshot(core: Core, target: Path, run_id: str | None, key: Path | None) -> Verification:
+    """`key` is a private SSH key, with which to sign the copy's head."""
+    included: list[Included] = []
+
+    def edit(store: Store) -> None:
+        from agentdb.journal.signing import sign
+
+        # A broken file is not made to look sound, by a signature or by losing the evidence.
+        if not (found := verify(store)).valid:
+            raise StoreError(f"{core.store.path} does not verify: {found.reason}.")
+        journal = Journal(store, lambda: Redactor(bytes))  # no user's text is added
+        if run_id:
+            included.extend(_withhold_all_but(core.host, journal, run_id))
+        if key:
+            sign(journal, key)
+
+    result = write_snapshot(core.store, target, verify, edit if run_id or key else None)
+    note_copies(core.journal, [target])
+    return replace(result, included=included)
+
+
+def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Included]:
     """The run, its children and its fork ancestors keep their payloads."""
-    journal, store = parts.journal, parts.journal.store
-    runs = family_of(journal, run_id)
+    from agentdb.index.embedder_pin import PIN_KEY
+    from agentdb.memory.knowledge import Knowledge
+    from agentdb.removal.targets import preview_of, written_by
+    from agentdb.runs.record import family_of
+    from agentdb.store.additions import drop_additions
+
+    own = family_of(journal, run_id)
+    runs = list(own)
     for member in runs:
-        if ancestor := journal.select("id = ?", member)[0].facts.get("fork_of"):
-            runs += [id for id in family_of(journal, ancestor) if id not in runs]
-    with store.transaction():
-        others = [seq for (seq,) in store.rows(_WITHHELD, (json_list(runs),))]
-        remove_payloads(journal, others, "withheld")
-        parts.purge_caches()
-        store.write("DELETE FROM cache_info WHERE key != ?", (PIN_KEY,))
+        if (opening := journal.with_id(member, RunEntry)) and opening.facts.fork_of:
+            runs += [id for id in family_of(journal, opening.facts.fork_of) if id not in runs]
+    entries = [entry for id in runs for entry in (*journal.of_run(id), *written_by(journal, id))]
+    needed = {seq for e in entries for role, seq in values_in(e.body) if role is Role.NEEDED}
+    kept = {entry.seq for entry in (*entries, *journal.of_kind(SignatureEntry))} | needed
+    kept |= {e.seq for e in journal.endings_of(kept) if isinstance(e, TombstoneEntry)}
+    # What a step was shown is in that step's own text, even though its source is withheld.
+    shown = {seq for entry in entries if entry.step is not None for seq in entry.reads}
+    shown |= {seq for e in entries if isinstance(e, RecallEntry) for seq in e.facts.hints}
+    included = [
+        Included(entry.kind, entry.id, entry.run_id, preview_of(entry))
+        for entry in (*journal.with_ids(runs), *journal.fetch(shown))
+        if entry.run_id not in own
+    ]
+    for table in drop_additions(journal.store):
+        host.listener.notice(f"The table {table} is not agentdb's, so it is left out of the copy.")
+    knowledge = Knowledge(host, journal)
+    with journal.store.transaction():
+        journal.remove_payloads(set(journal.with_payloads()) - kept, "withheld")
+        knowledge.rebuild_keywords()
+        knowledge.remove_orphaned_vectors()
+        journal.store.clear_cache(
+            but=[PIN_KEY, *(i.keywords.version_key for i in knowledge.indexes)]
+        )
+    return included

@@ -1,66 +1,93 @@
-"""Find the entry that a person means."""
+"""Find the entries that a person means, and those that belong with them."""
 
-from agentdb.engine.parts import Parts
+from collections.abc import Sequence
+
+import msgspec
+
+from agentdb.base.text import brief
+from agentdb.documents.indexer import name_of, real_path
 from agentdb.errors import NotFoundError
-from agentdb.journal import Entry
-from agentdb.memory.versions import EXPERIENCE
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.knowledge import (
+    DecisionEntry,
+    DocumentEntry,
+    GraphPart,
+    MemoryEntry,
+    MessageEntry,
+    Recallable,
+    Remembered,
+    Version,
+)
+from agentdb.journal.kinds.runs import RunEntry, Start
+from agentdb.journal.kinds.steps import ToolEntry, ToolStep
+from agentdb.memory.knowledge import Knowledge
+from agentdb.memory.project import is_from_a_file
 
-_KINDS = ("run", "decision", "memory", "message", "document")
+_KINDS = (RunEntry, DecisionEntry, MemoryEntry, MessageEntry, DocumentEntry)
 
 
-def entries_named(parts: Parts, name: str) -> list[Entry]:
-    """By id or `last`; else the current documents with that source, or memories with that key."""
-    journal = parts.journal
-    text = parts.host.redactor.text(name)
-    seqs = parts.library.current(("source = ?", [text.removeprefix("./")]))
-    seqs = seqs or parts.shelf.valid(f"key = :key AND tier NOT IN {EXPERIENCE}", {"key": text})
-    if seqs:
+def entries_named(knowledge: Knowledge, name: str, *, only_current: bool) -> list[Entry]:
+    """The documents with that source, else the memories with that key, else by id or `last`."""
+    journal, library = knowledge.journal, knowledge.library
+    find = library.named if only_current else library.every_version
+    seqs = find(name.removeprefix("./"))
+    if not seqs and "\0" not in name:
+        seqs = find(name_of(real_path(name), knowledge.host.root))
+    if seqs := seqs or knowledge.versions.with_key(name, only_current=only_current):
         return journal.fetch(seqs)
     try:  # a search hit's id ends in the number of its chunk
-        id = (
-            journal.resolve_run(name)
-            if name == "last"
-            else journal.resolve(name.partition(":")[0], *_KINDS)
-        )
+        prefix = name.partition(":")[0]
+        id = journal.resolve_run(name) if name == "last" else journal.resolve(prefix, *_KINDS)
     except NotFoundError:
         raise NotFoundError(
             f'Nothing is called "{name}". Give the id of a run, decision, memory, message or '
             "document, a document's path, or a memory's key."
         ) from None
-    return [journal.revised(entry) for entry in journal.select("id = ?", id)]
+    return [journal.revised(entry) for entry in journal.with_ids([id])]
 
 
-def written_by(parts: Parts, run_id: str) -> list[Entry]:
+def written_by(journal: Journal, run_id: str) -> list[Recallable]:
     """What a run left for others to find, the user's own message included."""
-    journal = parts.journal
-    where = "run_id = ? AND (+kind IN ('memory', 'message', 'decision') OR facts ->> 'wrote')"
-    own = journal.select(where, run_id)
-    through_tools = journal.fetch(entry.facts["wrote"] for entry in own if entry.step)
-    revised = (journal.revised(entry) for entry in (*own, *through_tools) if not entry.step)
-    return list({entry.seq: entry for entry in revised if entry.body}.values())
+    own = journal.of_run(run_id, MemoryEntry, MessageEntry, DecisionEntry, ToolEntry)
+    wrote = (entry.facts.wrote for entry in own if isinstance(entry, ToolEntry))
+    found = {e.seq: e for e in map(journal.revised, [*own, *journal.fetch(filter(None, wrote))])}
+    return [entry for entry in found.values() if entry.body and isinstance(entry, Recallable)]
 
 
-def graph_of(parts: Parts, entry: Entry) -> list[int]:
-    """The graph entries that were read from a document or a project file."""
-    owner = (
-        (entry.body or {}).get("source")
-        if entry.kind == "document" or entry.name == "project"
-        else None
-    )
-    sql = "SELECT DISTINCT entry FROM node_versions WHERE owner = ?"
-    return [seq for (seq,) in parts.journal.store.rows(sql, (owner,))]
+def file_of(entry: Entry) -> str | None:
+    """The name of the document or of the project's file that the entry holds."""
+    if isinstance(entry.body, Version):
+        return entry.body.source
+    if isinstance(entry.body, Remembered) and is_from_a_file(entry.body):
+        return entry.body.key
+    return None
 
 
-def readers_by_entry(parts: Parts, since: int) -> dict[int, list[tuple[int, str]]]:
-    """For each entry from `since` on, the steps that read it, with their runs."""
-    readers: dict[int, list[tuple[int, str]]] = {}
-    rows = parts.journal.store.rows(
-        "SELECT value, seq, run_id FROM entries, json_each(facts, '$.reads') "
-        "WHERE seq > ?1 AND step IS NOT NULL AND value >= ?1 UNION ALL "
-        "SELECT value, seq, run_id FROM entries, json_each(facts, '$.hints') "
-        "WHERE seq > ?1 AND kind = 'recall' AND value >= ?1",
-        (since,),
-    )
-    for read, step, run_id in rows:
-        readers.setdefault(read, []).append((step, run_id))
+def graph_of(knowledge: Knowledge, entry: Entry) -> list[Entry]:
+    """The part of the graph that was read from it."""
+    owner = file_of(entry)
+    return knowledge.journal.fetch(knowledge.graph.read_from(owner)) if owner else []
+
+
+def readers_of(journal: Journal, entries: Sequence[Entry]) -> dict[int, list[int]]:
+    """For each entry from the first of these on, the steps that read it."""
+    readers = journal.readers_since(min((entry.seq for entry in entries), default=2**62))
+    # A run may have read a file before it was indexed, and format 1 has no reads for `grep`.
+    files = {name: entry.seq for entry in entries if (name := file_of(entry))}
+    names = [msgspec.json.encode(name).decode() for name in files]
+
+    def may_name_one(kind: str, payload: str) -> bool:
+        return kind == "tool" and '"readings"' in payload and any(n in payload for n in names)
+
+    for step in journal.stored_since(0, may_name_one) if files else ():
+        for reading in step.body.output.readings if isinstance(step.body, ToolStep) else ():
+            if reading.entry is None and reading.span.source in files:
+                readers.setdefault(files[reading.span.source], []).append(step.seq)
     return readers
+
+
+def preview_of(entry: Entry) -> str:
+    match entry.body:
+        case Version(source=text) | Start(task=text) | GraphPart(owner=str(text)):
+            return brief(text, 80)
+    return brief(entry.text, 80) if entry.body and isinstance(entry, Recallable) else ""

@@ -4,30 +4,15 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
-
-import msgspec
-from msgspec import Meta
+from typing import NamedTuple
 
 from agentdb.base.passages import CitationFinder, Span, without_citations
-from agentdb.runs.payloads import Citation, Reading
+from agentdb.base.text import shortened
+from agentdb.journal.kinds.runs import Citation, Claim, Finding
+from agentdb.journal.kinds.steps import Reading
 
 _TITLE_CHARS, _SUMMARY_CHARS = 120, 600
 _SENTENCE_GAP = re.compile(r"(?<=[.!?\]])\s+(?=[A-Z])")
-
-Text = Annotated[str, Meta(min_length=1)]
-
-
-class Claim(msgspec.Struct, frozen=True):
-    text: Text
-    sources: list[Citation]
-
-
-class Finding(msgspec.Struct, frozen=True):
-    title: Text
-    summary: Text
-    claims: list[Claim]
-    confidence: Annotated[float, Meta(ge=0, le=1)]  # the share of claims that the run can back
 
 
 def sources_of(answer: str, readings: Sequence[Reading]) -> list[Citation]:
@@ -50,13 +35,12 @@ def build_finding(task: str, answer: str, readings: Sequence[Reading]) -> Findin
             claims[-1].sources.extend(sources)
     backed = sum(bool(c.sources) and all(s.verified for s in c.sources) for c in claims)
     summary = without_citations(answer.strip().split("\n\n")[0]) or "(no answer)"
-    finding = Finding(
-        _shortened(task.strip().split("\n")[0], _TITLE_CHARS),
-        _shortened(summary, _SUMMARY_CHARS),
+    return Finding(
+        shortened(task.strip().split("\n")[0], _TITLE_CHARS),
+        shortened(summary, _SUMMARY_CHARS),
         claims,
         round(backed / len(claims), 2) if claims else 0.0,
     )
-    return msgspec.convert(msgspec.to_builtins(finding), Finding)
 
 
 def _sentences(line: str) -> Iterator[str]:
@@ -121,7 +105,3 @@ def _stretches(readings: list[Reading]) -> list[_Stretch]:
         if following.start_line <= this.end_line + 1:
             kept[at] = this._replace(reach=following.reach, entry=this.entry or following.entry)
     return kept
-
-
-def _shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."

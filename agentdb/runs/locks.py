@@ -1,46 +1,87 @@
-"""Let one process at a time execute a run. The system frees the lock of one that dies."""
+"""Let one process at a time execute a run, and none start one during an erasure.
+
+The system frees the locks of a process that dies.
+"""
 
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
 
 from agentdb.errors import RunLockedError, StoreError
 from agentdb.store import Store
 
-_in_memory: set[str] = set()
+_ERASURE = "erasure"
+_POLL_SECONDS = 0.01
+
+_in_memory: set[tuple[object, str]] = set()
 _held: set[IO[bytes]] = set()
 _guard = threading.Lock()
 
 
 @contextmanager
 def run_lock(store: Store, run_id: str, name: str | None = None) -> Iterator[None]:
-    busy = RunLockedError(
-        f"{name or f'Run {run_id}'} is being executed right now. Wait for that to end."
-    )
-    with _memory_lock(run_id, busy) if store.in_memory else _file_lock(store.path, run_id, busy):
-        yield
+    while True:
+        with _try_lock(store, run_id) as is_ours:
+            # Asked after locking, so that an erasure that begins now finds the lock.
+            if not is_locked(store, _ERASURE):
+                if not is_ours:
+                    name = name or f"Run {run_id}"
+                    raise RunLockedError(
+                        f"{name} is being executed right now. Wait for that to end."
+                    )
+                yield
+                return
+        time.sleep(_POLL_SECONDS)
 
 
 @contextmanager
-def _memory_lock(run_id: str, busy: RunLockedError) -> Iterator[None]:
+def no_new_runs(store: Store) -> Iterator[None]:
+    """Runs that are executing go on. Others wait."""
+    while True:
+        with _try_lock(store, _ERASURE) as is_ours:
+            if is_ours:
+                yield
+                return
+        time.sleep(_POLL_SECONDS)
+
+
+def is_locked(store: Store, run_id: str) -> bool:
+    if not (store.in_memory or _path(store, run_id).exists()):
+        return False
+    with _try_lock(store, run_id) as is_ours:
+        return not is_ours
+
+
+def _try_lock(store: Store, name: str) -> AbstractContextManager[bool]:
+    if store.in_memory:
+        return _try_memory_lock((store.identity, name))
+    return _try_file_lock(_path(store, name))
+
+
+def _path(store: Store, name: str) -> Path:
+    # Hex, because an id comes from the file and must not choose a path.
+    return Path(f"{store.identity}-run-{name.encode().hex()[:48]}")
+
+
+@contextmanager
+def _try_memory_lock(key: tuple[object, str]) -> Iterator[bool]:
     with _guard:
-        if run_id in _in_memory:
-            raise busy
-        _in_memory.add(run_id)
+        is_ours = key not in _in_memory
+        _in_memory.add(key)
     try:
-        yield
+        yield is_ours
     finally:
-        _in_memory.discard(run_id)
+        if is_ours:
+            _in_memory.discard(key)
 
 
 @contextmanager
-def _file_lock(database: Path, run_id: str, busy: RunLockedError) -> Iterator[None]:
-    # Hex, because the id comes from the file and must not choose a path.
-    path = Path(f"{database.resolve()}-run-{run_id.encode().hex()[:48]}")
+def _try_file_lock(path: Path) -> Iterator[bool]:
     while True:
         try:
             file = path.open("ab")
@@ -50,16 +91,17 @@ def _file_lock(database: Path, run_id: str, busy: RunLockedError) -> Iterator[No
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise busy from None
+                break
             if os.fstat(file.fileno()).st_nlink:  # else its last holder has just removed it
                 _held.add(file)
                 try:
-                    yield
+                    yield True
                 finally:
                     if file in _held:
                         _held.remove(file)
                         path.unlink(missing_ok=True)
                 return
+    yield False
 
 
 def _leave_to_parent() -> None:

@@ -1,25 +1,34 @@
-"""Load what the journal holds of one run, following its fork ancestors."""
+"""Load what the journal holds of one run, and find the runs that are related to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
-
-import msgspec
 
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
-from agentdb.journal.chain import DamagedEntryError
-from agentdb.runs.payloads import LOOP_VERSION, Mode, NewSetup, Setup, Start
-from agentdb.runs.stops import Unavailable
+from agentdb.journal.kinds.entry import DamagedEntryError
+from agentdb.journal.kinds.runs import (
+    NewSetup,
+    OutcomeEntry,
+    PauseEntry,
+    ResumeEntry,
+    RunEntry,
+    RunFacts,
+    Start,
+)
+from agentdb.journal.kinds.steps import Setup, SetupEntry
 
-T = TypeVar("T")
+E = TypeVar("E", bound=Entry)
+
+# Raise it when the order of steps changes, and keep the old order replayable. Version 1 takes a
+# reply that was cut at the output cap as it is.
+LOOP_VERSION = 2
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    opening: Entry
-    steps: list[Entry]  # inherited ones first
+    opening: RunEntry
+    steps: list[Entry]  # those that a fork inherits come first
     events: list[Entry]  # its own other entries: intents, pauses, the outcome
 
     @property
@@ -31,23 +40,17 @@ class RunRecord:
         return str(self.opening.name)
 
     @property
-    def mode(self) -> Mode:
-        mode: Mode = self.opening.facts["mode"]
-        return mode
+    def facts(self) -> RunFacts:
+        return self.opening.facts
 
     @property
-    def is_trial(self) -> bool:
-        """An eval's run. It neither sees earlier answers nor leaves its own in memory."""
-        return bool(self.opening.facts.get("trial"))
-
-    @cached_property
     def start(self) -> Start:
-        return read_as(self.opening, Start)
+        return self.opening.payload
 
-    @cached_property
+    @property
     def setups(self) -> list[NewSetup]:
         """The set-up that the run began with, and any that a fork has put in its place."""
-        setups = [NewSetup(0, read_as(self.steps[0], Setup, "output")), *self.start.setups]
+        setups = [NewSetup(0, self.step(0, SetupEntry).payload.output), *self.start.setups]
         if any(new.setup.version > LOOP_VERSION for new in setups):
             raise UsageError(f"Run {self.id} was made by a newer agentdb. Upgrade it.")
         return setups
@@ -59,16 +62,29 @@ class RunRecord:
 
     @property
     def status(self) -> str:
-        last = self.last("pause", "resume", "outcome")
-        return str(last.status) if last else "running"
+        turns = [e for e in self.events if isinstance(e, PauseEntry | ResumeEntry | OutcomeEntry)]
+        return str(turns[-1].status) if turns else "running"
 
-    def last(self, *kinds: str) -> Entry | None:
-        return next((entry for entry in reversed(self.events) if entry.kind in kinds), None)
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("completed", "failed")
 
-    def require_payloads(self) -> None:
-        for entry in (self.opening, *self.steps, self.last("outcome")):
-            if entry and entry.body is None:
-                raise Unavailable(entry.seq)
+    def step(self, number: int, kind: type[E]) -> E:
+        entry = self.steps[number] if 0 <= number < len(self.steps) else self.opening
+        if not isinstance(entry, kind):
+            raise DamagedEntryError(entry.seq)
+        return entry
+
+    def steps_of(self, kind: type[E]) -> list[tuple[int, E]]:
+        """With their numbers."""
+        return [(n, entry) for n, entry in enumerate(self.steps) if isinstance(entry, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next((entry for entry in reversed(self.events) if isinstance(entry, kind)), None)
+
+    def first_removed(self, before: int | None = None) -> Entry | None:
+        """Of its opening and its steps, the first whose text is gone."""
+        return next((e for e in (self.opening, *self.steps[:before]) if e.body is None), None)
 
 
 def setup_at(setups: Sequence[NewSetup], step: int) -> Setup:
@@ -76,47 +92,47 @@ def setup_at(setups: Sequence[NewSetup], step: int) -> Setup:
 
 
 def load_record(journal: Journal, run_id: str) -> RunRecord:
-    opening, *own = journal.select("run_id = ?", run_id)
+    opening, *own = journal.of_run(run_id)
+    if not isinstance(opening, RunEntry):
+        raise DamagedEntryError(opening.seq)
     steps = [entry for entry in own if entry.step is not None]
-    ancestor, before = opening, int(opening.facts.get("fork_at", 0))
-    while parent := ancestor.facts.get("fork_of"):
-        steps[:0] = journal.select("run_id = ? AND step < ?", parent, before)
-        earlier = journal.select("id = ? AND seq < ?", parent, ancestor.seq)
-        if not earlier:
+    fork, before = opening, opening.facts.fork_at or 0
+    while parent_id := fork.facts.fork_of:
+        parent = journal.with_id(parent_id, RunEntry)
+        if parent is None or parent.seq >= fork.seq:
             raise UsageError(f"Run {run_id} is a fork of a run that is not in this file.")
-        ancestor = earlier[0]
-        before = min(before, int(ancestor.facts.get("fork_at", before)))
+        steps[:0] = journal.steps_before(parent_id, before)
+        fork, before = parent, min(before, parent.facts.fork_at or before)
     return RunRecord(opening, steps, [entry for entry in own if entry.step is None])
 
 
-def children_of(journal: Journal, run_id: str) -> list[str]:
-    return _runs_with(journal, "parent_run", run_id)
+def children_of(journal: Journal, run_id: str) -> list[RunEntry]:
+    return _openings_with(journal, "parent_run", run_id)
 
 
-def forks_of(journal: Journal, run_id: str) -> list[str]:
-    return _runs_with(journal, "fork_of", run_id)
-
-
-def _runs_with(journal: Journal, fact: str, run_id: str) -> list[str]:
-    rows = journal.store.rows(
-        f"SELECT id FROM entries WHERE kind = 'run' AND facts ->> '{fact}' = ? ORDER BY +seq",
-        (run_id,),
-    )
-    return [id for (id,) in rows]
+def forks_of(journal: Journal, run_id: str) -> list[RunEntry]:
+    return _openings_with(journal, "fork_of", run_id)
 
 
 def family_of(journal: Journal, run_id: str) -> list[str]:
-    """The run and all its descendants."""
+    """The run, its children, their children, and so on."""
     family = [run_id]
     for member in family:
-        family += [child for child in children_of(journal, member) if child not in family]
+        family += [str(c.id) for c in children_of(journal, member) if c.id not in family]
     return family
 
 
-def read_as(entry: Entry, type: type[T], part: str | None = None) -> T:
-    if entry.body is None:
-        raise Unavailable(entry.seq)
-    try:
-        return msgspec.convert(entry.body[part] if part else entry.body, type)
-    except (msgspec.ValidationError, KeyError, TypeError) as error:
-        raise DamagedEntryError(entry.seq) from error
+def outermost(journal: Journal, run_id: str) -> str:
+    """The run itself or, for a child, the run that is no run's child."""
+    line = [run_id]
+    while (opening := journal.with_id(line[-1], RunEntry)) and opening.facts.parent_run:
+        if opening.facts.parent_run in line:
+            raise DamagedEntryError(opening.seq)
+        line.append(opening.facts.parent_run)
+    return line[-1]
+
+
+def _openings_with(journal: Journal, fact: str, run_id: str) -> list[RunEntry]:
+    sql = f"SELECT seq FROM entries WHERE kind = 'run' AND facts ->> '{fact}' = ?"
+    seqs = journal.store.column(sql, (run_id,))
+    return journal.fetch(seqs, RunEntry) if seqs else []

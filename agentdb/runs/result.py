@@ -1,11 +1,19 @@
 """What a caller learns of a run. All of it is read back from the file."""
 
 import msgspec
+from msgspec.structs import replace
 
-from agentdb.base.records import Json
+from agentdb.base.records import Json, Spend
+from agentdb.base.times import Moment, parse_time
 from agentdb.journal import Journal, json_list
-from agentdb.providers.budget import Spend
-from agentdb.runs.payloads import Citation, Plan
+from agentdb.journal.kinds.runs import (
+    Citation,
+    OutcomeFacts,
+    PauseEntry,
+    PauseFacts,
+    ProvenanceEntry,
+)
+from agentdb.journal.kinds.steps import Plan
 from agentdb.runs.record import family_of
 
 
@@ -60,23 +68,68 @@ def spent_by(journal: Journal, run_id: str) -> Spend:
     return Spend(usd, int(tokens), turns)
 
 
-def result_of(journal: Journal, run_id: str) -> RunResult:
-    columns = "status, agent, answer, error, provider, model"
-    with journal.store.transaction(write=False):
-        (run,) = journal.store.records(f"SELECT {columns} FROM runs WHERE id = ?", (run_id,))
-        where = "run_id = ? AND step IS NULL AND +kind IN ('pause', 'decision', 'provenance')"
-        last = {entry.kind: entry for entry in journal.select(where, run_id)}
-        fields = run | spend_of(journal, run_id) | {"run_id": run_id, "head": journal.head()}
-    fields["decision_id"] = last["decision"].id if "decision" in last else None
-    fields["sources"] = (
-        (last["provenance"].body or {}).get("sources", []) if "provenance" in last else []
+def own_totals(journal: Journal, run_id: str) -> OutcomeFacts:
+    """The run's tokens and cost without its children's, and its agent's baseline."""
+    ((tokens, cost, baseline),) = journal.store.rows(
+        "SELECT input_tokens + output_tokens, cost_usd, "
+        "(SELECT quality FROM baselines WHERE agent = runs.agent ORDER BY entry DESC) "
+        "FROM runs WHERE id = ?",
+        (run_id,),
     )
-    if run["status"] == "paused":
-        pause = last["pause"].body or {}
-        fields |= {
-            "pause_reason": last["pause"].facts["reason"],
-            "pause_message": pause.get("message"),
-            "resume_flags": pause.get("flags", []),
-            "plan": pause.get("plan"),
-        }
-    return msgspec.convert(fields, RunResult)
+    return OutcomeFacts(tokens=tokens, cost_usd=cost, baseline=baseline)
+
+
+def run_row(journal: Journal, run_id: str) -> Json:
+    """Its row of the `runs` view."""
+    return journal.store.records("SELECT * FROM runs WHERE id = ?", (run_id,))[0]
+
+
+def list_runs(
+    journal: Journal,
+    agent: str | None,
+    status: str | None,
+    since: Moment | None,
+    matching: str | None,
+    before: int | None,
+    limit: int,
+) -> list[Json]:
+    earliest = parse_time(since, journal.clock()) if since else ""
+    return journal.store.records(
+        "SELECT * FROM runs WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR status = ?2) "
+        "AND started_at >= ?3 AND (?4 IS NULL OR instr(casefold(task), casefold(?4))) "
+        "AND entry < ?5 ORDER BY entry DESC LIMIT ?6",
+        (agent, status, earliest, matching, before or 2**62, limit),
+    )
+
+
+def result_of(journal: Journal, run_id: str) -> RunResult:
+    with journal.store.transaction(write=False):
+        run, spend, head = run_row(journal, run_id), spend_of(journal, run_id), journal.head()
+        provenance = journal.last_of_run(run_id, ProvenanceEntry)
+        pause = journal.last_of_run(run_id, PauseEntry) if run["status"] == "paused" else None
+    result = RunResult(
+        id=run_id,
+        **{name: run[name] for name in ("status", "agent", "answer", "error", "provider", "model")},
+        **spend,
+        sources=provenance.body.sources if provenance and provenance.body else [],
+        decision_id=provenance.facts.decision_id if provenance else None,
+        head=head,
+    )
+    if pause is None:
+        return result
+    return replace(
+        result,
+        pause_reason=pause.facts.reason,
+        pause_message=pause.body.message if pause.body else None,
+        resume_flags=list((pause.body and pause.body.flags) or _flags_for(pause.facts)),
+        plan=pause.body.plan if pause.body else None,
+    )
+
+
+def _flags_for(pause: PauseFacts) -> list[str]:
+    """What `agentdb resume` needs in order to get further."""
+    if pause.ceiling:
+        return [f"--budget-{pause.ceiling}", f"{pause.raise_to:.{2 * (pause.ceiling == 'usd')}f}"]
+    if pause.grant:
+        return ["--grant", pause.grant, *(["--on-unknown", "retry"] * pause.unknown_outcome)]
+    return ["--on-unknown", "retry|skip"] if pause.reason == "unknown_outcome" else []

@@ -1,31 +1,55 @@
 """A failed run is final, so resuming it makes a fork: its resumption. It has at most one."""
 
-from agentdb.journal import Journal
+from agentdb.errors import UsageError
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.runs import OutcomeEntry
+from agentdb.journal.kinds.steps import (
+    ChildrenEntry,
+    FailureEntry,
+    ModelEntry,
+    ToolEntry,
+    ValueEntry,
+)
 from agentdb.runs.record import RunRecord, forks_of, load_record
 
 
 def resume_point(record: RunRecord) -> int:
     """The first step to take anew: the one that failed, or else the one after the last."""
-    last, end = record.steps[-1], len(record.steps)
-    if record.status != "failed":
+    outcome, last, end = record.last(OutcomeEntry), record.steps[-1], len(record.steps)
+    if outcome is None:
         return end
+    if (failed := outcome.facts.failed_step) is not None:
+        if any(may_have_effects(record, step) for step in record.steps[failed + 1 :]):
+            raise UsageError(
+                f"Run {record.id} failed at step {failed}, and took steps with effects after that. "
+                f"To take them all again, fork it at step {failed}."
+            )
+        return failed
+    if record.setup.handler:
+        return end - (isinstance(last, ModelEntry) and last.status != "ok")
     # The loop fails on an unusable reply, and `explore` when all of its children have failed.
-    is_to_blame = last.kind in ("model", "children") and not record.setup.handler
-    has_failed = last.kind == "failure" or (last.kind == "model" and last.status != "ok")
-    return end - 1 if is_to_blame or has_failed else end
+    return end - isinstance(last, ModelEntry | ChildrenEntry)
+
+
+def may_have_effects(record: RunRecord, step: Entry) -> bool:
+    """Outside the file. What a handler's own function does is unknown."""
+    if isinstance(step, ToolEntry):
+        return step.status != "denied" and step.name not in record.setup.readonly_tools
+    return isinstance(step, ValueEntry | FailureEntry) and not getattr(step.body, "generated", None)
 
 
 def resumption_of(journal: Journal, record: RunRecord) -> str | None:
-    forks = [load_record(journal, id) for id in forks_of(journal, record.id)]
-    found = [f for f in forks if f.opening.facts.get("resumes", _looks_resumed(f, record))]
+    forks = [load_record(journal, str(fork.id)) for fork in forks_of(journal, record.id)]
+    found = [fork for fork in forks if _is_resumption(fork, record)]
     completed = [fork for fork in found if fork.status == "completed"]
     return (completed or found)[-1].id if found else None
 
 
-def _looks_resumed(fork: RunRecord, failed: RunRecord) -> bool:
-    """Format 1 did not mark them. There it is a fork that changes nothing, at the run's end."""
-    at = fork.opening.facts["fork_at"]
-    if any(entry.kind == "model" for entry in failed.steps[at + 1 :]):
+def _is_resumption(fork: RunRecord, failed: RunRecord) -> bool:
+    """Format 1 does not say. There it is a fork that changes nothing, at the run's end."""
+    if fork.facts.resumes is not None:
+        return fork.facts.resumes
+    if any(step > (fork.facts.fork_at or 0) for step, _ in failed.steps_of(ModelEntry)):
         return False
     if fork.opening.body is None or failed.opening.body is None:
         return True

@@ -1,29 +1,36 @@
 """The ways in which a run stops short of an answer."""
 
-from typing import Literal
-
-from agentdb.journal.steps import Halt
-from agentdb.runs.payloads import Plan
-
-PauseReason = Literal["budget", "approval", "plan", "unknown_outcome", "interrupt"]
+from agentdb.journal.kinds.runs import PauseFacts
+from agentdb.journal.kinds.steps import Plan
 
 
 class RunFailed(Exception):
-    """Final. A custom agent may catch it and go on."""
+    """Final. A handler may catch it and go on."""
+
+
+class Halt(BaseException):
+    """Stops a run's code. Like KeyboardInterrupt, it passes a handler's `except Exception`."""
 
 
 class Paused(Halt):
-    def __init__(
-        self, reason: PauseReason, message: str, *flags: str, plan: Plan | None = None
-    ) -> None:
+    def __init__(self, message: str, facts: PauseFacts, plan: Plan | None = None) -> None:
         super().__init__(message)
-        self.reason: PauseReason = reason
-        self.flags = flags  # what `resume` needs in order to get further
+        self.facts = facts
         self.plan = plan
 
 
-class Unavailable(Halt):
-    """A payload that the run needs has been removed."""
+class EndOfRecord(Halt):
+    """A replay reached a step that was never taken."""
 
-    def __init__(self, seq: int) -> None:
-        self.seq = seq
+
+class Diverged(Halt):
+    """The code asked for another step than the record holds."""
+
+    def __init__(self, step: int, reason: str) -> None:
+        super().__init__(f"step {step}: {reason}")
+        self.step = step
+        self.reason = reason
+
+
+def interrupted(message: str = "Interrupted.") -> Paused:
+    return Paused(message, PauseFacts("interrupt"))

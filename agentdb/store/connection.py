@@ -33,6 +33,7 @@ class Store:
         """`link` is a database without a name that is open already."""
         self.in_memory = str(path) == MEMORY
         self.path = path if self.in_memory else path.expanduser().absolute()
+        self.identity: object = object() if self.in_memory else self.path.resolve()
         self.readonly = readonly
         self.notice = notice
         if self.in_memory:
@@ -87,6 +88,10 @@ class Store:
         rows = self._fetch(fetch)
         return [{c[0]: v for c, v in zip(names, row, strict=True)} for names, row in rows]
 
+    def column(self, sql: str, parameters: Parameters = ()) -> list[Any]:
+        """The first column of each row."""
+        return [row[0] for row in self.rows(sql, parameters)]
+
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
         """The first column of the first row, or None."""
         rows = self.rows(sql, parameters)
@@ -118,6 +123,9 @@ class Store:
         else:
             text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
             self.write("INSERT OR REPLACE INTO cache_info (key, value) VALUES (?, ?)", (key, text))
+
+    def clear_cache(self, *, but: Sequence[str]) -> None:
+        self.write(f"DELETE FROM cache_info WHERE key NOT IN ({', '.join('?' * len(but))})", but)
 
     def generation(self) -> tuple[int, int, int]:
         """Differs from its last value whenever anyone has written since."""
@@ -185,6 +193,9 @@ class Store:
             "entries. Use `agentdb snapshot`, or close that program."
         )
 
+    def release_free_pages(self) -> None:
+        self.write("PRAGMA incremental_vacuum")
+
     def scrub(self) -> None:
         """Rewrite the file and empty its log, so that no deleted byte is left in either."""
         with self._connector as link, link.guard.sole_writer():
@@ -210,7 +221,7 @@ class Store:
             with suppress(apsw.CorruptError):
                 result = read(connection)
                 after = guard.log_state()
-                if (after.salt, after.moved) == (before.salt, before.moved):
+                if (after.salt, after.moving) == (before.salt, before.moving):
                     return result
             with guard.reading():
                 return read(connection)

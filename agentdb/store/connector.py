@@ -47,7 +47,10 @@ class Connector:
                 explained = explain(error, self._path, self._readonly)
                 if isinstance(error, LostLogError) and self.link:
                     self.refusal = explained
-                    self.link.salvage()
+                    link, self.link = self.link, None
+                    self._cleanup.close()
+                    link.salvage()
+                    self._cleanup.callback(link.close, keep_log=True)  # that log may be another's
                 raise explained from error
         finally:
             self._depth -= 1

@@ -54,6 +54,10 @@ def explain(error: apsw.Error, path: Path, readonly: bool) -> AgentDBError:
                 f"Cannot {'open' if readonly else 'write to'} {path} ({error}). "
                 "Check that it and its folder are writable, or work on a copy."
             )
+        case apsw.ConstraintError() if "entries.step" in str(error):
+            return StoreError(
+                f"Another process has taken this step too. Was a lock file beside {path} removed?"
+            )
         case apsw.ConnectionClosedError():
             return UsageError(f"{path} has been closed.")
     return StoreError(f"SQLite failed on {path}: {error}")

@@ -34,6 +34,7 @@ class _Bytes(NamedTuple):
 
 # In the database file.
 _IN_USE = _Bytes(0x40000002, 510)  # SQLite's: while anyone shares it, no one deletes the log
+_ALL_OF_SQLITES = _Bytes(0x40000000, 512)
 _DOOR = _Bytes(0x40000200)  # ours: held while opening or closing
 _INSIDE = _Bytes(0x40000201)  # ours: shared by all who have the file open
 
@@ -46,8 +47,8 @@ _READERS = _Bytes(123, 2)  # SQLite's: while anyone shares them, the log is not 
 _INDEX_IN_USE = _Bytes(128)  # SQLite's: while anyone shares it, no one resets the -shm file
 
 # Of the -shm file's header: a count of commits, the log's length in frames, its salt (which
-# changes when the log is reused), and the frame up to which a checkpoint has begun.
-_HEADER = struct.Struct("=8xI4xI12x8s88xI")
+# changes when the log is reused), and the frames up to which a checkpoint has ended and begun.
+_HEADER = struct.Struct("=8xI4xI12x8s56xI28xI")
 _FLOCK = struct.Struct("hhqqi4x")
 _LOG_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 _CHECKPOINT_FRAMES = 1000  # as SQLite's own default
@@ -59,6 +60,7 @@ class LogState(NamedTuple):
     frames: int = 0
     salt: bytes = b""
     moved: int = 0
+    moving: int = 0
 
     def size(self, page_size: int) -> int:
         """How many bytes the log must have."""
@@ -85,8 +87,10 @@ class Guard:
     def opened(self) -> None:
         """Let others open and close the file again."""
 
-    def close(self, connection: apsw.Connection | None) -> None:
+    def close(self, connection: apsw.Connection | None, *, keep_log: bool = False) -> None:
+        """Unless told to keep it, the last to leave moves the log into the file and deletes it."""
         if connection:
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep_log)
             connection.close()
 
     def abandon(self) -> None:
@@ -150,9 +154,10 @@ class LinuxGuard(Guard):
         with suppress(PermissionError):  # whoever can use the database must be able to use this
             os.fchmod(self._index, database.st_mode & 0o777)
             os.fchown(self._index, database.st_uid, database.st_gid)
-        # As SQLite would: the first user empties it, since a crash may have left it stale.
+        # A crash may have left it stale, so the first user has SQLite rebuild it. SQLite itself
+        # would cut it short, which kills a process in which another SQLite has it mapped.
         if _lock(self._index, fcntl.F_WRLCK, _INDEX_IN_USE):
-            os.ftruncate(self._index, 0)
+            os.pwrite(self._index, bytes(_HEADER.size), 0)
         _wait_for(self._index, fcntl.F_RDLCK, _INDEX_IN_USE)
         connection.wal_autocheckpoint(0)  # `committed` does it, under our own lock
 
@@ -164,20 +169,19 @@ class LinuxGuard(Guard):
             _lock(self._file, fcntl.F_UNLCK, _INSIDE)
         _lock(self._file, fcntl.F_UNLCK, _DOOR)
 
-    def close(self, connection: apsw.Connection | None) -> None:
-        """The last one to leave lets SQLite move the log into the file, and delete it."""
+    def close(self, connection: apsw.Connection | None, *, keep_log: bool = False) -> None:
+        """SQLite cannot see a second SQLite in this process, so we delete the log in its place."""
+        is_last = False
         try:
             with suppress(apsw.Error, OSError):  # then the log stays, which is safe
                 _wait_for(self._file, fcntl.F_WRLCK, _DOOR, _CLOSING_SECONDS)
-                if self._index >= 0 and self._sqlites_in_process() <= 1:
-                    self._replace_stand_in(None)
-                    _lock(self._index, fcntl.F_UNLCK, _INDEX_IN_USE)
-                    _lock(self._file, fcntl.F_UNLCK, _IN_USE)
-            super().close(connection)
-            self._remove_unused_index()
+                is_last = self._index >= 0 and _lock(self._file, fcntl.F_WRLCK, _INSIDE)
+                if connection and is_last and not keep_log:
+                    self.checkpoint(connection, "PASSIVE")
+            super().close(connection, keep_log=keep_log or self._index >= 0)
         finally:
             with suppress(apsw.Error, OSError):
-                self._leave()
+                self._leave(removing_log=is_last and not keep_log)
 
     def abandon(self) -> None:
         self._own_indexes.discard(self._index)
@@ -243,17 +247,24 @@ class LinuxGuard(Guard):
         finally:
             _lock(self._index, fcntl.F_UNLCK, _CHECKPOINTER)
 
-    def _leave(self) -> None:
-        # Unlocked by hand, since a child that is about to exec may still share our files.
-        if self._index >= 0 and self._sqlites_in_process():
-            _lock(self._file, fcntl.F_RDLCK, _IN_USE)
-            _lock(self._index, fcntl.F_RDLCK, _INDEX_IN_USE)
+    def _leave(self, *, removing_log: bool) -> None:
+        if self._index >= 0 and self._has_company():
             _lock(self._file, fcntl.F_UNLCK, _Bytes(_DOOR.start, 2))
             self._replace_stand_in(self)
-        else:
+            return
+        try:
+            self._replace_stand_in(None)
+            if removing_log and _lock(self._file, fcntl.F_WRLCK, _ALL_OF_SQLITES):
+                log = self.log_state()
+                is_moved = log.frames == log.moved and any(log.salt)
+                if is_moved or not (self._log_path.exists() and self._log_path.stat().st_size):
+                    self._log_path.unlink(missing_ok=True)
+                    Path(self._index_path).unlink()
+        finally:
             self._release()
 
     def _release(self) -> None:
+        # Unlocked by hand, since a child that is about to exec may still share our files.
         for descriptor in (self._index, self._file):
             with suppress(apsw.Error, ValueError):  # it was never opened
                 _lock(descriptor, fcntl.F_UNLCK, _Bytes(0, 0))  # that is, all of it
@@ -261,25 +272,19 @@ class LinuxGuard(Guard):
 
     def _replace_stand_in(self, successor: "LinuxGuard | None") -> None:
         if earlier := self._stand_ins.pop(self._index_path, None):
-            earlier._release()
+            earlier._release()  # noqa: SLF001 - another of our own class
         if successor:
             self._stand_ins[self._index_path] = successor
 
-    def _remove_unused_index(self) -> None:
-        """SQLite does not know of the one that we made, if it refused the file."""
-        with suppress(apsw.Error, OSError):
-            is_unused = self._index >= 0 and os.fstat(self._index).st_size == 0
-            if is_unused and _lock(self._file, fcntl.F_WRLCK, _IN_USE):
-                Path(self._index_path).unlink()
-
-    def _sqlites_in_process(self) -> int:
-        """Each copy of SQLite opens the -shm file once, however many connections it has."""
-        ours, count = os.fstat(self._index), 0
-        for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
+    def _has_company(self) -> bool:
+        """Whether some SQLite in this process has the -shm file open."""
+        ours = os.fstat(self._index)
+        for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
             with suppress(OSError):
-                is_index = os.path.samestat(os.fstat(int(name)), ours)
-                count += is_index and int(name) not in self._own_indexes
-        return count
+                is_index = os.path.samestat(os.fstat(descriptor), ours)
+                if is_index and descriptor not in self._own_indexes:
+                    return True
+        return False
 
 
 def guard_for(path: Path) -> Guard:

@@ -30,8 +30,8 @@ class Link(NamedTuple):
     watch: Watch | None = None
     page_size: int = 0
 
-    def close(self) -> None:
-        self.guard.close(self.connection)
+    def close(self, *, keep_log: bool = False) -> None:
+        self.guard.close(self.connection, keep_log=keep_log)
         if self.watch:
             self.watch.close()
 
@@ -41,7 +41,6 @@ class Link(NamedTuple):
 
     def salvage(self) -> None:
         """We can still read a log that was removed, so move it into the file, if that is safe."""
-        self.connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         with suppress(apsw.Error, OSError):
             if self.watch and self.watch.has_only_log():
                 self.guard.checkpoint(self.connection, "PASSIVE")
@@ -100,13 +99,15 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
         if not is_first and guard.has_log() and not (had_log and index.exists()):
             raise LostLogError(f"another process has it open, but {log} or {index} is gone")
         _make_writable(index, log)
-        if is_first and had_log and _may_be_restored(real, log):
-            _require_matching_log(real, log)
+        if is_first and not guard.has_log() and had_log and log.stat().st_size:
+            raise _foreign_log(real, log)
         if not (readonly or guard.has_log()):
             _start_log(path, had_log)
         connection = _configured(apsw.Connection(str(real), flags=apsw.SQLITE_OPEN_READWRITE))
         if guard.has_log():
             guard.attach(connection)
+        if is_first and had_log and _may_be_restored(real, log):
+            _require_matching_log(connection, real, log)
         version = _checked_format(connection, path, had_log)
         if readonly:
             _prepare_to_read(connection, path, version)
@@ -119,9 +120,7 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
         guard.opened()
         return Link(connection, guard, watch, connection.pragma("page_size"))
     except BaseException:
-        if connection:  # closing would fold a log that is not ours into a file that is not ours
-            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)
-        guard.close(connection)
+        guard.close(connection, keep_log=had_log)  # that log may not be ours to apply
         raise
 
 
@@ -208,32 +207,37 @@ def _make_writable(*side_files: Path) -> None:
 
 def _may_be_restored(file: Path, log: Path) -> bool:
     """Whether the file has changed since a dead process last wrote to its log."""
-    ours, logs = file.stat(), log.stat()
-    return bool(ours.st_size and logs.st_size) and ours.st_ctime_ns >= logs.st_mtime_ns
+    try:
+        return bool(log.stat().st_size) and file.stat().st_ctime_ns >= log.stat().st_mtime_ns
+    except FileNotFoundError:
+        return False
 
 
-def _require_matching_log(file: Path, log: Path) -> None:
+def _require_matching_log(connection: apsw.Connection, file: Path, log: Path) -> None:
     """SQLite would apply a crashed file's log to a backup that was copied over that file."""
-    alone = None
+    seq, head = None, None
     with (
         suppress(apsw.Error),  # a checkpoint that was cut short leaves it unreadable by itself
-        closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=_READ_ONLY)) as connection,
+        closing(apsw.Connection(f"{file.as_uri()}?immutable=1", flags=_READ_ONLY)) as alone,
     ):
-        alone = _configured(connection).execute(_TAIL).get
-    with closing(_configured(apsw.Connection(str(file)))) as connection:
-        connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        with suppress(apsw.CorruptError, apsw.SQLError, apsw.NotADBError):
-            if schema.stored_format(connection, file) == 0:
-                return
-            if (
-                connection.execute(_TAIL).get == alone
-                and connection.pragma("journal_mode") == "wal"
-            ):
-                return
-            has_gaps = connection.execute("SELECT count(*) != max(seq) FROM entries").get
-            if not has_gaps and connection.execute("PRAGMA integrity_check(1)").get == "ok":
-                return
-    raise InvalidFileError(
+        seq, head = _configured(alone).execute(_TAIL).get
+    with suppress(apsw.CorruptError, apsw.SQLError, apsw.NotADBError):
+        if schema.stored_format(connection, file) == 0:
+            return
+        if head and connection.execute(_TAIL).get == (seq, head):
+            return
+        is_extended = connection.execute(
+            "SELECT count(*) = coalesce(max(seq), 0) "
+            "AND (SELECT hash FROM entries WHERE seq = ?) IS ? FROM entries",
+            (seq, head),
+        ).get
+        if is_extended and connection.execute("PRAGMA integrity_check(1)").get == "ok":
+            return
+    raise _foreign_log(file, log)
+
+
+def _foreign_log(file: Path, log: Path) -> InvalidFileError:
+    return InvalidFileError(
         f"{log} does not belong to {file}, and would damage it. If you have restored that file "
         f"from a backup, delete {log.name} and {file.name}-shm."
     )

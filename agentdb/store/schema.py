@@ -71,6 +71,10 @@ def overlay(connection: apsw.Connection) -> None:
             connection.execute(definition.sql.replace("CREATE VIEW", "CREATE TEMP VIEW", 1))
 
 
+def defines(name: str) -> bool:
+    return name in _current()
+
+
 def check(connection: apsw.Connection, path: Path) -> None:
     if problem := alteration(connection, stored_format(connection, path)):
         raise AlteredSchemaError(
@@ -86,7 +90,8 @@ def alteration(connection: apsw.Connection, version: int) -> str | None:
     """
     found: dict[bytes, list[str]] = {}
     for name, digest in digests(connection):
-        found.setdefault(name.lower(), []).append(digest)  # SQLite ignores the case of a name
+        # SQLite ignores the case of a name, and whatever follows a NUL in it.
+        found.setdefault(name.partition(b"\0")[0].lower(), []).append(digest)
     for name, digest in _expected(version):
         if found.get(name) != [digest]:
             return f"{name.decode()} {'was changed' if name in found else 'is missing'}"

@@ -2,21 +2,35 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, get_type_hints, overload
+from typing import Any, Literal, get_type_hints, overload
 
 import msgspec
 
+from agentdb.base.lazy import lazy
 from agentdb.base.records import Json, ToolSpec
+from agentdb.base.text import shortened
 from agentdb.errors import UsageError
+from agentdb.journal.kinds.steps import Reading, Scored
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class ToolError(Exception):
     """Raise it in a tool to give the model this message and nothing else."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """A built-in tool's result, with what the journal should know of it."""
+
+    text: str
+    entries: dict[str, int] = field(default_factory=dict)  # that hold its passages, by source
+    reads: Sequence[int] = ()
+    wrote: int | None = None
+    readings: Sequence[Reading] | None = None  # if not the passages in `text`
+    scores: Sequence[Scored] = ()
 
 
 @dataclass(frozen=True)
@@ -28,7 +42,11 @@ class Tool:
     readonly: bool = False
     secrets: Mapping[str, str] = field(default_factory=dict)
     atomic: bool = False  # it writes only to the file, so it can commit with its step
-    takes_placeholders: bool = False  # it works on redacted text, as the file does
+    built_in: bool = False  # its first parameter is a `Caller`, which the model does not see
+    # What it does with a placeholder in its arguments: it never gets one; it works on redacted
+    # text, as the file does; or it gets only those of credentials, and sees to them.
+    placeholders: Literal["refused", "kept", "own"] = "refused"
+    description: str | None = None  # in place of the docstring
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -37,7 +55,7 @@ class Tool:
     def is_safe_to_repeat(self) -> bool:
         return self.idempotent or self.readonly or self.atomic
 
-    @cached_property
+    @lazy
     def spec(self) -> ToolSpec:
         try:
             schema = msgspec.json.schema(self._arguments)
@@ -47,11 +65,13 @@ class Tool:
         parameters = definitions.pop(self._arguments.__name__)
         parameters = {k: v for k, v in parameters.items() if k not in ("title", "description")}
         parameters |= {"$defs": definitions} if definitions else {}
-        return ToolSpec(self.name, inspect.getdoc(self.function) or self.name, parameters)
+        return ToolSpec(
+            self.name, self.description or inspect.getdoc(self.function) or self.name, parameters
+        )
 
     def parse(self, arguments: Json | str) -> dict[str, Any]:
         if isinstance(arguments, str):
-            raise ToolError(f"The arguments are not a JSON object: {arguments[:200]}")
+            raise ToolError(f"The arguments are not a JSON object: {shortened(arguments, 200)}")
         return self._checked(arguments)
 
     def _checked(self, arguments: Json) -> dict[str, Any]:
@@ -60,11 +80,12 @@ class Tool:
         except msgspec.ValidationError as error:
             raise ToolError(f"Bad arguments for {self.name}: {error}") from error
 
-    @cached_property
+    @lazy
     def _arguments(self) -> type[msgspec.Struct]:
         hints = get_type_hints(self.function, include_extras=True)
         fields: list[Any] = []
-        for name, parameter in inspect.signature(self.function).parameters.items():
+        parameters = list(inspect.signature(self.function).parameters.items())
+        for name, parameter in parameters[self.built_in :]:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise UsageError(
                     f"The tool {self.name} can take only named parameters: {parameter}"

@@ -6,9 +6,10 @@ import threading
 import weakref
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from agentdb.base.lazy import lazy
 from agentdb.base.records import Json, ToolSpec
 from agentdb.host import Host
 from agentdb.host.extras import require_extra
@@ -21,10 +22,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _RemoteTool(Tool):
-    description: str = ""
     parameters: Json = field(default_factory=dict)
 
-    @cached_property
+    @lazy
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description or self.name, self.parameters)
 

@@ -1,14 +1,14 @@
 """Sources of evidence, and which of their passages get into the prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from agentdb.base.passages import Passage, render
 from agentdb.index.chunking import CHARS_PER_TOKEN
+from agentdb.journal.kinds.steps import Scored
 from agentdb.models.scorer import Scorer
-from agentdb.runs.payloads import Reading, Scored
-from agentdb.tools.definition import Tool
+from agentdb.tools.definition import Tool, ToolResult
 
 _REJECTED_SHOWN = 3
 _NOTHING = "Nothing was found."
@@ -29,18 +29,6 @@ class Source:
     floor: float | None = None
 
 
-@dataclass(frozen=True)
-class Found:
-    """A built-in tool's result, with what the journal should know of it."""
-
-    text: str
-    entries: dict[str, int] = field(default_factory=dict)  # that hold its passages, by source
-    reads: Sequence[int] = ()
-    wrote: int | None = None
-    readings: Sequence[Reading] | None = None  # if not the passages in `text`
-    scores: Sequence[Scored] = ()
-
-
 class Evidence(NamedTuple):
     passage: Passage
     core: Passage  # the part that matched; shown alone where the whole would not fit
@@ -56,9 +44,9 @@ class Admission(NamedTuple):
 
     def admit(
         self, query: str, found: list[Evidence], floor: float | None, *, ranked: bool
-    ) -> Found:
+    ) -> ToolResult:
         if not found:
-            return Found(_NOTHING)
+            return ToolResult(_NOTHING)
         order = list(range(len(found)))
         preface: list[str] = []
         relevance: Sequence[float | None] = [None] * len(found)
@@ -88,7 +76,17 @@ class Admission(NamedTuple):
         ]
         entries = {found[i].passage.source: entry for i in shown if (entry := found[i].entry)}
         text = "\n\n".join([*preface, *map(render, shown.values())])
-        return Found(text, entries, scores=scores)
+        return ToolResult(text, entries, scores=scores)
+
+    def admit_results(
+        self, query: str, results: Sequence[Any], prefix: str, floor: float | None
+    ) -> ToolResult:
+        """For what a `Source`'s tool returns. Strings are named after `prefix`."""
+        passages = [
+            item if isinstance(item, Passage) else Passage(f"{prefix}.{number}", 1, str(item))
+            for number, item in enumerate(results, 1)
+        ]
+        return self.admit(query, [Evidence(p, p) for p in passages], floor, ranked=False)
 
     def _pack(self, found: list[Evidence], order: list[int]) -> dict[int, Passage]:
         budget = room = self.tokens * CHARS_PER_TOKEN

@@ -8,9 +8,10 @@ from string import Template
 
 import msgspec
 
-from agentdb.api import AgentDB
 from agentdb.base.records import Json
+from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
+from agentdb.export.copies import write_copy
 from agentdb.web.views import prompt_view, run_view
 
 _STATIC = Path(__file__).with_name("static")
@@ -45,7 +46,8 @@ def write_run_page(db: AgentDB, run: str, path: Path) -> None:
                     prompt["messages"] = [messages.setdefault(m, len(messages)) for m in encoded]
                     prompts[f"{tree['run_id']}:{event['step']}"] = prompt
     shared = {"run": view, "prompts": prompts, "messages": list(map(msgspec.json.decode, messages))}
-    db._write_copy(path, render_page({"shared": db._host.redactor.value(shared)}))
+    core = core_of(db)
+    write_copy(core, path, render_page({"shared": core.host.redactor.export(shared)}))
 
 
 def _digest(text: str) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from agentdb.api import AgentDB
+from agentdb.database import AgentDB
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.web.page import render_page
 from agentdb.web.views import VIEWS

@@ -41,7 +41,7 @@ def test_a_path_in_a_received_file_is_never_followed(open_db, tmp_path):
         Document(name, "harmless", origin=name)
         for name in ("docs/../../private.txt", "docs/.secret")
     ]
-    db._parts.library.put(planted, "default", Chunking())
+    db._core.knowledge.library.put(planted, "default", Chunking())
     db.index("docs")
     assert b"swordfish" not in bytes_on_disk()
 

@@ -71,10 +71,10 @@ def test_each_of_a_thousand_single_edits_is_caught(history):
     refused = (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError)
     with agentdb.open("copy.db") as copy:
         head = copy.verify().head
-        with copy._store.locked() as connection:
+        with copy._core.store.locked() as connection:
             connection.pragma("foreign_keys", False)
         while len(caught) < 1000:
-            with suppress(Undo), copy._store.transaction() as connection:
+            with suppress(Undo), copy._core.store.transaction() as connection:
                 with suppress(*refused):
                     if table := single_edit(connection, chance):
                         assert not copy.verify(head=head).valid, (table, len(caught))
@@ -107,7 +107,7 @@ def test_removals_since_the_head_are_listed_and_fail_a_strict_check(open_db):
     db.forget(second.id)
     assert cli("verify", "--head", head).stdout.count("erased 1 payloads") == 1
     cli("verify", "--head", head, "--strict", code=1)
-    db._store.write("INSERT INTO payloads VALUES (:seq, :salt, :body)", payload)
+    db._core.store.write("INSERT INTO payloads VALUES (:seq, :salt, :body)", payload)
     assert "is back" in db.verify().reason
 
 
@@ -131,7 +131,7 @@ def test_a_signed_snapshot_proves_who_vouched_for_its_head(open_db):
     open_db(path="signed.db").remember("Slipped in")
     assert "was added after" in check("mine.pub", 1).stdout
     assert "cannot sign" in cli("snapshot", "no.db", "--sign", "absent", code=2).stderr
-    db._store.write("UPDATE payloads SET body = replace(body, 'One', 'Two')")
+    db._core.store.write("UPDATE payloads SET body = replace(body, 'One', 'Two')")
     with pytest.raises(StoreError, match="does not verify"):
         db.snapshot("no.db", sign="mine")
     assert not list(Path().glob("*no.db*"))

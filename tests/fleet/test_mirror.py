@@ -71,7 +71,9 @@ class Mirror:
             "id, decision FROM decisions",
             "id, content FROM memories",
         ):
-            assert sorted(self.rows(f"SELECT {query}")) == sorted(db._table(f"SELECT {query}").rows)
+            assert sorted(self.rows(f"SELECT {query}")) == sorted(
+                db._core.query(f"SELECT {query}").rows
+            )
 
 
 @pytest.fixture
@@ -144,7 +146,7 @@ def test_vectors_are_searchable_and_go_with_their_text(pgvector, mirror, open_db
     db.forget(matching="zorblat")
     db.invalidate(str(HANDBOOK / "backups.md"), by="ops", reason="Old")
     mirror()
-    assert before > mirror.rows(count) == db._table(count).rows
+    assert before > mirror.rows(count) == db._core.query(count).rows
 
 
 def test_without_pgvector_all_but_the_vectors_is_mirrored(mirror, open_db):
@@ -176,7 +178,7 @@ def test_copies_are_told_apart_and_a_rewritten_or_broken_file_is_refused(mirror,
     Path("old.db").replace("files/a.db")
     assert [result["status"] for result in mirror("files", code=1)] == ["rewritten", "unchanged"]
     mirror("files", "--accept-rewritten")
-    open_db(path="files/b.db")._store.write(
+    open_db(path="files/b.db")._core.store.write(
         "UPDATE payloads SET body = replace(body, 'Only', 'Also')"
     )
     assert [result["status"] for result in mirror("files", code=1)] == ["unchanged", "broken"]

@@ -115,7 +115,7 @@ def test_every_other_view(page, url, history):
 
     tab(page, "Chain")
     expect(main).to_contain_text(db.verify().head)
-    db._store.write("UPDATE payloads SET body = replace(body, 'Fridays', 'Sundays')")
+    db._core.store.write("UPDATE payloads SET body = replace(body, 'Fridays', 'Sundays')")
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("was changed")
 

@@ -49,7 +49,7 @@ def test_other_embedders_work_by_their_own_conventions(model, open_db):
     assert db.index(HANDBOOK).embedded == 6
     assert db.search("undoing a bad version that went live")[0].heading == "Deploys > Rolling back"
     assert db.search("lentil soup")[0].score < 0.25
-    embedder = db._parts.models.embedder
+    embedder = db._core.knowledge.models.embedder
     same = embedder.embed_query("soup") @ embedder.embed_documents(["soup"])[0][0]
     assert (same < 0.99) == ("e5" in model)  # e5 has a prefix for each side
 

@@ -126,7 +126,7 @@ def test_another_embedder_is_refused_until_a_reindex_that_can_resume(open_db, se
 
 
 def test_the_scan_agrees_with_exact_search_while_another_process_writes(open_db):
-    ours, theirs = (VectorIndex(open_db()._store, 0) for _ in range(2))
+    ours, theirs = (VectorIndex(open_db()._core.store, 0) for _ in range(2))
     vectors = np.random.default_rng(1).normal(size=(9000, 64)).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     present = np.zeros(9000, bool)

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentdb.base.passages import Span, parse
+from agentdb.journal.kinds.steps import Reading
 from agentdb.runs.findings import build_finding, sources_of
-from agentdb.runs.payloads import Reading
 
 _LINES = st.tuples(st.integers(1, 12), st.integers(1, 12))
 

@@ -34,7 +34,7 @@ def test_changed_code_is_named_at_its_step(changed, step, reason, db):
 def test_a_record_that_lacks_a_step_diverges_there(open_db):
     db = open_db()
     db.run("Go")
-    db._store.write("UPDATE entries SET run_id = NULL WHERE step = 3")
+    db._core.store.write("UPDATE entries SET run_id = NULL WHERE step = 3")
     (run,) = db.replay().runs
     assert (run.diverged_at, run.reason) == (3, "the record lacks this step")
 

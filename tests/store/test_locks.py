@@ -90,7 +90,7 @@ def test_no_writer_gets_in_when_a_second_sqlite_closes_in_mid_transaction(progra
         "sqlite3": "import sqlite3; c = sqlite3.connect('.agentdb/agent.db', 60); "
         "print(flush=True); c.execute('CREATE TABLE theirs (a)')",
     }
-    with db._store.transaction():
+    with db._core.store.transaction():
         db._journal.append("note")
         read_with_sqlite3(db.path)
         other = subprocess.Popen([sys.executable, "-c", scripts[program]], stdout=subprocess.PIPE)
@@ -121,7 +121,7 @@ def test_a_long_read_keeps_its_view_when_a_second_sqlite_closes(open_db):
     db = open_db()
     for n in range(30):
         db.remember(f"{n} " + "text " * 500, key=str(n))
-    with db._store.transaction(write=False) as connection:
+    with db._core.store.transaction(write=False) as connection:
         before = connection.execute("SELECT count(*) FROM payloads").get
         read_with_sqlite3(db.path)
         python("import agentdb; db = agentdb.open(); [db.remember(str(n)) for n in range(2)]")
@@ -218,7 +218,7 @@ def test_a_child_that_is_forked_in_mid_transaction_is_refused(open_db):
         with pytest.raises(UsageError, match="forked in the middle"):
             db.remember("child")
 
-    with db._store.transaction():
+    with db._core.store.transaction():
         db._journal.append("note")
         (process := multiprocessing.get_context("fork").Process(target=child)).start()
         process.join()

@@ -76,9 +76,9 @@ def test_a_crashed_file_that_is_copied_with_its_log_is_whole():
 
 def test_a_failure_inside_a_nested_transaction_undoes_only_its_own_writes(open_db):
     db = open_db()
-    with db._store.transaction():
+    with db._core.store.transaction():
         db.remember("before")
-        with suppress(ZeroDivisionError), db._store.transaction():
+        with suppress(ZeroDivisionError), db._core.store.transaction():
             db.remember("half of something")
             _ = 1 / 0
         db.remember("after")
@@ -88,7 +88,7 @@ def test_a_failure_inside_a_nested_transaction_undoes_only_its_own_writes(open_d
 
 def test_a_transaction_that_sqlite_undid_is_not_acknowledged_in_part(open_db):
     db = open_db()
-    with pytest.raises(StoreError, match="undid"), db._store.transaction() as connection:
+    with pytest.raises(StoreError, match="undid"), db._core.store.transaction() as connection:
         db.remember("first half")
         connection.execute("ROLLBACK")  # as SQLite does by itself on a full disk
         db.remember("second half")
@@ -96,7 +96,7 @@ def test_a_transaction_that_sqlite_undid_is_not_acknowledged_in_part(open_db):
 
 
 def test_commits_ask_for_a_full_flush(open_db):
-    with open_db()._store.locked() as connection:
+    with open_db()._core.store.locked() as connection:
         assert (connection.pragma("synchronous"), connection.pragma("fullfsync")) == (2, 1)
 
 

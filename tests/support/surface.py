@@ -10,10 +10,12 @@ from msgspec import inspect as shapes
 
 import agentdb
 from agentdb import errors, testing
-from agentdb.api.running import Authority
 from agentdb.cli import cli
 from agentdb.engine.context import RunMemory
+from agentdb.fleet.mirror import Mirrored
 from agentdb.fleet.postgres import VIEWS
+from agentdb.fleet.tasks import Outcome
+from agentdb.host.authority import Authority
 from agentdb.host.settings import Config
 from agentdb.memory import decisions, facade, graph, tiers
 from agentdb.models.scorer import Scorer
@@ -27,32 +29,14 @@ CLASSES = (
     *(agentdb.AgentDB, agentdb.Context, agentdb.Grants, agentdb.Listener, RunMemory, Scorer),
     *(facade.Memory, tiers.Tier, tiers.Residual, graph.Graph, decisions.Decisions),
 )
-RESULTS = {
-    "runs.result": "RunResult",
-    "runs.payloads": "Citation Plan",
-    "engine.replay": "Replay Replayed",
-    "runs.trace": "Trace Event Difference",
-    "journal.verify": "Verification",
-    "documents.hit": "Hit",
-    "documents.indexer": "IndexStats",
-    "memory.recall": "Recollection",
-    "memory.tiers": "Item TierStats",
-    "memory.conversations": "StoredMessage",
-    "memory.decisions": "Decision Link",
-    "memory.graph_types": "Node Edge Subgraph",
-    "memory.why": "Reason",
-    "removal.erasure": "Erasure",
-    "removal.retraction": "Retraction",
-    "removal.retention": "Pruning",
-    "observe.status": "AgentStatus Figures",
-    "observe.symptoms": "Symptom",
-    "observe.learner": "Feedback Learning",
-    "evals.baseline": "Evaluation",
-    "evals.grading": "Grade",
-    "evals.drift": "DriftReport Drift",
-    "fleet.tasks": "Outcome",
-    "fleet.mirror": "Mirrored",
-}
+RESULTS = (
+    *(getattr(agentdb, name) for name in agentdb.__all__),
+    *(Outcome, Mirrored),
+)
+CONSTRUCTED = (
+    *(agentdb.AgentDB, agentdb.Grants, agentdb.Source, agentdb.Passage, agentdb.Reply),
+    agentdb.Request,
+)
 _SHARED_FLAGS = ("db", "config", "as_json", "debug")
 _INTRODUCTION = """# Commands
 
@@ -123,26 +107,33 @@ def members():
         yield from ((owner.__name__, name, getattr(owner, name)) for name in public)
 
 
+def parameters(name, value):
+    """A line for each parameter's place, and one for its default."""
+    if not inspect.isfunction(value) and value not in CONSTRUCTED:
+        return
+    for position, p in enumerate(inspect.signature(value).parameters.values()):
+        if p.name == "self" or p.kind is p.VAR_KEYWORD:
+            continue
+        place = f" at {position}" if p.kind is p.POSITIONAL_OR_KEYWORD else ""
+        yield f"python {name} {p.name}{place}"
+        if p.default is not p.empty and " at 0x" not in repr(p.default):
+            yield f"default {name} {p.name} = {p.default!r}"
+
+
 def surface():
     lines = {f"config {key}" for key in config_keys()}
     lines |= {f"python Authority {name}" for name in Authority.__annotations__}
     for owner, name, value in members():
-        lines.add(f"python {owner}.{name}")
-        parameters = (
-            inspect.signature(value).parameters.values() if inspect.isfunction(value) else ()
-        )
-        for position, p in enumerate(parameters):
-            place = f" at {position}" if p.kind is p.POSITIONAL_OR_KEYWORD else ""
-            if p.name != "self" and p.kind is not p.VAR_KEYWORD:
-                lines.add(f"python {owner}.{name} {p.name}{place}")
-    for module, names in RESULTS.items():
-        for name in names.split():
-            struct = getattr(__import__(f"agentdb.{module}", fromlist=[name]), name)
-            lines |= {f"field {name}.{field}" for field in struct.__struct_fields__}
+        lines |= {f"python {owner}.{name}", *parameters(f"{owner}.{name}", value)}
+    for struct in RESULTS:
+        fields = getattr(struct, "__struct_fields__", ())
+        lines |= {f"field {struct.__name__}.{field}" for field in fields}
     for name, command in commands():
         own = (p for p in command.params if p.name not in _SHARED_FLAGS)
         flags = [flag for p in own for flag in (*p.opts, *p.secondary_opts) if flag.startswith("-")]
         lines |= {name, *(f"{name} {flag}" for flag in flags)}
+        valued = (p for p in command.params if type(p.default) in (int, float, str))
+        lines |= {f"default {name} {p.opts[-1]} = {p.default!r}" for p in valued}
     with closing(apsw.Connection(":memory:")) as connection:
         connection.execute(ddl())
         for table in TABLES:

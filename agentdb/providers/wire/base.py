@@ -9,15 +9,17 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import (
+    Completion,
     Json,
     Message,
     Reasoning,
+    Stop,
     ToolCall,
     ToolSpec,
     Usage,
     nested_too_deeply,
 )
-from agentdb.providers.exchange import Reply, Request, Stop
+from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault, classify
 from agentdb.providers.vendors import Route
 
@@ -60,7 +62,7 @@ class Wire(ABC):
             self.generated.append(text)
         return text
 
-    def reply(self) -> Reply:
+    def reply(self) -> Completion:
         if not self.finished:
             raise Fault("outage", "the reply stopped before its end")
         if self._refusal is not None:
@@ -77,7 +79,9 @@ class Wire(ABC):
         reasoning = None
         if calls and blocks:  # a model needs its reasoning back only in the midst of tool use
             reasoning = Reasoning(self.route.author, blocks, self.ties_reasoning_to_history)
-        return Reply(Message("assistant", text, _with_distinct_ids(calls), reasoning), self._stop)
+        return Completion(
+            Message("assistant", text, _with_distinct_ids(calls), reasoning), self._stop
+        )
 
     @abstractmethod
     def _read(self, event: Json) -> str: ...

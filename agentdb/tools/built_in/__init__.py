@@ -1,25 +1,21 @@
 """The built-in tools."""
 
-from dataclasses import replace
+import dataclasses
+from collections.abc import Iterable
 
-from agentdb.engine.live import Live
-from agentdb.tools.built_in.delegate import delegate_tool
-from agentdb.tools.built_in.fetch import fetch_tool
-from agentdb.tools.built_in.files import file_tools
-from agentdb.tools.built_in.knowledge import knowledge_tools
-from agentdb.tools.built_in.shell import shell_tool
+from agentdb.tools.built_in import delegation, fetch, files, knowledge, shell
 from agentdb.tools.definition import Tool
 
 MEMORY_TOOLS = ("recall", "remember")
 
 
-def built_in_tools(live: Live) -> list[Tool]:
-    host = live.session.host
-    tools = [
-        *knowledge_tools(live),
-        *file_tools(live),
-        delegate_tool(live),
-        shell_tool(host),
-        fetch_tool(host.config.fetch),
+def built_in_tools(agents: Iterable[str]) -> list[Tool]:
+    """In the order in which a model is told of them. `agents` are those to delegate to."""
+    description = f"{delegation.delegate.spec.description} Agents: {', '.join(agents)}."
+    return [
+        *(knowledge.search, knowledge.recall, knowledge.remember, knowledge.graph),
+        *(knowledge.record_decision, files.read_file, files.list_files, files.grep),
+        *(files.write_file, files.edit_file),
+        dataclasses.replace(delegation.delegate, description=description),
+        *(shell.shell, fetch.fetch_url),
     ]
-    return [replace(tool, takes_placeholders=not tool.protected) for tool in tools]

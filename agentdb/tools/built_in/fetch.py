@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from agentdb.base.files import decode_text
 from agentdb.base.passages import Passage, render
 from agentdb.host.settings import FetchSettings
-from agentdb.tools.definition import Tool, ToolError, tool
-from agentdb.tools.sources import Found
+from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.definition import ToolError, ToolResult
 
 if TYPE_CHECKING:
     import httpx
@@ -17,25 +17,24 @@ if TYPE_CHECKING:
 _MAX_REDIRECTS = 5
 
 
-def fetch_tool(settings: FetchSettings) -> Tool:
-    def fetch_url(url: str) -> Found:
-        """Get a web page or a text file by its http or https URL, with numbered lines."""
-        import httpx
+@built_in(protected=True, readonly=True)
+def fetch_url(caller: Caller, url: str) -> ToolResult:
+    """Get a web page or a text file by its http or https URL, with numbered lines."""
+    import httpx
 
-        deadline, target = time.monotonic() + settings.timeout_seconds, httpx.URL(url)
-        for _ in range(_MAX_REDIRECTS + 1):
-            try:
-                response, content = _get(target, settings, deadline)
-            except httpx.TimeoutException as error:
-                raise ToolError(
-                    f"No full answer in {settings.timeout_seconds:g} s (fetch.timeoutSeconds)."
-                ) from error
-            if not response.has_redirect_location:
-                return Found(render(Passage(url, 1, _readable(response, content))))
-            target = target.join(response.headers["location"])  # and checked like the first
-        raise ToolError(f"{url} redirects more than {_MAX_REDIRECTS} times.")
-
-    return tool(protected=True, readonly=True)(fetch_url)
+    settings = caller.host.config.fetch
+    deadline, target = time.monotonic() + settings.timeout_seconds, httpx.URL(url)
+    for _ in range(_MAX_REDIRECTS + 1):
+        try:
+            response, content = _get(target, settings, deadline)
+        except httpx.TimeoutException as error:
+            raise ToolError(
+                f"No full answer in {settings.timeout_seconds:g} s (fetch.timeoutSeconds)."
+            ) from error
+        if not response.has_redirect_location:
+            return ToolResult(render(Passage(url, 1, _readable(response, content))))
+        target = target.join(response.headers["location"])  # and checked like the first
+    raise ToolError(f"{url} redirects more than {_MAX_REDIRECTS} times.")
 
 
 def is_public(address: str) -> bool:

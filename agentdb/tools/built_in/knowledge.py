@@ -1,99 +1,90 @@
 """Tools over the file itself: documents, memory, the graph and decisions."""
 
-from dataclasses import replace
+import msgspec
 
 from agentdb.base.passages import GRAPH_PATH, Passage, render
-from agentdb.engine.live import Live
-from agentdb.engine.recall_step import memory_line, memory_passage
-from agentdb.memory.graph_types import Subgraph
-from agentdb.memory.recall import Scope, recall
+from agentdb.base.text import shortened
+from agentdb.journal.kinds.knowledge import Decided, DecisionEntry, DecisionFacts
+from agentdb.journal.kinds.steps import Reading
+from agentdb.memory.graph import Graph
+from agentdb.memory.graph_tables import Subgraph
+from agentdb.memory.showing import memory_line, memory_passage, namespace_of_run, scope_of_run
 from agentdb.memory.strategy import sentences
-from agentdb.memory.tiers import DEFAULT_NAMESPACE
-from agentdb.runs.payloads import Reading
-from agentdb.tools.definition import Tool, tool
-from agentdb.tools.sources import Evidence, Found
+from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue
+from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.definition import ToolResult
+from agentdb.tools.sources import Evidence
 
 _HITS = 8
 _MEMORY_CHARS = 1500
 _EDGES = 60
+_TASK_CHARS = 2000
 
 
-def knowledge_tools(live: Live) -> list[Tool]:
-    parts = live.parts
-
-    def search(query: str) -> Found:
-        """Search the indexed sources by keyword and meaning. Returns the best passages."""
-        run = live.run
-        hits = parts.search(query, _HITS, paths=run.setup.scope, use_memory=run.setup.memory)
-        if not hits and not parts.library.current(limit=1):
-            parts.host.notice_once(
-                "Nothing is indexed yet. Add --source PATH, or run `agentdb index`."
-            )
-            return Found("Nothing was found: no source has been indexed.")
-        found = [Evidence(hit.passage, hit.match, hit.entry, hit.logit) for hit in hits]
-        return live.admission(run).admit(query, found, None, ranked=True)
-
-    def recall_memory(query: str) -> Found:
-        """Recall facts, earlier runs, decisions and older messages of this conversation."""
-        parts.shelf.index.embed_pending()
-        own, precedents = live.scope(live.run), [] if live.run.record.is_trial else ["decision"]
-        scope = Scope([*own.tiers, *precedents], own.namespaces, own.before, for_run=True)
-        hits = recall(parts.shelf, query, _HITS, scope)
-        shown = [(hit, memory_passage(hit, _MEMORY_CHARS)) for hit in hits]
-        return Found(
-            "\n".join(memory_line(*pair) for pair in shown) or "Nothing is remembered about that.",
-            readings=[Reading(passage.span, hit.entry) for hit, passage in shown],
+@built_in(readonly=True)
+def search(caller: Caller, query: str) -> ToolResult:
+    """Search the indexed sources by keyword and meaning. Returns the best passages."""
+    knowledge, setup = caller.knowledge, caller.setup
+    hits = knowledge.search(query, _HITS, paths=setup.scope, use_memory=setup.memory)
+    if not hits and knowledge.library.is_empty():
+        caller.host.notice_once(
+            "Nothing is indexed yet. Add --source PATH, or run `agentdb index`."
         )
+        return ToolResult("Nothing was found: no source has been indexed.")
+    found = [Evidence(hit.passage, hit.match, hit.entry, hit.logit) for hit in hits]
+    return caller.admission().admit(query, found, None, ranked=True)
 
-    def remember(text: str, key: str | None = None) -> Found:
-        """Store a fact for later runs. A new text for a key replaces the old one."""
-        run_id = live.run.record.id
-        item = parts.memory.long_term._put(
-            key, text, live.namespace(DEFAULT_NAMESPACE), source=f"run {run_id}", run_id=run_id
-        )
-        return Found(f"Remembered as {item.id[:8]}.", wrote=item.entry)
 
-    def graph(node: str, to: str | None = None) -> Found:
-        """List a node's edges in the knowledge graph or, with `to`, the shortest path there."""
-        if to:
-            found = parts.graph.path(node, to) or Subgraph([], [])
-        else:
-            near = parts.graph.neighbours(node)
-            found = Subgraph([parts.graph.node(node), *near.nodes], near.edges[:_EDGES])
-        if not found.edges:
-            return Found("No edge was found.")
-        passage = Passage(GRAPH_PATH if to else "graph/neighbours", 1, sentences(found))
-        return Found(render(passage), reads=[edge.entry for edge in found.edges if edge.entry])
+@built_in(readonly=True)
+def recall(caller: Caller, query: str) -> ToolResult:
+    """Recall facts, earlier runs, decisions and older messages of this conversation."""
+    scope = scope_of_run(caller.opening)
+    if not caller.opening.facts.trial:
+        scope = msgspec.structs.replace(scope, tiers=[*scope.tiers, "decision"])
+    hits = caller.knowledge.recall(query, _HITS, scope)
+    shown = [(hit, memory_passage(hit, _MEMORY_CHARS)) for hit in hits]
+    return ToolResult(
+        "\n".join(memory_line(*pair) for pair in shown) or "Nothing is remembered about that.",
+        readings=[Reading(passage.span, hit.entry) for hit, passage in shown],
+    )
 
-    def record_decision(
-        decision: str,
-        rationale: str = "",
-        alternatives: list[str] | None = None,
-        confidence: float | None = None,
-    ) -> Found:
-        """Record a decision, why it was made, the options rejected, and confidence from 0 to 1."""
-        run = live.run
-        fields = {
-            "rationale": rationale,
-            "alternatives": alternatives or [],
-            "outcome": None,
-            "tags": [],
-        }
-        marks = {"trial": run.record.is_trial, "private": not run.setup.memory}
-        entry = parts.decisions._put(
-            run.start.task[:2000],
-            decision,
-            fields,
-            confidence,
-            name=run.record.agent,
-            facts={"during": run.record.id} | {name: True for name in marks if marks[name]},
-        )
-        return Found(f"Recorded as {str(entry.id)[:8]}.", wrote=entry.seq)
 
-    return [
-        tool(readonly=True)(search),
-        tool(name="recall", readonly=True)(recall_memory),
-        replace(tool(remember), atomic=True),
-        tool(readonly=True)(graph),
-        replace(tool(record_decision), atomic=True),
-    ]
+@built_in(atomic=True)
+def remember(caller: Caller, text: str, key: str | None = None) -> ToolResult:
+    """Store a fact for later runs. A new text for a key replaces the old one."""
+    run_id, namespace = caller.opening.id, namespace_of_run(caller.opening, DEFAULT_NAMESPACE)
+    value = NewValue(key, text, namespace, f"run {run_id}", run_id=run_id)
+    item = caller.knowledge.tiers.long_term.put(value)
+    return ToolResult(f"Remembered as {item.id[:8]}.", wrote=item.entry)
+
+
+@built_in(readonly=True)
+def graph(caller: Caller, node: str, to: str | None = None) -> ToolResult:
+    """List a node's edges in the knowledge graph or, with `to`, the shortest path there."""
+    whole = Graph(caller.knowledge.graph)
+    if to:
+        found = whole.path(node, to) or Subgraph([], [])
+    else:
+        near = whole.neighbours(node)
+        found = Subgraph([whole.node(node), *near.nodes], near.edges[:_EDGES])
+    if not found.edges:
+        return ToolResult("No edge was found.")
+    passage = Passage(GRAPH_PATH if to else "graph/neighbours", 1, sentences(found))
+    return ToolResult(render(passage), reads=[edge.entry for edge in found.edges if edge.entry])
+
+
+@built_in(atomic=True)
+def record_decision(
+    caller: Caller,
+    decision: str,
+    rationale: str = "",
+    alternatives: list[str] | None = None,
+    confidence: float | None = None,
+) -> ToolResult:
+    """Record a decision, why it was made, the options rejected, and confidence from 0 to 1."""
+    run = caller.opening
+    facts = DecisionFacts(confidence, run.id, run.facts.trial, private=not caller.setup.memory)
+    task = shortened(run.payload.task, _TASK_CHARS)
+    body = Decided(task, decision, rationale, alternatives or [], [])
+    entry = caller.knowledge.decisions.put(DecisionEntry(name=run.name, facts=facts, body=body))
+    return ToolResult(f"Recorded as {str(entry.id)[:8]}.", wrote=entry.seq)

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from agentdb.base.records import new_id
-from agentdb.host import Host
-from agentdb.tools.definition import Tool, ToolError, tool
+from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.definition import ToolError
 
 # A list of what passes, since a credential can have any name.
 _PASSED = (
@@ -29,35 +29,34 @@ _MARK = "AGENTDB_SHELL_CALL"
 _SPARE_BYTES = 65_536  # kept beyond the limit, so that a key on the border is seen whole
 
 
-def shell_tool(host: Host) -> Tool:
-    def shell(command: str) -> str:
-        """Run a shell command in the workspace. Returns its output and any exit code but 0."""
-        settings, mark = host.config.shell, new_id()
-        env = {name: os.environ[name] for name in _PASSED if name in os.environ}
-        env |= {name: host.env[name] for name in settings.pass_env if name in host.env}
-        with subprocess.Popen(
-            command,
-            shell=True,
-            cwd=host.root,
-            env=env | {_MARK: mark},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ) as process:
-            try:
-                limit = host.config.limits.tool_result_bytes + _SPARE_BYTES
-                output, finished = _collect(process, settings.timeout_seconds, limit)
-            finally:
-                _end_descendants(process.pid, mark)
-        if not finished:
-            raise ToolError(
-                f"The command was ended at its time limit of {settings.timeout_seconds:g} seconds "
-                f"(shell.timeoutSeconds). Its output:\n{output}"
-            )
-        return f"Exit code {process.returncode}.\n{output}" if process.returncode else output
-
-    return tool(protected=True)(shell)
+@built_in(protected=True)
+def shell(caller: Caller, command: str) -> str:
+    """Run a shell command in the workspace. Returns its output and any exit code but 0."""
+    host = caller.host
+    settings, mark = host.config.shell, new_id()
+    env = {name: os.environ[name] for name in _PASSED if name in os.environ}
+    env |= {name: host.env[name] for name in settings.pass_env if name in host.env}
+    with subprocess.Popen(
+        command,
+        shell=True,
+        cwd=host.root,
+        env=env | {_MARK: mark},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        try:
+            limit = host.config.limits.tool_result_bytes + _SPARE_BYTES
+            output, finished = _collect(process, settings.timeout_seconds, limit)
+        finally:
+            _end_descendants(process.pid, mark)
+    if not finished:
+        raise ToolError(
+            f"The command was ended at its time limit of {settings.timeout_seconds:g} seconds "
+            f"(shell.timeoutSeconds). Its output:\n{output}"
+        )
+    return f"Exit code {process.returncode}.\n{output}" if process.returncode else output
 
 
 def _collect(process: "subprocess.Popen[bytes]", seconds: float, limit: int) -> tuple[str, bool]:

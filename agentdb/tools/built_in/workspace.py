@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from agentdb.base.files import decode_text
 from agentdb.base.walk import Walk
-from agentdb.host import Host
+from agentdb.tools.caller import Caller
 from agentdb.tools.definition import ToolError
 
 _PRIVATE_NAMES = {
@@ -16,10 +17,10 @@ _TEMPLATES = (".example", ".sample", ".template")
 
 
 class Workspace:
-    def __init__(self, host: Host, database: Path) -> None:
-        self.root = host.root.resolve()
-        self._host = host
-        self._database = database
+    def __init__(self, caller: Caller) -> None:
+        self.root = caller.host.root.resolve()
+        self._host = caller.host
+        self._database = caller.knowledge.journal.store.path
 
     def resolve(self, path: str) -> Path:
         """Every part of the path is resolved, so no link leads out, for a new file either."""
@@ -34,6 +35,22 @@ class Workspace:
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
+
+    def read(self, file: Path) -> bytes:
+        name, limit = self.name(file), self._host.config.limits.file_bytes
+        if file.is_dir():
+            raise ToolError(f"{name} is a folder; use list_files.")
+        if not file.is_file():
+            raise ToolError(f"There is no file {name}.")
+        if file.stat().st_size > limit:
+            raise ToolError(f"{name} is over the limit of {limit:,} bytes (limits.fileBytes).")
+        return file.read_bytes()
+
+    def redacted_text(self, file: Path) -> str:
+        """Redacted as a whole, before any lines are picked out of a key that has several."""
+        if (text := decode_text(self.read(file))) is None:
+            raise ToolError(f"{self.name(file)} is binary.")
+        return self._host.redactor.text(text)
 
     def files(self, path: str, glob: str | None) -> Iterator[Path]:
         start = self.resolve(path)

@@ -1,0 +1,30 @@
+"""Shorten text. A cut falls between words, so that it leaves no half of a name behind."""
+
+ELLIPSIS = "..."
+_LONGEST_WORD = 80  # a longer one is cut through, as is a script without spaces
+
+
+def start_of(text: str, limit: int) -> str:
+    """At most `limit` characters."""
+    if len(text) <= limit:
+        return text
+    for end in range(limit, max(limit - _LONGEST_WORD, 0), -1):
+        if not (text[end - 1].isalnum() and text[end].isalnum()):
+            return text[:end]
+    return text[:limit]
+
+
+def shortened(text: str, limit: int) -> str:
+    """At most `limit` characters, which end in an ellipsis if there were more."""
+    if len(text) <= limit:
+        return text
+    return start_of(text, max(limit - len(ELLIPSIS), 0)).rstrip() + ELLIPSIS
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def brief(text: str | None, limit: int = 100) -> str:
+    """One line of at most `limit` characters."""
+    return shortened(one_line(start_of(text or "", 4 * limit)), limit)

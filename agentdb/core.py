@@ -1,0 +1,114 @@
+"""An open file and its parts. `AgentDB` is its public face; code inside the package uses this."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from agentdb.base.lazy import lazy
+from agentdb.errors import ModelUnavailableError
+from agentdb.host import ConfigSource, Host
+from agentdb.host.listener import Listener
+from agentdb.journal import Journal
+from agentdb.store import Store
+from agentdb.store.connection import Parameters
+from agentdb.store.query import Table, read_query
+
+if TYPE_CHECKING:
+    from agentdb.memory.knowledge import Knowledge
+    from agentdb.tools.mcp_servers import McpServers
+
+
+class Core:
+    """A part is built on first use, so that a command loads only what it needs."""
+
+    def __init__(self, host: Host, store: Store) -> None:
+        self.host = host
+        self.store = store
+        self.journal = Journal(store, lambda: host.redactor)
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        config: ConfigSource = None,
+        readonly: bool = False,
+        listener: Listener | None = None,
+    ) -> Self:
+        host = Host(config, listener)
+        if not readonly:
+            _ = host.redactor  # a bad config must fail before the file is created
+        file = host.default_db if path is None else Path(path)
+        return cls(host, Store(file, readonly=readonly, notice=host.listener.notice))
+
+    @lazy
+    def knowledge(self) -> "Knowledge":
+        from agentdb.memory.knowledge import Knowledge
+
+        return Knowledge(self.host, self.journal)
+
+    @lazy
+    def mcp(self) -> "McpServers":
+        from agentdb.tools.mcp_servers import McpServers
+
+        return McpServers(self.host)
+
+    def close(self) -> None:
+        for name in ("mcp", "knowledge"):
+            if part := vars(self).get(name):
+                part.close()
+        self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def writing(self, *, embed: bool = False) -> Iterator[None]:
+        """However the block ends, a plain copy of the file is whole afterwards.
+
+        embed: give the memories and messages that the block has added their vectors.
+        """
+        self.store.require_writable()
+        try:
+            yield
+            if embed:
+                self.knowledge.versions.index.embed_pending()
+        finally:
+            self.store.checkpoint()
+
+    def query(
+        self,
+        sql: str,
+        parameters: Parameters = (),
+        *,
+        most: int | None = None,
+        seconds: float = math.inf,
+    ) -> Table:
+        """Run a user's read-only statement."""
+        if re.search(r"\bembed\s*\(", sql, re.IGNORECASE):
+            self._add_embed()
+        return read_query(self.store, sql, parameters, most=most, seconds=seconds)
+
+    def _add_embed(self) -> None:
+        from agentdb.index.embedder_pin import check_pin
+
+        embedder = self.knowledge.models.embedder
+
+        def embed(*values: Any) -> bytes | None:
+            if embedder is None:
+                raise ModelUnavailableError("embed() needs an embedder. See `agentdb check`.")
+            if values[0] is None:
+                return None
+            return embedder.embed_query(self.host.redactor.text(str(values[0]))).tobytes()
+
+        if embedder:
+            check_pin(self.store, embedder)
+        with self.store.locked() as connection:
+            connection.create_scalar_function("embed", embed, 1, deterministic=True)

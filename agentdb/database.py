@@ -1,0 +1,550 @@
+"""`AgentDB`: the public face of an open file. Each method checks its arguments, and calls a part.
+
+A method imports its part itself, so that a command loads only what it uses.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from agentdb.base.records import Json, as_list
+from agentdb.base.times import Duration, Moment
+from agentdb.core import Core
+from agentdb.errors import ConfigError, UsageError
+from agentdb.host import ConfigSource
+from agentdb.host.authority import Authority
+from agentdb.host.listener import Listener
+from agentdb.journal.kinds.knowledge import Recollection
+from agentdb.journal.kinds.runs import Mode, RunFacts, Start
+from agentdb.journal.verify import Verification, verify
+
+if TYPE_CHECKING:
+    from agentdb.documents.hit import Hit
+    from agentdb.documents.indexer import IndexStats
+    from agentdb.engine.replay import Replay
+    from agentdb.evals.baseline import Evaluation
+    from agentdb.evals.drift import DriftReport
+    from agentdb.memory.conversations import StoredMessage
+    from agentdb.memory.decisions import Decisions
+    from agentdb.memory.facade import Memory
+    from agentdb.memory.graph import Graph
+    from agentdb.memory.tiers import Item
+    from agentdb.memory.why import Reason
+    from agentdb.models.scorer import Scorer
+    from agentdb.observe.learner import Feedback, Learning
+    from agentdb.observe.status import AgentStatus
+    from agentdb.observe.symptoms import Symptom
+    from agentdb.providers.exchange import Request
+    from agentdb.removal.report import Erasure
+    from agentdb.removal.retention import Pruning
+    from agentdb.removal.retraction import Retraction
+    from agentdb.runs.diff import Difference
+    from agentdb.runs.result import RunResult
+    from agentdb.runs.trace import Trace
+    from agentdb.tools.sources import Source
+
+PathLike = str | os.PathLike[str]
+
+
+def open(
+    path: PathLike | None = None,
+    *,
+    config: ConfigSource = None,
+    readonly: bool = False,
+    listener: Listener | None = None,
+) -> AgentDB:
+    """Open a file, or create it. ":memory:" keeps nothing.
+
+    path: by default `AGENTDB_DB`, else `.agentdb/agent.db` in the project.
+    config: a path or a mapping; by default `.agentdb/config.json` in the project.
+    listener: receives notices, progress and streamed text, and answers questions.
+    """
+    return AgentDB(path, config=config, readonly=readonly, listener=listener)
+
+
+def core_of(db: AgentDB) -> Core:
+    """For the command line, the viewer and other code inside the package."""
+    return db._core  # noqa: SLF001
+
+
+class AgentDB:
+    """One open file. Threads may share it. Get one from `agentdb.open`."""
+
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        *,
+        config: ConfigSource = None,
+        readonly: bool = False,
+        listener: Listener | None = None,
+    ) -> None:
+        self._core = Core.open(path, config=config, readonly=readonly, listener=listener)
+        self._host, self._journal = self._core.host, self._core.journal
+
+    @property
+    def path(self) -> Path:
+        return self._core.store.path
+
+    def close(self) -> None:
+        self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # Runs
+
+    def run(
+        self,
+        task: str,
+        *,
+        agent: str | None = None,
+        sources: Sequence[PathLike | Source] = (),
+        mode: Mode = "standard",
+        stage: str | None = None,
+        conversation: str | None = None,
+        memory: bool = True,
+        correlation_id: str | None = None,
+        **authority: Unpack[Authority],
+    ) -> RunResult:
+        """Run a task. A run that fails or pauses is returned with that status, not raised.
+
+        Paths in `sources` are indexed first, and the run searches only there.
+        """
+        from agentdb.agents.detection import choose_agent
+        from agentdb.memory.knowledge import existing_paths
+        from agentdb.running import runner_for
+        from agentdb.tools.sources import Source
+
+        accept, given = self._host.accept_text, as_list(sources)
+        start = Start(
+            accept(task, "task"),
+            conversation=conversation and accept(conversation, "conversation's id"),
+            correlation_id=correlation_id and accept(correlation_id, "correlation id"),
+        )
+        paths = existing_paths(source for source in given if not isinstance(source, Source))
+        with runner_for(
+            self._core, authority, [s for s in given if isinstance(s, Source)]
+        ) as runner:
+            loaded = runner.load(choose_agent(self._host, agent, start.task, stage), mode)
+            scope = self._core.knowledge.refresh(paths, memory=memory)
+            return runner.start(loaded, start, RunFacts(mode), memory=bool(memory), scope=scope)
+
+    async def arun(self, task: str, **options: Any) -> RunResult:
+        """`run`, on a thread."""
+        import asyncio
+
+        return await asyncio.to_thread(self.run, task, **options)
+
+    def resume(
+        self, run: str, *, sources: Sequence[Source] = (), **authority: Unpack[Authority]
+    ) -> RunResult:
+        """Go on from where the record ends.
+
+        A failed run is forked just before its failure. Resuming it again follows that fork.
+        """
+        from agentdb.running import runner_for
+
+        with runner_for(self._core, authority, sources) as runner:
+            return runner.resume(self._journal.resolve_run(run))
+
+    def fork(
+        self,
+        run: str,
+        at: int,
+        *,
+        instruction: str | None = None,
+        result: str | None = None,
+        current: bool = False,
+        sources: Sequence[Source] = (),
+        **authority: Unpack[Authority],
+    ) -> RunResult:
+        """A new run that inherits the steps before `at`. `result` replaces that step's result.
+
+        current: from `at` on, use today's prompt and tools in place of the recorded ones.
+        """
+        from agentdb.running import runner_for
+
+        with runner_for(self._core, authority, sources) as runner:
+            return runner.fork(
+                self._journal.resolve_run(run), at, instruction, result, current=current
+            )
+
+    def export(self, run: str, folder: PathLike) -> list[Path]:
+        """Write finding.yaml, worklog.yaml and sources.json."""
+        from agentdb.export.finding import export_run
+
+        return export_run(self._journal, self._journal.resolve_run(run), Path(folder))
+
+    def publish(self, run: str) -> Json:
+        """Send the finding to the endpoint that the config names, and move it to `in_review`."""
+        from agentdb.export.publishing import publish_run
+
+        with self._core.writing():
+            return publish_run(self._journal, self._host, self._journal.resolve_run(run))
+
+    # Reading runs. None of this needs a config, a key or a model.
+
+    def runs(
+        self,
+        *,
+        agent: str | None = None,
+        status: str | None = None,
+        since: Moment | None = None,
+        matching: str | None = None,
+        before: int | None = None,
+        limit: int = 20,
+    ) -> list[Json]:
+        """Rows of the `runs` view, newest first. `before` is an `entry`, for the next page."""
+        from agentdb.runs.result import list_runs
+
+        with suppress(ConfigError):  # the file holds tasks redacted
+            matching = matching and self._host.redactor.text(matching)
+        return list_runs(self._journal, agent, status, since, matching, before, limit)
+
+    def trace(self, run: str) -> Trace:
+        """A run's steps, with its child runs under the steps that began them."""
+        from agentdb.runs.trace import trace_of
+
+        return trace_of(self._journal, self._journal.resolve_run(run))
+
+    def prompt(self, run: str, step: int) -> Request:
+        """The system prompt, messages and tools of one model call."""
+        from agentdb.runs.prompts import prompt_of
+
+        return prompt_of(self._journal, self._journal.resolve_run(run), step)
+
+    def diff(self, left: str, right: str) -> Difference:
+        """Where two runs part."""
+        from agentdb.runs.diff import compare
+
+        return compare(self._journal, *map(self._journal.resolve_run, (left, right)))
+
+    def replay(
+        self,
+        run: str | None = None,
+        *,
+        current: bool = False,
+        tools: Sequence[Callable[..., Any]] | None = None,
+        sources: Sequence[Source] | None = None,
+    ) -> Replay:
+        """Execute a run and its children against their record; with no `run`, every run.
+
+        current: use today's prompts and tool schemas, and these `tools` and `sources` if given.
+        """
+        from agentdb.engine.replay import Current, replay_runs
+
+        return replay_runs(self._core, run, Current(tools, sources) if current else None)
+
+    def explain(self, run: str) -> list[Symptom]:
+        """The symptoms that a run's events show, each with its likely cause."""
+        from agentdb.observe.symptoms import explain_run
+
+        return explain_run(self._journal, self._journal.resolve_run(run))
+
+    def why(self, id: str) -> Reason:
+        """The sources, memories and decisions behind a run, a decision or a memory."""
+        from agentdb.memory.why import reasons_for
+
+        return reasons_for(self._core.knowledge.decisions, id)
+
+    # Documents
+
+    @property
+    def scorer(self) -> Scorer | None:
+        """The reranker, or None if it is off or could not be loaded."""
+        return self._core.knowledge.models.scorer
+
+    def index(
+        self,
+        *paths: PathLike | Iterable[PathLike],
+        collection: str = "default",
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        chunking: Mapping[str, Any] | None = None,
+    ) -> IndexStats:
+        """Index files and folders. Unchanged files are skipped, and vanished ones removed."""
+        from agentdb.documents.indexer import real_path
+
+        files = [real_path(path) for group in paths for path in as_list(group)]
+        with self._core.writing():
+            indexer = self._core.knowledge.indexer(collection, chunking)
+            return indexer.index_paths(files, as_list(include), as_list(exclude))
+
+    def add_documents(
+        self,
+        documents: Iterable[Mapping[str, Any] | str],
+        *,
+        collection: str = "default",
+        chunking: Mapping[str, Any] | None = None,
+    ) -> IndexStats:
+        """Each is a string, or has `text` and perhaps `id`, `title` and `metadata`."""
+        records = [documents] if isinstance(documents, str | Mapping) else documents
+        with self._core.writing():
+            return self._core.knowledge.indexer(collection, chunking).index_records(records)
+
+    def remove_documents(self, *sources: str, collection: str = "default") -> int:
+        """Take documents out of search. Their text stays in the file's history."""
+        library = self._core.knowledge.library
+        with self._core.writing():
+            entries = [entry for source in sources for entry in library.named(source, collection)]
+            library.remove(entries)
+        return len(entries)
+
+    def reindex(self) -> int:
+        """Rebuild the search caches for today's embedder. Returns how many entries it embedded."""
+        with self._core.writing():
+            return self._core.knowledge.reindex()
+
+    def search(
+        self,
+        query: str,
+        top_k: int = 10,
+        *,
+        min_score: float = 0,
+        where: Mapping[str, Any] | None = None,
+        collection: str | None = None,
+        rerank: bool = True,
+        neighbours: bool = False,
+    ) -> list[Hit]:
+        """The best passages, best first. With `neighbours`, each carries its node in the graph."""
+        from agentdb.memory.strategy import with_node
+
+        knowledge, count = self._core.knowledge, _positive(top_k)
+        hits = knowledge.search(query, count, where=where, collection=collection, rerank=rerank)
+        hits = self._journal.handed_out([hit for hit in hits if hit.score >= min_score])
+        return [with_node(hit, knowledge.graph) for hit in hits] if neighbours else hits
+
+    # Memory
+
+    @property
+    def memory(self) -> Memory:
+        from agentdb.memory.facade import Memory
+
+        knowledge = self._core.knowledge
+        return Memory(knowledge.tiers, knowledge.conversations, self._journal)
+
+    @property
+    def graph(self) -> Graph:
+        from agentdb.memory.graph import Graph
+
+        return Graph(self._core.knowledge.graph)
+
+    @property
+    def decisions(self) -> Decisions:
+        from agentdb.memory.decisions import Decisions
+
+        return Decisions(self._core.knowledge.decisions)
+
+    def remember(
+        self,
+        text: str,
+        *,
+        key: str | None = None,
+        tier: str | None = None,
+        namespace: str = "default",
+        ttl: Duration | None = None,
+        source: str | None = "user",
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Item:
+        """Store a fact: long-term by default, short-term if it has a `ttl`."""
+        chosen = self.memory.tier(tier or ("long_term" if ttl is None else "short_term"))
+        return chosen.set(key, text, namespace=namespace, source=source, metadata=metadata, ttl=ttl)
+
+    def add_messages(
+        self, conversation: str, messages: Iterable[Mapping[str, Any]]
+    ) -> list[StoredMessage]:
+        """Each has `content`, and perhaps `role`, `speaker`, `at` and `metadata`."""
+        with self._core.writing(embed=True):
+            return self._core.knowledge.conversations.add(conversation, messages)
+
+    def import_messages(self, path: PathLike, conversation: str | None = None) -> dict[str, int]:
+        """Add a JSON or JSON-lines history, all or nothing. Returns the count by conversation."""
+        from agentdb.memory.histories import read_history
+
+        file, conversations = Path(path), self._core.knowledge.conversations
+        found = read_history(file, conversation or file.stem, self._host.config.limits.file_bytes)
+        with self._core.writing(embed=True), self._core.store.transaction():
+            return {name: len(conversations.add(name, some)) for name, some in found.items()}
+
+    def recall(
+        self,
+        query: str,
+        top_k: int = 10,
+        *,
+        as_of: Moment | None = None,
+        tiers: Sequence[str] | None = None,
+        namespace: str | None = None,
+        agent: str | None = None,
+        conversation: str | None = None,
+        min_score: float = 0,
+    ) -> list[Recollection]:
+        """Facts, episodes and messages, ranked together.
+
+        `namespace` narrows the facts, `agent` the episodes, and `conversation` the messages.
+        """
+        from agentdb.memory.recall import STATED, Scope, recall
+
+        knowledge, names = self._core.knowledge, as_list(tiers or Scope().tiers)
+        names = [
+            n if n in ("message", "decision") else knowledge.tiers.named(n).name for n in names
+        ]
+        narrowed = {**dict.fromkeys(STATED, namespace), "episodic": agent, "message": conversation}
+        scope = Scope(names, {tier: name for tier, name in narrowed.items() if name is not None})
+        hits = recall(knowledge.versions, query, _positive(top_k), scope, as_of)
+        return self._journal.handed_out([hit for hit in hits if hit.score >= min_score])
+
+    # Audit
+
+    def verify(
+        self, *, head: str | None = None, strict: bool = False, signer: PathLike | None = None
+    ) -> Verification:
+        """Check the schema, the chain, the payloads and the tables.
+
+        head: also prove that the file extends it, and list the removals made since.
+        strict: fail on those removals; without `head`, on any.
+        signer: a public SSH key, or allowed signers, by which the file must be signed.
+        """
+        if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
+            raise UsageError("A head is 64 hex digits, as `verify` and `run --json` print it.")
+        with self._core.store.transaction(write=False):
+            result = verify(self._core.store, head, strict=strict)
+            if signer is None:
+                return result
+            from agentdb.journal.signing import check_signer
+
+            return check_signer(self._journal, Path(signer), result)
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Json]:
+        """Run one read-only statement. sqlite-vec's functions, `embed()` and `sha3()` are there."""
+        return self._core.query(query, parameters).records()
+
+    def snapshot(
+        self, target: PathLike, *, run: str | None = None, sign: PathLike | None = None
+    ) -> Verification:
+        """Write a copy, safely at any time. Returns the copy's verification.
+
+        run: withhold all text that this run, its children and its fork ancestors do not need.
+            The result's `included` lists what they still show from elsewhere.
+        sign: a private SSH key, with which to sign the copy's head.
+        """
+        from agentdb.removal.sharing import snapshot
+
+        run_id = None if run is None else self._journal.resolve_run(run)
+        return snapshot(self._core, Path(target), run_id, Path(sign) if sign else None)
+
+    def invalidate(self, id: str, *, by: str, reason: str) -> Retraction:
+        """Retract a run, decision, memory or document. Returns what depended on it."""
+        from agentdb.removal.retraction import invalidate
+
+        with self._core.writing():
+            return invalidate(self._core.knowledge, id, by, reason)
+
+    def forget(
+        self,
+        id: str | None = None,
+        *,
+        conversation: str | None = None,
+        matching: str | None = None,
+        whole_words: bool = False,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erase something, and its copies, from the file's bytes. This cannot be undone.
+
+        If the result is not `complete`, it names where the text can still be found.
+        """
+        from agentdb.removal.erasure import Selection, forget
+
+        selection = Selection(id, conversation, matching)
+        with nullcontext() if dry_run else self._core.writing():
+            return forget(self._core, selection, whole_words=whole_words, dry_run=dry_run)
+
+    def prune(self) -> Pruning:
+        """Apply the retention settings to traces, and remove the text of hidden memories."""
+        from agentdb.removal.retention import prune_traces
+
+        with self._core.writing():
+            pruning = prune_traces(self._journal, self._host)
+            pruning.memories = sum(tier.prune() for tier in self._core.knowledge.tiers)
+            self._core.store.release_free_pages()
+        return pruning
+
+    # Judging
+
+    def status(self, agent: str | None = None) -> list[AgentStatus]:
+        """Each agent's runs, errors, cost, tokens, latency and quality over 1h, 24h, 7d and all."""
+        from agentdb.observe.status import status_of
+
+        return status_of([self._journal], agent)
+
+    def alerts(self, agent: str | None = None, limit: int = 20) -> list[Json]:
+        """Rows of the `alerts` view, newest first, each with a `message`."""
+        from agentdb.observe.alerts import list_alerts
+
+        return list_alerts(self._journal, agent, limit)
+
+    def learning(self, agent: str | None = None) -> list[Learning]:
+        """Each agent's scores by band, their trend, and the patterns learned from them."""
+        from agentdb.observe.learner import learning_of
+        from agentdb.observe.status import agents_with_runs
+
+        names = agents_with_runs(self._journal)
+        return [learning_of(self._core.knowledge, name) for name in names if agent in (None, name)]
+
+    def feedback(self, run: str, score: float, *, comment: str | None = None) -> Feedback:
+        """Score a run from 0 to 1."""
+        from agentdb.observe.learner import score_run
+
+        with self._core.writing(embed=True):
+            run_id = self._journal.resolve_run(run)
+            return score_run(self._core.knowledge, run_id, score, "feedback", comment)
+
+    def evaluate(
+        self,
+        agent: str,
+        suite: PathLike,
+        *,
+        sources: Sequence[PathLike] = (),
+        baseline: PathLike | None = None,
+        update_baseline: bool = False,
+        judge_provider: str | None = None,
+        judge_model: str | None = None,
+        **authority: Unpack[Authority],
+    ) -> Evaluation:
+        """Run a suite, and compare it with the stored baseline or with the file `baseline`.
+
+        `update_baseline` stores the result instead, unless a task failed. The judge is the
+        agent's own provider and model, unless it is named.
+        """
+        from agentdb.evals.evaluation import evaluate, grade_here, trials_of
+
+        trials = trials_of(agent, authority, judge_provider, judge_model)
+        return evaluate(
+            self._core,
+            agent,
+            Path(suite),
+            partial(grade_here, self._core, trials),
+            sources=sources,
+            baseline=Path(baseline) if baseline else None,
+            update_baseline=update_baseline,
+        )
+
+    def drift(self, agent: str, *, limit: int = 10, **authority: Unpack[Authority]) -> DriftReport:
+        """Ask today's model the agent's latest tasks, with every protected tool denied."""
+        from agentdb.evals.evaluation import drift
+
+        return drift(self._core, agent, limit, authority)
+
+
+def _positive(top_k: int) -> int:
+    if not isinstance(top_k, int) or top_k < 1:
+        raise UsageError(f"top_k must be a whole number of at least 1, not {top_k!r}.")
+    return min(top_k, 10**9)

@@ -1,0 +1,76 @@
+"""Write the entries with which a run begins or goes on. Each function returns the run's record."""
+
+from msgspec.structs import replace
+
+from agentdb.agents.setup import LoadedAgent
+from agentdb.engine.session import Session
+from agentdb.errors import UsageError
+from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import IntentEntry, ResumeEntry, RunEntry, RunFacts, Start
+from agentdb.journal.kinds.steps import SettingsFacts, Setup, SetupEntry, SetupStep, ToolEntry
+from agentdb.runs.record import RunRecord, load_record
+from agentdb.runs.resumption import resume_point
+
+
+def open_run(
+    session: Session, agent: LoadedAgent, run_id: str, facts: RunFacts, start: Start, setup: Setup
+) -> RunRecord:
+    core, name = session.core, agent.definition.name
+    settings = replace(_settings(session, agent), stage="setup")
+    with core.store.transaction():
+        core.journal.append(RunEntry(id=run_id, run_id=run_id, name=name, facts=facts, body=start))
+        core.journal.append(
+            SetupEntry(run_id=run_id, step=0, status="ok", facts=settings, body=SetupStep(setup))
+        )
+        if start.conversation:
+            message = {"role": "user", "content": start.task}
+            core.knowledge.conversations.add(start.conversation, [message], run_id)
+    return load_record(core.journal, run_id)
+
+
+def reopen(session: Session, agent: LoadedAgent, record: RunRecord) -> RunRecord:
+    journal = session.core.journal
+    journal.append(ResumeEntry(run_id=record.id, status="running", facts=_settings(session, agent)))
+    return load_record(journal, record.id)
+
+
+def start_of_fork(parent: RunRecord, at: int) -> Start:
+    return replace(
+        parent.start,
+        instructions=tuple(told for told in parent.start.instructions if told.at <= at),
+        setups=tuple(new for new in parent.start.setups if new.at <= at),
+        resumed_at=tuple(step for step in parent.start.resumed_at if step <= at),
+        result=None,
+        # A conversation has one reply to each message, and a completed run has given it.
+        aside=parent.start.aside or parent.status == "completed",
+    )
+
+
+def open_fork(
+    journal: Journal, parent: RunRecord, at: int, run_id: str, start: Start, facts: RunFacts
+) -> RunRecord:
+    facts = replace(facts, trial=parent.facts.trial, fork_of=parent.id, fork_at=at)
+    intent = parent.last(IntentEntry)
+    has_result = any(number == at for number, _ in parent.steps_of(ToolEntry))
+    with journal.store.transaction():
+        inherited = [entry.seq for entry in (parent.opening, *parent.steps[:at])]
+        if journal.was_erased_since(parent.opening.seq, inherited):
+            raise UsageError(f"Run {parent.id} cannot go on: text of its steps has been removed.")
+        journal.append(
+            RunEntry(id=run_id, run_id=run_id, name=parent.agent, facts=facts, body=start)
+        )
+        if intent and intent.facts.step == at and not has_result:  # that tool may have taken effect
+            journal.append(IntentEntry(run_id=run_id, name=intent.name, facts=intent.facts))
+    return load_record(journal, run_id)
+
+
+def open_resumption(journal: Journal, failed: RunRecord, run_id: str, facts: RunFacts) -> RunRecord:
+    at = resume_point(failed)
+    start = start_of_fork(failed, at)
+    start = replace(start, resumed_at=(*start.resumed_at, at))
+    return open_fork(journal, failed, at, run_id, start, replace(facts, resumes=True))
+
+
+def _settings(session: Session, agent: LoadedAgent) -> SettingsFacts:
+    primary = session.router(agent.definition.model).routes[0]
+    return SettingsFacts(primary=(primary.provider, primary.model), budget=session.budget.ceilings)

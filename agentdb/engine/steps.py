@@ -1,0 +1,199 @@
+"""A step returns its recorded outcome if there is one, and otherwise runs and records it.
+
+That one rule gives checkpoints, resume, replay and forks.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from agentdb.base.records import Record, as_json, each_string, plain
+from agentdb.engine.failures import exception_of, failure_of
+from agentdb.errors import StoreError, UsageError
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.entry import DamagedEntryError, kind_of, shapes_of
+from agentdb.journal.kinds.steps import FailureEntry, FailureFacts, StepFacts
+from agentdb.redact.redactor import without_surrogates
+from agentdb.runs.stops import Diverged, EndOfRecord, Halt
+
+E = TypeVar("E", bound=Entry)
+
+
+class Done(NamedTuple):
+    """What taking a step has given."""
+
+    output: Any
+    facts: StepFacts
+    status: str = "ok"
+    name: str | None = None
+    generated: str | None = None
+
+
+class UnstorableResult(TypeError):
+    """A handler's step has had its effect, so a resume does not take it again."""
+
+
+class _ErasedMeanwhile(UsageError):
+    def __init__(self) -> None:
+        super().__init__("Text that this step read was erased while it ran.")
+
+
+class Steps:
+    """The steps of one run. With `live=False` nothing is executed and nothing is written."""
+
+    def __init__(self, journal: Journal, run_id: str, record: Sequence[Entry], live: bool) -> None:
+        self._journal = journal
+        self._run_id = run_id
+        self._process = os.getpid()
+        self._in_step = threading.Lock()
+        self._raised: list[tuple[Exception, int]] = []  # each with its step
+        self._handling = sys.exception()  # what the caller was handling when the run began
+        self.halted: BaseException | None = None
+        self.record = list(record)
+        self.live = live
+        self.matcher = journal.matcher()
+        self.next = 1  # step 0, the set-up, is committed with the run's opening
+        self.stage = "setup"
+
+    @property
+    def is_past_record(self) -> bool:
+        return self.next >= len(self.record)
+
+    def step(
+        self,
+        kind: type[E],
+        input: Record,
+        take: Callable[[], Done],
+        *,
+        atomic: bool = False,
+        repeatable: bool = False,
+    ) -> E:
+        """The step's entry. If `take` raises, that is its outcome, and a replay raises its like.
+
+        atomic: what `take` writes to the file commits with the step, or not at all.
+        repeatable: `take` only reads, so it is called again if what it read is erased meanwhile.
+        """
+        self._stay_halted()
+        if not self._in_step.acquire(blocking=False):
+            raise UsageError(
+                "A step cannot begin while another is running. Call the context's methods one "
+                "after another, and not from inside the function that is given to context.step."
+            )
+        try:
+            if not self.is_past_record:
+                self._require_same(kind, input)
+            elif self.live:
+                self._take(kind, input, take, atomic, repeatable)
+            else:
+                raise EndOfRecord
+            entry = self.record[self.next]
+            self.next += 1
+        except (Halt, KeyboardInterrupt) as halt:
+            self.halted = halt
+            raise
+        finally:
+            self._in_step.release()
+        if isinstance(entry, FailureEntry):
+            raise self.blame_last(exception_of(entry.payload.output))
+        return cast(E, entry)
+
+    def blame_last(self, error: Exception) -> Exception:
+        """Note that the last step is what raises this error."""
+        self._raised.append((error, self.next - 1))
+        return error
+
+    def to_blame_for(self, error: BaseException | None) -> int | None:
+        """The step that raised this error, or the error that it was raised from."""
+        while error and not isinstance(error, UnstorableResult):
+            for raised, step in self._raised:
+                if raised is error:
+                    return step
+            error = error.__cause__
+        return None
+
+    def _stay_halted(self) -> None:
+        """A step in a `finally` block would be recorded in place of the one that was stopped."""
+        passing = sys.exception()
+        if isinstance(passing, KeyboardInterrupt) and passing is not self._handling:
+            self.halted = passing
+        if self.halted:
+            raise self.halted
+
+    def _take(
+        self, kind: type[E], input: Record, take: Callable[[], Done], atomic: bool, repeatable: bool
+    ) -> None:
+        # This raises for what is not JSON, so a step that could not be recorded does not run.
+        asked, started = msgspec.to_builtins(input, enc_hook=plain), time.perf_counter()
+        since = self.record[-1].seq
+        try:
+            while True:
+                try:
+                    with self._journal.store.transaction() if atomic else nullcontext():
+                        entry = self._append(kind, input, take(), started, since)
+                    break
+                except _ErasedMeanwhile:
+                    if not repeatable:
+                        raise
+                    since = self._journal.length()
+        except StoreError:
+            raise
+        except Exception as error:
+            failed = Done(failure_of(error), FailureFacts(of=kind_of(kind)), "error")
+            self.record.append(self._append(FailureEntry, asked, failed, started, since))
+            self.next += 1
+            self.blame_last(error)
+            raise
+        self.record.append(entry)
+
+    def _append(self, kind: type[E], input: Any, done: Done, started: float, since: int) -> E:
+        if os.getpid() != self._process:  # the step forked, and this is the child
+            raise SystemExit
+        duration_ms = round((time.perf_counter() - started) * 1000)
+        more = {"generated": done.generated} if done.generated else {}
+        entry = kind(
+            run_id=self._run_id,
+            step=self.next,
+            status=done.status,
+            name=done.name,
+            facts=replace(done.facts, stage=self.stage, duration_ms=duration_ms),
+            body=shapes_of(kind)[1](input=input, output=done.output, **more),
+        )
+        if not entry.reads:
+            return self._journal.append(entry)
+        with self._journal.store.transaction():  # else it would bring erased text back
+            if self._journal.was_erased_since(since, entry.reads):
+                raise _ErasedMeanwhile
+            return self._journal.append(entry)
+
+    def _require_same(self, kind: type[Entry], input: Record) -> None:
+        recorded, name = self.record[self.next], kind_of(kind)
+        was = recorded.facts.of if isinstance(recorded, FailureEntry) else recorded.kind
+        if was != name:
+            raise Diverged(self.next, f"the record has a {was} step, the code a {name} step")
+        then, now = _as_json(getattr(recorded.body, "input", None)), _as_json(input)
+        if not isinstance(then, dict):
+            raise DamagedEntryError(recorded.seq)
+        for key in then | now:
+            if not self.matcher.same(then.get(key), now.get(key)):
+                raise Diverged(
+                    self.next,
+                    f"the {name} step's {key} was {_both_ends(then.get(key))} "
+                    f"and is now {_both_ends(now.get(key))}",
+                )
+
+
+def _as_json(input: Any) -> Any:
+    data = each_string(as_json(input), without_surrogates)
+    return msgspec.json.decode(msgspec.json.encode(data))  # NaN, for one, is stored as null
+
+
+def _both_ends(value: Any) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if len(text) <= 200 else f"{text[:120]} ... {text[-60:]}"

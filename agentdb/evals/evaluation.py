@@ -1,0 +1,107 @@
+"""Evaluate an agent on a suite, or against its own stored runs."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from agentdb.agents.registry import Agent, find_agent
+from agentdb.agents.setup import judge_agent
+from agentdb.base.records import as_list
+from agentdb.core import Core
+from agentdb.evals.baseline import (
+    Evaluation,
+    conclude,
+    read_baseline,
+    store_baseline,
+    stored_baseline,
+)
+from agentdb.evals.drift import DriftReport, measure_drift
+from agentdb.evals.grading import Grade, grade
+from agentdb.evals.suite import Suite, read_suite
+from agentdb.host.authority import Authority
+from agentdb.journal.kinds.runs import RunFacts, Start
+from agentdb.memory.knowledge import existing_paths
+from agentdb.providers.choice import choose_routes
+from agentdb.providers.vendors import LOCAL
+from agentdb.running import runner_for
+from agentdb.runs.record import RunRecord
+from agentdb.runs.result import RunResult
+
+
+class Trials(NamedTuple):
+    """How an evaluation's runs are made."""
+
+    agent: str
+    authority: Authority
+    judging: Authority  # the judge's
+
+
+def trials_of(
+    agent: str, authority: Authority, judge_provider: str | None, judge_model: str | None
+) -> Trials:
+    """The judge is the agent's own provider and model, unless it is named."""
+    model = judge_model or (None if judge_provider else authority.get("model"))
+    return Trials(
+        agent, authority, {"provider": judge_provider or authority.get("provider"), "model": model}
+    )
+
+
+def evaluate(
+    core: Core,
+    agent: str,
+    path: Path,
+    grade_all: Callable[[Suite, list[str]], list[Grade]],
+    *,
+    sources: Sequence[str | os.PathLike[str]],
+    baseline: Path | None,
+    update_baseline: bool,
+) -> Evaluation:
+    """`grade_all` is given the suite, and where its runs may search."""
+    suite, own_sources = read_suite(path, core.host.listener.notice)
+    known = None
+    if not update_baseline:
+        known = stored_baseline(core.journal, agent, suite.name)
+        known = read_baseline(baseline, agent, suite.name) if baseline else known
+    with core.writing():
+        scope = core.knowledge.refresh(existing_paths([*own_sources, *as_list(sources)]))
+        evaluation = conclude(agent, suite, grade_all(suite, scope), known)
+        if update_baseline and evaluation.passed:
+            store_baseline(core.journal, evaluation)
+    return evaluation
+
+
+def grade_here(core: Core, trials: Trials, suite: Suite, scope: Sequence[str]) -> list[Grade]:
+    host, grades = core.host, []
+    route = choose_routes(host, trials.judging["provider"], trials.judging["model"])[0]
+
+    def judge(question: str) -> RunResult:
+        return _trial(core, judge_agent(host), question, (), trials.judging)
+
+    for done, case in enumerate(suite.tasks):
+        host.listener.progress("Evaluating", done, len(suite.tasks))
+        run = _trial(core, find_agent(host, trials.agent), case.input, scope, trials.authority)
+        grades.append(
+            grade(core.knowledge, suite, case, run, None if route.provider == LOCAL else judge)
+        )
+    host.listener.progress("Evaluating", len(grades), len(grades))
+    return grades
+
+
+def drift(core: Core, name: str, limit: int, authority: Authority) -> DriftReport:
+    agent, denied = find_agent(core.host, name), authority | {"grants": None, "on_denied": "deny"}
+
+    def ask_again(record: RunRecord) -> RunResult:
+        scope = record.setup.scope if record.steps[0].body else ()
+        return _trial(core, agent, record.start.task, scope, denied)
+
+    core.knowledge.refresh(())
+    return measure_drift(core.knowledge, name, limit, ask_again)
+
+
+def _trial(
+    core: Core, agent: Agent, task: str, scope: Sequence[str], authority: Authority
+) -> RunResult:
+    start, facts = Start(core.host.accept_text(task, "task")), RunFacts("standard", trial=True)
+    with runner_for(core, authority) as runner:
+        return runner.start(runner.load(agent), start, facts, memory=not agent.bare, scope=scope)

@@ -1,0 +1,64 @@
+"""What the caller allows a run. The file never supplies any of it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, TypedDict
+
+import msgspec
+
+from agentdb.errors import UsageError
+from agentdb.host.settings import Ceilings
+
+
+class Grants:
+    """Which protected tools a run may use. It is asked at every call.
+
+    Subclass it to keep grants elsewhere. If `has` raises, the call is denied.
+    """
+
+    def __init__(self, tools: Iterable[str] = ()) -> None:
+        self._tools = {tools} if isinstance(tools, str) else set(tools)
+
+    def has(self, tool: str) -> bool:
+        return tool in self._tools
+
+    def grant(self, tool: str) -> None:
+        self._tools.add(tool)
+
+    def revoke(self, tool: str) -> None:
+        self._tools.discard(tool)
+
+
+class Authority(TypedDict, total=False):
+    """Give it again on resume."""
+
+    provider: str | None
+    model: str | None
+    tools: Sequence[Callable[..., Any]]
+    grants: Sequence[str] | Grants | None  # None denies every protected tool, without asking
+    on_denied: Literal["ask", "deny", "pause"]
+    on_unknown: Literal["ask", "retry", "skip"]
+    budget_usd: float | None
+    budget_tokens: int | None
+    budget_turns: int | None
+
+
+def check_authority(authority: Authority) -> None:
+    types = Authority.__annotations__
+    if unknown := authority.keys() - types.keys():
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    for name in ("on_denied", "on_unknown"):
+        try:
+            msgspec.convert(authority.get(name, "ask"), types[name])
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{name}: {error}.") from None
+
+
+def ceilings_of(
+    defaults: Ceilings, usd: float | None, tokens: int | None, turns: int | None
+) -> Ceilings:
+    given = {"usd": usd, "tokens": tokens, "turns": turns}
+    chosen = msgspec.structs.asdict(defaults) | {n: v for n, v in given.items() if v is not None}
+    try:
+        return msgspec.convert(chosen, Ceilings)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The budget is not valid: {str(error).replace('`$.', '`')}.") from None

@@ -1,0 +1,319 @@
+"""The one way to write entries, and the named ways to find them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any, Protocol, TypeVar, cast, overload
+
+from msgspec.structs import replace
+
+from agentdb.base.times import format_time
+from agentdb.errors import ConfigError, NotFoundError, UsageError
+from agentdb.journal import rows
+from agentdb.journal.kinds.bookkeeping import (
+    EndEntry,
+    KeyFacts,
+    RedactionKeyEntry,
+    Removal,
+    RemovalEntry,
+    RemovalFacts,
+)
+from agentdb.journal.kinds.entry import DamagedEntryError, Entry, kind_of
+from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.rows import json_list
+from agentdb.redact import Matcher, Redactor
+from agentdb.store import Store
+
+E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
+R = TypeVar("R", bound="_FromAnEntry")
+
+_KEY_PROBE = "the redaction key"  # its fingerprint tells keys apart
+_IN = "IN (SELECT value FROM json_each(?))"
+_PAGE = 500
+
+# While a user's own code runs as a step: the file of its run, and the entries that it has read.
+_reading: ContextVar[tuple[object, set[int]] | None] = ContextVar("reading", default=None)
+
+
+class _FromAnEntry(Protocol):
+    @property
+    def entry(self) -> int | None: ...
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        redactor: Callable[[], Redactor],
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self.store = store
+        self.clock = clock
+        self._redactor = redactor
+
+    def append(self, entry: E) -> E:
+        """Redact the entry and commit it, or add it to the caller's transaction."""
+        redactor = self._redactor()
+        entry = self.redacted(entry)
+        payload = None if entry.body is None else rows.encode(entry.body)
+        with self.store.transaction() as connection:
+            if payload and b"[REDACTED:" in payload:
+                self._note_key(redactor.fingerprint(_KEY_PROBE))
+            return cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
+
+    def redacted(self, entry: E) -> E:
+        """By today's rules, which may be stricter than those that it was written by."""
+        redactor = self._redactor()
+        return replace(
+            entry,
+            name=entry.name and redactor.credentials(entry.name),
+            facts=redactor.record(entry.facts),
+            body=redactor.record(entry.body),
+        )
+
+    def copy(self, entry: E) -> E:
+        """Append an entry of another file. It was redacted there, and must not change again."""
+        payload = None if entry.body is None else rows.encode(entry.body)
+        with self.store.transaction() as connection:
+            return cast(E, rows.write(connection, entry, entry.recorded_at, payload))
+
+    def begin(self) -> None:
+        """Give the file its id now, and not with its first entry."""
+        with self.store.transaction() as connection:
+            rows.tail(connection, format_time(self.clock()))
+
+    def end(self, seq: int, status: str) -> None:
+        """From here on the entry is no longer current. Its text stays, for history."""
+        if not self.how_ended(seq):
+            self.append(EndEntry(ends=seq, status=status))
+
+    def remove_payloads(self, seqs: Iterable[int], why: Removal) -> int:
+        """The chain stays valid, and says that it happened. The caller sees to the caches."""
+        with self.store.transaction():
+            sql = f"DELETE FROM payloads WHERE seq {_IN} RETURNING seq"
+            removed = sorted(self.store.column(sql, (json_list(seqs),)))
+            ranges: list[tuple[int, int]] = []
+            for seq in removed:
+                follows = ranges and ranges[-1][1] == seq - 1
+                ranges.append((ranges.pop()[0] if follows else seq, seq))
+            if ranges:
+                self.append(RemovalEntry(status=why, facts=RemovalFacts(len(removed), ranges)))
+        return len(removed)
+
+    def file_id(self) -> str | None:
+        return cast(str | None, self.store.value("SELECT id FROM entries WHERE seq = 1"))
+
+    def head(self) -> str | None:
+        return self.hash_at(self.length())
+
+    def length(self) -> int:
+        return int(self.store.value("SELECT max(seq) FROM entries") or 0)
+
+    def hash_at(self, seq: int) -> str | None:
+        return cast(str | None, self.store.value("SELECT hash FROM entries WHERE seq = ?", (seq,)))
+
+    def has_hash(self, hash: str) -> bool:
+        return bool(self.store.value("SELECT 1 FROM entries WHERE hash = ?", (hash,)))
+
+    @overload
+    def fetch(self, seqs: Iterable[int]) -> list[Entry]: ...
+    @overload
+    def fetch(self, seqs: Iterable[int], kind: type[E]) -> list[E]: ...
+    def fetch(self, seqs: Iterable[int], kind: type[Entry] = Entry) -> Sequence[Entry]:
+        """Like every list of entries here, it is in the chain's order."""
+        return [e for e in self._select(f"seq {_IN}", json_list(seqs)) if isinstance(e, kind)]
+
+    def get(self, seq: int, kind: type[E]) -> E:
+        for entry in self._select("seq = ?", seq):
+            if isinstance(entry, kind):
+                return entry
+        raise DamagedEntryError(seq)
+
+    def with_ids(self, ids: Iterable[str | None]) -> list[Entry]:
+        return self._select(f"id {_IN}", json_list(ids))
+
+    def with_id(self, id: str | None, kind: type[E]) -> E | None:
+        return next((e for e in self._select("id = ?", id) if isinstance(e, kind)), None)
+
+    def of_kind(self, kind: type[E]) -> list[E]:
+        """For kinds that are no steps."""
+        return cast(list[E], self._select("kind = ? AND step IS NULL", kind_of(kind)))
+
+    def run_ids(self) -> list[str]:
+        return self.store.column("SELECT id FROM entries WHERE kind = 'run' AND step IS NULL")
+
+    def names(self) -> list[str]:
+        """Of the agents, tools and models."""
+        return self.store.column(
+            "SELECT name FROM entries WHERE kind IN ('run', 'tool', 'intent', 'model', 'baseline') "
+            "AND name IS NOT NULL UNION SELECT model FROM model_attempts"
+        )
+
+    def salts_of(self, seqs: Iterable[int]) -> list[str]:
+        return self.store.column(f"SELECT salt FROM payloads WHERE seq {_IN}", (json_list(seqs),))
+
+    def with_payloads(self) -> list[int]:
+        return self.store.column("SELECT seq FROM payloads")
+
+    def of_run(self, run_id: str, *kinds: type[Entry]) -> list[Entry]:
+        """The run's own entries: all of them, or those of these kinds."""
+        if not kinds:
+            return self._select("run_id = ?", run_id)
+        return self._select(f"run_id = ? AND +kind {_IN}", run_id, json_list(map(kind_of, kinds)))
+
+    def last_of_run(self, run_id: str | None, kind: type[E]) -> E | None:
+        """For kinds that are no steps."""
+        found = self._select("run_id = ? AND step IS NULL AND +kind = ?", run_id, kind_of(kind))
+        return cast(E, found[-1]) if found else None
+
+    def steps_before(self, run_id: str, step: int) -> list[Entry]:
+        return self._select("run_id = ? AND step < ?", run_id, step)
+
+    def endings_of(self, seqs: Iterable[int]) -> list[Entry]:
+        """The entries that end these: by replacing, deleting or retracting them."""
+        return self._select(f"ends {_IN}", json_list(seqs))
+
+    def how_ended(self, seq: int | None) -> str | None:
+        """Such as deleted, invalidated or superseded. None while the entry is current."""
+        sql = (
+            "SELECT iif(kind IN ('end', 'tombstone'), status, 'superseded') FROM entries "
+            "WHERE ends = ? ORDER BY seq DESC"
+        )
+        return cast(str | None, self.store.value(sql, (seq,)))
+
+    def revised(self, entry: E) -> E:
+        """The entry or, if part of its text was erased, the revision that took its place."""
+        if entry.body is None and entry.id:
+            where = "ends = ? AND facts ->> 'revises' = ? AND body IS NOT NULL"
+            return cast(E, next(iter(self._select(where, entry.seq, entry.id)), entry))
+        return entry
+
+    def stored_since(self, seq: int, wanted: Callable[[str, str], bool]) -> Iterator[Entry]:
+        """The entries after `seq` whose kind and unparsed payload `wanted` accepts."""
+        sql = (
+            "SELECT seq, kind, CAST(body AS BLOB) FROM payloads JOIN entries USING (seq) "
+            "WHERE seq > ? ORDER BY seq LIMIT ?"
+        )
+        while page := self.store.rows(sql, (seq, _PAGE)):
+            for seq, kind, body in page:
+                if wanted(kind, body.decode(errors="replace")):
+                    yield from (entry for entry in self.fetch([seq]) if entry.body is not None)
+
+    def readers_since(self, seq: int) -> dict[int, list[int]]:
+        """For each entry from `seq` on, the steps that read it."""
+        readers: dict[int, list[int]] = {}
+        for read, step in self.store.rows(
+            "SELECT value, seq FROM entries, json_each(facts, '$.reads') "
+            "WHERE seq > ?1 AND step IS NOT NULL AND value >= ?1 UNION ALL "
+            "SELECT value, seq FROM entries, json_each(facts, '$.hints') "
+            "WHERE seq > ?1 AND kind = 'recall' AND value >= ?1",
+            (seq,),
+        ):
+            readers.setdefault(read, []).append(step)
+        return readers
+
+    def was_erased_since(self, seq: int, among: Iterable[int]) -> bool:
+        sql = (
+            "SELECT 1 FROM removals, json_each(?) WHERE entry > ? AND how = 'erased' "
+            "AND value BETWEEN first_entry AND last_entry"
+        )
+        return bool(self.store.value(sql, (json_list(among), seq)))
+
+    def undisturbed(self, read: Callable[[], T]) -> T:
+        """Call `read`, which need not be one transaction, again if a removal makes it fail."""
+        sql = "SELECT max(seq) FROM entries WHERE kind = 'removal' AND step IS NULL"
+        while True:
+            before = self.store.value(sql)
+            try:
+                return read()
+            except (UsageError, LookupError):
+                if self.store.value(sql) == before:
+                    raise
+
+    @contextmanager
+    def collecting_reads(self) -> Iterator[set[int]]:
+        """The entries that the public API hands out meanwhile, through any handle of this file."""
+        reads: set[int] = set()
+        token = _reading.set((self.store.identity, reads))
+        try:
+            yield reads
+        finally:
+            _reading.reset(token)
+
+    def note_reads(self, seqs: Iterable[int | None]) -> None:
+        if (reading := _reading.get()) and reading[0] == self.store.identity:
+            reading[1].update(filter(None, seqs))
+
+    def handed_out(self, results: list[R]) -> list[R]:
+        """`note_reads`, for results that name their entry."""
+        self.note_reads(result.entry for result in results)
+        return results
+
+    def ids_starting_with(self, prefix: str, *kinds: type[Entry]) -> list[str]:
+        """Up to three, of these kinds if any is named."""
+        return self.store.column(
+            "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' AND ?1 != '' "
+            "AND (?2 = '[]' OR +kind IN (SELECT value FROM json_each(?2))) LIMIT 3",
+            (prefix.lower(), json_list(map(kind_of, kinds))),
+        )
+
+    def resolve(self, prefix: str, *kinds: type[Entry]) -> str:
+        """The id of the one entry of these kinds whose id starts with `prefix`."""
+        ids, kind = self.ids_starting_with(prefix, *kinds), " or ".join(map(kind_of, kinds))
+        if not ids:
+            sql = "SELECT name FROM shards WHERE run_id >= ?1 AND run_id < ?1 || 'g'"
+            if prefix and RunEntry in kinds and (shard := self.store.value(sql, (prefix.lower(),))):
+                raise NotFoundError(f"Run {prefix} is in the shard {shard}. Name that with --db.")
+            raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
+        if len(ids) > 1:
+            raise UsageError(
+                f'"{prefix}" starts several {kind} ids ({", ".join(ids)}). Add digits.'
+            )
+        return ids[0]
+
+    def resolve_run(self, name: str) -> str:
+        """`last` is the latest run that no other run began, and that is not withheld."""
+        if name != "last":
+            return self.resolve(name, RunEntry)
+        id: str | None = self.store.value(
+            "SELECT id FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'run' "
+            "AND step IS NULL AND facts ->> 'parent_run' IS NULL AND (salt IS NOT NULL OR seq > "
+            "(SELECT coalesce(max(seq), 0) FROM entries WHERE kind = 'removal' AND step IS NULL "
+            "AND status = 'withheld')) ORDER BY seq DESC LIMIT 1"
+        )
+        if id is None:
+            raise NotFoundError(f"There is no run in {self.store.path} yet.")
+        return id
+
+    def matcher(self) -> Matcher:
+        """For comparing this file's text with text that has not been redacted."""
+
+        def keyed() -> tuple[Redactor | None, bool]:
+            try:
+                redactor = self._redactor()
+            except ConfigError:  # a replay needs no config
+                return None, False
+            keys = {entry.facts.fingerprint for entry in self.of_kind(RedactionKeyEntry)}
+            return redactor, keys == {redactor.fingerprint(_KEY_PROBE)}
+
+        return Matcher(keyed)
+
+    def _select(self, where: str, *parameters: Any) -> list[Entry]:
+        found = self.store.rows(
+            f"SELECT {rows.READ_COLUMNS}, CAST(body AS BLOB) "
+            f"FROM entries LEFT JOIN payloads USING (seq) WHERE {where} ORDER BY +seq",
+            parameters,
+        )
+        return list(map(rows.read, found))
+
+    def _note_key(self, fingerprint: str) -> None:
+        known = [entry.facts.fingerprint for entry in self.of_kind(RedactionKeyEntry)][-1:]
+        if known != [fingerprint]:
+            self.append(RedactionKeyEntry(facts=KeyFacts(fingerprint)))
+            if known:
+                self.store.notice(
+                    "This file's earlier placeholders were made with another redaction key, so a "
+                    "search for a redacted value misses them. Set AGENTDB_REDACTION_KEY to it."
+                )

@@ -1,0 +1,91 @@
+"""The entries about the file itself, about other files, and about what was ended or removed."""
+
+from typing import Annotated, Literal
+
+from agentdb.base.records import Record, Spend
+from agentdb.base.roles import Ours, Role, Text
+from agentdb.journal.kinds.entry import Facts, Kind
+
+Removal = Literal["erased", "pruned", "withheld"]
+
+
+class FileEntry(Kind[Facts, None], frozen=True, tag="file"):
+    """Entry 1. Its id is the file's."""
+
+
+class KeyFacts(Facts, frozen=True):
+    fingerprint: Ours
+
+
+class RedactionKeyEntry(Kind[KeyFacts, None], frozen=True, tag="redaction_key"):
+    """Which key made the placeholders from here on."""
+
+
+class EndEntry(Kind[Facts, None], frozen=True, tag="end"):
+    """That an entry was deleted or evicted. Its text stays."""
+
+
+class Grounds(Record, frozen=True):
+    by: Text
+    reason: Text
+
+
+class TombstoneEntry(Kind[Facts, Grounds], frozen=True, tag="tombstone"):
+    """That an entry was retracted, by whom and why."""
+
+
+class RemovalFacts(Facts, frozen=True):
+    count: int
+    ranges: list[tuple[int, int]]  # the first and the last entry of each
+
+
+class RemovalEntry(Kind[RemovalFacts, None], frozen=True, tag="removal"):
+    """That payloads were erased, pruned or withheld."""
+
+
+class Signature(Record, frozen=True):
+    signature: Ours
+
+
+class SignatureEntry(Kind[Facts, Signature], frozen=True, tag="signature"):
+    """An SSH signature of the entry before it, in the namespace `agentdb`."""
+
+
+class BaselineFacts(Facts, frozen=True):
+    quality: float | None
+
+
+class Scores(Record, frozen=True):
+    suite: Text
+    metrics: Annotated[dict[str, float], Role.OURS]
+
+
+class BaselineEntry(Kind[BaselineFacts, Scores], frozen=True, tag="baseline"):
+    """An agent's scores on a suite, with which later ones are compared."""
+
+
+class BaseFacts(Facts, frozen=True):
+    file: Ours | None
+    head: Ours | None
+
+
+class BaseEntry(Kind[BaseFacts, None], frozen=True, tag="base"):
+    """In a shard: the file that its runs started from, and that file's head at the time."""
+
+
+class ReceiptFacts(Facts, frozen=True):
+    file: Ours
+    head: Ours
+    run: Ours
+    spend: Spend
+    cost_usd: float | None = None
+
+
+class Receipt(Record, frozen=True):
+    name: Ours  # of the shard's file
+    fingerprint: Ours | None = None  # of the task's line, keyed, since the shard may erase it
+    digest: Ours | None = None  # format 1 has it without the key
+
+
+class ReceiptEntry(Kind[ReceiptFacts, Receipt], frozen=True, tag="shard"):
+    """That a run lies in a shard, with that shard's id and head."""

@@ -1,0 +1,164 @@
+"""The entries that runs can find: documents, memories, messages, decisions and the graph."""
+
+import msgspec
+
+from agentdb.base.records import Record
+from agentdb.base.roles import Data, DataObject, Ours, Reference, Text
+from agentdb.journal.kinds.entry import Facts, Kind
+
+MENTION = "mention"  # the type of a node that only an edge names
+
+
+class Chunk(msgspec.Struct, frozen=True, array_like=True):
+    """Offsets into a document: the part that is matched, and the part that a hit returns."""
+
+    start: int
+    end: int
+    parent_start: int
+    parent_end: int
+    heading: Text = ""
+
+
+class DocumentFacts(Facts, frozen=True):
+    chunks: int
+
+
+class Version(Record, frozen=True):
+    collection: Text
+    source: Text
+    origin: Text | None  # the file that it was read from
+    title: Text
+    metadata: DataObject
+    content_hash: Ours
+    text: Text
+    chunks: list[Chunk]
+
+
+class DocumentEntry(Kind[DocumentFacts, Version], frozen=True, tag="document"):
+    """One version of a document, and where its chunks lie."""
+
+
+class MemoryFacts(Facts, frozen=True):
+    expires_at: Ours | None = None
+    strength: float | None = None  # of a residual signal
+    rate: float | None = None  # the share of its strength that is left after a day
+    reads: tuple[Reference, ...] = ()  # what an episode rests on
+
+
+class Remembered(Record, frozen=True):
+    namespace: Text
+    key: Text | None
+    fingerprint: Ours  # of the text's words, by which a duplicate is found
+    text: Text
+    source: Data
+    metadata: DataObject
+
+
+class MemoryEntry(Kind[MemoryFacts, Remembered], frozen=True, tag="memory"):
+    """One version of a memory. The entry's name is its tier."""
+
+    @property
+    def text(self) -> str:
+        return self.payload.text
+
+
+class MessageFacts(Facts, frozen=True):
+    occurred_at: Ours | None = None
+    previous: Reference | None = None  # the message that it answers
+    revises: Ours | None = None  # the message whose text, but for an erased part, this one has
+
+
+class Said(Record, frozen=True):
+    conversation: Text
+    role: Text  # an import may bring any
+    speaker: Data
+    content: Text
+    metadata: DataObject
+
+
+class MessageEntry(Kind[MessageFacts, Said], frozen=True, tag="message"):
+    """A message of a conversation."""
+
+    @property
+    def text(self) -> str:
+        return self.payload.content
+
+
+class DecisionFacts(Facts, frozen=True):
+    confidence: float | bool | None = None
+    during: Ours | None = None  # the run that recorded it on its way
+    trial: bool = False
+    private: bool = False  # that run had no memory, so other runs are not shown it
+    revises: Ours | None = None
+    occurred_at: Ours | None = None  # of the decision that it revises
+
+
+class Decided(Record, frozen=True):
+    task: Text
+    decision: Text
+    rationale: Data
+    alternatives: Data
+    tags: Data
+    outcome: Data = None
+
+
+class DecisionEntry(Kind[DecisionFacts, Decided], frozen=True, tag="decision"):
+    """A decision. Each run ends with one."""
+
+    @property
+    def text(self) -> str:
+        body = self.payload
+        return "\n".join(filter(None, (body.task, body.decision, body.rationale)))
+
+
+Recallable = MemoryEntry | MessageEntry | DecisionEntry
+
+
+class LinkFacts(Facts, frozen=True):
+    source: Ours
+    target: Ours
+
+
+class LinkEntry(Kind[LinkFacts, None], frozen=True, tag="link"):
+    """A causal edge from one decision to another. The entry's name is its relation."""
+
+
+class Node(msgspec.Struct, frozen=True):
+    id: Text
+    type: Text
+    label: Text
+    properties: DataObject = {}
+
+
+class Edge(Record, frozen=True):
+    source: Text
+    relation: Text
+    target: Text
+    path: Text | None = None  # with `line`: where a document states it
+    line: int | None = None
+    entry: Reference | None = None
+
+
+class GraphPart(Record, frozen=True):
+    owner: Text | None  # the file that it was read from
+    nodes: list[Node]
+    edges: list[Edge]
+
+
+class GraphEntry(Kind[Facts, GraphPart], frozen=True, tag="graph"):
+    """Nodes and edges of the knowledge graph, which end together."""
+
+
+class Recollection(msgspec.Struct, frozen=True):
+    id: Ours
+    content: Text
+    score: float
+    source: Text  # a memory's source or else its tier; a message's conversation
+    metadata: DataObject
+    tier: Ours
+    namespace: Text
+    key: Text | None
+    speaker: Text | None
+    at: Ours
+    run_id: Ours | None
+    entry: Reference

@@ -1,0 +1,185 @@
+"""The entries of a run that are not steps: how it began, stopped, ended and was judged."""
+
+from typing import Annotated, Literal
+
+from agentdb.base.passages import Span
+from agentdb.base.records import Json, Record
+from agentdb.base.roles import Ours, Reference, Role, Text
+from agentdb.journal.kinds.entry import Facts, Kind
+from agentdb.journal.kinds.steps import Plan, SettingsFacts, Setup, StepFacts
+
+Mode = Literal["standard", "plan", "explore", "iterate"]
+PauseReason = Literal["budget", "approval", "plan", "unknown_outcome", "interrupt"]
+
+
+class RunFacts(Facts, frozen=True):
+    mode: Mode
+    trial: bool = False  # an eval's run, which neither sees earlier answers nor leaves its own
+    batch: Ours | None = None  # a keyed fingerprint of the task's id; empty if it has none
+    parent_run: Ours | None = None
+    parent_step: int | None = None
+    depth: int = 0  # how many runs it is a child of
+    fork_of: Ours | None = None
+    fork_at: int | None = None
+    resumes: bool | None = None  # whether a fork was made by `resume`; format 1 does not say
+
+
+class Instruction(Record, frozen=True):
+    at: int  # it is given to the first model call from this step on
+    text: Text
+
+
+class NewSetup(Record, frozen=True):
+    at: int  # it replaces the run's set-up from this step on
+    setup: Setup
+
+
+class Start(Record, frozen=True):
+    task: Text
+    original_task: Text | None = None  # of the outermost run, in a child
+    conversation: Text | None = None
+    instructions: tuple[Instruction, ...] = ()  # a fork's, with those it inherits
+    result: Text | None = None  # what a fork puts in place of its first tool step's result
+    correlation_id: Text | None = None  # the caller's; in a child, else the outermost run's id
+    aside: bool = False  # a fork whose answer is not added to the conversation
+    digest: Ours | None = None  # in a batch: of the task's line, by which a second go finds it
+    setups: tuple[NewSetup, ...] = ()  # of a fork with today's prompt, with those it inherits
+    resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
+
+
+class RunEntry(Kind[RunFacts, Start], frozen=True, tag="run"):
+    """The start of a run: its task, its mode, and its parent or the run that it forks."""
+
+
+class IntentFacts(Facts, frozen=True):
+    step: int
+
+
+class IntentEntry(Kind[IntentFacts, None], frozen=True, tag="intent"):
+    """That a tool with effects is about to run."""
+
+
+class PauseFacts(Facts, frozen=True):
+    reason: PauseReason
+    ceiling: Ours | None = None  # of the budget: usd, tokens or turns
+    raise_to: float | None = None  # a ceiling that would let the run go on
+    grant: Ours | None = None  # the tool that waits for one
+    unknown_outcome: bool = False  # that tool's call may have run already
+
+
+class Pause(Record, frozen=True):
+    message: Text
+    plan: Plan | None = None
+    sealed: Ours | None = None  # redacted values that the run needs, encrypted with the host's key
+    flags: tuple[Ours, ...] | None = None  # format 1 has these in place of the facts
+
+
+class PauseEntry(Kind[PauseFacts, Pause], frozen=True, tag="pause"):
+    """Why a run stopped, and what it needs in order to go on."""
+
+
+class ResumeEntry(Kind[SettingsFacts, None], frozen=True, tag="resume"):
+    """The settings with which a run went on."""
+
+
+class Citation(Record, frozen=True):
+    source: Text
+    start_line: int
+    end_line: int
+    cited: bool  # if not, the answer cited nothing, and this is something that the run read
+    verified: bool  # the run really read these lines
+    entry: Reference | None
+
+    @property
+    def span(self) -> Span:
+        return Span(self.source, self.start_line, self.end_line)
+
+
+class Claim(Record, frozen=True):
+    text: Text
+    sources: list[Citation]
+
+
+class Finding(Record, frozen=True):
+    title: Text
+    summary: Text
+    claims: list[Claim]
+    confidence: float  # the share of claims that the run can back
+
+
+class FindingEntry(Kind[StepFacts, Finding], frozen=True, tag="finding"):
+    """A completed run's answer, as claims with their sources."""
+
+
+class WorkLog(Record, frozen=True):
+    totals: Annotated[Json, Role.OURS]
+    children: list[Ours]
+    steps: Annotated[list[Json], Role.OURS]
+
+
+class WorkLogEntry(Kind[StepFacts, WorkLog], frozen=True, tag="worklog"):
+    """The figures of each of a run's steps, and their totals."""
+
+
+class OutcomeFacts(StepFacts, frozen=True, omit_defaults=False):
+    steps: int = 0
+    tokens: int = 0
+    cost_usd: float | None = None
+    baseline: float | None = None  # the quality of the agent's baseline at that time
+    failed_step: int | None = None  # the step whose failure ended the run, if one's did
+
+
+class Ending(Record, frozen=True):
+    answer: Text | None = None
+    error: Text | None = None
+
+
+class OutcomeEntry(Kind[OutcomeFacts, Ending], frozen=True, tag="outcome"):
+    """The answer with which a run completed, or the error with which it failed."""
+
+
+class ProvenanceFacts(Facts, frozen=True):
+    decision_id: Ours
+    reads: tuple[Reference, ...]
+
+
+class Provenance(Record, frozen=True):
+    sources: list[Citation]
+
+
+class ProvenanceEntry(Kind[ProvenanceFacts, Provenance], frozen=True, tag="provenance"):
+    """What a run's answer rests on."""
+
+
+class ScoreFacts(Facts, frozen=True):
+    score: float | bool
+    outcome: Reference | None = None
+
+
+class Comment(Record, frozen=True):
+    comment: Text
+
+
+class ScoreEntry(Kind[ScoreFacts, Comment], frozen=True, tag="score"):
+    """A run's score, from feedback or from an eval."""
+
+
+class AlertFacts(Facts, frozen=True):
+    value: int | float
+    expected: int | float
+
+
+class AlertEntry(Kind[AlertFacts, None], frozen=True, tag="alert"):
+    """That a run's cost, quality or frequency stood out."""
+
+
+class PublicationFacts(Facts, frozen=True):
+    endpoint: Ours  # a keyed fingerprint of its address
+
+
+class Publication(Record, frozen=True):
+    id: Text
+
+
+class PublicationEntry(Kind[PublicationFacts, Publication], frozen=True, tag="publication"):
+    """A stage of sending a finding for review."""

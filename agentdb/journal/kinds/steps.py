@@ -1,0 +1,305 @@
+"""The steps of a run. Each has an `input`, which a replay compares, and an `output`."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+
+from agentdb.base.passages import Passage, Span
+from agentdb.base.records import Attempt, Completion, Message, Record, ToolSpec
+from agentdb.base.roles import Data, Name, Needed, Ours, Reference, Role, Text
+from agentdb.host.settings import Ceilings
+from agentdb.journal.kinds.entry import Facts, Kind
+from agentdb.journal.kinds.knowledge import Recollection
+
+
+class StepFacts(Facts, frozen=True):
+    stage: Ours | None = None
+    duration_ms: int | None = None
+
+
+class ReadingFacts(StepFacts, frozen=True):
+    reads: tuple[Reference, ...] = ()
+
+
+class SettingsFacts(StepFacts, frozen=True):
+    """For the audit trail only. Nothing reads authority back from it."""
+
+    primary: tuple[Name, ...] = ()  # the provider and the model
+    budget: Ceilings | None = None
+
+
+class Setup(Record, frozen=True):
+    """Everything that the loop needs, so that a replay reads no config."""
+
+    version: int  # of the loop
+    prompt: Text
+    wording: dict[str, Text]
+    tools: tuple[ToolSpec, ...]
+    readonly_tools: tuple[Ours, ...]
+    sub_questions: int
+    revisions: int
+    memory: bool
+    scope: tuple[Text, ...] = ()  # `search` looks only under these paths
+    handler: Ours | None = None  # the digest of the agent's code, if that replaces the loop
+    given: tuple[Ours, ...] = ()  # the tools that the caller passed
+    sources: Text = ""  # how the prompt describes the caller's sources
+
+
+class SetupStep(Record, frozen=True):
+    output: Setup
+
+
+class SetupEntry(Kind[SettingsFacts, SetupStep], frozen=True, tag="setup"):
+    """Step 0: the loop's version, the prompt, the loop's wording and the tools' schemas."""
+
+
+class Recalled(Record, frozen=True):
+    prompt: Text = ""  # it follows the system prompt
+    memories: tuple[Passage, ...] = msgspec.field(default=(), name="facts")
+    history: tuple[Needed, ...] = ()  # the conversation's last messages
+
+
+class MemoryRequest(Record, frozen=True):
+    """What a handler asked of memory. It is empty for the recall at the start of a run."""
+
+    get: Data = None
+    set: Data = None
+    delete: Data = None
+    search: Data = None
+    value: Data = None
+    tier: Data = None
+    namespace: Data = None
+    top_k: Annotated[Any, Role.OURS] = None
+    metadata: Data = None
+    ttl: Annotated[Any, Role.OURS] = None
+
+
+class RecallFacts(StepFacts, frozen=True, omit_defaults=False):
+    reads: tuple[Reference, ...] = ()
+    hints: tuple[Reference, ...] = ()  # residual signals, which the run does not rest on
+
+
+class RecallStep(Record, frozen=True):
+    input: MemoryRequest
+    output: Recalled | list[Text | Recollection]
+
+
+class RecallEntry(Kind[RecallFacts, RecallStep], frozen=True, tag="recall"):
+    """A step that reads memory."""
+
+
+class RememberStep(Record, frozen=True):
+    input: MemoryRequest
+    output: Ours | bool  # the new memory's id, or whether there was one to delete
+
+
+class RememberEntry(Kind[StepFacts, RememberStep], frozen=True, tag="remember"):
+    """A handler's step that writes memory."""
+
+
+class Page(Record, frozen=True):
+    before: Reference
+    limit: int
+
+
+class HistoryStep(Record, frozen=True):
+    input: Page
+    output: list[Needed]
+
+
+class HistoryEntry(Kind[ReadingFacts, HistoryStep], frozen=True, tag="history"):
+    """A handler's step that reads older messages."""
+
+
+class Added(Record, frozen=True):
+    """A message that is new in a prompt: its text, or else the step or the entry that has it."""
+
+    text: Text | None = None
+    step: int | None = None
+    entry: Needed | None = None
+
+
+class Prompt(Record, frozen=True, kw_only=True):
+    continues: int | None = None  # the model step whose messages come first
+    tools: tuple[Ours, ...] | None = None  # None: the same as there
+    system: Text | None = None  # a handler's own, in place of the set-up's
+    adds: tuple[Added, ...]
+    digest: Ours  # of the whole prompt so far, but for the text that model steps hold themselves
+
+
+class Compaction(Record, frozen=True):
+    """How a history is shortened. The numbers are positions in it."""
+
+    at: int = 0  # its length when this was decided
+    cleared: int = 0  # tool results before here are replaced by a note
+    dropped: int = 0  # messages before here go, but for the task and later words of the user
+    cap: int = 0  # the remaining results before `at` are cut to this many characters
+
+
+class ModelOutput(Record, frozen=True):
+    reply: Completion | None = None
+    failure: Text | None = None
+    errors: tuple[Text | None, ...] = ()  # one for each attempt in the entry's facts
+    compaction: Compaction | None = None
+
+
+class ModelFacts(StepFacts, frozen=True, omit_defaults=False):
+    provider: Name = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost_usd: float | None = None
+    estimated: bool = False
+    counted_by: Ours = ""
+    attempts: tuple[Attempt, ...] = ()
+
+
+class ModelStep(Record, frozen=True, kw_only=True):
+    input: Prompt | None = None  # None for a call that was abandoned, which is no step
+    output: ModelOutput
+
+
+class ModelEntry(Kind[ModelFacts, ModelStep], frozen=True, tag="model"):
+    """A model call with all its attempts. It stores only the messages added since the last call."""
+
+    @property
+    def message(self) -> Message:
+        """What the model said. It is empty if the call failed."""
+        reply = self.payload.output.reply
+        return reply.message if reply else Message("assistant")
+
+
+class Reading(Record, frozen=True):
+    """Lines that a model was shown, and the entry that holds them, if one does."""
+
+    span: Span
+    entry: Reference | None = None
+
+
+class Scored(Record, frozen=True):
+    citation: Text
+    relevance: float | None
+    entailment: float | None
+    admitted: bool
+
+
+class ToolInput(Record, frozen=True):
+    tool: Text  # a model may call one that does not exist
+    arguments: Data
+    id: Ours
+
+
+class ToolOutput(Record, frozen=True):
+    text: Text
+    shown: int | None = None  # how many characters the model sees, if not all
+    total: int | None = None  # how many there were
+    readings: tuple[Reading, ...] = ()
+    scores: tuple[Scored, ...] = ()
+
+
+class ToolFacts(ReadingFacts, frozen=True):
+    asked_by: int | None = None  # the model step
+    wrote: Reference | None = None
+    granted_by: Ours | None = None
+    after_unknown_outcome: Ours | None = None
+
+
+class ToolStep(Record, frozen=True):
+    input: ToolInput
+    output: ToolOutput
+
+
+class ToolEntry(Kind[ToolFacts, ToolStep], frozen=True, tag="tool"):
+    """A tool call and its outcome."""
+
+
+class Questions(Record, frozen=True):
+    questions: tuple[Text, ...]
+
+
+class Plan(Record, frozen=True):
+    questions: tuple[Text, ...]
+    calls: int  # with the next two: an estimate for carrying it out
+    tokens: int
+    cost_usd: float | None
+
+
+class PlanStep(Record, frozen=True):
+    input: Questions
+    output: Plan
+
+
+class PlanEntry(Kind[StepFacts, PlanStep], frozen=True, tag="plan"):
+    """A plan, with an estimate of its cost."""
+
+
+class ApprovalStep(Record, frozen=True):
+    input: Record
+    output: bool
+
+
+class ApprovalEntry(Kind[StepFacts, ApprovalStep], frozen=True, tag="approval"):
+    """That the plan was approved."""
+
+
+class ChildTasks(Record, frozen=True):
+    tasks: tuple[Text, ...]
+
+
+class ChildOutput(Record, frozen=True):
+    run_id: Ours
+    answer: Text | None
+    error: Text | None = None
+    readings: tuple[Reading, ...] = ()
+
+
+class ChildrenStep(Record, frozen=True):
+    input: ChildTasks
+    output: list[ChildOutput]
+
+
+class ChildrenEntry(Kind[ReadingFacts, ChildrenStep], frozen=True, tag="children"):
+    """Child runs that ran side by side."""
+
+
+class ValueInput(Record, frozen=True):
+    name: Data
+
+
+class ValueStep(Record, frozen=True):
+    input: ValueInput
+    output: Data
+    generated: Ours | None = None  # in place of the output: a time or an id that we made
+
+
+class ValueEntry(Kind[ReadingFacts, ValueStep], frozen=True, tag="value"):
+    """A handler's own step."""
+
+
+class Failure(Record, frozen=True):
+    classes: tuple[Ours, ...]  # each as MODULE:NAME, from the exception's own to `Exception`
+    message: Text
+    args: Data = None
+    attributes: Data = None
+    members: tuple["Failure", ...] = ()  # of an exception group
+
+    @property
+    def name(self) -> str:
+        return re.split(r"[:.]", self.classes[0])[-1] if self.classes else "Exception"
+
+
+class FailureFacts(ReadingFacts, frozen=True):
+    of: Ours = ""  # the kind of step that failed
+
+
+class FailureStep(Record, frozen=True):
+    input: Data
+    output: Failure
+
+
+class FailureEntry(Kind[FailureFacts, FailureStep], frozen=True, tag="failure"):
+    """A step that raised an exception. It stands in the place of that step."""

@@ -1,0 +1,158 @@
+"""All that runs can find in a file, wired together: documents, memories, decisions, the graph."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentdb.documents.filters import is_under
+from agentdb.documents.hit import Hit
+from agentdb.documents.indexer import Indexer, chunking_of, real_path, scope_of
+from agentdb.documents.library import Library
+from agentdb.documents.readers import is_markdown
+from agentdb.errors import ModelUnavailableError, NotFoundError
+from agentdb.host import Host
+from agentdb.index.embedder_pin import drop_vectors, stored_pin
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.bookkeeping import Removal
+from agentdb.journal.kinds.knowledge import DocumentEntry, Recollection, Version
+from agentdb.memory.conversations import Conversations
+from agentdb.memory.decisions import DecisionLog
+from agentdb.memory.graph_tables import GraphTables
+from agentdb.memory.links import describe
+from agentdb.memory.project import refresh_project
+from agentdb.memory.recall import Scope, recall
+from agentdb.memory.strategy import retrieve
+from agentdb.memory.tiers import Tiers
+from agentdb.memory.versions import Versions
+from agentdb.models.loading import Models
+
+
+class Knowledge:
+    def __init__(self, host: Host, journal: Journal) -> None:
+        self.host = host
+        self.journal = journal
+        self.models = Models(host)
+        self.versions = Versions(journal, host, self.models)
+        self.tiers = Tiers(self.versions)
+        self.conversations = Conversations(self.versions)
+        self.decisions = DecisionLog(self.versions)
+        self.graph = GraphTables(self.versions)
+        self.library = Library(journal, host, self.models, self._update_links)
+        self.indexes = (self.library.index, self.versions.index)
+
+    def close(self) -> None:
+        for part in (self.models, *self.indexes):
+            part.close()
+
+    def indexer(self, collection: str, chunking: Mapping[str, Any] | None = None) -> Indexer:
+        chosen = chunking_of(self.host.config.chunking, chunking)
+        return Indexer(self.library, self.journal.store, self.host, collection, chosen)
+
+    def refresh(self, sources: Sequence[Path], *, memory: bool = True) -> list[str]:
+        """Bring the sources and the project's memory up to date. Returns where runs may search."""
+        if sources:
+            self.host.listener.info(self.indexer("default").index_paths(sources, (), ()).summary)
+        if memory:
+            refresh_project(self.tiers.project, self.graph)
+        return scope_of(sources, self.host.root)
+
+    def search(
+        self,
+        query: str,
+        top_k: int,
+        *,
+        paths: Sequence[str] = (),
+        where: Mapping[str, Any] | None = None,
+        collection: str | None = None,
+        rerank: bool = True,
+        use_memory: bool = True,
+    ) -> list[Hit]:
+        """By the strategy that suits the query. A filter asks for documents and nothing else."""
+
+        def documents() -> list[Hit]:
+            return self.journal.undisturbed(
+                lambda: self.library.search(
+                    query,
+                    top_k,
+                    where=where,
+                    collection=collection,
+                    paths=paths,
+                    use_reranker=rerank,
+                )
+            )
+
+        if where or collection is not None:
+            return documents()
+        short_term = self.tiers.short_term if use_memory else None
+        hits = retrieve(query, top_k, short_term, self.graph, documents)
+        stated_in = (path for hit in hits if hit.graph_hops for path in hit.source_paths)
+        if paths and not all(is_under(path, paths) for path in stated_in):
+            return documents()
+        return hits
+
+    def recall(self, query: str, top_k: int, scope: Scope) -> list[Recollection]:
+        """For a run, whose own memories may still wait for their vectors."""
+        self.versions.index.embed_pending()
+        return recall(self.versions, query, top_k, scope)
+
+    def make_findable(self, entry: Entry) -> None:
+        """For an entry that was copied from another file."""
+        if isinstance(entry, DocumentEntry):
+            self.library.make_findable(entry)
+        self.versions.make_findable(entry)
+
+    def remove_payloads(self, entries: Sequence[Entry], why: Removal) -> None:
+        """Leave none of their text in the file's tables, nor in its search caches."""
+        with self.journal.store.transaction():
+            self.library.unindex(entries)
+            self.versions.remove_payloads(entries, why)
+            self.library.index.keywords.compact()
+            self.remove_orphaned_vectors()
+
+    def remove_orphaned_vectors(self) -> None:
+        for index in self.indexes:
+            index.vectors.remove_orphans()
+            index.vectors.seal()
+
+    def rebuild_keywords(self, *, queue: bool = False) -> None:
+        """With `queue`, have every text embedded that has no vector."""
+        with self.journal.store.transaction():
+            self.library.index.rebuild(self.library.all_pieces(), queue=queue)
+            self.versions.index.rebuild(self.versions.all_pieces(), queue=queue)
+
+    def reindex(self) -> int:
+        """Rebuild the search caches for today's embedder. Returns how many entries it embedded."""
+        store = self.journal.store
+        embedder, pin = self.models.load_embedder(), stored_pin(store)
+        is_same = pin and embedder and pin.identity == embedder.identity
+        with store.transaction():
+            if pin and is_same and any(index.pending() for index in self.indexes):
+                for index in self.indexes:  # an earlier go was stopped: keep what it embedded
+                    index.vectors.remove_damaged(pin.dimensions)
+            else:
+                drop_vectors(store)
+            self.rebuild_keywords(queue=True)
+        embedded = self.embed_pending()
+        if embedder and (left := sum(index.pending() for index in self.indexes)):
+            raise ModelUnavailableError(
+                f"{left:,} texts still lack vectors. Run it again to go on."
+            )
+        return embedded
+
+    def embed_pending(self) -> int:
+        return sum(index.embed_pending() for index in self.indexes)
+
+    def _update_links(self, version: Version, is_current: bool) -> None:
+        if is_markdown(version.source):
+            node, edges = describe(version.source, version.text)
+            self.graph.put(
+                version.source, [node] if is_current else [], edges if is_current else []
+            )
+
+
+def existing_paths(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    paths = list(map(real_path, sources))
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise NotFoundError(f"The source {missing} does not exist.")
+    return paths

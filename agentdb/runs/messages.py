@@ -1,0 +1,117 @@
+"""Build the messages that a model sees from what the file holds, and shorten them if need be.
+
+Shortening takes no model call, so it is free and exact. Old tool results go first, then old
+exchanges, and the newest results are cut last. The task stays, and no tool result loses its call.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from string import Template
+
+import msgspec
+from msgspec.structs import replace
+
+from agentdb.base.records import Message
+from agentdb.journal.kinds.knowledge import MessageEntry
+from agentdb.journal.kinds.steps import Compaction, Recalled, Setup, ToolEntry
+
+_SMALLEST_CAP = 400
+_CALLS_NAMED = 8
+
+
+def system_prompt(setup: Setup, recalled: Recalled) -> str:
+    return "\n\n".join(filter(None, (setup.prompt, recalled.prompt)))
+
+
+def result_message(entry: ToolEntry, wording: Mapping[str, str]) -> Message:
+    call, output = entry.payload.input, entry.payload.output
+    text = output.text
+    if output.shown is not None:
+        text = _cut_text(text, output.shown, output.total or len(text), wording)
+    failed = entry.status not in ("ok", "replaced")
+    return Message("tool", text, call_id=call.id, tool=call.tool, is_error=failed)
+
+
+def history_message(entry: MessageEntry) -> Message:
+    """An imported system message has no authority here."""
+    said = entry.payload
+    if said.role == "assistant":
+        return Message("assistant", said.content)
+    label = said.speaker or (None if said.role == "user" else said.role)
+    return Message("user", f"{label}: {said.content}" if label and said.content else said.content)
+
+
+def compacted(
+    messages: list[Message], task_at: int, how: Compaction | None, wording: Mapping[str, str]
+) -> list[Message]:
+    if how is None:
+        return list(messages)
+    kept: list[Message] = []
+    dropped: list[Message] = []
+    for position, message in enumerate(messages):
+        if position < how.dropped and not (message.role == "user" and position >= task_at):
+            dropped.append(message)
+        else:
+            kept.append(
+                _shortened(message, position, how, wording) if position < how.at else message
+            )
+    if dropped:
+        calls = [call for message in dropped for call in message.tool_calls][-_CALLS_NAMED:]
+        named = "; ".join(
+            f"{c.name} {msgspec.json.encode(c.arguments).decode()[:60]}" for c in calls
+        )
+        note = Template(wording["dropped"]).safe_substitute(
+            count=len(dropped), calls=named or "none"
+        )
+        kept[0] = replace(kept[0], text=f"{kept[0].text}\n\n{note}")
+    return kept
+
+
+def compact_further(
+    messages: list[Message],
+    task_at: int,
+    so_far: Compaction | None,
+    fits: Callable[[Compaction], bool],
+) -> Compaction | None:
+    """The mildest compaction beyond `so_far` that fits, or None if none does."""
+    base = replace(so_far or Compaction(), at=len(messages))
+    # An exchange starts with the user in the earlier conversation, and with the model after it.
+    starts = [
+        position
+        for position, message in enumerate(messages)
+        if message.role == ("user" if position <= task_at else "assistant")
+    ]
+    newest = starts[-1]
+    longest = max(len(message.text) for message in messages[newest:])
+    steps = [replace(base, cleared=start) for start in starts if start > base.cleared]
+    base = steps[-1] if steps else base
+    steps += [replace(base, dropped=start) for start in starts if start > base.dropped]
+    base = steps[-1] if steps else base
+    cap = min(base.cap or longest, longest)
+    while (cap := cap * 3 // 4) >= _SMALLEST_CAP:
+        steps.append(replace(base, cap=cap))
+    if any(
+        message.tool_calls and len(str(message.tool_calls)) > _SMALLEST_CAP
+        for message in messages[newest:]
+    ):
+        steps.append(replace(base, dropped=len(messages)))  # the call itself is what is too long
+    first = bisect_left(steps, True, key=fits)
+    return steps[first] if first < len(steps) else None
+
+
+def _cut_text(text: str, shown: int, total: int, wording: Mapping[str, str]) -> str:
+    return f"{text[:shown]}\n{Template(wording['cut']).safe_substitute(shown=shown, total=total)}"
+
+
+def _shortened(
+    message: Message, position: int, how: Compaction, wording: Mapping[str, str]
+) -> Message:
+    if message.reasoning and message.reasoning.tied_to_history:
+        return replace(message, reasoning=None)
+    if message.role != "tool":
+        return message
+    if position < how.cleared and len(message.text) > len(wording["cleared"]):
+        return replace(message, text=wording["cleared"])
+    if how.cap and len(message.text) > how.cap:
+        return replace(message, text=_cut_text(message.text, how.cap, len(message.text), wording))
+    return message

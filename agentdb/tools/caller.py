@@ -1,0 +1,31 @@
+"""What a built-in tool knows of the run that calls it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentdb.host import Host
+from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.kinds.steps import ChildOutput, Setup
+from agentdb.memory.knowledge import Knowledge
+from agentdb.tools.definition import Tool
+from agentdb.tools.sources import Admission
+
+
+@dataclass(frozen=True)
+class Caller:
+    knowledge: Knowledge
+    opening: RunEntry
+    setup: Setup
+    admission: Callable[[], Admission]  # how much evidence the prompt has room for now
+    delegate: Callable[[str, str], ChildOutput]  # runs an agent on a task, as a child run
+
+    @property
+    def host(self) -> Host:
+        return self.knowledge.host
+
+
+def built_in(**options: Any) -> Callable[[Callable[..., Any]], Tool]:
+    """Like `tool`, for a function whose first parameter is a `Caller`."""
+    options.setdefault("placeholders", "refused" if options.get("protected") else "kept")
+    return lambda function: Tool(function, function.__name__, built_in=True, **options)

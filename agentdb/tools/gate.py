@@ -1,0 +1,82 @@
+"""Decide whether a tool call may run. It lies below the CLI and the API, and it fails closed."""
+
+import threading
+from collections.abc import Sequence
+
+import msgspec
+
+from agentdb.base.records import ToolCall
+from agentdb.host import Host
+from agentdb.host.authority import Authority, Grants
+from agentdb.journal.kinds.runs import PauseFacts
+from agentdb.runs.stops import Paused
+
+_SKIPPED = (
+    "The process stopped while this call was running, so whether it took effect is unknown. "
+    "The user chose not to run it again."
+)
+
+
+class NotRun(Exception):
+    """The message is what the model is told."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Gate:
+    def __init__(self, host: Host, authority: Authority) -> None:
+        given = authority.get("grants", ())
+        self._grants = Grants(given) if isinstance(given, Sequence | set | frozenset) else given
+        self._host = host
+        self._on_denied = authority.get("on_denied", "ask")
+        self._on_unknown = authority.get("on_unknown", "ask")
+        self._asking = threading.Lock()
+
+    def settle_unknown_outcome(self, call: ToolCall, step: int) -> None:
+        """For a call that a crash cut short. Returns if it is to be run again."""
+        problem = (
+            f"The outcome of step {step}, {self._described(call)}, is unknown: the process "
+            "stopped while it ran."
+        )
+        choice: str | None = self._on_unknown
+        if choice == "ask":
+            choice = self._ask(f"{problem} Run it again?", ("retry", "skip"))
+        if choice == "skip":
+            raise NotRun("skipped", _SKIPPED)
+        if choice != "retry":
+            message = f"{problem} Check what it did, then choose: retry, or skip."
+            raise Paused(message, PauseFacts("unknown_outcome"))
+
+    def require_grant(self, call: ToolCall, *, may_have_run: bool) -> str:
+        """Returns what allows it: a `grant`, or the `user`."""
+        grants = self._grants
+        try:
+            if grants is not None and grants.has(call.name) is True:
+                return "grant"
+        except Exception as error:
+            self._host.listener.notice(f"The grant store failed, so {call.name} is denied: {error}")
+            grants = None
+        answer = None
+        if grants is not None and self._on_denied == "ask":
+            answer = self._ask(f"Allow {self._described(call)}?", ("no", "yes", "always"))
+            if answer == "always":
+                grants.grant(call.name)
+        if answer in ("yes", "always"):
+            return "user"
+        if self._on_denied == "pause" or may_have_run:  # "denied" would say that it never ran
+            facts = PauseFacts("approval", grant=call.name, unknown_outcome=may_have_run)
+            raise Paused(f"{self._described(call)} needs a grant.", facts)
+        if answer is None:
+            self._host.notice_once(f"Denied {call.name}. To allow it, add --grant {call.name}.")
+        raise NotRun("denied", f"Denied: the user has not granted {call.name} to this run.")
+
+    def _ask(self, question: str, choices: Sequence[str]) -> str | None:
+        with self._asking:  # parallel children share one terminal
+            return self._host.listener.ask(question, choices)
+
+    def _described(self, call: ToolCall) -> str:
+        redactor = self._host.redactor
+        arguments = msgspec.json.encode(redactor.restore(call.arguments), enc_hook=str).decode()
+        return redactor.credentials(f"{call.name} {arguments}")
