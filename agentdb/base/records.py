@@ -145,16 +145,29 @@ class Spend(msgspec.Struct):
         return Spend(self.usd - other.usd, self.tokens - other.tokens, self.turns - other.turns)
 
 
-def each_string(value: Any, change: Callable[[str], str], depth: int = 2 * MAX_NESTING) -> Any:
-    """A copy of JSON data with its strings changed, keys included."""
+def each_string(
+    value: Any,
+    change: Callable[[str], str],
+    change_named: Callable[[str, str], str] | None = None,
+    depth: int = 2 * MAX_NESTING,
+) -> Any:
+    """A copy of JSON data with its strings changed, keys included.
+
+    change_named: changes the strings that are values of a dict instead, given the key too.
+    """
     if isinstance(value, str):
         return change(value)
     if depth == 0:
         raise UsageError("The data is nested too deeply to store.")
     if isinstance(value, dict):
-        return {change(str(k)): each_string(v, change, depth - 1) for k, v in value.items()}
+        return {
+            change(str(key)): change_named(str(key), item)
+            if change_named and isinstance(item, str)
+            else each_string(item, change, change_named, depth - 1)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [each_string(item, change, depth - 1) for item in value]
+        return [each_string(item, change, change_named, depth - 1) for item in value]
     return value
 
 

@@ -15,16 +15,11 @@ from agentdb.host.listener import Listener
 from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
 from agentdb.host.settings_file import convert_known, read_config
 from agentdb.redact import Redactor
+from agentdb.redact.variables import secrets_in
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(?:(?:API)?KEY|TOKEN|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|DSN)$|(?:^|_)SECRET(?:_|$)",
-    re.IGNORECASE,
-)
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-# POSTGRES_PASSWORD=postgres must not blank that word in every document.
-_WORD_OR_PATH = re.compile(r"[a-z]{1,11}|~?(?:/[a-z0-9_.-]+)+")
 
 
 def find_root(start: Path) -> Path:
@@ -116,7 +111,8 @@ class Host:
         named = [entry.api_key_env for entry in keyed] + [config.publish.api_key_env]
         secrets = [config.api_key, config.sentry.dsn, *(entry.api_key for entry in keyed)]
         secrets += [self.variable(name) for name in named if name]
-        secrets += [value for name, value in self.env.items() if _is_secret(name, value)]
+        for name, value in self.env.items():
+            secrets += secrets_in(name, value.strip())
         for server in config.mcp_servers.values():
             settings = [*server.env.items()]
             for name, value in server.headers.items():  # "Bearer abc" holds the key abc
@@ -124,7 +120,7 @@ class Host:
                 settings.append((name, value.rpartition(" ")[2]))
             for name, value in settings:
                 with suppress(ConfigError):  # that is reported when the server is started
-                    secrets += [self.expand(value)] if _is_secret(name, value) else []
+                    secrets += secrets_in(name, self.expand(value))
         rules = []
         if (personal := config.observability.redaction).enabled:
             from agentdb.redact.personal import personal_rules
@@ -157,10 +153,6 @@ class Host:
                 "differ between processes. Set AGENTDB_REDACTION_KEY."
             )
             return fresh
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _WORD_OR_PATH.fullmatch(value)
 
 
 def _create_private(path: Path, content: bytes) -> None:

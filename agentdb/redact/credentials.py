@@ -1,59 +1,366 @@
-"""The shapes of credentials. Each pattern runs in linear time."""
+"""Find credentials in text, in linear time.
 
+One pass of RE2 looks for every shape's hint, so most text meets no pattern at all.
+"""
+
+import re
+import string
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
+
+from agentdb.redact.placeholders import PLACEHOLDER
+from agentdb.redact.values import (
+    NAME_ENDING,
+    compiled,
+    is_example,
+    is_path,
+    kind_of_name,
+    looks_random,
+)
+
+
+class Found(NamedTuple):
+    label: str
+    start: int
+    end: int
+
+
+def _is_real(match: re.Match[str]) -> bool:
+    return not is_example(match["secret"])
+
+
+def _is_random(match: re.Match[str]) -> bool:
+    return looks_random(match["secret"]) and _is_real(match)
+
+
+def _is_no_slug(match: re.Match[str]) -> bool:
+    """A digit or a capital tells a key from sk-learn-cheat-sheet."""
+    return bool(compiled("[A-Z0-9]").search(match["secret"], 0, 44)) and _is_real(match)
+
+
+def _is_bearer_token(match: re.Match[str]) -> bool:
+    """Not the prose of "bearer token/OAuth2"."""
+    token = match["secret"]
+    return _is_real(match) and (looks_random(token) or sum(map(str.isdigit, token)) >= 6)
+
+
+def _is_private_key(match: re.Match[str]) -> bool:
+    return bool(compiled(r"(?![xX]{6})[A-Za-z0-9+/=]{16}").search(match["secret"]))
+
+
+def _is_url_password(match: re.Match[str]) -> bool:
+    user, password = match["user"], match["secret"]
+    if password == user or user.startswith("git@") or is_example(password):
+        return False
+    if compiled(r"(?:[0-9]{0,5}|(?i:port)|\$\w+)[/?#]|[0-9]{1,5}[,;|)]").match(password):
+        # That reads as a port and a path too, as in https://host:8080/@scope/name.
+        is_web = _word_before(match).lower().endswith(("http", "https", "file", "ws", "wss"))
+        return not is_web and "." not in user and looks_random(password)
+    return True
+
+
+def _is_assigned_secret(match: re.Match[str]) -> bool:
+    """Whether `name = value` gives a credential, where most such text is code or prose."""
+    value = match["secret"]
+    name = _word_before(match) + match["name"]
+    is_password = match["name"].lower().startswith(("pass", "pwd"))
+    if not (is_password or len(value) >= 12) or not (kind := kind_of_name(name)):
+        return False
+    if is_example(value) or is_path(value) or "://" in value:
+        return False
+    if not match["quote"] and match.string.startswith(("(", "["), match.end()):
+        return False  # a call or a lookup
+    if kind == "password":
+        return _is_assigned_password(name, match)
+    if not compiled(r"[\w+/=.~:|%!@#$^&*-]+").fullmatch(value) or not looks_random(value):
+        return False
+    if not match["quote"] and compiled(_NAME_IN_CODE).search(value):
+        return False
+    # A bare "key" is usually a table's, unless it is in the environment or a URL.
+    is_in_url = match.string.endswith(("?", "&"), 0, match.end("name") - len(name))
+    is_basic_auth = name.lower().endswith("auth") and bool(match["quote"] or name[0] == "_")
+    return kind == "key" or name.isupper() or is_in_url or is_basic_auth
+
+
+def _is_assigned_password(name: str, match: re.Match[str]) -> bool:
+    value, sign = match["secret"], match["sign"]
+    if compiled(_ABOUT_A_PASSWORD).search(value) and not looks_random(value):
+        return False
+    if sign.isspace():  # --password value, SQL's PASSWORD 'value' and .netrc
+        is_argument = name.startswith("--") or (name.isupper() and bool(match["quote"]))
+        return (is_argument and not value.isupper() and value[0] != "-") or looks_random(value)
+    if name.lower().endswith("pass") and not name.isupper():  # as often a compiler's or a test's
+        return not compiled(r"[A-Za-z_. -]+").fullmatch(value) and " " not in value
+    if match["quote"]:
+        return True
+    if compiled(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[A-Za-z]*(?:_[A-Za-z]+\d?)+").fullmatch(value):
+        return looks_random(value)  # else a name in code
+    if sign == "=" and (name.isupper() or name.startswith("--")):
+        return True
+    is_word = compiled(r"[A-Za-z]+(?:[-/|][A-Za-z]+)?[*!?]*").fullmatch(value)
+    return len(value) >= 6 and (not is_word or looks_random(value))
+
+
+def _word_before(match: re.Match[str]) -> str:
+    before = match.string[max(0, match.start() - 64) : match.start()]
+    return before[len(before.rstrip(string.ascii_letters + string.digits + "_.-")) :]
 
 
 class Shape(NamedTuple):
     label: str
-    triggers: tuple[str, ...]  # cheap substring tests, so most text never meets a pattern
-    pattern: str  # group 1 is the secret
+    hint: str  # in RE2's syntax; a text without it has no match of the pattern
+    pattern: str  # its group "secret" is replaced
+    accepts: Callable[[re.Match[str]], bool] = _is_real
 
 
-# A key follows no letter, unless that letter is a written-out escape such as \n or %20.
-_EDGE = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+# The name of a password's field, a sentence about it or a hash of it.
+_ABOUT_A_PASSWORD = (
+    r"(?i:pass(?:word|wd|phrase)(?![0-9!@#$])|\b(?:the|is|an?|to|of|for|not|be|or|in) )"
+    r"|^[A-Z][a-z]+ [a-z]|^ |[ :]$|^\$(?:2[aby]|argon2|[156]\$)"
+)
+_NAME_IN_CODE = r"^(?:self|cls|this)\.|(?:Key|Token|Secret|Credentials?|Type)s?$"
+# A key follows no letter, unless that letter ends an escape such as \n or %20, or a colour code.
+_EDGE = (
+    r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=\\u00[0-9A-Fa-f]{2})"
+    r"|(?<=\[[mK])|(?<=[\[;][0-9][mKG])|(?<=[\[;][0-9]{2}m)|(?<=[\[;][0-9]{3}m))"
+)
+_COLOUR = r"(?:(?:\x1b|\\{1,2}(?:x1[bB]|u001[bB]|033|e)|\^\[)\[[0-9;]{0,20}[mK]){0,4}+"
+_QUOTE = r"\\?[\"'`]"
+_AFTER_NAME = rf"{_COLOUR}(?:{_QUOTE}\]?)?{_COLOUR}"
+# A bare value ends at punctuation, unless that has more of the value after it and no next field.
+_BARE = r"[^\s\x1b\"'`\\,;&<>(){}\[\]]|[,;&](?=[\w!@#$%^*])(?![A-Za-z_.-]{1,32} ?[=:])"
+_VALUE = (  # only its start may hold spaces or other scripts, so that a stream can look ahead
+    rf"(?:[bru]?(?P<quote>{_QUOTE}))?{_COLOUR}(?P<secret>(?(quote)"
+    r"(?:(?!(?P=quote)|\\(?:x1b|u001b))(?:\\[^\n]|[^\n\x1b\\])){4,128}+[A-Za-z0-9_+/=.~-]*+"
+    rf"|(?![=:])(?:{_BARE}){{4,128}}[A-Za-z0-9_+/=.~-]*(?<![.:])))"
+    rf"(?(quote){_COLOUR}(?P=quote))"
+)
+_SIGN = (
+    rf"(?P<sign>(?:: (?:str|string))?[ \t]{{0,32}}(?::=|=>|[=:]){_COLOUR}[ \t]{{0,32}}"
+    r"|>(?=[^\s<]{4,128}</)|(?<=[A-Z][\"']), (?=[\"'][^\s\"']{4,128}[\"']\))"
+    r"|(?:(?<=word|WORD|-key)|(?<=-token)|(?<=-secret)) (?![a-z]*+[\s.,]))"
+)
+_PASSWORD_NAME = "pass(?:word|wd|phrase)?|pwd"
+_SECRET_NAME = "key|token|secret|credentials?|auth"
+
+
+def _assigned(label: str, names: str, shortest: str) -> Shape:
+    """As in NAME=value, "name": "value", <name>value</name> and --name value."""
+    name = rf"(?i:(?:{names}){NAME_ENDING}?)"
+    sign = r"""[ \t]*(?:: str(?:ing)?[ \t]*)?[=:>]+[ \t]*|["'], """
+    colour = r"\x1b|\\[xu0e]|\^\["
+    hint = rf"""{name}[\\"'`\]]*(?:{colour}|(?:{sign})(?:{colour}|{shortest}))"""
+    hint += rf"|(?i:password|-(?:{names})) {shortest}"
+    pattern = rf"(?P<name>{name}){_AFTER_NAME}{_SIGN}{_COLOUR}{_VALUE}"
+    return Shape(label, hint, pattern, _is_assigned_secret)
+
+
+def _keys(
+    label: str, *forms: str, accepts: Callable[[re.Match[str]], bool] = _is_real, edge: str = _EDGE
+) -> Shape:
+    """Keys that can be told without a name. RE2 reads the forms too, so they cannot look around."""
+    either = "|".join(forms)
+    return Shape(label, either, rf"(?a){edge}(?P<secret>{either})", accepts)
+
+
 _PEM_BEGIN = r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
 PEM_END = r"-----END [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
-CREDENTIALS = (
+_URL_HINT = r"://[^\s:/]*:\S+@"
+_URL_USER = r"://(?P<user>[^\s:/?#\[\]\"']{0,256}+):"
+_URL_HOST = (
+    r"@(?=[\w\[{$])(?!sha(?:256|512):)"  # not the digest of docker://node:20@sha256:
+    # An @ belongs to the password if another follows before any dotted host.
+    r"(?![^\s/?#\"'\[@]{0,64}+@|[\w!$%^&*+-]{0,64}+[/?#][^\s@=\"']{0,64}+@[A-Za-z])"
+)
+_WEBHOOK = r"hooks(?:\.slack\.com/(?:services|workflows)(?:/[A-Z0-9]+){2,3}|/[0-9]{17,20})/"
+
+# Where two finds overlap, the earlier wins: these shapes, then known secrets, then `_SECOND`.
+# The order decides a placeholder's label, and recorded runs rely on it, so new shapes go last.
+_FIRST = (
     Shape(  # up to the end mark or, in a key that was cut, as far as the base64 goes
         "private-key",
-        ("PRIVATE KEY",),
-        rf"({_PEM_BEGIN}(?:(?:(?!-----)[\s\S]){{32,16384}}+{PEM_END}"
+        "PRIVATE KEY",
+        rf"(?P<secret>{_PEM_BEGIN}(?:(?:(?!-----)[\s\S]){{32,16384}}+{PEM_END}"
         r"|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)++))",
+        _is_private_key,
     ),
-    Shape(  # a digit or a capital tells a key from a slug such as sk-learn-cheat-sheet
-        "api-key", ("sk-",), _EDGE + r"(sk-(?=[a-z_-]{0,40}[A-Z0-9])[A-Za-z0-9_-]{20,})"
-    ),
-    Shape(
+    _keys("api-key", r"sk-[\w-]{20,}", accepts=_is_no_slug),
+    _keys(
         "api-key",
-        ("gsk_", "hf_", "npm_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "k_live_", "k_test_"),
-        _EDGE + r"((?:gsk|hf|npm|gh[pousr]|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20,})",
+        r"(?:gsk|hf|npm|gh[pousr]|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20,}",
+        r"(?:github_pat_|glpat-|xox[abeprs]-|AIza|pypi-AgE)[\w-]{20,}",
     ),
-    Shape(
-        "api-key",
-        ("github_pat_", "glpat-", "xox", "AIza", "pypi-AgE"),
-        _EDGE + r"((?:github_pat_|glpat-|xox[abeprs]-|AIza|pypi-AgE)[A-Za-z0-9_-]{20,})",
-    ),
-    Shape("aws-key", ("AKIA", "ASIA"), _EDGE + r"(A[KS]IA[A-Z0-9]{16})(?![A-Za-z0-9])"),
+    Shape("aws-key", "A[KS]IA", rf"{_EDGE}(?P<secret>A[KS]IA[A-Z0-9]{{16}})(?![A-Za-z0-9])"),
     Shape(
         "aws-key",
-        ("ccess_key", "CCESS_KEY", "ccessKey"),
-        r"(?i:secret_?access_?key)[\"']? {0,4}[=:] {0,4}[\"']?([A-Za-z0-9/+]{40})",
+        "(?i:secret_?access_?key)",
+        r"(?i:secret_?access_?key)[\"']? {0,4}[=:] {0,4}[\"']?(?P<secret>[A-Za-z0-9/+]{40})",
     ),
-    Shape("token", ("eyJ",), r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,})"),
+    _keys("token", r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}", edge=rf"(?<![_-]){_EDGE}"),
     Shape(
         "token",
-        ("earer ", "EARER "),
-        r"(?i:\bbearer) {1,4}((?=[A-Za-z_.~+/-]{0,64}\d|[A-Za-z]{24})"
-        r"[A-Za-z0-9_.~+/-]{11,}[A-Za-z0-9_~+/-]=*)",
+        "(?i:bearer)",
+        rf"{_EDGE}(?i:bearer){_COLOUR} {{1,4}}{_COLOUR}"
+        r"(?P<secret>[A-Za-z0-9_.~+/-]{11,}[A-Za-z0-9_~+/-]=*)",
+        _is_bearer_token,
     ),
     Shape(
         "password",
-        ("asic ",),
-        r"(?i:authorization)[\"']?: {0,4}[\"']?[Bb]asic ([A-Za-z0-9+/]{8,}=*)",
+        "[Bb]asic [A-Za-z0-9+/]{8}",
+        r"(?i:authorization)[\"']?: {0,4}[\"']?[Bb]asic (?P<secret>[A-Za-z0-9+/]{8,}=*)",
+        lambda match: _is_real(match) and not match["secret"].islower(),
     ),
-    Shape(  # not a template's {password}, $PASSWORD or <password>
+    Shape(
         "password",
-        ("://",),
-        r"://[^\s:/?#\[\]\"']{0,256}+:(?![{$<\[*]|%[s(])([^\s/?#\"'\[]{1,256})@(?=[\w\[{$])",
+        _URL_HINT,
+        rf"{_URL_USER}(?![{{$<\[*]|%[s(])(?P<secret>[^\s/?#\"'\[]{{1,256}}){_URL_HOST}",
+        _is_url_password,
     ),
 )
+
+# Prefixes that vendors put before a random part, so that scanners can tell their keys.
+_VENDOR_PREFIXES = (
+    # Models and search
+    r"xai-|pplx-|nvapi-|csk-|tvly-|r8_|fw_|tgp_v1_|pcsk_|jina_|lsv2_(?:pt|sk)_|ABSK",
+    # Code, packages and builds
+    r"gl(?:dt|rt|ptt|oas|cbt|soat|agent|imt|ft)-|dckr_(?:pat|oat)_|rubygems_|bk[au]a_|CCIPAT_|AKCp",
+    r"sq[apu]_|ATATT3|ATBB|pul-|PMAK-",
+    # Clouds and databases
+    r"do[opr]_v1_|dapi|GOCSPX-|sbp_|sb_secret_|pscale_(?:tkn|pw|oauth)_|nfp_|rnd_|HRKU-|fo1_|LTAI",
+    r"tskey-|AGE-SECRET-KEY-1|ops_eyJ",
+    # Monitoring, mail, chat, commerce and offices
+    r"glsa_|glc_|sntry[su]_|NRAK-|phx_|xapp-|xox[cd]-|xkeysib-|whsec_|shp(?:at|ca|pa|ss)_",
+    r"sq0(?:atp|csp)-|lin_api_|ntn_|figd_|pat-(?:na|eu)1-",
+)
+_SECOND = (
+    _keys(
+        "api-key",
+        rf"(?:{'|'.join(_VENDOR_PREFIXES)})[\w-]{{20,}}=*",
+        r"(?:sk_|secret_|key-|fc-|re_[A-Za-z0-9]{8}_)[A-Za-z0-9]{24,}",  # these start names too
+        r"(?:hv[sbr]|ya29|SG|dp\.(?:pt|st|sa|ct))(?:\.[\w-]{20,}){1,3}",
+        r"pat[A-Za-z0-9]{14}\.[0-9a-f]{64}",  # Airtable
+        r"SK[0-9a-f]{32}\b",  # Twilio
+        accepts=_is_random,
+        edge=rf"(?<![_/+-]){_EDGE}",
+    ),
+    Shape(  # keys whose mark is in the middle
+        "api-key",
+        r"\.atlasv1\.|[0-9]:AA|[78]Q~|[0-9a-f]-us[0-9]",
+        rf"(?a){_EDGE}(?P<secret>[A-Za-z0-9]{{14}}\.atlasv1\.[\w-]{{40,}}"  # Terraform
+        r"|(?:bot)?[0-9]{8,10}:AA[\w-]{33}"  # Telegram
+        r"|[\w.~-]{3}[78]Q~[\w.~-]{31,34}"  # Microsoft Entra
+        r"|[0-9a-f]{32}-us[0-9]{1,2}\b)",  # Mailchimp
+        _is_random,
+    ),
+    Shape(  # a password that should have been percent-encoded
+        "password",
+        _URL_HINT,
+        rf"{_URL_USER}(?![{{<]|\$[{{(]|%[s(])(?P<secret>[^\s\"']{{1,256}}?){_URL_HOST}",
+        _is_url_password,
+    ),
+    Shape(  # a token in place of the user
+        "token", r"://[\w-]{20,}@", r"(?a)://(?P<secret>[\w-]{20,256}+)@(?!ssh)", _is_random
+    ),
+    Shape("token", _WEBHOOK, rf"(?a){_WEBHOOK}(?P<secret>[\w-]{{20,}})", _is_random),
+    Shape(
+        "token",
+        r"(?i:authorization)(?:[^\w\s.,]| [=:])",
+        rf"(?i:authorization){_AFTER_NAME} ?[=:]{_COLOUR} {{0,4}}{_COLOUR}(?:{_QUOTE})?"
+        r"(?:[A-Za-z-]{3,16} )?(?P<secret>[A-Za-z0-9_.~+/:-]{11,}[A-Za-z0-9_~+/-]=*)",
+        _is_bearer_token,
+    ),
+    _assigned("password", _PASSWORD_NAME, shortest=r"[^\n]{4}"),
+    _assigned("secret", _SECRET_NAME, shortest=r"[^\s,(]{12}"),
+    Shape(  # signed addresses, and the cookies of a login
+        "token",
+        r"(?i:sig|signature|sess(?:ion)?(?:id)?)=[\w%.+/-]{24}",
+        r"(?:(?<=[?&])sig|(?<=-)Signature|(?i:sess(?:ion)?(?:id)?))="
+        r"(?P<secret>[A-Za-z0-9%_.+/-]{24,}=*)",
+        _is_random,
+    ),
+    Shape(  # curl -u name:password
+        "password",
+        r"-u(?:ser)? \S+:",
+        r"(?<![!-~])(?:-u|--user) [\"']?(?P<user>[A-Za-z0-9_.@-]{1,64}+):(?![0-9]+\b|/)"
+        r"(?P<secret>[^\s\"'`\\]{6,128})",
+        _is_url_password,
+    ),
+)
+_SHAPES = (*_FIRST, *_SECOND)
+_SHORT_HINT = re.compile("pass|pwd|@|-u")  # in all that fits into 15 characters
+
+# For streams: a text that ends like this may be in the middle of a credential.
+UNFINISHED = (
+    rf"(?i:{_SECRET_NAME}|{_PASSWORD_NAME}|bearer|-u(?:ser)?(?= ))"
+    r"(?:\S*+(?:[ \t]++\S*+){0,3}|(?:\S*+[ \t]++){0,3}[^\s\"'`]*+[\"'`][^\n]{0,320})\Z"
+)
+
+
+def find_credentials(text: str, known: Sequence[str] = ()) -> list[Found]:
+    """The credentials and `known` secrets outside placeholders, in order and without overlap."""
+    hinted = None if _is_too_short(text) else _hints()(text.encode("utf-8", "replace"))
+    exact: list[Found] = []
+    for secret in known:
+        if secret in text:
+            exact += _find_exact(secret, text)
+    if not (hinted or exact):
+        return []
+    first: list[Found] = []
+    second: list[Found] = []
+    for number in sorted(hinted or ()):
+        (first if number < len(_FIRST) else second).extend(_find(_SHAPES[number], text))
+    return _without_overlap(text, first + exact + second)
+
+
+def _is_too_short(text: str) -> bool:
+    """Most short texts, such as the keys of a dict, are not worth a call of RE2."""
+    if len(text) < 16:
+        return not _SHORT_HINT.search(text.lower())
+    return len(text) < 20 and text.isidentifier()
+
+
+@cache
+def _hints() -> Callable[[bytes], list[int] | None]:
+    """A function that gives the numbers of the shapes whose hint is in a text."""
+    import re2
+
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1  # bytes make the smallest automaton
+    hints = re2.Set.SearchSet(options)
+    for shape in _SHAPES:
+        hints.Add(shape.hint.encode())
+    hints.Compile()
+    match: Callable[[bytes], list[int] | None] = hints.Match
+    return match
+
+
+def _find_exact(secret: str, text: str) -> Iterator[Found]:
+    at = text.find(secret)
+    while at >= 0:
+        yield Found("secret", at, at + len(secret))
+        at = text.find(secret, at + len(secret))
+
+
+def _find(shape: Shape, text: str) -> Iterator[Found]:
+    at = 0
+    while match := compiled(shape.pattern).search(text, at):
+        if shape.accepts(match):
+            yield Found(shape.label, *match.span("secret"))
+            at = match.end()
+        else:  # it may hold a credential, but to read all of it again would be quadratic
+            at = max(match.start() + 1, match.end() - 128)
+
+
+def _without_overlap(text: str, candidates: list[Found]) -> list[Found]:
+    if not candidates:
+        return []
+    taken = bytearray(len(text))
+    for held in PLACEHOLDER.finditer(text):
+        taken[held.start() : held.end()] = b"\1" * len(held[0])
+    kept = []
+    for found in candidates:
+        if taken.find(1, found.start, found.end) < 0:
+            taken[found.start : found.end] = b"\1" * (found.end - found.start)
+            kept.append(found)
+    return sorted(kept, key=lambda found: found.start)

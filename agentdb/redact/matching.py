@@ -17,7 +17,8 @@ _SHAPES = {
     "email": re.compile(r"[^\s@]+@[^\s@]+"),
     "ip": re.compile(r"[0-9A-Fa-f:.]+"),
     "private-key": re.compile(r"-----BEGIN.+", re.DOTALL),
-    **dict.fromkeys(("api-key", "aws-key", "token", "password", "query"), re.compile(r"\S+")),
+    "password": re.compile(r".+"),
+    **dict.fromkeys(("api-key", "aws-key", "token", "query"), re.compile(r"\S+")),
 }
 
 

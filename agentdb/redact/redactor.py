@@ -3,7 +3,7 @@
 import hmac
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,16 +11,16 @@ import msgspec
 from agentdb.base.lazy import lazy
 from agentdb.base.records import each_description, each_string, plain
 from agentdb.base.roles import Changes, Role, changed
-from agentdb.redact.credentials import CREDENTIALS, Shape
+from agentdb.redact.credentials import Found, find_credentials
 from agentdb.redact.placeholders import PLACEHOLDER, is_personal
 from agentdb.redact.sealing import decrypt, encrypt
+from agentdb.redact.variables import find_in_field, spellings
 
 MIN_SECRET_CHARS = 8  # a shorter value would match ordinary words
 
 # Given a text, and a function from a label and a value to a placeholder, returns the text redacted.
 Rule = Callable[[str, Callable[[str, str], str]], str]
 
-_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HELD = re.compile(PLACEHOLDER.pattern + r"(\n*)")
 _OURS = re.compile(r"[0-9a-f]{24,64}(?:[:#]\d+)?|\d{4}-\d\d-\d\dT[\d:.]+Z")
@@ -45,8 +45,9 @@ class Redactor:
         return self._load_key()
 
     def learn(self, *secrets: str) -> None:
-        """Redact these exact values from now on, whatever their shape."""
-        known = {*self.secrets, *(s for s in secrets if len(s) >= MIN_SECRET_CHARS)}
+        """Redact these exact values from now on, whatever their shape, escaped or not."""
+        long_enough = (secret for secret in secrets if len(secret) >= MIN_SECRET_CHARS)
+        known = set(self.secrets).union(*map(spellings, long_enough))
         self.secrets = tuple(sorted(known, key=lambda secret: (-len(secret), secret)))
 
     def fingerprint(self, secret: str) -> str:
@@ -62,19 +63,14 @@ class Redactor:
         text = without_surrogates(text)
         if len(text) < MIN_SECRET_CHARS:
             return text
-        for shape in CREDENTIALS:
-            for trigger in shape.triggers:
-                if trigger in text:
-                    text = self._replace(shape, text)
-                    break
-        for secret in self.secrets:
-            if secret in text:
-                text = self._replace_exact(secret, text)
+        # A placeholder can lay bare a key that was glued to its value, so look again.
+        while found := find_credentials(text, self.secrets):
+            text = self._replace(found, text)
         return text
 
     def value(self, value: Any) -> Any:
         """Redact every string in users' data, keys included."""
-        return each_string(msgspec.to_builtins(value, enc_hook=plain), self.text)
+        return each_string(msgspec.to_builtins(value, enc_hook=plain), self.text, self._named)
 
     def record(self, record: T) -> T:
         """Redact a struct by the roles of its fields. What is ours is left alone."""
@@ -127,6 +123,12 @@ class Redactor:
             Role.SEALED: lambda sealed: sealed if self._is_clean(sealed.blocks) else None,
         }
 
+    def _named(self, name: str, text: str) -> str:
+        """A value of a dict, which its key may show to be a credential."""
+        text = self.text(text)
+        found = find_in_field(name, text)
+        return self._replace(found, text) if found else text
+
     def _is_clean(self, data: Any) -> bool:
         return bool(self.value(data) == data)
 
@@ -135,18 +137,12 @@ class Redactor:
         self._seen[placeholder] = secret
         return placeholder + "\n" * secret.count("\n")
 
-    def _replace(self, shape: Shape, text: str) -> str:
-        def swap(match: re.Match[str]) -> str:
-            before, after = text[match.start() : match.start(1)], text[match.end(1) : match.end()]
-            return before + self._placeholder(shape.label, match[1]) + after
-
-        return _compiled(shape.pattern).sub(swap, text)
-
-    def _replace_exact(self, secret: str, text: str) -> str:
-        placeholder = self._placeholder("secret", secret)
-        # Matching placeholders too keeps a secret that looks like part of one out of it.
-        pattern = f"{PLACEHOLDER.pattern}|({re.escape(secret)})"
-        return re.sub(pattern, lambda match: placeholder if match[1] else match[0], text)
+    def _replace(self, found: list[Found], text: str) -> str:
+        parts, done = [], 0
+        for label, start, end in found:
+            parts += [text[done:start], self._placeholder(label, text[start:end])]
+            done = end
+        return "".join(parts) + text[done:]
 
 
 def without_surrogates(text: str) -> str:
