@@ -35,7 +35,7 @@ def run(_: Path | None) -> None:
 
 def _fill(path: Path, runs: int) -> None:
     with agentdb.open(path, config=NO_MODELS) as db:
-        entries = db._journal.select("run_id = ?", db.run("Go", agent="auditor", memory=False).id)
+        entries = db._journal.of_run(db.run("Go", agent="auditor", memory=False).id)
         with db._core.store.transaction():
             for _ in range(runs - 1):
                 run_id = new_id()

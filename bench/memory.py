@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import agentdb
+from agentdb.memory.tiers import NewValue
 from bench.measure import NO_MODELS, median_ms, table, target
 
 _SUBJECTS = ["backups", "deploys", "invoices", "alerts", "tickets", "reports", "logs", "builds"]
@@ -50,7 +51,7 @@ def _run(memories: int) -> float:
                     f"The {chance.choice(_SUBJECTS)} of team {n} {chance.choice(_PREDICATES)} "
                     f"office {n % 97}"
                 )
-                db.memory.long_term._put(None, fact)
+                db._core.knowledge.tiers.long_term.put(NewValue(None, fact))
         db._core.knowledge.versions.index.embed_pending()
         return median_ms(
             db.run, [f"Who gets the {_SUBJECTS[n % 8]} of team {37 * n}?" for n in range(21)]

@@ -8,6 +8,8 @@ import apsw
 
 import agentdb
 from agentdb.journal import verify
+from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
+from agentdb.journal.kinds.steps import ReadingFacts, ValueEntry, ValueInput, ValueStep
 from bench.measure import NO_MODELS, in_fresh_process, table, target, timed
 
 
@@ -44,12 +46,17 @@ def _fill(path: str, entries: int) -> None:
             with db._core.store.transaction():
                 for step in range(1000):
                     text = os.urandom(250).hex()
-                    if step % 10:
-                        columns = {"run_id": f"{run:024x}", "step": step, "status": "ok"}
-                        db._journal.append("value", {"output": text}, **columns)
-                    else:
-                        body = {"namespace": "default", "key": text[:12], "text": text}
-                        db._journal.append("memory", body, id=text[:24], name="long_term")
+                    db._journal.append(_step(run, step, text) if step % 10 else _memory(text))
+
+
+def _step(run: int, step: int, text: str) -> ValueEntry:
+    body = ValueStep(ValueInput("step"), text)
+    return ValueEntry(run_id=f"{run:024x}", step=step, status="ok", facts=ReadingFacts(), body=body)
+
+
+def _memory(text: str) -> MemoryEntry:
+    body = Remembered("default", text[:12], text[:16], text, None, {})
+    return MemoryEntry(id=text[:24], name="long_term", facts=MemoryFacts(), body=body)
 
 
 def _whole(path: str) -> float:

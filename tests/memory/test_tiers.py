@@ -80,7 +80,11 @@ def test_residual_strength_adds_up_and_decays_however_often_it_is_read(db, open_
         strength = open_db(clock=clock).memory.residual.strength("k")
     assert strength == pytest.approx(0.9)
     clock.advance(days=11)
-    assert residual.has("k") and residual._strongest("default", 5) == [] and residual.prune() == 0
+    assert (
+        residual.has("k")
+        and db._core.knowledge.tiers.residual.strongest("default", 5) == []
+        and residual.prune() == 0
+    )
     clock.advance(days=10)
     assert not residual.has("k") and residual.prune() == 3
 

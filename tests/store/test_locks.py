@@ -17,6 +17,8 @@ from support.server import call
 
 import agentdb
 from agentdb.errors import StoreError, UsageError
+from agentdb.journal.kinds.bookkeeping import EndEntry
+from agentdb.journal.kinds.entry import Facts
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the locks for this"),
@@ -91,7 +93,7 @@ def test_no_writer_gets_in_when_a_second_sqlite_closes_in_mid_transaction(progra
         "print(flush=True); c.execute('CREATE TABLE theirs (a)')",
     }
     with db._core.store.transaction():
-        db._journal.append("note")
+        db._journal.append(EndEntry(facts=Facts()))
         read_with_sqlite3(db.path)
         other = subprocess.Popen([sys.executable, "-c", scripts[program]], stdout=subprocess.PIPE)
         other.stdout.readline()
@@ -219,7 +221,7 @@ def test_a_child_that_is_forked_in_mid_transaction_is_refused(open_db):
             db.remember("child")
 
     with db._core.store.transaction():
-        db._journal.append("note")
+        db._journal.append(EndEntry(facts=Facts()))
         (process := multiprocessing.get_context("fork").Process(target=child)).start()
         process.join()
     assert process.exitcode == 0 and db.verify().entries == 2
