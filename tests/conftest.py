@@ -11,7 +11,7 @@ from support.server import Server
 
 import agentdb
 
-pytest_plugins = ["support.programs", "support.ollama"]
+pytest_plugins = ["support.programs", "support.ollama", "support.cluster"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
