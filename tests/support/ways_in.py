@@ -1,0 +1,413 @@
+"""Every way in which a user's text gets into the file. A feature that adds one adds it here.
+
+A way is a function that plants `p.text` or `p.word` through public calls. `@way` adds it to the
+table, with the offsets at which agentdb is known to cut a copy of that text short.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import agentdb
+from support import cli, configure, write
+from support.server import Say, Server, call, fail
+
+WAYS = {}
+
+
+def way(*cuts):
+    def add(plant):
+        WAYS[plant.__name__] = Way(plant, cuts)
+
+    return add
+
+
+@dataclass
+class Way:
+    plant: Callable
+    cuts: tuple
+
+
+@dataclass
+class Planting:
+    db: agentdb.AgentDB
+    server: Server
+    word: str
+    topic: str  # a harmless word of this planting alone, by which later runs find it
+    text: str  # one line that starts with the topic, and holds the word once
+
+    @property
+    def value(self):
+        """The word as JSON would hold it: a number stays a number."""
+        return int(self.word) if self.word.isdigit() else self.word
+
+    @property
+    def shapes(self):
+        """The word as a key, as a value, deep down, and under names that agentdb uses itself."""
+        return [
+            {self.word: True},
+            [[{"deep": [self.value]}]],
+            dict.fromkeys(("role", "stop", "call_id", "digest"), self.value),
+        ]
+
+    def run(self, *replies, task=None, agent="researcher", status="completed", **options):
+        """A run in which the model gives these replies."""
+        self.server.script(*replies)
+        run = self.db.run(task or f"About {self.topic}", agent=agent, **options)
+        assert run.status == status, run.error
+        return run
+
+    def handle(self, line, given, status="completed"):
+        """A run of a handler that executes `line`, and gets `given` from outside the record."""
+        write(f"given/{self.topic}.json", json.dumps(given))
+        write(f"agents/{self.topic}/SKILL.md", "Handle it.")
+        write(f"agents/{self.topic}/agent.py", _HANDLER.format(topic=self.topic, line=line))
+        return self.run(agent=self.topic, status=status)
+
+
+_HANDLER = """
+import json
+from pathlib import Path
+
+def fail(error):
+    raise error
+
+def handle_message(message, context):
+    given = json.loads(Path("given/{topic}.json").read_text())
+    {line}
+    return "Handled."
+"""
+
+
+def tool_that(act):
+    @agentdb.tool(readonly=True)
+    def look_up(query: Any = None) -> Any:
+        """Look something up."""
+        return act()
+
+    return look_up
+
+
+def raising(error):
+    def act():
+        raise error
+
+    return act
+
+
+# Runs
+
+
+@way(120, 400, 2000)
+def task(p):
+    p.run("Noted.", task=p.text)
+
+
+@way(1500, 2000)
+def task_in_a_conversation(p):
+    p.run(call("record_decision", decision="Go on"), "Noted.", task=p.text, conversation=p.topic)
+    p.run("Still here.", conversation=p.topic)
+
+
+@way(120, 400)
+def delegated_task(p):
+    p.run(call("delegate", agent="auditor", task=p.text), "Checked.", "Done.")
+
+
+@way()
+def plan(p):
+    p.run(f"- {p.text}", mode="plan", status="paused")
+
+
+@way()
+def conversation_id(p):
+    p.run("Noted.", conversation=p.word)
+
+
+@way()
+def correlation_id(p):
+    p.run("Noted.", correlation_id=p.word)
+
+
+@way()
+def fork_instruction(p):
+    run = p.run("Noted.")
+    p.server.script("Noted again.")
+    assert p.db.fork(run.id, 2, instruction=p.text).status == "completed"
+
+
+@way()
+def fork_result(p):
+    run = p.run(call("list_files", glob="*.none"), "Noted.")
+    p.server.script("Noted again.")
+    assert p.db.fork(run.id, 3, result=p.text).status == "completed"
+
+
+@way()
+def agent_instructions(p):
+    write(f"agents/{p.topic}/SKILL.md", f"---\ndescription: Helps {p.word}\n---\n{p.text}")
+    p.run("Noted.", agent=p.topic)
+
+
+@way()
+def batch_line(p):
+    configure(p.server.entry())
+    p.server.script("Noted.", "Noted.")
+    lines = [{"task": p.text}, {"task": f"About {p.topic}", "id": p.value}]
+    tasks = write("tasks.jsonl", "\n".join(map(json.dumps, lines)))
+    cli("batch", tasks, "--jobs", 1, "--no-memory", "--db", p.db.path)
+
+
+# Models
+
+
+@way(600)
+def model_reply(p):
+    p.run(p.text)
+
+
+@way()
+def model_reasoning(p):
+    p.run(Say(calls=[("list_files", {"glob": "*.none"})], thinking=p.text), "Noted.")
+
+
+@way(390)  # 400, less "HTTP 400: "
+def provider_error(p):
+    p.run(fail(400, p.text), status="failed")
+
+
+# Tools
+
+
+@way()
+def tool_argument(p):
+    p.run(call("look_up", query=p.text), "Noted.", tools=[tool_that(lambda: "Nothing")])
+
+
+@way()
+def tool_argument_of_any_shape(p):
+    for shape in p.shapes:
+        p.run(call("look_up", query=shape), "Noted.", tools=[tool_that(lambda: "Nothing")])
+
+
+@way()
+def tool_call_that_is_not_valid(p):
+    p.run(Say(calls=[("list_files", {p.word: 1})]), "Noted.")
+    p.run(Say(calls=[("list_files", f'{{"path": "{p.word}')]), "Noted.")
+
+
+@way()
+def tool_result(p):
+    p.run(call("look_up"), "Noted.", tools=[tool_that(lambda: p.text)])
+
+
+@way()
+def tool_result_of_any_shape(p):
+    for shape in p.shapes:
+        p.run(call("look_up"), "Noted.", tools=[tool_that(lambda shape=shape: shape)])
+
+
+@way(160)
+def tool_error(p):
+    p.run(call("look_up"), "Noted.", tools=[tool_that(raising(ValueError(p.text)))])
+
+
+@way(1066)
+def fact_that_a_model_remembers(p):
+    p.run(call("remember", text=p.text), "Noted.")
+
+
+# Handlers
+
+
+@way()
+def step_result_of_any_shape(p):
+    for number, shape in enumerate([p.text, p.value, *p.shapes]):
+        replace(p, topic=f"{p.topic}{number}").handle('context.step("fetch", lambda: given)', shape)
+
+
+@way()
+def step_name(p):
+    p.handle("context.step(given, lambda: 1)", p.word)
+
+
+@way()
+def step_failure(p):
+    p.handle('context.step("fetch", lambda: fail(ValueError(given)))', p.text, status="failed")
+
+
+@way()
+def step_failure_with_data(p):
+    line = 'context.step("fetch", lambda: fail(LookupError("Not there", given)))'
+    p.handle(line, p.shapes, status="failed")
+
+
+@way(1500)
+def handler_memory_value(p):
+    p.handle("context.memory.set(None, given)", p.text)
+
+
+@way()
+def handler_memory_calls(p):
+    lines = [
+        'context.memory.set(given, "Yes")',
+        'context.memory.set("note", "Yes", namespace=given)',
+        'context.memory.set("card", "Yes", metadata={given: 1})',
+        "context.memory.get(given)",
+        "context.memory.delete(given)",
+        "context.memory.recall(given)",
+    ]
+    for number, line in enumerate(lines):
+        replace(p, topic=f"{p.topic}{number}").handle(line, p.word)
+
+
+# Documents
+
+
+@way(2048)
+def document_without_an_id(p):
+    p.db.add_documents([p.text])
+
+
+@way(2048)
+def document_with_an_id(p):
+    p.db.add_documents([{"id": p.topic, "text": p.text}])
+
+
+@way(500, 2048)
+def indexed_file(p):
+    p.db.index(write(f"docs/{p.topic}.md", p.text))
+
+
+@way(500)
+def file_that_is_not_indexed(p):
+    write(f"docs/{p.topic}.md", p.text)
+    p.run(call("read_file", path=f"docs/{p.topic}.md"), "Noted.")
+
+
+@way(500)
+def document_that_the_local_provider_quotes(p):
+    p.db.add_documents([{"id": p.topic, "text": p.text}])
+    p.run(task=p.topic, provider="local")
+
+
+@way(200)
+def heading(p):
+    p.db.index(write(f"docs/{p.topic}.md", f"# {p.text}\n\nA page on {p.topic}."))
+
+
+@way()
+def file_name(p):
+    p.db.index(write(f"docs/{p.word}.md", f"A page on {p.topic}."))
+
+
+@way()
+def document_id_and_title(p):
+    p.db.add_documents([{"id": p.word, "text": p.topic}, {"title": p.text, "text": p.topic}])
+
+
+@way()
+def collection(p):
+    p.db.index(write(f"docs/{p.topic}.md", f"A page on {p.topic}."), collection=p.word)
+
+
+@way()
+def document_metadata(p):
+    for number, shape in enumerate(p.shapes):
+        p.db.add_documents([{"text": f"{p.topic} {number}", "metadata": {"about": shape}}])
+
+
+# Memory
+
+
+@way(1066, 1500)
+def memory(p):
+    p.db.remember(p.text)
+
+
+@way(500)
+def preference(p):
+    p.db.memory.preference.set(p.topic, p.text)
+
+
+@way()
+def project_convention(p):
+    write("CONVENTIONS.md", p.text)
+    p.run("Noted.")
+
+
+@way()
+def memory_key_namespace_and_source(p):
+    for field in ("key", "namespace", "source"):
+        p.db.remember(f"{p.topic} has a {field}", **{field: p.word})
+
+
+@way()
+def memory_metadata(p):
+    for number, shape in enumerate(p.shapes):
+        p.db.remember(f"{p.topic} {number}", metadata={"about": shape})
+
+
+@way()
+def memory_that_was_replaced_or_deleted(p):
+    p.db.remember(p.text, key="replaced")
+    p.db.remember(f"{p.topic} is new", key="replaced")
+    p.db.remember(p.text, key="deleted", tier="short_term")
+    p.db.memory.short_term.delete("deleted")
+
+
+@way(1500)
+def message(p):
+    p.db.add_messages(p.topic, [{"content": p.text}])
+
+
+@way()
+def message_speaker_metadata_and_conversation(p):
+    p.db.add_messages(p.topic, [{"speaker": p.word, "content": p.topic}])
+    p.db.add_messages(p.topic, [{"content": p.topic, "metadata": {"a": s}} for s in p.shapes])
+    p.db.add_messages(p.word, [{"content": p.topic}])
+
+
+@way()
+def graph_node(p):
+    p.db.graph.add_node(p.word)
+    p.db.graph.add_node(p.topic, label=p.text)
+    p.db.graph.add_node("typed", type=p.word)
+    for number, shape in enumerate(p.shapes):
+        p.db.graph.add_node(f"node {number}", properties={"about": shape})
+
+
+@way()
+def graph_edge(p):
+    p.db.graph.add_edges([(p.topic, "knows", p.word), (p.topic, p.word, "books")])
+    p.run(call("graph", node=p.topic), "Noted.")
+
+
+@way(1500)
+def decision(p):
+    p.db.decisions.record(f"About {p.topic}", p.text)
+
+
+@way()
+def decision_details(p):
+    p.db.decisions.record(p.text, "Go on")
+    p.db.decisions.record(p.topic, "Go on", rationale=p.text)
+    p.db.decisions.record(p.topic, "Go on", outcome=p.text)
+    p.db.decisions.record(p.topic, "Go on", alternatives=[p.text])
+    p.db.decisions.record(p.topic, "Go on", tags=[p.word])
+
+
+# Judgements
+
+
+@way(500)
+def feedback(p):
+    p.db.feedback(p.run("Noted.").id, 0.1, comment=p.text)
+
+
+@way()
+def retraction(p):
+    p.db.index(write(f"docs/{p.topic}.md", f"A page on {p.topic}."))
+    p.db.invalidate(f"docs/{p.topic}.md", by=p.word, reason=p.text)
+    p.run(call("read_file", path=f"docs/{p.topic}.md"), "Noted.")
