@@ -11,7 +11,8 @@ import click
 
 NAMES = [
     *("steps", "turns", "startup", "indexing", "scifact", "models", "vectors", "million"),
-    *("locomo", "memory", "verify", "linear", "redaction", "many_runs", "cluster"),
+    *("locomo", "memory", "verify", "linear", "redaction", "erasure", "release"),
+    *("many_runs", "cluster"),
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing"}
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 SecretKind = Literal[
     "password", "key", "maybe"
-]  # a "maybe" is as often the key of a table as a secret
+]  # a "maybe" is as often the key of a table
 
 # A pattern is compiled when a text first needs it, which keeps start-up short.
 compiled = cache(re.compile)
