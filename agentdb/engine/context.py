@@ -77,7 +77,7 @@ class Context:
         offered = None if tools is True else tools or ()
         system = system and run.clean(system)
         answer = converse(run, run.transcript(prompt, tools=offered, system=system, subject=prompt))
-        return str(self._restored(answer))
+        return str(self._restored(answer)) if run.steps.live and placeholders_in(answer) else answer
 
     def call_tool(self, name: str, /, **arguments: Any) -> str:
         """The tool's result. Raises ToolError if it failed or was denied."""
@@ -150,8 +150,6 @@ class Context:
         return output
 
     def _restored(self, value: Any) -> Any:
-        if not self._restorable:
-            return value
         redactor = self._run.core.host.redactor
         redactor.value(redactor.secrets)  # so that it has seen those of the host
         return redactor.restore(value, lambda placeholder, _: placeholder in self._restorable)

@@ -78,6 +78,7 @@ class Graph:
 
     def node(self, name: str, *, as_of: Moment | None = None) -> Node:
         if node := self._tables.find(name, as_of):
+            self._journal.note_reads(self._tables.entries_of([node], as_of))
             return node
         raise NotFoundError(f'No one node is called "{name}". Try `agentdb graph search`.')
 
@@ -91,7 +92,9 @@ class Graph:
     ) -> list[Node]:
         """Nodes whose id or label holds every word of `text`, shortest first."""
         chosen = [node for node in self._tables.holding(text, as_of) if type in (None, node.type)]
-        return sorted(chosen, key=lambda node: (len(node.label), node.id))[:limit]
+        chosen = sorted(chosen, key=lambda node: (len(node.label), node.id))[:limit]
+        self._journal.note_reads(self._tables.entries_of(chosen, as_of))
+        return chosen
 
     def neighbours(
         self,

@@ -108,6 +108,16 @@ class GraphTables:
         by_id = {node.id: node for node in self._nodes(where, {"ids": json_list(ids)}, as_of)}
         return [by_id.get(id) or Node(id, MENTION, id) for id in ids]
 
+    def entries_of(self, nodes: list[Node], as_of: Moment | None) -> list[int]:
+        """For each node, the entry that describes it."""
+        rows = self._store.rows(
+            "SELECT node, entry FROM node_versions AS m "
+            "WHERE node COLLATE NOCASE IN (SELECT value FROM json_each(:ids)) "
+            f"AND {KNOWN} ORDER BY type != '{MENTION}', +id",
+            {"ids": json_list(node.id for node in nodes)} | self.versions.times(as_of),
+        )
+        return list(dict(rows).values())
+
     def _nodes(self, where: str, parameters: dict[str, Any], as_of: Moment | None) -> list[Node]:
         rows = self._store.rows(
             f"SELECT node, type, label, properties FROM node_versions AS m WHERE {where} "

@@ -4,9 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import Literal
 
-SecretKind = Literal[
-    "password", "key", "maybe"
-]  # a "maybe" is as often the key of a table
+SecretKind = Literal["password", "key", "maybe"]  # a "maybe" is as often the key of a table
 
 # A pattern is compiled when a text first needs it, which keeps start-up short.
 compiled = cache(re.compile)

@@ -38,7 +38,9 @@ class Needle:
     ) -> None:
         texts = [text.strip() for text in texts]
         spellings = sorted({form for text in texts for form in _spellings(text)}, key=len)[::-1]
-        encoded = {form for text in texts for form in _encoded(text.encode(errors="replace"))}
+        # An encoding hides the letters, so the usual cases are encoded one by one.
+        cases = {case(text) for text in texts for case in (str, str.lower, str.title, str.upper)}
+        encoded = {form for text in cases for form in _encoded(text.encode(errors="replace"))}
         pattern = "|".join(map(_pattern_of, spellings)) or "(?!)"
         if whole_words:
             pattern = f"{_WORD_START}(?:{pattern})(?!{_LETTER})"

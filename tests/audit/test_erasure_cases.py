@@ -167,6 +167,7 @@ ENCODED = {
     "json for a web page": ADDRESS.replace("'", "\\u0027").replace("&", "\\u0026"),
     "hex": ADDRESS.encode().hex(),
     "base64": base64.b64encode(ADDRESS.encode()).decode(),
+    "base64 of capitals": base64.b64encode(ADDRESS.upper().encode()).decode(),
     # Base64 takes three bytes at a time, so what comes before the text changes how it reads.
     "base64 after 1 byte": base64.b64encode(f"<{ADDRESS}>".encode()).decode(),
     "base64 after 2 bytes": base64.b64encode(f'["{ADDRESS}"]'.encode()).decode(),
@@ -263,6 +264,16 @@ def test_invalidate_follows_every_read(reader, db):
     run, source = reader
     assert db.invalidate(source, by="ops", reason="Changed").runs == [run.id]
     assert_sound(db)
+
+
+@pytest.mark.parametrize("read", ['node("gate")', 'search("gate")[0]'])
+def test_a_node_that_a_step_looked_up_counts_as_read(read, db, monkeypatch):
+    db.graph.add_node("gate", label="Gate QX7391")
+    (entry,) = column(db, "SELECT seq FROM entries WHERE kind = 'graph'")
+    monkeypatch.setitem(sys.modules, "app", db)
+    write_handler(f'import app; return context.step("look up", lambda: app.graph.{read}.label)')
+    assert db.run("Let me in", agent="clerk", memory=False).answer == "Gate QX7391"
+    assert column(db, "SELECT facts -> 'reads' FROM entries WHERE kind = 'value'") == [f"[{entry}]"]
 
 
 # Versions

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,13 +120,14 @@ def test_a_granted_tool_and_the_reader_get_the_value_and_nobody_else(
     assert_sound(db)
 
 
-def test_a_placeholder_that_cannot_be_restored_is_refused(open_db, server, send, sent):
+def test_a_placeholder_that_cannot_be_restored_is_refused(open_db, server, send, sent, monkeypatch):
     server.respond = echo
     options = {"tools": [send], "grants": ["send"]}
     open_db(server.entry(), **enabled()).run(f"Mail {KEY}", **options)
     paused = open_db(server.entry(), **enabled()).run(
         f"Mail {EMAIL}", tools=[send], on_denied="pause"
     )
+    monkeypatch.setenv("AGENTDB_REDACTION_KEY", "not the key that sealed the pause")
     db = open_db(server.entry(), **enabled())
     db.resume(paused.id, **options)
     db.run(f"Mail {EMAIL}", tools=[send.function])
@@ -157,3 +160,21 @@ def test_another_redaction_key_is_noticed(open_db, heard, monkeypatch):
         monkeypatch.setenv("AGENTDB_REDACTION_KEY", key)
         open_db(**enabled()).remember(f"{len(heard.messages)} {key[0]} {EMAIL}", ttl="1h")
     assert "another redaction key" in heard and b"first-key" not in bytes_on_disk()
+
+
+def test_a_handler_gets_the_real_value_from_its_first_question(open_db, server):
+    write("agents/clerk/SKILL.md", "Handle it.")
+    write(
+        "agents/clerk/agent.py",
+        "from pathlib import Path\n"
+        "def handle_message(message, context):\n"
+        f"    answer = context.ask('Say {EMAIL}')\n"
+        "    context.step('save', lambda: Path('answer.txt').write_text(answer))\n"
+        "    return 'Saved.'\n",
+    )
+    server.respond = lambda request: PLACEHOLDER.search(request.text)[0]
+    db = open_db(server.entry(), **enabled())
+    db.run("Go", agent="clerk", memory=False)
+    assert Path("answer.txt").read_text() == EMAIL
+    assert EMAIL.encode() not in bytes_on_disk()
+    assert_sound(db)

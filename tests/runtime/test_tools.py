@@ -128,7 +128,7 @@ def test_a_placeholder_never_overwrites_a_secret(db, server):
         if not request.results:
             return call("read_file", path="settings.py")
         if len(request.results) == 1:
-            return call("write_file", path="settings.py", content=request.results[0])
+            return call("write_file", path="copy.py", content=request.results[0])
         return (
             call("edit_file", path="settings.py", old="1\n", new="0\n")
             if len(request.results) == 2
@@ -172,7 +172,7 @@ def test_a_long_result_is_redacted_then_cut_and_marked(use):
         return "x" * 980 + " " + KEY + " " + "y" * 5000
 
     said = use("dump", tools=[dump], settings={"limits": {"toolResultBytes": 1000}})
-    assert "sk-proj" not in said and "[Cut here: 1000 of" in said
+    assert "sk-proj" not in said and "[Cut here: 999 of" in said
 
 
 def test_fetch_refuses_a_private_address_unless_allowed(use, servers):

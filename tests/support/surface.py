@@ -17,7 +17,7 @@ from agentdb.fleet.postgres import VIEWS
 from agentdb.fleet.tasks import Outcome
 from agentdb.host.authority import Authority
 from agentdb.host.settings import Config
-from agentdb.memory import decisions, facade, graph, tiers
+from agentdb.memory import decisions, facade, graph
 from agentdb.models.scorer import Scorer
 from agentdb.store.schema import ddl
 from support import CHECKOUT
@@ -27,7 +27,7 @@ REFERENCE = CHECKOUT / "docs" / "commands.md"
 TABLES = (*VIEWS, "memories", "entries", "payloads")
 CLASSES = (
     *(agentdb.AgentDB, agentdb.Context, agentdb.Grants, agentdb.Listener, RunMemory, Scorer),
-    *(facade.Memory, tiers.Tier, tiers.Residual, graph.Graph, decisions.Decisions),
+    *(facade.Memory, facade.Tier, facade.Residual, graph.Graph, decisions.Decisions),
 )
 RESULTS = (
     *(getattr(agentdb, name) for name in agentdb.__all__),

@@ -1,0 +1,28 @@
+"""What `lint-imports` cannot see."""
+
+import ast
+import re
+
+import pytest
+from support import CHECKOUT
+
+STATEMENT = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|PRAGMA) ")
+
+
+def statements_in(folder):
+    return [
+        f"{path.name}:{node.lineno}"
+        for path in (CHECKOUT / "agentdb" / folder).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and STATEMENT.match(str(node.value))
+    ]
+
+
+@pytest.mark.parametrize("folder", ["cli", "web", "integrations", "engine", "tools", "agents"])
+def test_presenters_and_the_engine_write_no_sql(folder):
+    assert (CHECKOUT / "agentdb" / folder).is_dir()
+    assert statements_in(folder) == []
+
+
+def test_the_journal_does():
+    assert statements_in("journal")
