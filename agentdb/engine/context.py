@@ -115,7 +115,7 @@ class Context:
                     "has not seen, so a further step might write its placeholder somewhere. "
                     f"Fork the run at step {self._lost_at} to take that step again."
                 )
-            with self._run.core.journal.collecting_reads() as reads:
+            with self._run.core.journal.on_behalf_of(self._run.record.id) as reads:
                 result = resolved(function())
             try:
                 return Done(as_json(result), ReadingFacts(reads=tuple(sorted(reads))))

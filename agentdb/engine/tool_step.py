@@ -98,7 +98,7 @@ class ToolUse:
             journal.append(IntentEntry(run_id=self._run.record.id, name=tool.name, facts=facts))
         if tool.built_in:
             return tool.function(caller, **arguments)
-        with journal.collecting_reads() as self._reads:
+        with journal.on_behalf_of(self._run.record.id) as self._reads:
             return resolved(tool.function(**arguments, **secrets))
 
     def _require_grant(self, may_have_run: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar, cast, overload
+from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
@@ -20,7 +20,8 @@ from agentdb.journal.kinds.bookkeeping import (
     RemovalFacts,
 )
 from agentdb.journal.kinds.entry import DamagedEntryError, Entry, kind_of
-from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.kinds.knowledge import is_authored
+from agentdb.journal.kinds.runs import AuthorshipEntry, AuthorshipFacts, RunEntry
 from agentdb.journal.rows import json_list
 from agentdb.redact import Matcher, Redactor
 from agentdb.store import Store
@@ -34,7 +35,17 @@ _IN = "IN (SELECT value FROM json_each(?))"
 _PAGE = 500
 
 # While a user's own code runs as a step: the file of its run, and the entries that it has read.
-_reading: ContextVar[tuple[object, set[int]] | None] = ContextVar("reading", default=None)
+
+
+class _UsersCode(NamedTuple):
+    """A tool or a step that is executing, and may call the public API."""
+
+    file: object
+    run_id: str
+    reads: set[int]
+
+
+_executing: ContextVar[_UsersCode | None] = ContextVar("executing", default=None)
 
 
 class _FromAnEntry(Protocol):
@@ -61,7 +72,10 @@ class Journal:
         with self.store.transaction() as connection:
             if payload and b"[REDACTED:" in payload:
                 self._note_key(redactor.fingerprint(_KEY_PROBE))
-            return cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
+            written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
+            if (code := self._users_code()) and is_authored(written):
+                self.append(AuthorshipEntry(run_id=code.run_id, facts=AuthorshipFacts(written.seq)))
+            return written
 
     def redacted(self, entry: E) -> E:
         """By today's rules, which may be stricter than those that it was written by."""
@@ -233,18 +247,21 @@ class Journal:
                     raise
 
     @contextmanager
-    def collecting_reads(self) -> Iterator[set[int]]:
-        """The entries that the public API hands out meanwhile, through any handle of this file."""
+    def on_behalf_of(self, run_id: str) -> Iterator[set[int]]:
+        """What the public API writes meanwhile, through any handle of this file, is that run's.
+
+        Yields the entries that it hands out.
+        """
         reads: set[int] = set()
-        token = _reading.set((self.store.identity, reads))
+        token = _executing.set(_UsersCode(self.store.identity, run_id, reads))
         try:
             yield reads
         finally:
-            _reading.reset(token)
+            _executing.reset(token)
 
     def note_reads(self, seqs: Iterable[int | None]) -> None:
-        if (reading := _reading.get()) and reading[0] == self.store.identity:
-            reading[1].update(filter(None, seqs))
+        if code := self._users_code():
+            code.reads.update(filter(None, seqs))
 
     def handed_out(self, results: list[R]) -> list[R]:
         """`note_reads`, for results that name their entry."""
@@ -299,6 +316,10 @@ class Journal:
             return redactor, keys == {redactor.fingerprint(_KEY_PROBE)}
 
         return Matcher(keyed)
+
+    def _users_code(self) -> _UsersCode | None:
+        code = _executing.get()
+        return code if code and code.file == self.store.identity else None
 
     def _select(self, where: str, *parameters: Any) -> list[Entry]:
         found = self.store.rows(

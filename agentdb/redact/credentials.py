@@ -274,9 +274,9 @@ _SECOND = (
     _assigned("secret", _SECRET_NAME, shortest=r"[^\s,(]{12}"),
     Shape(  # signed addresses, and the cookies of a login
         "token",
-        r"(?i:sig|signature|sess(?:ion)?(?:id)?)=[\w%.+/-]{24}",
+        r"(?i:sig|signature|sess(?:ion)?(?:id)?)=[\w%.+/-]{16}",
         r"(?:(?<=[?&])sig|(?<=-)Signature|(?i:sess(?:ion)?(?:id)?))="
-        r"(?P<secret>[A-Za-z0-9%_.+/-]{24,}=*)",
+        r"(?P<secret>[A-Za-z0-9%_.+/-]{16,}=*)",
         _is_random,
     ),
     Shape(  # curl -u name:password

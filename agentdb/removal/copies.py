@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 
 from agentdb.base.roles import Role, values_in
 from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import MemoryEntry
 from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, Pause, RunEntry, Start
 from agentdb.memory.knowledge import Knowledge
-from agentdb.removal.targets import graph_of, readers_of, written_by
-from agentdb.runs.record import children_of, family_of, forks_of
+from agentdb.removal.targets import authored_by, graph_of, readers_of, written_by
+from agentdb.runs.record import children_of, forks_of
 
 
 class Copies:
@@ -57,6 +58,8 @@ class Copies:
             if step.body and (entry.seq in needs or self._is_copy(step, "")):
                 self._doom([step])
         self._doom(part for part in graph_of(self._knowledge, entry) if self._is_copy(part, ""))
+        endings = self._journal.endings_of([entry.seq])
+        self._doom(e for e in endings if isinstance(e, TombstoneEntry) and self._is_copy(e, ""))
         if entry.run_id is None:
             return
         if entry.step is not None:
@@ -91,7 +94,7 @@ class Copies:
         self._examined.add(run_id)
         opening, *own = self._journal.of_run(run_id)
         task = opening.body.task if isinstance(opening.body, Start) else ""
-        for entry in (*own, *written_by(self._journal, run_id)):
+        for entry in (*own, *_left_by(self._journal, run_id)):
             is_sealed = isinstance(entry.body, Pause) and entry.body.sealed
             if entry.body and (is_sealed or self._is_copy(entry, task)):
                 self._doom([entry])
@@ -101,6 +104,12 @@ class Copies:
 
 
 def whole_run(journal: Journal, run_id: str) -> list[Entry]:
-    """With its children, and all that they wrote."""
-    family = family_of(journal, run_id)
-    return [entry for id in family for entry in (*journal.of_run(id), *written_by(journal, id))]
+    """With its children and its forks, which have its task, and all that they wrote."""
+    runs = [run_id]
+    for id in runs:
+        runs += [str(run.id) for run in (*children_of(journal, id), *forks_of(journal, id))]
+    return [entry for id in runs for entry in (*journal.of_run(id), *_left_by(journal, id))]
+
+
+def _left_by(journal: Journal, run_id: str) -> list[Entry]:
+    return [*written_by(journal, run_id), *authored_by(journal, run_id)]

@@ -23,6 +23,11 @@ Place = tuple[int, int]  # where something starts and ends in a text
 _FLAGS = regex.IGNORECASE | regex.FULLCASE
 # Between two words: spaces, punctuation, escapes of either, and a passage's line numbers.
 _SEPARATOR = r"(?:\n\d+\||\\n\d+\||\\[nrt]|\\u00[0-7]\w|%(?:25)?[0-7][0-9A-F]|&#?\w{2,8};|[\W_])"
+# Inside a word: soft hyphens, zero-width signs, and the dot that a Turkish capital I folds to.
+_INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff\u0307"
+_BREAK = rf"(?:[{_INVISIBLE}]\n?|-\r?\n)"
+_BREAK_IN_JSON = re.compile(rf"[{_INVISIBLE}](?:\\n)?|-(?:\\r)?\\n")
+_ANY_I = "iI\u0130\u0131"
 _LETTER = rf"[^\W_{UNSPACED}]"
 _WORD_START = rf"(?:(?<!{_LETTER})|(?<=\\[nrt]|%[0-9A-F]{{2}}))"
 _MARKS = re.compile(rf"{PLACEHOLDER.pattern}|{re.escape(ERASED)}")
@@ -47,12 +52,13 @@ class Needle:
         exact = [f"(?-i:{regex.escape(form)})" for form in sorted(encoded)]
         self._pattern = regex.compile("|".join([pattern, *exact]), _FLAGS)
         words = (max(regex.findall(r"[^\W_]+", form) or ["_"], key=len) for form in spellings)
-        self._hints = {word.casefold() for word in (*words, *encoded)}
+        self._hints = {_without_breaks(word.casefold()) for word in (*words, *encoded)}
         self._is_own_id = is_own_id
         self._phrases = [phrase for phrase in own_phrases() if self._pattern.search(phrase)]
 
     def may_be_in(self, folded_json: str) -> bool:
         """A quick test of a payload that is case-folded, but not parsed."""
+        folded_json = _without_breaks(folded_json)
         return any(hint in folded_json for hint in self._hints)
 
     def places_in(self, text: str) -> list[Place]:
@@ -128,8 +134,20 @@ def _encoded(data: bytes) -> Iterator[str]:
 
 def _pattern_of(spelling: str) -> str:
     words = regex.split(r"(?<=[^\W_])[\W_]++(?=[^\W_])", spelling)
-    pattern = regex.escape(words[0])
+    pattern = _word_pattern(words[0])
     for before, word in pairwise(words):
         least = 0 if before[-1].isdigit() and word[0].isdigit() else 1  # as in a card's number
-        pattern += f"{_SEPARATOR}{{{least},64}}?{regex.escape(word)}"
+        pattern += f"{_SEPARATOR}{{{least},64}}?{_word_pattern(word)}"
     return str(pattern)
+
+
+def _word_pattern(word: str) -> str:
+    """Whole too, since only then does "ss" match its one-letter form."""
+    letters = (f"[{_ANY_I}]" if letter in _ANY_I else regex.escape(letter) for letter in word)
+    return f"(?:{regex.escape(word)}|{f'{_BREAK}?'.join(letters)})"
+
+
+def _without_breaks(folded_json: str) -> str:
+    if folded_json.isascii() and "-\\" not in folded_json:
+        return folded_json
+    return _BREAK_IN_JSON.sub("", folded_json).replace("\u0131", "i")

@@ -5,13 +5,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentdb.base.roles import Role, values_in
+from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.errors import StoreError
 from agentdb.export.copies import note_copies
 from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import SignatureEntry, TombstoneEntry
-from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.kinds.runs import RunEntry, ScoreEntry
 from agentdb.journal.kinds.steps import RecallEntry
 from agentdb.journal.verify import Included, Verification, verify
 from agentdb.redact import Redactor
@@ -45,6 +46,7 @@ def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Include
     from agentdb.index.embedder_pin import PIN_KEY
     from agentdb.memory.knowledge import Knowledge
     from agentdb.removal.targets import preview_of, written_by
+    from agentdb.removal.texts import texts_in
     from agentdb.runs.record import family_of
     from agentdb.store.additions import drop_additions
 
@@ -64,6 +66,12 @@ def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Include
         Included(entry.kind, entry.id, entry.run_id, preview_of(entry))
         for entry in (*journal.with_ids(runs), *journal.fetch(shown))
         if entry.run_id not in own
+    ]
+    # What people said about the run afterwards goes along, though the run never saw it.
+    included += [
+        Included(entry.kind, entry.id, entry.run_id, brief(" ".join(texts_in(entry.body)), 80))
+        for entry in journal.fetch(kept)
+        if isinstance(entry, TombstoneEntry | ScoreEntry) and any(texts_in(entry.body))
     ]
     for table in drop_additions(journal.store):
         host.listener.notice(f"The table {table} is not agentdb's, so it is left out of the copy.")

@@ -18,7 +18,7 @@ from agentdb.journal.kinds.knowledge import (
     Remembered,
     Version,
 )
-from agentdb.journal.kinds.runs import RunEntry, Start
+from agentdb.journal.kinds.runs import AuthorshipEntry, RunEntry, Start
 from agentdb.journal.kinds.steps import ToolEntry, ToolStep
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.project import is_from_a_file
@@ -52,6 +52,17 @@ def written_by(journal: Journal, run_id: str) -> list[Recallable]:
     wrote = (entry.facts.wrote for entry in own if isinstance(entry, ToolEntry))
     found = {e.seq: e for e in map(journal.revised, [*own, *journal.fetch(filter(None, wrote))])}
     return [entry for entry in found.values() if entry.body and isinstance(entry, Recallable)]
+
+
+def authored_by(journal: Journal, run_id: str) -> list[Entry]:
+    """What the run's tools and steps wrote through the Python API."""
+    notes = journal.of_run(run_id, AuthorshipEntry)
+    seqs = (note.facts.wrote for note in notes if isinstance(note, AuthorshipEntry))
+    return [
+        entry
+        for entry in map(journal.revised, journal.fetch(seqs))
+        if entry.body and not (isinstance(entry, MemoryEntry) and file_of(entry))
+    ]
 
 
 def file_of(entry: Entry) -> str | None:

@@ -276,6 +276,67 @@ def test_a_node_that_a_step_looked_up_counts_as_read(read, db, monkeypatch):
     assert column(db, "SELECT facts -> 'reads' FROM entries WHERE kind = 'value'") == [f"[{entry}]"]
 
 
+# What a run takes with it
+
+WRITES = {
+    "memory": lambda db, text: db.remember(text),
+    "document": lambda db, text: db.add_documents([text]),
+    "node": lambda db, text: db.graph.add_node("patient", label=text),
+    "decision": lambda db, text: db.decisions.record("Treat", text),
+    "message": lambda db, text: db.add_messages("notes", [{"content": text}]),
+}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("what", WRITES)
+def test_a_run_takes_what_its_tool_wrote_through_the_api(what, fails, db, server):
+    @agentdb.tool(readonly=True)
+    def note() -> str:
+        """Take a note."""
+        WRITES[what](db, f"{NAME} is unwell")
+        db.index(write("rota.md", "The ward opens at nine"))
+        assert not fails
+        return "Noted."
+
+    server.script(call("note"), "Done.")
+    run = db.run("Take a note", tools=[note])
+    assert_sound(db)
+    assert db.forget(run.id).complete
+    assert STEM not in bytes_on_disk() and db.verify().valid
+    assert column(db, "SELECT source FROM documents") == ["rota.md"]
+
+
+def test_a_run_takes_its_forks_and_a_retraction_that_quotes_it(db):
+    run = db.run(f"{NAME} has gout", provider="local")
+    fork = db.fork(run.id, 2, instruction="Be brief", provider="local")
+    db.invalidate(run.id, by="ops", reason=f"It says that {NAME} has gout")
+    assert set(db.forget(run.id).unreplayable_runs) == {run.id, fork.id}
+    assert STEM not in bytes_on_disk() and db.verify().valid
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed"),
+    [
+        ("\u0130brahim Y\u0131lmaz", "ibrahim yilmaz"),
+        ("Ibrahim Yilmaz", "\u0130brahim Y\u0131lmaz"),
+        ("Zorb\u00adlat\u200btings", NAME),
+        ("Zorblat-\ntings", NAME),
+    ],
+)
+def test_a_word_is_found_however_it_was_typeset(stored, typed, db):
+    db.add_documents([{"id": "scan", "text": f"Before {stored} after"}])
+    db.forget(matching=typed)
+    assert column(db, "SELECT text FROM documents")[0].split() == ["Before", "[erased]", "after"]
+
+
+def test_a_snapshot_lists_what_was_said_about_the_run(db):
+    run = db.run("Name a colour", provider="local")
+    db.feedback(run.id, 0.0, comment="Too vague")
+    db.invalidate(run.id, by="ops", reason="Wrong")
+    previews = {item.preview for item in db.snapshot("copy.db", run=run.id).included}
+    assert {"Too vague", "ops Wrong"} <= previews
+
+
 # Versions
 
 

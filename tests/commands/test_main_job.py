@@ -60,19 +60,19 @@ def test_every_run_has_one_decision_and_one_provenance_entry(db, server):
 
 
 def test_replay_names_the_step_where_a_changed_loop_diverges(db, server, monkeypatch):
-    from agentdb.engine.run import Run
+    from agentdb.engine import run as run_module
 
     server.script(call("list_files"), call("list_files", glob="*.md"), "Nothing here.")
     run = db.run("Look around")
-    original = Run.result_message
+    original = run_module.result_message
 
-    def reworded(self, step):
+    def reworded(entry, wording):
         import msgspec
 
-        message = original(self, step)
-        return msgspec.structs.replace(message, text=message.text + "!" * (step.ordinal == 5))
+        message = original(entry, wording)
+        return msgspec.structs.replace(message, text=message.text + "!" * (entry.step == 5))
 
-    monkeypatch.setattr(Run, "result_message", reworded)
+    monkeypatch.setattr(run_module, "result_message", reworded)
     replay = db.replay(run.id)
     assert not replay.identical
     assert (replay.runs[0].result, replay.runs[0].diverged_at) == ("diverged", 6)

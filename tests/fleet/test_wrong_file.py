@@ -3,7 +3,7 @@
 import pytest
 from support import cli, cli_json, configure, write
 
-from agentdb import jsonl
+from agentdb.base import jsonl
 from agentdb.errors import UsageError
 from agentdb.fleet.tasks import read_tasks
 

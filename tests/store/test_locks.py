@@ -101,7 +101,7 @@ def test_no_writer_gets_in_when_a_second_sqlite_closes_in_mid_transaction(progra
             other.wait(1)
     other.communicate()
     assert other.returncode == 0 and db.verify().valid
-    assert column(db, "SELECT count(*) FROM entries WHERE kind = 'note'") == [1]
+    assert column(db, "SELECT count(*) FROM entries WHERE kind = 'end'") == [1]
 
 
 def test_a_write_waits_for_an_open_transaction_of_the_second_sqlite(open_db):

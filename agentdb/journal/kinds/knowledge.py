@@ -4,7 +4,7 @@ import msgspec
 
 from agentdb.base.records import Record
 from agentdb.base.roles import Data, DataObject, Ours, Reference, Text
-from agentdb.journal.kinds.entry import Facts, Kind
+from agentdb.journal.kinds.entry import Entry, Facts, Kind
 
 MENTION = "mention"  # the type of a node that only an edge names
 
@@ -162,3 +162,14 @@ class Recollection(msgspec.Struct, frozen=True):
     at: Ours
     run_id: Ours | None
     entry: Reference
+
+
+def is_authored(entry: Entry) -> bool:
+    """Whether a caller of the public API worded it. What is read from a file is not."""
+    if entry.run_id or getattr(entry.facts, "revises", None):
+        return False
+    if isinstance(entry.body, Version):
+        return entry.body.origin is None
+    if isinstance(entry.body, GraphPart):
+        return entry.body.owner is None
+    return isinstance(entry.body, Remembered | Said | Decided)

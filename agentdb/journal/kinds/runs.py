@@ -164,6 +164,14 @@ class ScoreEntry(Kind[ScoreFacts, Comment], frozen=True, tag="score"):
     """A run's score, from feedback or from an eval."""
 
 
+class AuthorshipFacts(Facts, frozen=True):
+    wrote: Reference
+
+
+class AuthorshipEntry(Kind[AuthorshipFacts, None], frozen=True, tag="authorship"):
+    """That a tool or a step of the run wrote an entry through the Python API."""
+
+
 class AlertFacts(Facts, frozen=True):
     value: int | float
     expected: int | float
