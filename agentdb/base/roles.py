@@ -5,7 +5,7 @@ all go by those roles, through `changed` and `values_in`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from enum import Enum
+from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
@@ -14,7 +14,7 @@ import msgspec
 T = TypeVar("T")
 
 
-class Role(Enum):
+class Role(StrEnum):
     OURS = "an id, a digest, a time or a word of agentdb's own"
     NAME = "the name of a provider or a model"
     TEXT = "users' text"
@@ -35,6 +35,8 @@ Needed = Annotated[int, Role.NEEDED]
 
 _TAKEN_WHOLE = (Role.DATA, Role.SCHEMA, Role.SEALED)  # others apply to each item of a list
 
+_CONTAINERS = (msgspec.Struct, list, tuple, dict)
+
 Changes = Mapping[Role, Callable[[Any], Any]]
 
 
@@ -46,13 +48,15 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
     result: Any = value
     if value is None:
         return value
-    if role in _TAKEN_WHOLE or not isinstance(value, msgspec.Struct | list | tuple | dict):
+    if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
         result = changes[role](value) if role and role in changes else value
     elif isinstance(value, msgspec.Struct):
-        fields = {
-            name: changed(getattr(value, name), changes, own) for name, own in roles_of(type(value))
-        }
-        result = msgspec.structs.replace(value, **fields)
+        fields = {}
+        for name, own in roles_of(type(value)):
+            field = getattr(value, name)
+            if field is not None and (type(field) is not tuple or field):  # most are empty
+                fields[name] = changed(field, changes, own)
+        result = msgspec.structs.replace(value, **fields) if fields else value
     elif isinstance(value, dict):
         result = {key: changed(item, changes, role) for key, item in value.items()}
     else:
@@ -65,7 +69,7 @@ def values_in(value: Any, role: Role | None = None) -> Iterator[tuple[Role, Any]
     """Each value in a struct that has a role, with that role."""
     if value is None:
         return
-    if role in _TAKEN_WHOLE or not isinstance(value, msgspec.Struct | list | tuple | dict):
+    if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
         yield from [(role, value)] if role else []
     elif isinstance(value, msgspec.Struct):
         for name, own in roles_of(type(value)):

@@ -66,12 +66,11 @@ class Journal:
 
     def append(self, entry: E) -> E:
         """Redact the entry and commit it, or add it to the caller's transaction."""
-        redactor = self._redactor()
         entry = self.redacted(entry)
         payload = None if entry.body is None else rows.encode(entry.body)
         with self.store.transaction() as connection:
             if payload and b"[REDACTED:" in payload:
-                self._note_key(redactor.fingerprint(_KEY_PROBE))
+                self._note_key(self._redactor().fingerprint(_KEY_PROBE))
             written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
             if (code := self._users_code()) and is_authored(written):
                 self.append(AuthorshipEntry(run_id=code.run_id, facts=AuthorshipFacts(written.seq)))

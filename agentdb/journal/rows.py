@@ -39,9 +39,9 @@ def json_list(values: Iterable[Any]) -> str:
 def write(connection: apsw.Connection, entry: Entry, time: str, payload: bytes | None) -> Entry:
     """Append it at the chain's end. Returns it as a reader will find it."""
     last, latest, head = tail(connection, time)
-    seq, salt = last + 1, os.urandom(16).hex()
+    seq, kind, salt = last + 1, entry.kind, os.urandom(16).hex()
     id = None if getattr(entry.facts, "revises", None) else entry.id  # ids are unique
-    row = (seq, entry.kind, id, entry.run_id, entry.step, entry.ends, max(time, latest))
+    row = (seq, kind, id, entry.run_id, entry.step, entry.ends, max(time, latest))
     row += (entry.status, entry.name, encode(entry.facts).decode())  # type: ignore[assignment]
     try:
         stored = _decoded(*row, payload)
@@ -52,7 +52,7 @@ def write(connection: apsw.Connection, entry: Entry, time: str, payload: bytes |
     if payload:
         connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", (seq, salt, payload.decode()))
     for table, kinds in PROJECTIONS.items():
-        if entry.kind in kinds:
+        if kind in kinds:
             sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
             connection.execute(sql, (seq,))
     return stored

@@ -48,13 +48,14 @@ class LinuxWatch(Watch):
     def __init__(self, database: Path, file: int, index: int) -> None:
         super().__init__(database)
         self._log = os.open(self.log, os.O_RDONLY)
-        self._links = [f"/proc/self/fd/{descriptor}" for descriptor in (file, index, self._log)]
-        self._names = list(map(os.readlink, self._links))
+        self._folder = os.open("/proc/self/fd", os.O_RDONLY)  # saves finding it at each commit
+        self._links = [str(descriptor) for descriptor in (file, index, self._log)]
+        self._names = self._current_names()
 
     def require_own_files(self, log_bytes: int = 0) -> None:
         try:
             is_whole = not log_bytes or os.lseek(self._log, 0, os.SEEK_END) >= log_bytes
-            if is_whole and list(map(os.readlink, self._links)) == self._names:
+            if is_whole and self._current_names() == self._names:
                 return
         except OSError as error:
             raise LostLogError("other code has closed its files") from error
@@ -63,3 +64,7 @@ class LinuxWatch(Watch):
 
     def close(self) -> None:
         os.close(self._log)
+        os.close(self._folder)
+
+    def _current_names(self) -> list[str]:
+        return [os.readlink(link, dir_fd=self._folder) for link in self._links]
