@@ -293,9 +293,9 @@ class AgentDB:
 
     def remove_documents(self, *sources: str, collection: str = "default") -> int:
         """Take documents out of search. Their text stays in the file's history."""
-        library = self._core.knowledge.library
+        library, names = self._core.knowledge.library, [n for s in sources for n in as_list(s)]
         with self._core.writing():
-            entries = [entry for source in sources for entry in library.named(source, collection)]
+            entries = {entry for name in names for entry in library.named(str(name), collection)}
             library.remove(entries)
         return len(entries)
 

@@ -51,12 +51,8 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
     if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
         result = changes[role](value) if role and role in changes else value
     elif isinstance(value, msgspec.Struct):
-        fields = {}
-        for name, own in roles_of(type(value)):
-            field = getattr(value, name)
-            if field is not None and (type(field) is not tuple or field):  # most are empty
-                fields[name] = changed(field, changes, own)
-        result = msgspec.structs.replace(value, **fields) if fields else value
+        fields = {n: changed(getattr(value, n), changes, own) for n, own in roles_of(type(value))}
+        result = msgspec.structs.replace(value, **fields)
     elif isinstance(value, dict):
         result = {key: changed(item, changes, role) for key, item in value.items()}
     else:

@@ -58,9 +58,16 @@ class HybridIndex:
 
     def require_current_terms(self, entries: Callable[[], Iterable[tuple[int, list[str]]]]) -> None:
         """Rebuild an index whose terms another version made, before anything is taken out of it."""
-        if not (self._store.readonly or self.keywords.is_of_this_version()):
-            with self._store.transaction():
-                self.rebuild(entries(), queue=False)
+        if self.keywords.is_of_this_version():
+            return
+        if self._store.readonly:
+            self._store.notice(
+                f"Another version of agentdb indexed {self._store.path}, so a search may miss "
+                "keywords. Run `agentdb reindex`."
+            )
+            return
+        with self._store.transaction():
+            self.rebuild(entries(), queue=False)
 
     def rebuild(self, entries: Iterable[tuple[int, list[str]]], *, queue: bool) -> None:
         """Index the keywords of exactly these entries; with `queue`, have them embedded too."""

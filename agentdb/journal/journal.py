@@ -34,8 +34,6 @@ _KEY_PROBE = "the redaction key"  # its fingerprint tells keys apart
 _IN = "IN (SELECT value FROM json_each(?))"
 _PAGE = 500
 
-# While a user's own code runs as a step: the file of its run, and the entries that it has read.
-
 
 class _UsersCode(NamedTuple):
     """A tool or a step that is executing, and may call the public API."""

@@ -102,6 +102,14 @@ def _is_assigned_password(name: str, match: re.Match[str]) -> bool:
     return len(value) >= 6 and (not is_word or looks_random(value))
 
 
+def _is_named_secret(match: re.Match[str]) -> bool:
+    """Words stand beside such names all the time, so the value must look random."""
+    name, value = _word_before(match) + match["name"], match["secret"]
+    if match["gap"] == " " and not (name.isupper() and "_" in name):
+        return False
+    return kind_of_name(name) in ("password", "key") and _is_random(match) and not is_path(value)
+
+
 def _word_before(match: re.Match[str]) -> str:
     before = match.string[max(0, match.start() - 64) : match.start()]
     return before[len(before.rstrip(string.ascii_letters + string.digits + "_.-")) :]
@@ -143,6 +151,21 @@ _SIGN = (
 )
 _PASSWORD_NAME = "pass(?:word|wd|phrase)?|pwd"
 _SECRET_NAME = "key|token|secret|credentials?|auth"
+
+_CREDENTIAL_NAME = rf"(?i:(?:{_PASSWORD_NAME}|{_SECRET_NAME}){NAME_ENDING}?)"
+_GAPS = (  # between a name and its value, where there is no sign of assignment
+    r"""["']?,?\s{0,40}["']?value["']?: {0,4}""",  # a Kubernetes `env` list
+    r": [|>][+-]?\r?\n {1,40}",  # a YAML block
+    r":?\*\*:? ",  # a bold label
+    r"[`*]{0,2} {1,40}\| {1,40}",  # a table's row
+    r"""["'], """,  # a pair, such as a header's
+    r"%3[Dd]",  # inside a URL's parameter
+    r" ",  # a Dockerfile's ENV
+)
+_APART_HINT = (
+    rf"""{_CREDENTIAL_NAME}(?:["']?,?\s*["']?value["']?:|: [|>]|:?\*\*|[`*]* +\||["'], |%3[Dd])"""
+    r"|(?:KEY|TOKEN|SECRET|CREDENTIALS?|PASS[A-Z]*|PWD)[A-Z0-9_-]* \S{12}"
+)
 
 
 def _assigned(label: str, names: str, shortest: str) -> Shape:
@@ -266,7 +289,8 @@ _SECOND = (
     Shape(
         "token",
         r"(?i:authorization)(?:[^\w\s.,]| [=:])",
-        rf"(?i:authorization){_AFTER_NAME} ?[=:]{_COLOUR} {{0,4}}{_COLOUR}(?:{_QUOTE})?"
+        rf"(?i:authorization){_AFTER_NAME}(?: ?[=:]|(?<=[\"']),)"
+        rf"{_COLOUR} {{0,4}}{_COLOUR}(?:{_QUOTE})?"
         r"(?:[A-Za-z-]{3,16} )?(?P<secret>[A-Za-z0-9_.~+/:-]{11,}[A-Za-z0-9_~+/-]=*)",
         _is_bearer_token,
     ),
@@ -286,6 +310,18 @@ _SECOND = (
         r"(?P<secret>[^\s\"'`\\]{6,128})",
         _is_url_password,
     ),
+    Shape(
+        "secret",
+        _APART_HINT,
+        rf"""(?a)(?P<name>{_CREDENTIAL_NAME})(?P<gap>{"|".join(_GAPS)})["'`]?"""
+        r"(?P<secret>[\w+/=.~!@#$^*-]{11,256}[\w+/=!])",
+        _is_named_secret,
+    ),
+    Shape(
+        "password",
+        "jdbc:oracle:",
+        r"jdbc:oracle:\w{1,8}:\w{1,64}/(?P<secret>[^\s@/\"']{4,128})@",
+    ),
 )
 _SHAPES = (*_FIRST, *_SECOND)
 _SHORT_HINT = re.compile("pass|pwd|@|-u")  # in all that fits into 15 characters
@@ -293,7 +329,7 @@ _SHORT_HINT = re.compile("pass|pwd|@|-u")  # in all that fits into 15 characters
 # For streams: a text that ends like this may be in the middle of a credential.
 UNFINISHED = (
     rf"(?i:{_SECRET_NAME}|{_PASSWORD_NAME}|bearer|-u(?:ser)?(?= ))"
-    r"(?:\S*+(?:[ \t]++\S*+){0,3}|(?:\S*+[ \t]++){0,3}[^\s\"'`]*+[\"'`][^\n]{0,320})\Z"
+    r"(?:\S*+(?:\s++\S*+){0,3}|(?:\S*+\s++){0,3}[^\s\"'`]*+[\"'`][^\n]{0,320})\Z"
 )
 
 

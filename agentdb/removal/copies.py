@@ -9,7 +9,7 @@ from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import MemoryEntry
 from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, Pause, RunEntry, Start
 from agentdb.memory.knowledge import Knowledge
-from agentdb.removal.targets import authored_by, graph_of, readers_of, written_by
+from agentdb.removal.targets import graph_of, readers_of, written_by
 from agentdb.runs.record import children_of, forks_of
 
 
@@ -94,7 +94,7 @@ class Copies:
         self._examined.add(run_id)
         opening, *own = self._journal.of_run(run_id)
         task = opening.body.task if isinstance(opening.body, Start) else ""
-        for entry in (*own, *_left_by(self._journal, run_id)):
+        for entry in (*own, *written_by(self._journal, run_id)):
             is_sealed = isinstance(entry.body, Pause) and entry.body.sealed
             if entry.body and (is_sealed or self._is_copy(entry, task)):
                 self._doom([entry])
@@ -108,8 +108,4 @@ def whole_run(journal: Journal, run_id: str) -> list[Entry]:
     runs = [run_id]
     for id in runs:
         runs += [str(run.id) for run in (*children_of(journal, id), *forks_of(journal, id))]
-    return [entry for id in runs for entry in (*journal.of_run(id), *_left_by(journal, id))]
-
-
-def _left_by(journal: Journal, run_id: str) -> list[Entry]:
-    return [*written_by(journal, run_id), *authored_by(journal, run_id)]
+    return [entry for id in runs for entry in (*journal.of_run(id), *written_by(journal, id))]

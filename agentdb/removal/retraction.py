@@ -4,7 +4,7 @@ import msgspec
 
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import Grounds, TombstoneEntry
-from agentdb.journal.kinds.knowledge import DecisionEntry, Recallable, Said, Version
+from agentdb.journal.kinds.knowledge import DecisionEntry, Said, Version
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.memory.knowledge import Knowledge
 from agentdb.removal.targets import entries_named, file_of, graph_of, readers_of, written_by
@@ -34,11 +34,13 @@ def invalidate(knowledge: Knowledge, name: str, by: str, reason: str) -> Retract
                 knowledge.graph.put(owner, [], [])
             journal.append(TombstoneEntry(ends=target.seq, status="invalidated", body=grounds))
             for entry in _conclusions(journal, target):
+                if isinstance(entry.body, Version):
+                    knowledge.library.remove([entry.seq], "invalidated")
                 journal.end(entry.seq, "invalidated")
     return Retraction(str(targets[0].id), targets[0].kind, runs, decisions)
 
 
-def _conclusions(journal: Journal, entry: Entry) -> list[Recallable]:
+def _conclusions(journal: Journal, entry: Entry) -> list[Entry]:
     """What a run wrote, but for the user's own words and the signals that come from them."""
     written = written_by(journal, str(entry.id)) if isinstance(entry, RunEntry) else []
     return [

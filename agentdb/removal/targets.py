@@ -22,6 +22,8 @@ from agentdb.journal.kinds.runs import AuthorshipEntry, RunEntry, Start
 from agentdb.journal.kinds.steps import ToolEntry, ToolStep
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.project import is_from_a_file
+from agentdb.memory.recall import STATED
+from agentdb.memory.tiers import DEFAULT_NAMESPACE
 
 _KINDS = (RunEntry, DecisionEntry, MemoryEntry, MessageEntry, DocumentEntry)
 
@@ -46,23 +48,16 @@ def entries_named(knowledge: Knowledge, name: str, *, only_current: bool) -> lis
     return [journal.revised(entry) for entry in journal.with_ids([id])]
 
 
-def written_by(journal: Journal, run_id: str) -> list[Recallable]:
-    """What a run left for others to find, the user's own message included."""
-    own = journal.of_run(run_id, MemoryEntry, MessageEntry, DecisionEntry, ToolEntry)
-    wrote = (entry.facts.wrote for entry in own if isinstance(entry, ToolEntry))
+def written_by(journal: Journal, run_id: str) -> list[Entry]:
+    """What a run left for others to find, the user's own message included.
+
+    That covers what its tools and steps wrote through the Python API, but for files they indexed.
+    """
+    own = journal.of_run(run_id, MemoryEntry, MessageEntry, DecisionEntry)
+    notes = journal.of_run(run_id, ToolEntry, AuthorshipEntry)
+    wrote = (note.facts.wrote for note in notes if isinstance(note, ToolEntry | AuthorshipEntry))
     found = {e.seq: e for e in map(journal.revised, [*own, *journal.fetch(filter(None, wrote))])}
-    return [entry for entry in found.values() if entry.body and isinstance(entry, Recallable)]
-
-
-def authored_by(journal: Journal, run_id: str) -> list[Entry]:
-    """What the run's tools and steps wrote through the Python API."""
-    notes = journal.of_run(run_id, AuthorshipEntry)
-    seqs = (note.facts.wrote for note in notes if isinstance(note, AuthorshipEntry))
-    return [
-        entry
-        for entry in map(journal.revised, journal.fetch(seqs))
-        if entry.body and not (isinstance(entry, MemoryEntry) and file_of(entry))
-    ]
+    return [e for e in found.values() if e.body and not (isinstance(e, MemoryEntry) and file_of(e))]
 
 
 def file_of(entry: Entry) -> str | None:
@@ -99,6 +94,10 @@ def readers_of(journal: Journal, entries: Sequence[Entry]) -> dict[int, list[int
 
 def preview_of(entry: Entry) -> str:
     match entry.body:
+        case Remembered(namespace=namespace, text=text) if namespace != DEFAULT_NAMESPACE and (
+            entry.name in STATED
+        ):
+            return f"{brief(text, 80)} (namespace {brief(namespace, 40)})"
         case Version(source=text) | Start(task=text) | GraphPart(owner=str(text)):
             return brief(text, 80)
     return brief(entry.text, 80) if entry.body and isinstance(entry, Recallable) else ""

@@ -306,6 +306,31 @@ def test_a_run_takes_what_its_tool_wrote_through_the_api(what, fails, db, server
     assert column(db, "SELECT source FROM documents") == ["rota.md"]
 
 
+@pytest.mark.parametrize("what", ["memory", "document"])
+def test_a_retraction_and_a_snapshot_follow_what_a_tool_wrote(what, db, server, open_db):
+    def note() -> str:
+        """Take a note."""
+        WRITES[what](db, f"{NAME} is unwell")
+        return "Noted."
+
+    def found(db):
+        return len(db.search(NAME) + db.recall(NAME, tiers=["long_term"]))
+
+    server.script(call("note"), "Done.")
+    run = db.run("Take a note", tools=[note])
+    db.snapshot("copy.db", run=run.id)
+    assert found(db) == found(open_db(path="copy.db")) == 1
+    db.invalidate(run.id, by="ops", reason="Wrong")
+    assert found(db) == 0 and db.verify().valid
+
+
+def test_the_preview_of_a_key_names_its_namespaces(db):
+    db.remember("Paris", key="city")
+    db.remember("Berlin", key="city", namespace="staff")
+    previews = [item.preview for item in db.forget("city", dry_run=True).items]
+    assert previews == ["Paris", "Berlin (namespace staff)"]
+
+
 def test_a_run_takes_its_forks_and_a_retraction_that_quotes_it(db):
     run = db.run(f"{NAME} has gout", provider="local")
     fork = db.fork(run.id, 2, instruction="Be brief", provider="local")

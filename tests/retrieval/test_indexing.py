@@ -205,3 +205,10 @@ def test_one_stray_nul_does_not_make_text_binary(open_db):
     db = open_db()
     db.index(write("export.txt", "Backups are kept\0 for a month.\n"))
     assert db.search("backups")[0].content == "Backups are kept for a month."
+
+
+def test_documents_to_remove_may_come_in_a_list(open_db):
+    db = open_db()
+    db.add_documents([{"id": name, "text": "Tea"} for name in "abc"])
+    assert db.remove_documents(["a", "b"], "a") == 2
+    assert [hit.source for hit in db.search("tea")] == ["c"]

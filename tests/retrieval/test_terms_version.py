@@ -86,7 +86,7 @@ def fill(db):
 
 
 @pytest.mark.parametrize("which", ["older", "newer"])
-def test_an_index_of_another_version_is_rebuilt(which, open_db, monkeypatch):
+def test_an_index_of_another_version_is_rebuilt(which, open_db, monkeypatch, heard):
     with monkeypatch.context() as then:
         then.setattr(keywords, "spaced", lambda text: f"{text} stale")
         then.setattr(keywords, "TERMS_VERSION", keywords.TERMS_VERSION + (which == "newer"))
@@ -96,6 +96,8 @@ def test_an_index_of_another_version_is_rebuilt(which, open_db, monkeypatch):
             head = db.verify().head
     monkeypatch.setattr(keywords, "TERMS_VERSION", keywords.TERMS_VERSION + (which == "older"))
 
+    open_db(readonly=True).search("京都")
+    assert "a search may miss keywords" in heard
     db, fresh = open_db(), open_db(path="fresh.db")
     assert [hit.source for hit in db.search("京都")] == ["office"] and not db.search("stale")
     assert [hit.content for hit in db.recall("阪府")] == ["大阪府の depot"]

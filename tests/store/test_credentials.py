@@ -47,6 +47,16 @@ FOUND = [  # the text around it, the credential, its label
     ("<password>{}</password>", WORD, "password"),
     ("CREATE ROLE app PASSWORD '{}';", WORD, "password"),
     ('os.getenv("DB_PASSWORD", "{}")', WORD, "password"),
+    ("password: |\n  {}", BODY, "secret"),
+    ("- name: DB_PASSWORD\n  value: {}", BODY, "secret"),
+    ('{{"name":"DB_PASSWORD","value":"{}"}}', BODY, "secret"),
+    ("ENV API_TOKEN {}", BODY, "secret"),
+    ("**Password:** {}", BODY, "secret"),
+    ("| password | {} |", BODY, "secret"),
+    ("[('Authorization', 'Token {}')]", HEX, "token"),
+    ("[('x-api-key', '{}')]", HEX, "secret"),
+    ("?next=client_secret%3D{}%26a", BODY, "secret"),
+    ("jdbc:oracle:thin:scott/{}@db:1521", WORD, "password"),
     ("curl -u deploy:{} https://a.test", WORD, "password"),
     *(
         ("postgres://app:{}@db:5432/shop", password, "password")
@@ -71,6 +81,7 @@ HARMLESS = [
     'PASSWORD_FIELD = "pw"; ENV_PASSWORD = "DB_PASSWORD"; PWD=/home/app/src',
     "private_key: MLDSA44Ed25519PrivateKey",
     f'"key": "{HEX}", cache_key="{HEX}", nextPageToken: {BODY}, PUBLIC_KEY={BODY}',
+    f"| password | authentication-settings | the token {HEX} | sort_key | {HEX} |",
     "docker run -u 1000:1000 re_compile_the_whole_pattern2 secret_manager_client_v1beta1",
 ]
 
