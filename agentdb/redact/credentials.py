@@ -107,6 +107,8 @@ def _is_named_secret(match: re.Match[str]) -> bool:
     name, value = _word_before(match) + match["name"], match["secret"]
     if match["gap"] == " " and not (name.isupper() and "_" in name):
         return False
+    if match["gap"].endswith(", ") and not match.string.startswith((")", "]"), match.end() + 1):
+        return False  # a longer list, and no pair
     return kind_of_name(name) in ("password", "key") and _is_random(match) and not is_path(value)
 
 

@@ -82,6 +82,7 @@ HARMLESS = [
     "private_key: MLDSA44Ed25519PrivateKey",
     f'"key": "{HEX}", cache_key="{HEX}", nextPageToken: {BODY}, PUBLIC_KEY={BODY}',
     f"| password | authentication-settings | the token {HEX} | sort_key | {HEX} |",
+    "['ASAuthorizationAppleIDCredential', 'ASAuthorizationAppleIDProvider', 'More']",
     "docker run -u 1000:1000 re_compile_the_whole_pattern2 secret_manager_client_v1beta1",
 ]
 
