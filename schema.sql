@@ -128,6 +128,27 @@ SELECT (seq << 20) + e.key, seq AS entry, e.value ->> 'source', e.value ->> 'rel
        e.value ->> 'target', e.value ->> 'path', e.value ->> 'line'
 FROM entries JOIN payloads USING (seq), json_each(body, '$.edges') AS e WHERE kind = 'graph';
 
+-- The bytes of images and PDFs, each once. A payload names them by their digest, which puts them
+-- under the chain. They are deleted with the last payload that does.
+CREATE TABLE attachment_bytes (
+  digest TEXT PRIMARY KEY,  -- SHA3-256 of `data`
+  data   BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE attachment_uses (
+  entry  INTEGER NOT NULL REFERENCES payloads ON DELETE CASCADE,
+  digest TEXT NOT NULL REFERENCES attachment_bytes,
+  PRIMARY KEY (entry, digest)
+) STRICT;
+
+CREATE INDEX uses_by_digest ON attachment_uses (digest);
+
+CREATE VIEW derive_attachment_uses AS
+SELECT DISTINCT seq AS entry, a.value ->> 'digest'
+FROM entries JOIN payloads USING (seq),
+     json_each(body, iif(kind = 'tool', '$.output.attachments', '$.attachments')) AS a
+WHERE kind IN ('run', 'tool', 'message') AND a.value ->> 'digest' IS NOT NULL;
+
 -- One narrow row for each run that has ended, so that sums over many runs stay quick.
 CREATE TABLE run_totals (
   entry         INTEGER PRIMARY KEY REFERENCES entries,
@@ -243,6 +264,26 @@ SELECT seq AS entry, run_id, step,
        facts ->> 'duration_ms'     AS duration_ms,
        recorded_at
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool';
+
+-- Each decision on a single tool call.
+CREATE VIEW approvals AS
+SELECT run_id, body ->> 'call_id' AS call_id, facts ->> 'step' AS step, name AS tool,
+       facts ->> 'approved' AS approved, body ->> 'by' AS decided_by, body ->> 'reason' AS reason,
+       recorded_at, seq AS entry
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'verdict' AND step IS NULL;
+
+-- What came with a task, a tool's result or a message. `digest` joins to `attachment_bytes`.
+CREATE VIEW attachments AS
+SELECT run_id, step, kind,
+       a.value ->> 'name'       AS name,
+       a.value ->> 'media_type' AS media_type,
+       a.value ->> 'size'       AS size,
+       a.value ->> 'digest'     AS digest,
+       a.value ->> 'text'       AS text,
+       recorded_at, seq AS entry
+FROM entries JOIN payloads USING (seq),
+     json_each(body, iif(kind = 'tool', '$.output.attachments', '$.attachments')) AS a
+WHERE kind IN ('run', 'tool', 'message');
 
 -- The score that each run has now: its latest, from `feedback` or from an eval.
 CREATE VIEW scores AS

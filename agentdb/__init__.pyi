@@ -1,5 +1,7 @@
 """The public names."""
 
+from .agents.definition import Agent as Agent
+from .base.attachments import Attachment as Attachment
 from .base.passages import Passage as Passage
 from .database import AgentDB as AgentDB
 from .database import open as open
@@ -7,6 +9,7 @@ from .documents.hit import Hit as Hit
 from .documents.indexer import IndexStats as IndexStats
 from .engine.context import Context as Context
 from .engine.context import Reply as Reply
+from .engine.control import StreamEvent as StreamEvent
 from .engine.replay import Replay as Replay
 from .engine.replay import Replayed as Replayed
 from .errors import AgentDBError as AgentDBError
@@ -20,6 +23,7 @@ from .journal.kinds.knowledge import Edge as Edge
 from .journal.kinds.knowledge import Node as Node
 from .journal.kinds.knowledge import Recollection as Recollection
 from .journal.kinds.runs import Citation as Citation
+from .journal.kinds.runs import PendingCall as PendingCall
 from .journal.kinds.steps import Plan as Plan
 from .journal.verify import Included as Included
 from .journal.verify import Removed as Removed
@@ -46,6 +50,7 @@ from .runs.diff import Difference as Difference
 from .runs.result import RunResult as RunResult
 from .runs.trace import Event as Event
 from .runs.trace import Trace as Trace
+from .tools.context import ToolContext as ToolContext
 from .tools.definition import ToolError as ToolError
 from .tools.definition import tool as tool
 from .tools.sources import Source as Source

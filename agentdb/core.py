@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +19,7 @@ from agentdb.store.query import Table, read_query
 
 if TYPE_CHECKING:
     from agentdb.memory.knowledge import Knowledge
+    from agentdb.providers.transport import Transport
     from agentdb.tools.mcp_servers import McpServers
 
 
@@ -29,6 +30,7 @@ class Core:
         self.host = host
         self.store = store
         self.journal = Journal(store, lambda: host.redactor)
+        self.face: Callable[[], Any] = lambda: None  # the `AgentDB` over it, for users' tools
 
     @classmethod
     def open(
@@ -38,8 +40,9 @@ class Core:
         config: ConfigSource = None,
         readonly: bool = False,
         listener: Listener | None = None,
+        root: str | os.PathLike[str] | None = None,
     ) -> Self:
-        host = Host(config, listener)
+        host = Host(config, listener, root)
         if not readonly:
             _ = host.redactor  # a bad config must fail before the file is created
         file = host.default_db if path is None else Path(path)
@@ -57,8 +60,14 @@ class Core:
 
         return McpServers(self.host)
 
+    @lazy
+    def transport(self) -> "Transport":
+        from agentdb.providers.transport import Transport
+
+        return Transport(self.host.config.limits.reply_bytes)
+
     def close(self) -> None:
-        for name in ("mcp", "knowledge"):
+        for name in ("mcp", "transport", "knowledge"):
             if part := vars(self).get(name):
                 part.close()
         self.store.close()

@@ -5,14 +5,18 @@ A method imports its part itself, so that a command loads only what it uses.
 
 from __future__ import annotations
 
+import copy
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+import sys
+import weakref
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from agentdb.base.generics import Answer
 from agentdb.base.records import Json, as_list
 from agentdb.base.times import Duration, Moment
 from agentdb.core import Core
@@ -25,9 +29,14 @@ from agentdb.journal.kinds.runs import Mode, RunFacts, Start
 from agentdb.journal.verify import Verification, verify
 
 if TYPE_CHECKING:
+    from agentdb.agents.definition import Agent
+    from agentdb.background import Work
+    from agentdb.base.attachments import Attachment
     from agentdb.documents.hit import Hit
     from agentdb.documents.indexer import IndexStats
+    from agentdb.engine.control import Control, StreamEvent
     from agentdb.engine.replay import Replay
+    from agentdb.engine.runner import Runner
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.drift import DriftReport
     from agentdb.memory.conversations import StoredMessage
@@ -48,6 +57,7 @@ if TYPE_CHECKING:
     from agentdb.runs.result import RunResult
     from agentdb.runs.trace import Trace
     from agentdb.tools.sources import Source
+    from agentdb.tools.verdicts import Verdicts
 
 PathLike = str | os.PathLike[str]
 
@@ -58,14 +68,16 @@ def open(
     config: ConfigSource = None,
     readonly: bool = False,
     listener: Listener | None = None,
+    root: PathLike | None = None,
 ) -> AgentDB:
     """Open a file, or create it. ":memory:" keeps nothing.
 
     path: by default `AGENTDB_DB`, else `.agentdb/agent.db` in the project.
     config: a path or a mapping; by default `.agentdb/config.json` in the project.
     listener: receives notices, progress and streamed text, and answers questions.
+    root: the project's folder; by default the nearest one upward that has `.agentdb/`.
     """
-    return AgentDB(path, config=config, readonly=readonly, listener=listener)
+    return AgentDB(path, config=config, readonly=readonly, listener=listener, root=root)
 
 
 def core_of(db: AgentDB) -> Core:
@@ -83,15 +95,20 @@ class AgentDB:
         config: ConfigSource = None,
         readonly: bool = False,
         listener: Listener | None = None,
+        root: PathLike | None = None,
     ) -> None:
-        self._core = Core.open(path, config=config, readonly=readonly, listener=listener)
+        self._core = Core.open(path, config=config, readonly=readonly, listener=listener, root=root)
         self._host, self._journal = self._core.host, self._core.journal
+        self._core.face = weakref.ref(self)
+        self._control: Control | None = None
 
     @property
     def path(self) -> Path:
         return self._core.store.path
 
     def close(self) -> None:
+        if background := sys.modules.get("agentdb.background"):
+            background.pause_all(self._core)
         self._core.close()
 
     def __enter__(self) -> Self:
@@ -106,54 +123,61 @@ class AgentDB:
         self,
         task: str,
         *,
-        agent: str | None = None,
+        agent: str | Agent[Answer] | None = None,
         sources: Sequence[PathLike | Source] = (),
+        attachments: Sequence[PathLike | Attachment] = (),
         mode: Mode = "standard",
         stage: str | None = None,
         conversation: str | None = None,
         memory: bool = True,
         correlation_id: str | None = None,
         **authority: Unpack[Authority],
-    ) -> RunResult:
+    ) -> RunResult[Answer]:
         """Run a task. A run that fails or pauses is returned with that status, not raised.
 
         Paths in `sources` are indexed first, and the run searches only there.
         """
         from agentdb.agents.detection import choose_agent
+        from agentdb.base.attachments import blobs_of
         from agentdb.memory.knowledge import existing_paths
-        from agentdb.running import runner_for
         from agentdb.tools.sources import Source
 
         accept, given = self._host.accept_text, as_list(sources)
+        attached = self._host.accept_attachments(attachments)
         start = Start(
             accept(task, "task"),
             conversation=conversation and accept(conversation, "conversation's id"),
             correlation_id=correlation_id and accept(correlation_id, "correlation id"),
+            attachments=tuple(item for item, _ in attached),
         )
         paths = existing_paths(source for source in given if not isinstance(source, Source))
-        with runner_for(
-            self._core, authority, [s for s in given if isinstance(s, Source)]
-        ) as runner:
+        with self._runner(authority, [s for s in given if isinstance(s, Source)], agent) as runner:
             loaded = runner.load(choose_agent(self._host, agent, start.task, stage), mode)
             scope = self._core.knowledge.refresh(paths, memory=memory)
-            return runner.start(loaded, start, RunFacts(mode), memory=bool(memory), scope=scope)
-
-    async def arun(self, task: str, **options: Any) -> RunResult:
-        """`run`, on a thread."""
-        import asyncio
-
-        return await asyncio.to_thread(self.run, task, **options)
+            facts, blobs = RunFacts(mode), blobs_of(attached)
+            return runner.start(loaded, start, facts, memory=bool(memory), scope=scope, blobs=blobs)
 
     def resume(
-        self, run: str, *, sources: Sequence[Source] = (), **authority: Unpack[Authority]
-    ) -> RunResult:
+        self,
+        run: str,
+        *,
+        agent: str | Agent[Answer] | None = None,
+        sources: Sequence[Source] = (),
+        approve: Iterable[str] = (),
+        deny: Iterable[str] | Mapping[str, str | None] = (),
+        by: str | None = None,
+        **authority: Unpack[Authority],
+    ) -> RunResult[Answer]:
         """Go on from where the record ends.
 
         A failed run is forked just before its failure. Resuming it again follows that fork.
-        """
-        from agentdb.running import runner_for
 
-        with runner_for(self._core, authority, sources) as runner:
+        approve, deny: ids from the run's `pending`. A mapping gives the model a reason for each.
+        by: who decided.
+        """
+        from agentdb.tools.verdicts import Verdicts
+
+        with self._runner(authority, sources, agent, Verdicts(approve, deny, by)) as runner:
             return runner.resume(self._journal.resolve_run(run))
 
     def fork(
@@ -161,22 +185,106 @@ class AgentDB:
         run: str,
         at: int,
         *,
+        agent: str | Agent[Answer] | None = None,
         instruction: str | None = None,
         result: str | None = None,
         current: bool = False,
         sources: Sequence[Source] = (),
         **authority: Unpack[Authority],
-    ) -> RunResult:
+    ) -> RunResult[Answer]:
         """A new run that inherits the steps before `at`. `result` replaces that step's result.
 
         current: from `at` on, use today's prompt and tools in place of the recorded ones.
         """
-        from agentdb.running import runner_for
-
-        with runner_for(self._core, authority, sources) as runner:
+        with self._runner(authority, sources, agent) as runner:
             return runner.fork(
                 self._journal.resolve_run(run), at, instruction, result, current=current
             )
+
+    async def arun(
+        self, task: str, *, agent: str | Agent[Answer] | None = None, **options: Any
+    ) -> RunResult[Answer]:
+        """`run`. Async tools run on this loop, and cancelling it pauses the run."""
+
+        from agentdb.background import awaited
+
+        return await awaited(self._core, self._work("run", task, agent=agent, **options))
+
+    async def aresume(
+        self, run: str, *, agent: str | Agent[Answer] | None = None, **options: Any
+    ) -> RunResult[Answer]:
+        """`resume`, in the way of `arun`."""
+
+        from agentdb.background import awaited
+
+        return await awaited(self._core, self._work("resume", run, agent=agent, **options))
+
+    async def afork(
+        self, run: str, at: int, *, agent: str | Agent[Answer] | None = None, **options: Any
+    ) -> RunResult[Answer]:
+        """`fork`, in the way of `arun`."""
+
+        from agentdb.background import awaited
+
+        return await awaited(self._core, self._work("fork", run, at, agent=agent, **options))
+
+    def stream(
+        self,
+        task: str | None = None,
+        *,
+        resume: str | None = None,
+        agent: str | Agent[Answer] | None = None,
+        **options: Any,
+    ) -> Generator[StreamEvent[Answer], None, None]:
+        """The events of a new run, or of the one to `resume`. Closing it pauses the run."""
+        from agentdb.background import events
+
+        return events(self._core, self._work(*_start_of(task, resume), agent=agent, **options))
+
+    def astream(
+        self,
+        task: str | None = None,
+        *,
+        resume: str | None = None,
+        agent: str | Agent[Answer] | None = None,
+        **options: Any,
+    ) -> AsyncGenerator[StreamEvent[Answer], None]:
+        """`stream`, in the way of `arun`."""
+
+        from agentdb.background import async_events
+
+        work = self._work(*_start_of(task, resume), agent=agent, **options)
+        return async_events(self._core, work)
+
+    def _runner(
+        self,
+        authority: Authority,
+        sources: Sequence[Source],
+        agent: str | Agent | None,
+        verdicts: Verdicts | None = None,
+    ) -> AbstractContextManager[Runner]:
+        from agentdb.engine.session import Session
+        from agentdb.running import runner_for
+
+        return runner_for(
+            Session(
+                self._core,
+                authority,
+                sources,
+                agent=agent,
+                verdicts=verdicts,
+                control=self._control,
+            )
+        )
+
+    def _work(self, method: str, *arguments: Any, **options: Any) -> Work:
+        def work(control: Control) -> RunResult:
+            controlled = copy.copy(self)
+            controlled._control = control  # noqa: SLF001
+            result: RunResult = getattr(controlled, method)(*arguments, **options)
+            return result
+
+        return work
 
     def export(self, run: str, folder: PathLike) -> list[Path]:
         """Write finding.yaml, worklog.yaml and sources.json."""
@@ -210,6 +318,14 @@ class AgentDB:
             matching = matching and self._host.redactor.text(matching)
         return list_runs(self._journal, agent, status, since, matching, before, limit)
 
+    def result(self, run: str, *, agent: str | Agent[Answer] | None = None) -> RunResult[Answer]:
+        """The run as it stands, with the calls that wait. `agent` gives `output` its type."""
+        from agentdb.engine.handing_back import result_for_caller
+        from agentdb.runs.record import load_record
+
+        record = load_record(self._journal, self._journal.resolve_run(run))
+        return result_for_caller(self._core, record, agent)
+
     def trace(self, run: str) -> Trace:
         """A run's steps, with its child runs under the steps that began them."""
         from agentdb.runs.trace import trace_of
@@ -235,14 +351,18 @@ class AgentDB:
         current: bool = False,
         tools: Sequence[Callable[..., Any]] | None = None,
         sources: Sequence[Source] | None = None,
+        agent: Agent | Sequence[Agent] = (),
+        deps: Any = None,
     ) -> Replay:
         """Execute a run and its children against their record; with no `run`, every run.
 
         current: use today's prompts and tool schemas, and these `tools` and `sources` if given.
+        agent: the agents in code, for their handlers or for `current`.
         """
-        from agentdb.engine.replay import Current, replay_runs
+        from agentdb.engine.replay import Replaying, replay_runs
 
-        return replay_runs(self._core, run, Current(tools, sources) if current else None)
+        agents = [each for each in _each(agent) if not isinstance(each, str)]  # folders are found
+        return replay_runs(self._core, run, Replaying(current, tools, sources, agents, deps))
 
     def explain(self, run: str) -> list[Symptom]:
         """The symptoms that a run's events show, each with its likely cause."""
@@ -362,7 +482,7 @@ class AgentDB:
     def add_messages(
         self, conversation: str, messages: Iterable[Mapping[str, Any]]
     ) -> list[StoredMessage]:
-        """Each has `content`, and perhaps `role`, `speaker`, `at` and `metadata`."""
+        """Each has `content`, and perhaps `role`, `speaker`, `at`, `metadata` and `attachments`."""
         with self._core.writing(embed=True):
             return self._core.knowledge.conversations.add(conversation, messages)
 
@@ -509,7 +629,7 @@ class AgentDB:
 
     def evaluate(
         self,
-        agent: str,
+        agent: str | Agent,
         suite: PathLike,
         *,
         sources: Sequence[PathLike] = (),
@@ -529,7 +649,7 @@ class AgentDB:
         trials = trials_of(agent, authority, judge_provider, judge_model)
         return evaluate(
             self._core,
-            agent,
+            agent if isinstance(agent, str) else agent.name,
             Path(suite),
             partial(grade_here, self._core, trials),
             sources=sources,
@@ -537,11 +657,26 @@ class AgentDB:
             update_baseline=update_baseline,
         )
 
-    def drift(self, agent: str, *, limit: int = 10, **authority: Unpack[Authority]) -> DriftReport:
+    def drift(
+        self, agent: str | Agent, *, limit: int = 10, **authority: Unpack[Authority]
+    ) -> DriftReport:
         """Ask today's model the agent's latest tasks, with every protected tool denied."""
         from agentdb.evals.evaluation import drift
 
         return drift(self._core, agent, limit, authority)
+
+
+def _start_of(task: str | None, resume: str | None) -> tuple[str, str]:
+    """The method to call, and its first argument."""
+    if task is not None and resume is None:
+        return "run", task
+    if task is None and resume is not None:
+        return "resume", resume
+    raise UsageError("Give either a task or resume=, the run to go on with.")
+
+
+def _each(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given] if given else []
 
 
 def _positive(top_k: int) -> int:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from agentdb.agents.definition import Agent
 from agentdb.database import AgentDB
 from agentdb.tools.sources import Source
 
@@ -16,6 +17,8 @@ def assert_replays(
     *,
     tools: Sequence[Callable[..., Any]] | None = None,
     sources: Sequence[Source] | None = None,
+    agent: Agent | Sequence[Agent] = (),
+    deps: Any = None,
 ) -> None:
     """Fail unless today's agents would send the model exactly what the recorded runs sent it.
 
@@ -24,7 +27,9 @@ def assert_replays(
     """
     __tracebackhide__ = True
     with AgentDB(path, readonly=True) as db:
-        runs = db.replay(run, current=True, tools=tools, sources=sources).runs
+        runs = db.replay(
+            run, current=True, tools=tools, sources=sources, agent=agent, deps=deps
+        ).runs
     runs = [run for run in runs if not run.is_withheld]
     if not runs:
         raise AssertionError(f"{path} holds no run.")

@@ -10,7 +10,17 @@ import apsw
 import click
 
 NAMES = [
-    *("steps", "turns", "startup", "indexing", "scifact", "models", "vectors", "million"),
+    *(
+        "steps",
+        "turns",
+        "streams",
+        "startup",
+        "indexing",
+        "scifact",
+        "models",
+        "vectors",
+        "million",
+    ),
     *("locomo", "memory", "verify", "linear", "redaction", "erasure", "release"),
     *("many_runs", "cluster"),
 ]

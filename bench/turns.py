@@ -1,6 +1,7 @@
 """200 turns of a model call and a tool call that gives 1 KB, against an instant loopback server.
 
-Median of three. agentdb streams each reply and syncs each step; pydantic-ai stores nothing.
+Median of three. Each agent has that one tool. agentdb streams each reply and syncs each step;
+pydantic-ai stores nothing.
 """
 
 import json
@@ -26,7 +27,7 @@ def run(_: Path | None) -> None:
         finally:
             process.kill()
     table(("", "ms a turn"), [("agentdb", ours), ("pydantic-ai", peer)])
-    target("A turn, to the peer's", ours / peer, most=0.25)
+    target("A turn, to the peer's", ours / peer, most=0.2)
 
 
 def page(number: int) -> str:
@@ -44,7 +45,8 @@ def _agentdb(url: str) -> float:
         "providers": [{"name": "custom-local", "baseUrl": url, "price": {"input": 0, "output": 0}}]
     }
     with agentdb.open(f"{os.urandom(4).hex()}.db", config=config) as db:
-        seconds, result = timed(lambda: db.run("Read", tools=[page], budget_turns=_TURNS + 1))
+        agent = agentdb.Agent("reader", tools=[agentdb.tool(page, readonly=True)])
+        seconds, result = timed(lambda: db.run("Read", agent=agent, budget_turns=_TURNS + 1))
     assert result.answer == "Done", result
     return seconds
 

@@ -1,22 +1,39 @@
-"""Import one agent's `agent.py`, from the host's own folder. The file never holds code."""
+"""An agent's tools and handler, from a program or a folder. The file never holds code."""
 
 import hashlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agentdb.agents.definition import Agent
+from agentdb.agents.registry import FolderAgent
 from agentdb.errors import ConfigError
 from agentdb.tools.definition import Tool
+from agentdb.tools.parameters import original
 
 
 @dataclass(frozen=True)
 class AgentCode:
     tools: tuple[Tool, ...] = ()
     handler: Callable[..., Any] | None = None
-    digest: str | None = None  # of agent.py, if it has a handler
+    digest: str | None = None  # of the handler's source, or of all of an agent.py that has one
+
+
+def code_of(agent: Agent) -> AgentCode:
+    if isinstance(agent, FolderAgent):
+        return load_code(agent.folder)
+    tools = tuple(item for item in agent.tools if isinstance(item, Tool))
+    if agent.handler is None:
+        return AgentCode(tools)
+    try:
+        source = inspect.getsource(original(agent.handler))
+    except (OSError, TypeError):  # as when it was typed at a prompt
+        source = original(agent.handler).__qualname__
+    return AgentCode(tools, agent.handler, hashlib.sha256(source.encode()).hexdigest()[:16])
 
 
 def load_code(folder: Path) -> AgentCode:

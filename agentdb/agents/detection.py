@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from agentdb.agents.registry import DEFAULT_AGENT, Agent, all_agents, find_agent
+from agentdb.agents.definition import Agent
+from agentdb.agents.registry import DEFAULT_AGENT, FolderAgent, all_agents, find_agent
 from agentdb.host import Host
 
 _PER_KEYWORD, _FOR_STAGE, _FOR_FILES = 2, 3, 1
@@ -19,7 +20,11 @@ class Match(msgspec.Struct, frozen=True):
     reasons: list[str]
 
 
-def choose_agent(host: Host, name: str | None, task: str, stage: str | None = None) -> Agent:
+def choose_agent(
+    host: Host, name: str | Agent | None, task: str, stage: str | None = None
+) -> Agent:
+    if isinstance(name, Agent):
+        return name
     if name is None:
         best = rank_agents(all_agents(host), task, stage, host.root)[0]
         name = best.agent if best.score else DEFAULT_AGENT
@@ -27,7 +32,9 @@ def choose_agent(host: Host, name: str | None, task: str, stage: str | None = No
     return find_agent(host, name)
 
 
-def rank_agents(agents: Sequence[Agent], task: str, stage: str | None, root: Path) -> list[Match]:
+def rank_agents(
+    agents: Sequence[FolderAgent], task: str, stage: str | None, root: Path
+) -> list[Match]:
     """Best first. A score above zero qualifies, since files count only beside another sign."""
     matches, changed = [], None
     for agent in agents:

@@ -1,13 +1,14 @@
 """Find agents and read their SKILL.md. No agent's code is imported here."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agentdb.agents.definition import Agent
 from agentdb.base.files import read_text
-from agentdb.errors import ConfigError, NotFoundError
+from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.host import Host
+from agentdb.host.model_settings import Settings
 from agentdb.host.settings_file import suggest
 
 DEFAULT_AGENT = "researcher"
@@ -28,18 +29,25 @@ _TOOL_ALIASES = {
 }
 
 
-@dataclass(frozen=True)
-class Agent:
-    name: str
-    description: str
+class FolderAgent(Agent[str]):
+    """One that was read from a SKILL.md. Only such an agent can be chosen by a task's words."""
+
     instructions: str
     folder: Path
-    tools: tuple[str, ...] | None  # None: every built-in tool
-    model: str | None
-    keywords: tuple[str, ...]
-    files: tuple[str, ...]
-    stages: tuple[str, ...]
-    bare: bool = False  # its instructions are its whole system prompt
+    description = ""
+    lists_tools = True  # if not, it has every built-in tool and every MCP server's
+    parallel = False  # its read-only calls run at once, as those of an agent in code do
+    keywords: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    stages: tuple[str, ...] = ()
+    bare = False  # its instructions are its whole system prompt
+
+    def __init__(self, name: str, folder: Path, instructions: str, **options: Any) -> None:
+        super().__init__(name, instructions, **options)
+        self.folder = folder
+
+    def _check(self, name: str, instructions: object, handler: object) -> None:
+        """A folder may have any name."""
 
 
 def agent_folders(root: Path) -> dict[str, Path]:
@@ -48,7 +56,7 @@ def agent_folders(root: Path) -> dict[str, Path]:
     return {f.parent.name: f.parent for place in places for f in sorted(place.glob("*/SKILL.md"))}
 
 
-def all_agents(host: Host) -> list[Agent]:
+def all_agents(host: Host) -> list[FolderAgent]:
     agents = []
     for folder in agent_folders(host.root).values():
         try:
@@ -58,7 +66,9 @@ def all_agents(host: Host) -> list[Agent]:
     return agents
 
 
-def find_agent(host: Host, name: str) -> Agent:
+def find_agent(host: Host, name: str) -> FolderAgent:
+    if not isinstance(name, str):
+        raise UsageError(f"An agent is a name or an agentdb.Agent, not {type(name).__name__}.")
     folders = agent_folders(host.root)
     if name not in folders:
         for place in ("agents", ".agentdb/agents"):
@@ -71,7 +81,7 @@ def find_agent(host: Host, name: str) -> Agent:
     return read_agent(folders[name])
 
 
-def read_agent(folder: Path) -> Agent:
+def read_agent(folder: Path) -> FolderAgent:
     path = folder / "SKILL.md"
     text = read_text(path, ConfigError)
     match = _FRONT_MATTER.match(text)
@@ -96,17 +106,33 @@ def read_agent(folder: Path) -> Agent:
         )
     model = ", ".join(names("model") or ())
     description = fields.get("description")
-    return Agent(
-        folder.name,
-        " ".join(description.split()) if isinstance(description, str) else "",
-        text[match.end() if match else 0 :].strip(),
-        folder,
-        tools,
-        None if model in ("", "inherit") else model,
-        names("keywords") or (),
-        names("files", "filePatterns", "file_patterns", "file-patterns") or (),
-        names("stages") or (),
-    )
+    try:
+        agent = FolderAgent(
+            folder.name,
+            folder,
+            text[match.end() if match else 0 :].strip(),
+            tools=tools or (),
+            model=None if model in ("", "inherit") else model,
+            settings=_settings_in(fields),
+        )
+    except UsageError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    agent.description = " ".join(description.split()) if isinstance(description, str) else ""
+    agent.lists_tools = tools is not None
+    agent.parallel = str(fields.get("parallel")).lower() in ("true", "yes")
+    agent.keywords = names("keywords") or ()
+    agent.files = names("files", "filePatterns", "file_patterns", "file-patterns") or ()
+    agent.stages = names("stages") or ()
+    return agent
+
+
+def _settings_in(fields: dict[str, Any]) -> dict[str, Any]:
+    """A skill for another host may mean something else by `settings`, and then has none of ours."""
+    given = fields["settings"] if isinstance(fields.get("settings"), dict) else {}
+    named = {re.sub("(?=[A-Z])", "_", name).lower(): value for name, value in given.items()}
+    if "extra_body" in named:
+        raise UsageError("a skill cannot set extra_body. Put it in the provider's entry.")
+    return named if named.keys() & Settings.__struct_fields__ else {}
 
 
 def _parse(front_matter: str, path: Path) -> dict[str, Any]:

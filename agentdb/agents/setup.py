@@ -6,16 +6,23 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from agentdb.agents.code import AgentCode, load_code
-from agentdb.agents.registry import Agent, agent_folders
+from msgspec.structs import replace
+
+from agentdb.agents.code import AgentCode, code_of
+from agentdb.agents.definition import Agent
+from agentdb.agents.registry import FolderAgent, agent_folders
 from agentdb.base.files import decode_text
-from agentdb.errors import ConfigError
+from agentdb.base.records import Json
+from agentdb.base.shapes import with_root_inlined
+from agentdb.errors import ConfigError, UsageError
 from agentdb.host import Host
+from agentdb.host.model_settings import CHOICES, Settings
+from agentdb.host.settings_file import suggest
 from agentdb.journal.kinds.runs import Mode
-from agentdb.journal.kinds.steps import Setup
+from agentdb.journal.kinds.steps import Output, Setup
 from agentdb.runs.record import LOOP_VERSION
 from agentdb.tools.built_in import MEMORY_TOOLS, built_in_tools
-from agentdb.tools.definition import Tool, tool
+from agentdb.tools.definition import Tool, as_tool
 from agentdb.tools.mcp_servers import McpServers
 from agentdb.tools.sources import Source
 
@@ -28,6 +35,9 @@ _WORDING_BY_MODE = {
 }
 
 
+_EVIDENCE_TOOLS = ("search", "read_file", "grep")  # their results come with lines to cite
+
+
 @dataclass(frozen=True)
 class LoadedAgent:
     definition: Agent
@@ -35,6 +45,30 @@ class LoadedAgent:
     tools: dict[str, Tool]
     given: tuple[str, ...]  # the tools that the caller passed
     sources: Sequence[Source]
+
+    @property
+    def is_in_code(self) -> bool:
+        return not isinstance(self.definition, FolderAgent)
+
+    def runs_beside_others(self, tool: Tool) -> bool:
+        if tool.parallel is not None:
+            return tool.parallel
+        return tool.readonly and getattr(self.definition, "parallel", True)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a run's caller and host add to its agent."""
+
+    mode: Mode
+    memory: bool
+    scope: Sequence[str]
+    instructions: str | None = None  # what the agent's function gave
+    settings: Settings | None = None
+    provider_settings: Settings | None = None
+    output: Json | None = None  # a schema in place of the agent's
+    sources: str | None = None  # a description in place of that of the agent's sources
+    is_child: bool = False  # its answer is for its parent's model, so it has no output type
 
 
 def load_agent(
@@ -45,63 +79,96 @@ def load_agent(
     sources: Sequence[Source],
 ) -> LoadedAgent:
     """The agent's own tools and the caller's come on top of the built-in ones that it lists."""
-    code, listed = load_code(agent.folder), agent.tools
-    built_in = [
-        t for t in built_in_tools(agent_folders(host.root)) if listed is None or t.name in listed
-    ]
-    given = [t if isinstance(t, Tool) else tool(t) for t in ([tools] if callable(tools) else tools)]
-    given += [t for source in sources for t in source.tools]
+    code, names = code_of(agent), tuple(item for item in agent.tools if isinstance(item, str))
+    listed = None if isinstance(agent, FolderAgent) and not agent.lists_tools else names
+    offered = built_in_tools(agent_folders(host.root)) if listed != () else []
+    built_in = [t for t in offered if listed is None or t.name in listed]
+    given = list(map(as_tool, [tools] if callable(tools) else tools))
+    given += [as_tool(t) for source in sources for t in source.tools]
     by_name = {t.name: t for t in (*built_in, *mcp.tools(listed), *code.tools, *given)}
-    if missing := [
-        n for n in listed or () if n not in by_name and n not in host.config.mcp_servers
-    ]:
-        host.notice_once(f"{agent.name} lists tools that are not here: {', '.join(missing)}.")
+    if missing := [n for n in names if n not in by_name and n not in host.config.mcp_servers]:
+        problem = f"{agent.name} lists tools that are not here: {', '.join(missing)}."
+        if not isinstance(agent, FolderAgent):
+            raise UsageError(f"{problem} {suggest(missing[0], [t.name for t in offered])}")
+        host.notice_once(problem)
     variables = (variable for t in by_name.values() for variable in t.secrets.values())
     host.redactor.learn(*filter(None, map(host.variable, variables)))
     return LoadedAgent(agent, code, by_name, tuple(t.name for t in given), sources)
 
 
-def set_up(
-    host: Host,
-    loaded: LoadedAgent,
-    mode: Mode,
-    *,
-    memory: bool,
-    scope: Sequence[str],
-    sources: str | None = None,
-) -> Setup:
-    """`sources` replaces the description of the agent's own."""
-    agent = loaded.definition
-    tools = [t for t in loaded.tools.values() if memory or t.name not in MEMORY_TOOLS]
+def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
+    agent, limits, sources = loaded.definition, host.config.limits, choices.sources
+    tools = [t for t in loaded.tools.values() if choices.memory or t.name not in MEMORY_TOOLS]
     if sources is None:
         sources = "\n".join(
-            f"- {source.name} ({', '.join(t.name for t in source.tools)}): {source.description}"
-            for source in loaded.sources
+            f"- {s.name} ({', '.join(as_tool(t).name for t in s.tools)}): {s.description}"
+            for s in loaded.sources
         )
-    prompt = Template(template(host, "system")).safe_substitute(
-        agent=agent.name,
-        instructions=agent.instructions or agent.description,
-        sources=sources and f"\n## Sources\n\n{sources}",
-    )
-    names = (*_WORDING, *_WORDING_BY_MODE.get(mode, ()))
+    schema = None if choices.is_child else choices.output
+    if schema is None and agent.output and not choices.is_child:
+        schema = with_root_inlined(agent.output.schema)
+    names = [*_WORDING, *_WORDING_BY_MODE.get(choices.mode, ())]
+    names += [] if schema is None else ["output", "invalid"]
+    settings = agent.settings | (choices.settings or Settings())
+    if choices.is_child:
+        settings = replace(settings, tool_choice=None)
+    if settings.tool_choice not in (None, *CHOICES, *(t.name for t in tools)):
+        raise UsageError(
+            f'tool_choice is "{settings.tool_choice}", which is no tool of {agent.name}, nor one '
+            f"of {', '.join(CHOICES)}."
+        )
+    is_given = choices.output is not None
     return Setup(
         version=LOOP_VERSION,
-        prompt=agent.instructions if agent.bare else prompt.strip(),
+        prompt=_prompt(host, loaded, choices.instructions, sources),
         wording={name: template(host, name) for name in names},
         tools=tuple(t.spec for t in tools),
         readonly_tools=tuple(t.name for t in tools if t.readonly and not t.protected),
-        sub_questions=host.config.limits.sub_questions,
-        revisions=host.config.limits.revisions,
-        memory=memory,
-        scope=tuple(scope),
+        sub_questions=limits.sub_questions,
+        revisions=limits.revisions,
+        memory=choices.memory,
+        scope=tuple(choices.scope),
         handler=loaded.code.digest,
         given=loaded.given,
         sources=sources,
+        in_code=loaded.is_in_code,
+        output=None if schema is None else Output(schema, limits.output_retries, is_given),
+        settings=_unless_empty(settings),
+        given_settings=_unless_empty(choices.settings),
+        provider_settings=_unless_empty(choices.provider_settings),
     )
 
 
-def judge_agent(host: Host) -> Agent:
-    return Agent("judge", "", template(host, "judge"), PROMPTS, (), None, (), (), (), bare=True)
+def _prompt(host: Host, loaded: LoadedAgent, instructions: str | None, sources: str) -> str:
+    """An agent in code is told only its instructions, unless it has evidence to cite."""
+    agent = loaded.definition
+    if instructions is None:
+        instructions = agent.instructions if isinstance(agent.instructions, str) else ""
+    if isinstance(agent, FolderAgent):
+        is_bare, instructions = agent.bare, instructions or agent.description
+    else:
+        is_bare = not (sources or any(name in _EVIDENCE_TOOLS for name in agent.tools))
+    if is_bare:
+        return instructions
+    return (
+        Template(template(host, "system"))
+        .safe_substitute(
+            agent=agent.name,
+            instructions=instructions,
+            sources=sources and f"\n## Sources\n\n{sources}",
+        )
+        .strip()
+    )
+
+
+def _unless_empty(settings: Settings | None) -> Settings | None:
+    return settings if settings and settings.given else None
+
+
+def judge_agent(host: Host) -> FolderAgent:
+    judge = FolderAgent("judge", PROMPTS, template(host, "judge"))
+    judge.bare = True
+    return judge
 
 
 def template(host: Host, name: str) -> str:

@@ -1,7 +1,10 @@
 """HTTP clients with the defaults that every outgoing request of ours needs."""
 
 import ipaddress
+import os
+import ssl
 from collections.abc import Iterator
+from functools import cache
 from urllib.parse import urlsplit
 
 import httpx
@@ -22,9 +25,18 @@ def client_for(url: str, timeout: float) -> httpx.Client:
     headers = {"user-agent": "agentdb"}
     if loopback:
         # Loading the certificates takes longer than a local call, and plain http needs none.
-        transport = httpx.HTTPTransport(verify=parts.scheme != "http")
+        transport = httpx.HTTPTransport(verify=_tls_context(is_needed=parts.scheme != "http"))
         return httpx.Client(transport=transport, timeout=limits, headers=headers)
-    return httpx.Client(timeout=limits, headers=headers)
+    return httpx.Client(timeout=limits, headers=headers, verify=_tls_context(is_needed=True))
+
+
+def _tls_context(*, is_needed: bool) -> ssl.SSLContext:
+    return _load_tls(is_needed, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _load_tls(is_needed: bool, *_variables: str | None) -> ssl.SSLContext:
+    return httpx.create_ssl_context() if is_needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def limited(response: httpx.Response, max_bytes: int) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from agentdb.errors import UsageError
 
 Json = dict[str, Any]
 MAX_NESTING = 100
+PDF = "application/pdf"
 _SCHEMA_STRUCTURE = ("type", "required", "format", "$ref", "$schema")
 
 
@@ -82,6 +83,21 @@ class Reasoning(Record, frozen=True):
     tied_to_history: bool = False  # the vendor rejects them once earlier messages change
 
 
+class Attached(Record, frozen=True):
+    """An attachment. A text is held here, and the bytes of any other under their digest."""
+
+    name: Text
+    media_type: Text
+    size: int
+    digest: Ours | None = None
+    tokens: int = 0  # an estimate of what the bytes count as in a prompt
+    text: Text | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or f"an attachment of the type {self.media_type}"
+
+
 class Message(Record, frozen=True):
     role: Literal["user", "assistant", "tool"]
     text: Text = ""
@@ -90,6 +106,8 @@ class Message(Record, frozen=True):
     call_id: Ours = ""  # with `tool` and `is_error`: the call that a result answers
     tool: Text = ""
     is_error: bool = False
+    attachments: tuple[Attached, ...] = ()  # images and PDFs; a text's words are in `text`
+    is_earlier: bool = False  # a call or a result from an earlier turn of the conversation
 
 
 Stop = Literal["end", "length", "abstained"]

@@ -58,7 +58,12 @@ def agents(app: App, task: str | None, stage: str | None) -> None:
     found = all_agents(app.host)
     if task is None and stage is None:
         listed = [
-            {"name": a.name, "description": a.description, "tools": a.tools, "path": a.folder}
+            {
+                "name": a.name,
+                "description": a.description,
+                "tools": a.tools if a.lists_tools else None,
+                "path": a.folder,
+            }
             for a in found
         ]
         app.show(

@@ -166,6 +166,11 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
     ):
         if names:
             say(f"{title}: {', '.join(names)}")
+    if erasure.unread_attachments:
+        say(
+            f"Images and PDFs whose pictures were not searched: {erasure.unread_attachments:,}. "
+            "To erase one, forget its run or its message."
+        )
     if not erasure.complete:
         say(f"Not complete: the text {'can' if erasure.done else 'could'} still be found.")
 

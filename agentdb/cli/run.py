@@ -15,6 +15,7 @@ from agentdb.cli.run_report import present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentdb.base.attachments import Attachment
     from agentdb.database import AgentDB
     from agentdb.runs.result import RunResult
 
@@ -42,10 +43,23 @@ _out = click.option(
 @click.option(
     "--correlation-id", metavar="ID", help="Your own id for this run, shown in its trace."
 )
+@click.option(
+    "--attach",
+    multiple=True,
+    metavar="PATH",
+    help="Send an image, a PDF or a text with the task; - is standard input. Repeatable.",
+)
+@click.option("--schema", type=PATH, metavar="FILE", help="A JSON Schema that the answer must fit.")
 @authority_options
 @_out
 def run(
-    app: App, words: tuple[str, ...], no_memory: bool, folder: Path | None, **given: Any
+    app: App,
+    words: tuple[str, ...],
+    no_memory: bool,
+    attach: tuple[str, ...],
+    schema: Path | None,
+    folder: Path | None,
+    **given: Any,
 ) -> int:
     """Run an agent on a task, and record every step.
 
@@ -54,6 +68,7 @@ def run(
     \b
       agentdb run "What is the default timeout?" --source docs
       git diff | agentdb run reviewer - --provider anthropic
+      agentdb run "What is the total?" --attach receipt.png --schema total.json
     """
     from agentdb.agents.registry import agent_folders
 
@@ -61,6 +76,10 @@ def run(
         raise UsageError('Give one task, in quotes: agentdb run [AGENT] "your task"')
     if len(words) == 1 and words[0] in agent_folders(app.host.root):
         raise UsageError(f'{words[0]} is an agent. Give it a task: agentdb run {words[0]} "..."')
+    if [words[-1], *attach].count("-") > 1:
+        raise UsageError("Standard input can be read once: as the task, or as one attachment.")
+    given["attachments"] = [_piped(app) if path == "-" else path for path in attach]
+    given["output"] = schema and _read_schema(schema)
     task = text_or_stdin(words[-1], app.host.config.limits.text_bytes)
     agent = words[0] if len(words) == 2 else None
     db = app.write()
@@ -104,15 +123,25 @@ def chat(
 
 @command()
 @click.argument("run_id", metavar="RUN")
+@click.option("--approve", multiple=True, metavar="ID", help="Let this one call run; repeatable.")
+@click.option("--deny", multiple=True, metavar="ID", help="Refuse this one call; repeatable.")
+@click.option("--reason", metavar="TEXT", help="What the model is told of the denial.")
+@click.option("--by", metavar="WHO", help="Who approves or denies.")
 @unknown_option
 @authority_options
 @_out
-def resume(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
+def resume(app: App, run_id: str, reason: str | None, folder: Path | None, **given: Any) -> int:
     """Go on with a paused or crashed run. No finished step is repeated.
 
     \b
       agentdb resume last --budget-usd 2 --grant write_file
+      agentdb resume last --deny 9c1e4b7a0f3d5e6a8b2c7d10 --reason "Too much" --by ops
     """
+    if reason and not given["deny"]:
+        raise UsageError("--reason is for --deny.")
+    if given["by"] and not (given["approve"] or given["deny"]):
+        raise UsageError("--by is for --approve or --deny.")
+    given["deny"] = dict.fromkeys(given["deny"], reason)
     db = app.write(create=False)
     return _see_through(app, db, lambda **o: db.resume(run_id, **o), given, folder)
 
@@ -167,6 +196,27 @@ def _see_through(
     if app.json:
         print_json(result)
     return code
+
+
+def _piped(app: App) -> "Attachment":
+    from agentdb.base.attachments import Attachment
+
+    data = sys.stdin.buffer.read(app.host.config.limits.attachment_bytes + 1)
+    return Attachment(data, "text/plain", "stdin")
+
+
+def _read_schema(path: Path) -> dict[str, Any]:
+    import json
+
+    from agentdb.base.files import read_text
+
+    try:
+        schema = json.loads(read_text(path, UsageError))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The schema {path} is not valid JSON: {error}.") from None
+    if not isinstance(schema, dict):
+        raise UsageError(f"The schema {path} must be a JSON object.")
+    return schema
 
 
 def _next_line(limit: int) -> str:

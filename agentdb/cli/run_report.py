@@ -1,5 +1,6 @@
 """Print how a run ended and, if it paused, the command that goes on with it."""
 
+import json
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -48,22 +49,31 @@ def present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
     tokens = f"{result.input_tokens:,} tokens in, {result.output_tokens:,} out"
     err(f"Run {result.id[:8]} {result.status}: {tokens}, {dollars(result.cost_usd)}{estimate}")
     if result.status == "paused":
+        for call in result.pending:
+            err(f"Waiting: {call.id} {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}")
+        if result.pending:
+            line = shlex.join(["agentdb", "resume", result.id, *_flags_given(app, given, {})])
+            err(f"To decide one call alone: {line} --approve ID (or --deny ID) --by WHO")
         for line in _resume_commands(app, result, given):
             err(f"To go on: {line}")
 
 
 def _resume_commands(app: App, result: "RunResult", given: dict[str, Any]) -> list[str]:
-    """The file holds no authority, so the command repeats this one's flags."""
     needed = dict(zip(result.resume_flags[::2], result.resume_flags[1::2], strict=True))
+    words = _flags_given(app, given, needed)
+    unknown = needed.pop("--on-unknown", None)
+    line = shlex.join(
+        ["agentdb", "resume", result.id, *words, *(w for pair in needed.items() for w in pair)]
+    )
+    return [f"{line} --on-unknown {choice}" for choice in unknown.split("|")] if unknown else [line]
+
+
+def _flags_given(app: App, given: dict[str, Any], needed: dict[str, str]) -> list[str]:
+    """The file holds no authority, so the command repeats this one's flags."""
     pairs = [("--db", app.db_path), ("--config", app.config_path)]
     for name, flag in _FLAGS.items():
         if name == "grants":
             pairs += [(flag, tool) for tool in given[name]]
         elif flag not in needed:
             pairs.append((flag, given.get(name)))
-    words = [str(word) for pair in pairs if pair[1] is not None for word in pair]
-    unknown = needed.pop("--on-unknown", None)
-    line = shlex.join(
-        ["agentdb", "resume", result.id, *words, *(w for pair in needed.items() for w in pair)]
-    )
-    return [f"{line} --on-unknown {choice}" for choice in unknown.split("|")] if unknown else [line]
+    return [str(word) for pair in pairs if pair[1] is not None for word in pair]

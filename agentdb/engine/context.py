@@ -8,12 +8,13 @@ from typing import Any, cast
 
 import msgspec
 
-from agentdb.base.coroutines import resolved
+from agentdb.base.coroutines import on_own_loop
 from agentdb.base.records import ToolCall, as_json, json_object, new_id
 from agentdb.engine.loop import converse
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done, UnstorableResult
 from agentdb.errors import UsageError
+from agentdb.host.settings import Limits
 from agentdb.journal.kinds.knowledge import Recollection
 from agentdb.journal.kinds.steps import (
     HistoryEntry,
@@ -24,7 +25,6 @@ from agentdb.journal.kinds.steps import (
     RecallFacts,
     RememberEntry,
     StepFacts,
-    ToolEntry,
     ValueEntry,
     ValueInput,
 )
@@ -33,8 +33,10 @@ from agentdb.memory.recall import STATED, Scope
 from agentdb.memory.showing import namespace_of_run, scope_of_run
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue, TierStore
 from agentdb.redact.placeholders import placeholders_in
+from agentdb.runs.messages import result_message
 from agentdb.runs.stops import RunFailed, interrupted
 from agentdb.tools.definition import ToolError
+from agentdb.tools.results import ResultWriter
 
 _PAGE = 50
 _FROM_THE_FILE = ("search", "recall", "graph", "delegate")  # their text was never in the clear
@@ -65,6 +67,7 @@ class Context:
         self._restorable: set[str] = set()  # placeholders of values that the handler has had
         self._lost_at: int | None = None  # a step whose result it got with a placeholder in it
         self.run_id = run.record.id
+        self.deps = run.deps
         self.conversation_id = run.start.conversation
         self.conversation_history = [message_of(entry) for entry in run.history]
         self.memory = RunMemory(run)
@@ -83,9 +86,9 @@ class Context:
         """The tool's result. Raises ToolError if it failed or was denied."""
         run, is_live = self._run, self._run.steps.is_past_record
         call = ToolCall("", name, json_object(arguments, "arguments"))
-        is_error = run.use_tool(call, [tool.name for tool in run.setup.tools]).is_error
-        text = cast(ToolEntry, run.steps.record[run.steps.next - 1]).payload.output.text
-        if is_error:
+        (step,) = run.use_tools([call], [tool.name for tool in run.setup.tools])
+        text = step.payload.output.text
+        if result_message(step, run.setup.wording).is_error:
             raise run.steps.blame_last(ToolError(text))
         return text if name in _FROM_THE_FILE else str(self._as_returned(text, is_live))
 
@@ -116,7 +119,7 @@ class Context:
                     f"Fork the run at step {self._lost_at} to take that step again."
                 )
             with self._run.core.journal.on_behalf_of(self._run.record.id) as reads:
-                result = resolved(function())
+                result = self._run.resolve(function())
             try:
                 return Done(as_json(result), ReadingFacts(reads=tuple(sorted(reads))))
             except (TypeError, RecursionError, UsageError) as error:
@@ -251,7 +254,14 @@ class RunMemory:
 
 
 def run_handler(run: Run, handler: Callable[..., Any]) -> str:
-    reply = resolved(handler(Incoming(run.start.task), Context(run)))
+    reply = on_own_loop(handler(Incoming(run.start.task), Context(run)))
+    if run.setup.output:
+        reply = reply.content if isinstance(reply, Reply) else reply
+        limit = Limits().text_bytes
+        text = reply if isinstance(reply, str) else ResultWriter(limit).json_of(reply)
+        if fault := run.fault_in(text):
+            raise RunFailed(f"What the handler returned does not have the output type: {fault}")
+        return str(text)
     content = (
         reply.get("content") if isinstance(reply, Mapping) else getattr(reply, "content", reply)
     )

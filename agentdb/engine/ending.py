@@ -50,10 +50,13 @@ def end_run(run: Run, ending: Ending, failed_step: int | None) -> list[Citation]
         run.record,
         ending.answer,
     )
-    sources = [] if answer is None or run.abstained else sources_of(answer, run.readings)
+    earlier = run.earlier_readings
+    sources = [] if answer is None or run.abstained else sources_of(answer, run.readings, earlier)
     gist = f"Failed: {ending.error}" if answer is None else answer.strip() or "(no answer)"
     task, gist = shortened(run.start.task.strip(), _TASK_CHARS), shortened(gist, _OUTCOME_CHARS)
-    finding = None if answer is None else build_finding(run.start.task, answer, run.readings)
+    finding = (
+        None if answer is None else build_finding(run.start.task, answer, [*run.readings, *earlier])
+    )
     status = "failed" if answer is None else "completed"
     columns: Json = {"run_id": record.id, "name": record.agent, "status": status}
     with journal.store.transaction():
@@ -131,7 +134,7 @@ def _link(run: Run, own: str, read: list[Entry]) -> None:
     for entry in [*(e for e in read if not isinstance(e, MessageEntry)), *latest_turn]:
         if isinstance(entry, DecisionEntry):
             causes.append((entry.id, "PRECEDENT_FOR"))
-        elif entry.run_id:
+        elif entry.run_id and entry.step is None:
             relation: Relation = "PRECEDENT_FOR" if entry.name == "episodic" else "INFLUENCED"
             causes.append((decisions.of_run(entry.run_id), relation))
     for cause, relation in causes:

@@ -1,33 +1,26 @@
 """Take the steps that touch the world: recall, model calls, tool calls and child runs."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 
 from agentdb.agents.setup import LoadedAgent
-from agentdb.base.records import ToolCall
+from agentdb.base.shapes import Mismatch, shape_of
+from agentdb.engine.control import StreamEvent
 from agentdb.engine.model_step import ModelCall
 from agentdb.engine.recall_step import recall_for
-from agentdb.engine.run import Run
+from agentdb.engine.run import Run, ToolRequest
 from agentdb.engine.session import Session
+from agentdb.engine.side_by_side import side_by_side
 from agentdb.engine.steps import Done
-from agentdb.engine.tool_step import ToolUse
+from agentdb.engine.tool_calls import StartChild, ToolCalls
 from agentdb.engine.transcript import Transcript
-from agentdb.journal.kinds.steps import ChildOutput, ModelEntry, ReadingFacts
-from agentdb.tools.caller import Caller
-from agentdb.tools.definition import Tool
-from agentdb.tools.sources import Admission
-
-# Runs a child to its end, given its parent, its number within the step, its agent and its task.
-StartChild = Callable[[Run, int, str, str], ChildOutput]
-
-_MAX_SHOWN_CHARS = 40_000
-_EXPLOIT_BELOW = 0.4
+from agentdb.journal.kinds.steps import ReadingFacts, StepFacts, ToolEntry
+from agentdb.runs.output import read_output
 
 
 class LiveExecutor:
     def __init__(self, session: Session, agent: LoadedAgent, start_child: StartChild) -> None:
-        self._session = session
+        self.session = session
         self._agent = agent
         self._start_child = start_child
         self._router = session.router(agent.definition.model)
@@ -36,52 +29,31 @@ class LiveExecutor:
         return recall_for(run)
 
     def ask(self, run: Run, transcript: Transcript, stream: bool) -> Done:
-        self._session.stop_if_interrupted()
         streams = stream and not run.record.facts.parent_run
-        return ModelCall(self._session, self._router, run, transcript, streams).take()
+        # It can name other models and addresses, so it is never taken from the file.
+        extra_body = (self._agent.definition.settings | self.session.settings).extra_body
+        return ModelCall(self.session, self._router, run, transcript, streams, extra_body).take()
 
-    def tool(self, name: str) -> Tool | None:
-        return self._agent.tools.get(name)
+    def validate(self, run: Run, answer: str, *, streamed: bool) -> Done:
+        assert run.setup.output is not None
+        shape = self.session.output_for(self._agent.definition, run.setup)
+        try:
+            text = self.session.host.redactor.restore(answer)
+            run.output = [read_output(text, shape or shape_of(run.setup.output.schema))]
+        except Mismatch as mismatch:
+            if streamed and self.session.emit:
+                self.session.emit(StreamEvent("retry", run.record.id))
+            return Done(str(mismatch), StepFacts(), "error")
+        return Done(None, StepFacts())
 
-    def use_tool(self, run: Run, call: ToolCall, offered: Sequence[str]) -> Done:
-        self._session.stop_if_interrupted()
-        # A token is about four characters, so this keeps a result to a quarter of the window.
-        max_shown = min(_MAX_SHOWN_CHARS, self._router.window or _MAX_SHOWN_CHARS)
-        tool = self.tool(call.name) if call.name in offered else None
-        use = ToolUse(self._session, run, call, tool.name if tool else None, max_shown)
-        if run.start.result is not None and run.steps.next == run.record.facts.fork_at:
-            return use.done("replaced", run.start.result)
-        if tool is None:
-            tools = ", ".join(offered) or "none"
-            return use.done("error", f'There is no tool "{call.name}" here. Tools: {tools}.')
-        caller = Caller(
-            run.core.knowledge,
-            run.record.opening,
-            run.setup,
-            partial(self._admission, run),
-            partial(self._start_child, run, 0),
-        )
-        return use.take(
-            tool, caller, next((s for s in self._agent.sources if tool in s.tools), None)
-        )
+    def use_tool(self, run: Run, requests: Sequence[ToolRequest]) -> ToolEntry:
+        return ToolCalls(self.session, self._agent, run, self._start_child).take_first(requests)
 
     def children(self, run: Run, tasks: Sequence[str]) -> Done:
-        start = partial(self._start_child, run)
-        with ThreadPoolExecutor(len(tasks)) as pool:
-            try:
-                futures = [pool.submit(start, n, run.record.agent, t) for n, t in enumerate(tasks)]
-                outputs = [future.result() for future in futures]
-            except KeyboardInterrupt:
-                self._session.interrupted.set()
-                raise
+        agent, attachments = run.record.agent, run.start.attachments
+        starts = [
+            partial(self._start_child, run, n, agent, t, attachments) for n, t in enumerate(tasks)
+        ]
+        outputs = side_by_side(starts, self.session.cancel, len(starts))
         reads = {reading.entry for child in outputs for reading in child.readings if reading.entry}
         return Done(outputs, ReadingFacts(reads=tuple(sorted(reads))))
-
-    def _admission(self, run: Run) -> Admission:
-        settings, left = self._session.host.config.admission, self._session.budget.share_left
-        calls = (entry for entry in reversed(run.steps.record) if isinstance(entry, ModelEntry))
-        if (window := self._router.window) and (last := next(calls, None)):
-            left = min(left, 1 - last.facts.attempts[-1].usage.total / window)
-        task = run.start.original_task or run.start.task
-        exploit = settings.exploit or left <= _EXPLOIT_BELOW
-        return Admission(run.core.knowledge.models.scorer, task, settings.tokens, exploit)

@@ -6,6 +6,7 @@ from agentdb.base.records import Message, ToolCall
 from agentdb.engine.run import Run
 from agentdb.engine.transcript import Transcript
 from agentdb.journal.kinds.steps import Added
+from agentdb.runs.messages import result_message
 from agentdb.runs.stops import RunFailed
 
 _MOST_CUTS = 3  # replies in a row that the output cap cuts, before the run fails
@@ -29,14 +30,30 @@ def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
                     "The model ran out of output before it said anything. Raise maxOutputTokens."
                 )
             return reply.text
-        for call in reply.tool_calls:
-            result = run.use_tool(call, [tool.name for tool in transcript.tools], asked_by)
+        steps = run.use_tools(reply.tool_calls, transcript.offered, asked_by)
+        for call, step in zip(reply.tool_calls, steps, strict=True):
+            result = result_message(step, run.setup.wording)
             transcript.add(result, Added(step=run.steps.next - 1))
             repeats.note(call, result)
         if is_cut:
             transcript.say(run.words("cut_off"))
         if reply.tool_calls and (tool := repeats.end_turn(forgive=run.was_resumed_here)):
             transcript.say(run.words("repeated", tool=tool))
+
+
+def answer(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
+    """`converse`, until the answer has the run's output type. Correcting it runs no tool."""
+    text, tries = converse(run, transcript, stream=stream), 1
+    while transcript.output and (fault := run.fault_in(text, streamed=stream)):
+        if tries > transcript.output.retries and not run.was_resumed_here:
+            raise RunFailed(
+                f"After {tries} tries (limits.outputRetries), the answer does not have the output "
+                f"type: {fault}"
+            )
+        transcript.close_tools()
+        transcript.say(run.words("invalid", error=fault))
+        text, tries = converse(run, transcript, stream=stream), tries + 1
+    return text
 
 
 class _Repeats:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import Literal, cast
 
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.records import Usage, sum_costs
+from agentdb.base.records import Json, Usage, sum_costs
+from agentdb.engine.control import StreamEvent
 from agentdb.engine.run import Run
 from agentdb.engine.session import Session
 from agentdb.engine.steps import Done
 from agentdb.engine.transcript import Transcript
+from agentdb.host.model_settings import CHOICES, Settings
 from agentdb.journal.kinds.runs import PauseFacts
 from agentdb.journal.kinds.steps import Compaction, ModelEntry, ModelFacts, ModelOutput, ModelStep
 from agentdb.providers.budget import Budget, BudgetExhausted
@@ -26,8 +28,15 @@ from agentdb.runs.stops import Paused
 
 class ModelCall:
     def __init__(
-        self, session: Session, router: Router, run: Run, transcript: Transcript, stream: bool
+        self,
+        session: Session,
+        router: Router,
+        run: Run,
+        transcript: Transcript,
+        stream: bool,
+        extra_body: Json | None,
     ) -> None:
+        self._settings = _settings_of(session, run, transcript, extra_body)
         self._session = session
         self._router = router
         self._run = run
@@ -36,12 +45,16 @@ class ModelCall:
         self._compaction = transcript.compaction
         self._streams = stream
         self._stream: StreamRedactor | None = None
+        self._thoughts: StreamRedactor | None = None
         self._call = Call(
             self._request(self._compaction),
             session.budget,
             self._on_text,
             lambda: self._end_stream(dropped=True),
             self._shrink,
+            self._on_reasoning,
+            session.cancel,
+            run.core.journal.attachments.read,
         )
 
     def take(self) -> Done:
@@ -78,6 +91,8 @@ class ModelCall:
             transcript.purpose,
             transcript.subject,
             run.recalled.memories,
+            self._settings,
+            transcript.output.schema if transcript.output else None,
         )
 
     def _shrink(self, fits: Callable[[Request], bool]) -> Request | None:
@@ -92,19 +107,43 @@ class ModelCall:
         return self._request(chosen)
 
     def _on_text(self, delta: str) -> None:
-        self._session.stop_if_interrupted()
+        self._session.cancel.check()
         if delta and self._streams:
-            redactor = self._session.host.redactor
-            self._stream = self._stream or StreamRedactor(
-                redactor, lambda text: self._listener.text(redactor.restore(text))
-            )
+            self._flush_thoughts()
+            self._stream = self._stream or self._stream_of("text")
             self._stream.feed(delta)
 
+    def _on_reasoning(self, delta: str) -> None:
+        if self._streams and self._session.emit:
+            self._thoughts = self._thoughts or self._stream_of("reasoning")
+            self._thoughts.feed(delta)
+
+    def _stream_of(self, type: Literal["text", "reasoning"]) -> StreamRedactor:
+        redactor, emit = self._session.host.redactor, self._session.emit
+
+        def send(redacted: str) -> None:
+            text = redactor.restore(redacted)
+            if type == "text":
+                self._listener.text(text)
+            if emit:
+                emit(StreamEvent(type, self._run.record.id, text))
+
+        return StreamRedactor(redactor, send)
+
+    def _flush_thoughts(self) -> None:
+        if self._thoughts:
+            self._thoughts.flush()
+
     def _end_stream(self, *, dropped: bool) -> None:
-        stream, self._stream = self._stream, None
-        if stream:
-            if not dropped:  # else what is held back may be the first half of a key
+        stream, thoughts, self._stream = self._stream, self._thoughts, None
+        if not dropped:  # else what is held back may be the first half of a key
+            self._flush_thoughts()
+            if stream:
                 stream.flush()
+        elif (stream or thoughts) and self._session.emit:
+            self._session.emit(StreamEvent("retry", self._run.record.id))
+        self._thoughts = None
+        if stream:
             self._listener.end_text(dropped=dropped)
 
     def _done(self, status: str, output: ModelOutput) -> Done:
@@ -135,6 +174,21 @@ class ModelCall:
                 )
             )
         self._end_stream(dropped=True)  # last, since the listener may raise
+
+
+def _settings_of(
+    session: Session, run: Run, transcript: Transcript, extra_body: Json | None
+) -> Settings:
+    settings = run.setup.settings or Settings()
+    if settings.extra_body and not extra_body:
+        session.host.notice_once(
+            "This run had an extra_body, which is not taken from the file. Pass it again."
+        )
+    stop = settings.stop and tuple(session.host.redactor.restore(settings.stop))
+    choice = settings.tool_choice if transcript.may_call_tools else "none"
+    if choice not in (None, *CHOICES, *transcript.offered):  # as while planning
+        choice = None
+    return replace(settings, stop=stop, tool_choice=choice, extra_body=extra_body)
 
 
 def _pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentdb.base.records import Record
 from agentdb.engine.context import run_handler
-from agentdb.engine.loop import converse
+from agentdb.engine.loop import answer, converse
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done
 from agentdb.errors import AgentDBError, StoreError
@@ -33,8 +33,8 @@ def perform(run: Run, handler: Callable[..., Any] | None) -> tuple[Ending, int |
     try:
         run.recall()
         run.steps.stage = "research"
-        answer = run_handler(run, handler) if handler else _MODES[run.record.facts.mode](run)
-        ending, failed_step = Ending(answer=run.clean(answer)), None
+        text = run_handler(run, handler) if handler else _MODES[run.record.facts.mode](run)
+        ending, failed_step = Ending(answer=run.clean(text)), None
     except (StoreError, DamagedEntryError, RemovedError):
         raise  # the fault is the file's, so the run stays resumable
     except Exception as error:
@@ -54,7 +54,7 @@ def _describe_failure(error: Exception) -> str:
 
 
 def _standard(run: Run) -> str:
-    return converse(run, run.transcript(run.start.task), stream=True)
+    return answer(run, run.transcript(run.start.task, is_answer=True), stream=True)
 
 
 def _plan(run: Run) -> str:
@@ -65,7 +65,7 @@ def _plan(run: Run) -> str:
     run.steps.stage = "research"
     listed = "\n".join(f"- {question}" for question in questions)
     brief = run.words("carry_out", task=run.start.task, plan=listed)
-    return converse(run, run.transcript(brief), stream=True)
+    return answer(run, run.transcript(brief, is_answer=True), stream=True)
 
 
 def _explore(run: Run) -> str:
@@ -80,13 +80,13 @@ def _explore(run: Run) -> str:
     )
     run.steps.stage = "merge"
     brief = run.words("merge", task=run.start.task, results=results)
-    return converse(run, run.transcript(brief, "merge", tools=()), stream=True)
+    return answer(run, run.transcript(brief, "merge", tools=(), is_answer=True), stream=True)
 
 
 def _iterate(run: Run) -> str:
     run.steps.stage = "draft"
-    work = run.transcript(run.start.task)
-    draft, abstained = converse(run, work), run.abstained
+    work = run.transcript(run.start.task, is_answer=True)
+    draft, abstained = answer(run, work), run.abstained
     for _ in range(run.setup.revisions):
         run.steps.stage = "critique"
         brief = run.words("critique", task=run.start.task, draft=draft)
@@ -95,7 +95,7 @@ def _iterate(run: Run) -> str:
             break
         run.steps.stage = "revise"
         work.say(run.words("revise", critique=critique))
-        draft, abstained = converse(run, work), run.abstained
+        draft, abstained = answer(run, work), run.abstained
     run.abstained = abstained
     return draft
 

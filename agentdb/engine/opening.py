@@ -1,31 +1,66 @@
 """Write the entries with which a run begins or goes on. Each function returns the run's record."""
 
+import dataclasses
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from agentdb.agents.setup import LoadedAgent
-from agentdb.engine.session import Session
+from agentdb.agents.setup import Choices, LoadedAgent, set_up
+from agentdb.base.shapes import with_root_inlined
+from agentdb.engine.session import Session, instructions_of
 from agentdb.errors import UsageError
+from agentdb.host.model_settings import Settings
 from agentdb.journal import Journal
-from agentdb.journal.kinds.runs import IntentEntry, ResumeEntry, RunEntry, RunFacts, Start
+from agentdb.journal.attachments import Blobs
+from agentdb.journal.kinds.runs import IntentEntry, NewSetup, ResumeEntry, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import SettingsFacts, Setup, SetupEntry, SetupStep, ToolEntry
 from agentdb.runs.record import RunRecord, load_record
 from agentdb.runs.resumption import resume_point
 
 
 def open_run(
-    session: Session, agent: LoadedAgent, run_id: str, facts: RunFacts, start: Start, setup: Setup
+    session: Session,
+    agent: LoadedAgent,
+    run_id: str,
+    facts: RunFacts,
+    start: Start,
+    choices: Choices,
+    blobs: Blobs,
 ) -> RunRecord:
     core, name = session.core, agent.definition.name
-    settings = replace(_settings(session, agent), stage="setup")
+    since = core.journal.length() if callable(agent.definition.instructions) else 0
+    setup, reads = set_up_now(session, agent, run_id, choices)
+    settings = replace(_settings(session, agent), stage="setup", reads=reads)
     with core.store.transaction():
+        if reads and core.journal.was_erased_since(since, reads):
+            raise UsageError(f"Text that the instructions of {name} read was erased. Try again.")
+        core.journal.attachments.add(blobs)
         core.journal.append(RunEntry(id=run_id, run_id=run_id, name=name, facts=facts, body=start))
         core.journal.append(
             SetupEntry(run_id=run_id, step=0, status="ok", facts=settings, body=SetupStep(setup))
         )
         if start.conversation:
-            message = {"role": "user", "content": start.task}
+            message = {"role": "user", "content": start.task, "attachments": start.attachments}
             core.knowledge.conversations.add(start.conversation, [message], run_id)
     return load_record(core.journal, run_id)
+
+
+def set_up_now(
+    session: Session, agent: LoadedAgent, run_id: str, choices: Choices
+) -> tuple[Setup, tuple[int, ...]]:
+    """With what the caller and the host give. Also returns what its instructions have read."""
+    definition = agent.definition
+    text, reads = instructions_of(
+        session.core, definition, session.context(run_id), session.awaiter
+    )
+    choices = dataclasses.replace(
+        choices,
+        instructions=text,
+        settings=(choices.settings or Settings()) | session.settings,
+        provider_settings=session.router(definition.model).routes[0].settings,
+        output=with_root_inlined(session.output.schema) if session.output else choices.output,
+    )
+    return set_up(session.host, agent, choices), reads
 
 
 def reopen(session: Session, agent: LoadedAgent, record: RunRecord) -> RunRecord:
@@ -50,8 +85,9 @@ def open_fork(
     journal: Journal, parent: RunRecord, at: int, run_id: str, start: Start, facts: RunFacts
 ) -> RunRecord:
     facts = replace(facts, trial=parent.facts.trial, fork_of=parent.id, fork_at=at)
-    intent = parent.last(IntentEntry)
-    has_result = any(number == at for number, _ in parent.steps_of(ToolEntry))
+    # Tools of the reply at which it forks may have taken effect.
+    is_last_reply = all(isinstance(step, ToolEntry) for step in parent.steps[at:])
+    intents = parent.open_intents().values() if is_last_reply else ()
     with journal.store.transaction():
         inherited = [entry.seq for entry in (parent.opening, *parent.steps[:at])]
         if journal.was_erased_since(parent.opening.seq, inherited):
@@ -59,15 +95,21 @@ def open_fork(
         journal.append(
             RunEntry(id=run_id, run_id=run_id, name=parent.agent, facts=facts, body=start)
         )
-        if intent and intent.facts.step == at and not has_result:  # that tool may have taken effect
+        for intent in intents:
             journal.append(IntentEntry(run_id=run_id, name=intent.name, facts=intent.facts))
     return load_record(journal, run_id)
 
 
-def open_resumption(journal: Journal, failed: RunRecord, run_id: str, facts: RunFacts) -> RunRecord:
+def open_resumption(
+    journal: Journal,
+    failed: RunRecord,
+    run_id: str,
+    facts: RunFacts,
+    setups: Sequence[NewSetup] = (),
+) -> RunRecord:
     at = resume_point(failed)
     start = start_of_fork(failed, at)
-    start = replace(start, resumed_at=(*start.resumed_at, at))
+    start = replace(start, resumed_at=(*start.resumed_at, at), setups=(*start.setups, *setups))
     return open_fork(journal, failed, at, run_id, start, replace(facts, resumes=True))
 
 

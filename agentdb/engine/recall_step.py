@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from agentdb.base.passages import Passage
 from agentdb.base.text import brief, one_line, shortened
+from agentdb.engine.earlier_work import earlier_work
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done
 from agentdb.index.chunking import CHARS_PER_TOKEN
@@ -31,8 +32,10 @@ def recall_for(run: Run) -> Done:
         history = knowledge.conversations.latest(
             conversation, settings.history_messages, opening.seq
         )
+    work = earlier_work(run.core.journal, history, settings.history_tool_tokens) if history else ()
+    earlier = sorted({*history, *(seq for turn in work for seq in turn.steps)})
     if not run.setup.memory:
-        return Done(Recalled(history=tuple(history)), RecallFacts(reads=tuple(history)))
+        return Done(Recalled(history=tuple(history), work=work), RecallFacts(reads=tuple(earlier)))
     scope = scope_of_run(opening)
     if history:  # those that it is given anyway need not be recalled
         scope = replace(scope, before=run.core.journal.get(history[0], MessageEntry).position)
@@ -56,9 +59,9 @@ def recall_for(run: Run) -> Done:
     prompt = "\n\n".join("\n".join([title, *lines]) for title, lines in sections.items() if lines)
     stated = tuple(passage for hit, passage in shown if hit.tier in STATED)
     explicit = (p.entry for p in preferences if p.origin == "explicit")
-    reads = sorted({*(hit.entry for hit, _ in shown), *explicit, *history})
+    reads = sorted({*(hit.entry for hit, _ in shown), *explicit, *earlier})
     facts = RecallFacts(reads=tuple(reads), hints=tuple(signal.entry for signal in signals))
-    return Done(Recalled(prompt, stated, tuple(history)), facts)
+    return Done(Recalled(prompt, stated, tuple(history), work), facts)
 
 
 def _worth_showing(hits: list[Recollection]) -> list[Recollection]:

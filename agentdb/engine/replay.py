@@ -19,6 +19,7 @@ from agentdb.runs.record import RunRecord, family_of, load_record
 from agentdb.runs.stops import Diverged, EndOfRecord
 
 if TYPE_CHECKING:
+    from agentdb.agents.definition import Agent
     from agentdb.tools.sources import Source
 
 
@@ -49,11 +50,17 @@ class Replay(msgspec.Struct, frozen=True):
     runs: list[Replayed]
 
 
-class Current(NamedTuple):
-    """Replay with today's prompts, and with these tools and sources if they are given."""
+class Replaying(NamedTuple):
+    """What the caller gives a replay."""
 
-    tools: Sequence[Callable[..., Any]] | None
-    sources: "Sequence[Source] | None"
+    current: bool = False  # with today's prompts, and these tools and sources if they are given
+    tools: Sequence[Callable[..., Any]] | None = None
+    sources: "Sequence[Source] | None" = None
+    agents: "Sequence[Agent]" = ()
+    deps: Any = None
+
+    def agent_of(self, record: RunRecord) -> "Agent | None":
+        return next((agent for agent in self.agents if agent.name == record.agent), None)
 
 
 def replay_of(runs: list[Replayed]) -> Replay:
@@ -61,14 +68,14 @@ def replay_of(runs: list[Replayed]) -> Replay:
     return Replay({run.result for run in runs if not run.is_withheld} == {"identical"}, runs)
 
 
-def replay_runs(core: Core, run: str | None, current: Current | None) -> Replay:
+def replay_runs(core: Core, run: str | None, given: Replaying) -> Replay:
     """A run and its children or, without `run`, every run."""
     journal, runs = core.journal, []
     for run_id in (
         journal.run_ids() if run is None else family_of(journal, journal.resolve_run(run))
     ):
         try:
-            runs.append(_replay(core, load_record(journal, run_id), current))
+            runs.append(_replay(core, load_record(journal, run_id), given))
         except ConfigError:
             raise  # it is the host's, and would stop every run
         except UsageError as error:
@@ -76,15 +83,16 @@ def replay_runs(core: Core, run: str | None, current: Current | None) -> Replay:
     return replay_of(runs)
 
 
-def _replay(core: Core, record: RunRecord, current: Current | None) -> Replayed:
+def _replay(core: Core, record: RunRecord, given: Replaying) -> Replayed:
     result, diff = partial(Replayed, record.id, steps=len(record.steps)), None
+    notes: list[str] = []
     try:
-        run, outcome = Run(core, record, None), record.last(OutcomeEntry)
+        run, outcome = Run(core, record, None, given.deps), record.last(OutcomeEntry)
         recorded = outcome.payload if outcome else None
         _require_every_step(record, outcome)
-        if current:
-            diff = _set_up_anew(run, current)
-        handler, lack = _handler(core.host.root, run)
+        if given.current:
+            diff = _set_up_anew(run, given, notes)
+        handler, lack = _handler(core.host.root, run, given.agent_of(record))
         if lack:
             return result("record-only", recorded.answer if recorded else None, reason=lack)
         answer = _compare(run, handler, recorded)
@@ -94,7 +102,7 @@ def _replay(core: Core, record: RunRecord, current: Current | None) -> Replayed:
     except RemovedError as lost:
         how = removal_reason(core.store, lost.seq)
         return result("unavailable", reason=f"the text of entry {lost.seq} is {how}")
-    notes = [] if recorded else [f"as far as it has got: the run is {record.status}"]
+    notes += [] if recorded else [f"as far as it has got: the run is {record.status}"]
     if run.steps.matcher.guessed:
         notes.append("redacted values were compared by shape only, as this host lacks their key")
     return result("identical", answer, reason="; ".join(notes) or None)
@@ -107,26 +115,40 @@ def _require_every_step(record: RunRecord, outcome: OutcomeEntry | None) -> None
             raise Diverged(number, "the record lacks this step")
 
 
-def _set_up_anew(run: Run, current: Current) -> str | None:
+def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
     """Returns what differs from the recorded set-up."""
     from agentdb.agents.changes import as_set_up_today, changes_between
     from agentdb.agents.registry import find_agent
     from agentdb.agents.setup import judge_agent, load_agent
+    from agentdb.base.coroutines import Awaiter
+    from agentdb.engine.session import instructions_of
+    from agentdb.tools.context import ToolContext
 
     host, record = run.core.host, run.record
     is_judge = record.facts.trial and record.agent == "judge"
+    if (agent := given.agent_of(record)) is None and record.setup.in_code:
+        raise Diverged(0, f"the agent {record.agent} is defined in a program, so pass it as agent=")
     try:
-        agent = judge_agent(host) if is_judge else find_agent(host, record.agent)
+        agent = agent or (judge_agent(host) if is_judge else find_agent(host, record.agent))
     except NotFoundError:
         raise Diverged(0, f"there is no agent {record.agent} today") from None
+    context = ToolContext(given.deps, None, record.id, "", run.core.face())
+    try:
+        instructions, _ = instructions_of(run.core, agent, context, Awaiter())
+    except Exception:
+        if given.deps is not None:
+            raise
+        instructions = None
+        notes.append("its instructions were not compared, since their function needs deps=")
     now = as_set_up_today(
         host,
-        load_agent(host, run.core.mcp, agent, current.tools or (), current.sources or ()),
-        record.facts.mode,
+        load_agent(host, run.core.mcp, agent, given.tools or (), given.sources or ()),
+        record,
         record.setup,
         run.steps.matcher,
-        keep_tools=current.tools is None,
-        keep_sources=current.sources is None,
+        instructions=instructions,
+        keep_tools=given.tools is None,
+        keep_sources=given.sources is None,
     )
     run.setups[-1] = NewSetup(run.setups[-1].at, now)
     return changes_between(record.setup, now) or None
@@ -153,7 +175,9 @@ def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | No
     return recorded.answer
 
 
-def _handler(root: Path, run: Run) -> tuple[Callable[..., Any] | None, str | None]:
+def _handler(
+    root: Path, run: Run, agent: "Agent | None"
+) -> tuple[Callable[..., Any] | None, str | None]:
     """The host's own code for the run's agent, or why there is none."""
     if run.setups[-1].setup.handler is None:
         return None, None
@@ -161,7 +185,9 @@ def _handler(root: Path, run: Run) -> tuple[Callable[..., Any] | None, str | Non
     from agentdb.agents.registry import agent_folders
 
     lack = f"this host lacks the code of the agent {run.record.agent}"
-    folder = agent_folders(root).get(run.record.agent)
+    if agent and agent.handler:
+        return agent.handler, None
+    folder = None if run.record.setup.in_code else agent_folders(root).get(run.record.agent)
     try:
         handler = load_code(folder).handler if folder else None
     except ConfigError as error:

@@ -1,15 +1,14 @@
 """One execution of a run. Live or replayed, it takes the same steps in the same order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import Template
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from msgspec.structs import replace
-
-from agentdb.base.records import Completion, Message, ToolCall
+from agentdb.base.records import Completion, Record, ToolCall
 from agentdb.core import Core
 from agentdb.engine.steps import Done, Steps
 from agentdb.engine.transcript import Transcript
+from agentdb.journal import Entry
 from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
 from agentdb.journal.kinds.knowledge import MessageEntry
 from agentdb.journal.kinds.runs import Ending
@@ -18,6 +17,7 @@ from agentdb.journal.kinds.steps import (
     ChildOutput,
     ChildrenEntry,
     ChildTasks,
+    FailureEntry,
     MemoryRequest,
     ModelEntry,
     Reading,
@@ -26,36 +26,60 @@ from agentdb.journal.kinds.steps import (
     Setup,
     ToolEntry,
     ToolInput,
+    ValidationEntry,
 )
 from agentdb.providers.exchange import Purpose
-from agentdb.runs.messages import history_message, result_message
+from agentdb.runs.messages import history_message
 from agentdb.runs.record import RunRecord, setup_at
 from agentdb.runs.stops import Diverged, RunFailed
-from agentdb.tools.definition import Tool
+
+if TYPE_CHECKING:
+    from agentdb.engine.session import Session
+
+E = TypeVar("E", bound=Entry)
+
+
+class ToolRequest(NamedTuple):
+    step: int
+    call: ToolCall
+    offered: Sequence[str]
+    asked_by: int | None = None  # the model step
+
+    @property
+    def input(self) -> ToolInput:
+        return ToolInput(self.call.name, self.call.arguments, self.call.id)
 
 
 class Executor(Protocol):
     """Takes the steps that have no record yet. A replay has none."""
 
+    session: "Session"
+
     def recall(self, run: "Run") -> Done: ...
     def ask(self, run: "Run", transcript: Transcript, stream: bool) -> Done: ...
-    def tool(self, name: str) -> Tool | None: ...
-    def use_tool(self, run: "Run", call: ToolCall, offered: Sequence[str]) -> Done: ...
+    def validate(self, run: "Run", answer: str, *, streamed: bool) -> Done: ...
+    def use_tool(self, run: "Run", requests: Sequence[ToolRequest]) -> ToolEntry: ...
     def children(self, run: "Run", tasks: Sequence[str]) -> Done: ...
 
 
 class Run:
-    def __init__(self, core: Core, record: RunRecord, executor: Executor | None) -> None:
+    def __init__(
+        self, core: Core, record: RunRecord, executor: Executor | None, deps: Any = None
+    ) -> None:
         if removed := record.first_removed():
             raise RemovedError(removed.seq)
         self.core = core
         self.record = record
         self.start = record.start
         self.setups = record.setups
-        self.steps = Steps(core.journal, record.id, record.steps, live=executor is not None)
+        self.steps = Steps(core.journal, record, executor.session.cancel if executor else None)
+        self.deps = deps
+        self.open_intents = record.open_intents()
         self.recalled = Recalled()
         self.history: list[MessageEntry] = []
         self.readings: list[Reading] = []
+        self.output: list[Any] = []  # the answer in the output type, once this process has made it
+        self._earlier_work: dict[int, list[Entry]] = {}  # by the message that it follows
         self.abstained = False
         self._executor = executor
         self._instructions = list(self.start.instructions)
@@ -94,12 +118,28 @@ class Run:
         self.recalled = recalled
         self.readings += [Reading(memory.span) for memory in recalled.memories]
         self.history = self.messages(recalled.history)
+        for work in recalled.work:
+            steps = sorted(self._fetch(work.steps, Entry), key=lambda step: step.step or 0)
+            self._earlier_work[work.after] = steps
 
     def messages(self, seqs: Sequence[int]) -> list[MessageEntry]:
-        entries = self.core.journal.fetch(seqs, MessageEntry) if seqs else []
+        return sorted(self._fetch(seqs, MessageEntry), key=lambda entry: entry.position)
+
+    def _fetch(self, seqs: Sequence[int], kind: type[E]) -> list[E]:
+        entries = self.core.journal.fetch(seqs, kind) if seqs else []
         if lost := next((entry for entry in entries if entry.body is None), None):
             raise RemovedError(lost.seq)
-        return sorted(entries, key=lambda entry: entry.position)
+        return entries
+
+    def resolve(self, value: Any) -> Any:
+        """For a step's function, which may be async."""
+        return self._live.session.awaiter.resolve(value)
+
+    @property
+    def earlier_readings(self) -> list[Reading]:
+        """What earlier turns of the conversation have read, and this one was shown again."""
+        steps = (step for work in self._earlier_work.values() for step in work)
+        return [r for s in steps if isinstance(s, ToolEntry) for r in s.payload.output.readings]
 
     def transcript(
         self,
@@ -110,18 +150,30 @@ class Run:
         system: str | None = None,
         subject: str | None = None,
         history: bool = True,
+        is_answer: bool = False,
     ) -> Transcript:
         """A new conversation that opens with `text`. `tools=None` offers all of the run's."""
         subject = subject or self.start.task
         transcript = Transcript(
-            self.setup, self.recalled, subject, purpose, tools=tools, system=system
+            self.setup,
+            self.recalled,
+            subject,
+            purpose,
+            tools=tools,
+            system=system,
+            is_answer=is_answer,
         )
         for entry in self.history if history else ():
-            message = history_message(entry)
-            if message.text and (transcript.messages or message.role == "user"):
+            message = history_message(entry, self.setup.wording)
+            if (message.text or message.attachments) and (
+                transcript.messages or message.role == "user"
+            ):
                 transcript.add(message, Added(entry=entry.seq))
+                # Vendors refuse calls in a request that has no tools.
+                for step in self._earlier_work.get(entry.seq, ()) if transcript.tools else ():
+                    transcript.add(history_message(step, self.setup.wording), Added(entry=step.seq))
         transcript.task_at = len(transcript.messages)
-        transcript.say(text)
+        transcript.say(text, self.start.attachments)
         return transcript
 
     def ask(self, transcript: Transcript, *, stream: bool = False) -> Completion:
@@ -141,25 +193,25 @@ class Run:
         self.abstained = reply.stop == "abstained"
         return reply
 
-    def use_tool(
-        self, call: ToolCall, offered: Sequence[str], asked_by: int | None = None
-    ) -> Message:
-        """The result, as the model sees it."""
+    def use_tools(
+        self, calls: Sequence[ToolCall], offered: Sequence[str], asked_by: int | None = None
+    ) -> Iterator[ToolEntry]:
+        """The steps of one reply's calls, in the order of the calls, whenever each has ended."""
+        first = self.steps.next
+        requests = [ToolRequest(first + n, call, offered, asked_by) for n, call in enumerate(calls)]
+        for position, request in enumerate(requests):
+            if self._executor and self.steps.is_past_record:
+                entry = self._executor.use_tool(self, requests[position:])
+            else:
+                entry = self.steps.recorded(ToolEntry, request.input)
+            self.readings += entry.payload.output.readings
+            yield entry
 
-        def take() -> Done:
-            done = self._live.use_tool(self, call, offered)
-            return done._replace(facts=replace(done.facts, asked_by=asked_by))
-
-        tool = self._executor.tool(call.name) if self._executor else None
-        entry = self.steps.step(
-            ToolEntry,
-            ToolInput(call.name, call.arguments, call.id),
-            take,
-            atomic=bool(tool and tool.atomic),
-            repeatable=bool(tool and tool.is_safe_to_repeat),
-        )
-        self.readings += entry.payload.output.readings
-        return result_message(entry, self.setup.wording)
+    def fault_in(self, answer: str, *, streamed: bool = False) -> str | None:
+        """Why the answer does not have the output type. It is a step, since that type is code."""
+        return self.steps.step(
+            ValidationEntry, Record(), lambda: self._live.validate(self, answer, streamed=streamed)
+        ).payload.output
 
     def children(self, tasks: Sequence[str]) -> list[ChildOutput]:
         """Run the tasks in parallel, with this run's agent. Results come in the order given."""
@@ -173,7 +225,15 @@ class Run:
         """Code that ends before its record does is not the code that made the record."""
         if self.steps.halted:  # the handler has swallowed it
             raise self.steps.halted
-        if not self.steps.is_past_record:
+        left = self.steps.record[self.steps.next :]
+        # Calls of one reply may have run beside the one whose failure ends the run.
+        if (
+            ending.error
+            and all(getattr(step.facts, "asked_by", None) for step in left[:1])
+            and (isinstance(self.steps.record[self.steps.next - 1], FailureEntry))
+        ):
+            return
+        if left:
             how = f"failed ({ending.error})" if ending.error else "ended"
-            kind = self.steps.record[self.steps.next].kind
+            kind = left[0].kind
             raise Diverged(self.steps.next, f"the code {how} where the record has a {kind} step")

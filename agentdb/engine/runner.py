@@ -3,22 +3,33 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import get_args
 
 from msgspec.structs import replace
 
-from agentdb.agents.changes import as_set_up_today
-from agentdb.agents.registry import Agent, find_agent
-from agentdb.agents.setup import LoadedAgent, set_up
-from agentdb.base.records import as_list, new_id
+from agentdb.agents.changes import choices_of
+from agentdb.agents.definition import Agent
+from agentdb.agents.setup import Choices, LoadedAgent
+from agentdb.base.cancel import Cancelled
+from agentdb.base.records import Attached, as_json, as_list, new_id
 from agentdb.engine.ending import end_run
 from agentdb.engine.executor import LiveExecutor
+from agentdb.engine.handing_back import result_for_caller
 from agentdb.engine.modes import perform
-from agentdb.engine.opening import open_fork, open_resumption, open_run, reopen, start_of_fork
+from agentdb.engine.opening import (
+    open_fork,
+    open_resumption,
+    open_run,
+    reopen,
+    set_up_now,
+    start_of_fork,
+)
+from agentdb.engine.reloading import load_again, note_changed_setup, require_same_agent
 from agentdb.engine.run import Run
 from agentdb.engine.session import Session
-from agentdb.errors import NotFoundError, UsageError
+from agentdb.errors import UsageError
+from agentdb.host.model_settings import Settings
 from agentdb.host.settings_file import suggest
+from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.runs import (
     Instruction,
     Mode,
@@ -26,14 +37,11 @@ from agentdb.journal.kinds.runs import (
     OutcomeEntry,
     Pause,
     PauseEntry,
-    ResumeEntry,
     RunEntry,
     RunFacts,
     Start,
 )
-from agentdb.journal.kinds.steps import ChildOutput, Reading, SetupEntry, ToolEntry
-from agentdb.providers.choice import choose_entries
-from agentdb.providers.vendors import LOCAL
+from agentdb.journal.kinds.steps import ChildOutput, Reading, ToolEntry
 from agentdb.redact.placeholders import is_personal, placeholders_in
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, load_record, setup_at
@@ -53,14 +61,7 @@ class Runner:
 
     def load(self, definition: Agent, mode: Mode = "standard") -> LoadedAgent:
         """Raises for whatever would stop the run at once, before anything is written."""
-        if mode not in get_args(Mode):
-            raise UsageError(f'"{mode}" is no mode. Use {", ".join(get_args(Mode))}.')
-        agent = self._session.load(definition)
-        if agent.code.handler and mode != "standard":
-            raise UsageError(
-                f"{definition.name} has its own handle_message, so it has no {mode} mode."
-            )
-        return agent
+        return self._session.load(definition, mode)
 
     def start(
         self,
@@ -70,58 +71,81 @@ class Runner:
         *,
         memory: bool,
         scope: Sequence[str],
+        blobs: Blobs | None = None,
     ) -> RunResult:
         self._note_unknown_grants(agent)
-        run_id, setup = new_id(), set_up(self._host, agent, facts.mode, memory=memory, scope=scope)
-        with run_lock(self._store, run_id):
-            return self._finish(agent, open_run(self._session, agent, run_id, facts, start, setup))
+        choices = Choices(facts.mode, memory, scope)
+        with run_lock(self._store, run_id := new_id()):
+            record = open_run(self._session, agent, run_id, facts, start, choices, blobs or {})
+            return self._finish(agent, record)
 
     def resume(self, run_id: str) -> RunResult:
+        session = self._session
         with ExitStack() as locks:
             record = self._latest_attempt(run_id, locks)
+            require_same_agent(record, session.agent)
+            if record.status != "completed" and (parent := record.facts.parent_run):
+                raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
+            session.verdicts.require_known_calls(self._journal, record.id)
             if record.status == "completed":
                 self._host.listener.info("That run is complete already.")
-                return result_of(self._journal, record.id)
-            if parent := record.facts.parent_run:
-                raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
-            agent, at = self._load_again(record), resume_point(record)
+                return result_for_caller(session.core, record, session.agent, session.output)
+            agent, at = load_again(session, record), resume_point(record)
             self._note_unknown_grants(agent)
-            self._note_changed_setup(agent, record, at)
+            note_changed_setup(session, agent, record, at)
+            changed = self._with_new_settings(record, at)
             if record.status == "failed":
                 self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
                 locks.enter_context(run_lock(self._store, fork_id := new_id()))
                 facts = RunFacts(record.facts.mode)
-                return self._finish(agent, open_resumption(self._journal, record, fork_id, facts))
+                fork = open_resumption(self._journal, record, fork_id, facts, changed)
+                return self._finish(agent, fork)
+            if changed:
+                raise UsageError(
+                    f"Run {record.id} goes on with the settings that it began with. For others, "
+                    f"fork it at step {at}."
+                )
             # Ceilings hold for a whole run, over all the processes that have worked on it.
-            self._session.budget.spent = spent_by(self._journal, record.id)
-            most = self._session.budget.ceilings
+            session.budget.spent = spent_by(self._journal, record.id)
+            most = session.budget.ceilings
             self._host.listener.info(
                 f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
             )
-            return self._finish(agent, reopen(self._session, agent, record))
+            return self._finish(agent, reopen(session, agent, record))
 
     def fork(
         self, run_id: str, at: int, instruction: str | None, result: str | None, *, current: bool
     ) -> RunResult:
+        session = self._session
         with run_lock(self._store, fork_id := new_id()):
             parent = load_record(self._journal, run_id)
+            require_same_agent(parent, session.agent)
             _check_fork_point(parent, at, result is not None)
-            agent, mode = (
-                self._load_again(parent, at, needs_its_tools=not current),
-                parent.facts.mode,
-            )
+            agent = load_again(session, parent, at, needs_its_tools=not current)
             start = replace(start_of_fork(parent, at), result=result)
             if instruction is not None:
                 told = Instruction(at, self._host.accept_text(instruction, "instruction"))
                 start = replace(start, instructions=(*start.instructions, told))
             if current:
-                then = setup_at(parent.setups, at)
-                now = set_up(self._host, agent, mode, memory=then.memory, scope=then.scope)
-                start = replace(start, setups=(*start.setups, NewSetup(at, now)))
+                choices = choices_of(parent, setup_at(parent.setups, at))
+                changed: tuple[NewSetup, ...] = (
+                    NewSetup(at, set_up_now(session, agent, fork_id, choices)[0]),
+                )
             else:
-                self._note_changed_setup(agent, parent, at)
-            facts = RunFacts(mode, resumes=False)
+                note_changed_setup(session, agent, parent, at)
+                changed = self._with_new_settings(parent, at)
+            start = replace(start, setups=(*start.setups, *changed))
+            facts = RunFacts(parent.facts.mode, resumes=False)
             return self._finish(agent, open_fork(self._journal, parent, at, fork_id, start, facts))
+
+    def _with_new_settings(self, record: RunRecord, at: int) -> tuple[NewSetup, ...]:
+        """The run's set-up with the caller's settings, unless it has those already."""
+        setup, given = setup_at(record.setups, at), self._session.settings
+        then = setup.settings or Settings()
+        if self._journal.matcher().same(as_json(then), as_json(then | given)):
+            return ()
+        given = (setup.given_settings or Settings()) | given
+        return (NewSetup(at, replace(setup, settings=then | given, given_settings=given)),)
 
     def _latest_attempt(self, run_id: str, locks: ExitStack) -> RunRecord:
         """The run or, if it failed and was resumed, its resumption. It stays locked."""
@@ -134,50 +158,6 @@ class Runner:
             self._host.listener.info(f"Run {run_id[:8]} failed, and was resumed as {later[:8]}.")
             run_id = later
 
-    def _load_again(
-        self, record: RunRecord, at: int | None = None, *, needs_its_tools: bool = True
-    ) -> LoadedAgent:
-        """The host must still have what the run was made of."""
-        if record.first_removed(at):
-            raise UsageError(f"Run {record.id} cannot go on: text of its steps has been removed.")
-        self._require_a_provider(record)
-        try:
-            agent = self.load(find_agent(self._host, record.agent), record.facts.mode)
-        except NotFoundError:
-            raise UsageError(
-                f"Run {record.id} needs the agent {record.agent}, which is not here."
-            ) from None
-        setup = setup_at(record.setups, at or len(record.steps))
-        if bool(agent.code.digest) != bool(setup.handler):
-            has = "no longer has" if setup.handler else "did not then have"
-            raise UsageError(
-                f"Run {record.id} cannot go on: agent.py of {record.agent} {has} handle_message."
-            )
-        if agent.code.digest != setup.handler:
-            self._host.listener.notice(
-                f"agent.py of {record.agent} has changed since this run began."
-            )
-        missing = [spec.name for spec in setup.tools if spec.name not in agent.tools]
-        if missing and needs_its_tools:
-            raise UsageError(
-                f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
-                "put it in the agent's agent.py, or bring its MCP server back."
-            )
-        if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
-            unsealed = self._host.redactor.unseal(pause.body.sealed)
-            self._session.written_by_model.update(p for p in unsealed if not is_personal(p))
-        return agent
-
-    def _require_a_provider(self, record: RunRecord) -> None:
-        """`local` must not take over from a real model unasked."""
-        provider, model = (record.last(ResumeEntry) or record.step(0, SetupEntry)).facts.primary
-        chosen = self._session.authority.get("provider") or self._host.variable("AGENTDB_PROVIDER")
-        if provider != LOCAL and not chosen and choose_entries(self._host)[0].name == LOCAL:
-            raise UsageError(
-                f"Run {record.id} used {provider} ({model}), and no provider is set up here. "
-                "Name one with --provider, even if it is `local`."
-            )
-
     def _note_unknown_grants(self, agent: LoadedAgent) -> None:
         """Only a notice: an agent that this one delegates to may have the tool."""
         given = self._session.authority.get("grants")
@@ -188,29 +168,25 @@ class Runner:
                     f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'
                 )
 
-    def _note_changed_setup(self, agent: LoadedAgent, record: RunRecord, at: int) -> None:
-        then = setup_at(record.setups, at)
-        now = as_set_up_today(self._host, agent, record.facts.mode, then, self._journal.matcher())
-        if (now.prompt, now.tools) != (then.prompt, then.tools):
-            self._host.listener.notice(
-                f"The prompt or the tools of {record.agent} have changed since this run began. It "
-                "goes on with the recorded ones; a fork with --current uses today's."
-            )
-
     def _finish(self, agent: LoadedAgent, record: RunRecord) -> RunResult:
+        session, made = self._session, []
         try:
-            self._execute(agent, record)
+            made = self._execute(agent, record).output
         except Paused:
             pass
         except KeyboardInterrupt:
             raise Interrupted(result_of(self._journal, record.id)) from None
-        result = result_of(self._journal, record.id)
-        return replace(result, answer=self._host.redactor.restore(result.answer))
+        return result_for_caller(session.core, record, session.agent, session.output, made)
 
-    def _execute(self, agent: LoadedAgent, record: RunRecord) -> None:
-        run = Run(self._session.core, record, LiveExecutor(self._session, agent, self._child))
+    def _execute(self, agent: LoadedAgent, record: RunRecord) -> Run:
+        session = self._session
+        executor = LiveExecutor(session, agent, self._child)
+        run = Run(session.core, record, executor, session.authority.get("deps"))
         try:
             sources = end_run(run, *perform(run, agent.code.handler))
+        except Cancelled:
+            self._pause(run, pause := interrupted())
+            raise pause from None
         except (Paused, KeyboardInterrupt) as stop:
             self._pause(run, stop if isinstance(stop, Paused) else interrupted())
             raise
@@ -223,19 +199,30 @@ class Runner:
         for cited in (source.span.citation for source in sources if not source.verified):
             self._host.listener.notice(f"The answer cites {cited}, which this run never read.")
         self._on_end(record)
+        return run
 
     def _pause(self, run: Run, pause: Paused) -> None:
         if self._journal.last_of_run(run.record.id, OutcomeEntry):
             return  # Ctrl-C came just after the outcome was committed
         # Another process may go on with the run, and its tools then need the real values.
-        held = placeholders_in([run.start, *(step.body for step in run.steps.record)])
+        steps = [*run.steps.record, *run.steps.ahead.values()]
+        held = placeholders_in([run.start, pause.pending, *(step.body for step in steps)])
         needed = {p for p in held if is_personal(p) or p in self._session.written_by_model}
-        body = Pause(str(pause), pause.plan, self._host.redactor.seal(needed))
+        body = Pause(
+            str(pause), pause.plan, self._host.redactor.seal(needed), pending=pause.pending
+        )
         self._journal.append(
             PauseEntry(run_id=run.record.id, status="paused", facts=pause.facts, body=body)
         )
 
-    def _child(self, parent: Run, number: int, agent_name: str, task: str) -> ChildOutput:
+    def _child(
+        self,
+        parent: Run,
+        number: int,
+        agent_name: str,
+        task: str,
+        attachments: tuple[Attached, ...],
+    ) -> ChildOutput:
         """Its id follows from its place in the parent, so a resumed parent finds it again."""
         step, above = parent.steps.next, parent.record
         run_id = _child_id(above.id, step, number)
@@ -248,25 +235,27 @@ class Runner:
         )
         if self._journal.with_id(run_id, RunEntry):
             if not (record := load_record(self._journal, run_id)).has_ended:
-                agent = self._load_again(record)
+                agent = load_again(self._session, record)
                 self._execute(agent, reopen(self._session, agent, record))
         elif earlier := self._earlier_child(above, step, number):
             if earlier.status == "completed":
                 run_id = earlier.id
             else:
-                agent = self._load_again(earlier)
+                agent = load_again(self._session, earlier)
                 self._execute(agent, open_resumption(self._journal, earlier, run_id, facts))
         else:
-            agent, inherited = self.load(find_agent(self._host, agent_name)), parent.setup
+            agent, inherited = self.load(self._session.find(agent_name)), parent.setup
             start = Start(
                 self._host.accept_text(task, "task"),
                 parent.start.original_task or parent.start.task,
                 correlation_id=parent.start.correlation_id or above.id,
+                attachments=attachments,
             )
-            setup = set_up(
-                self._host, agent, "standard", memory=inherited.memory, scope=inherited.scope
+            settings = inherited.given_settings
+            choices = Choices(
+                "standard", inherited.memory, inherited.scope, settings=settings, is_child=True
             )
-            self._execute(agent, open_run(self._session, agent, run_id, facts, start, setup))
+            self._execute(agent, open_run(self._session, agent, run_id, facts, start, choices, {}))
         result = result_of(self._journal, run_id)
         readings = (Reading(s.span, s.entry) for s in result.sources if s.verified and s.cited)
         return ChildOutput(run_id, result.answer, result.error, tuple(readings))

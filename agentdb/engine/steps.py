@@ -7,21 +7,25 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
+from agentdb.base.cancel import Cancel, Cancelled
 from agentdb.base.records import Record, as_json, each_string, plain
 from agentdb.engine.failures import exception_of, failure_of
 from agentdb.errors import StoreError, UsageError
 from agentdb.journal import Entry, Journal
+from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.entry import DamagedEntryError, kind_of, shapes_of
 from agentdb.journal.kinds.steps import FailureEntry, FailureFacts, StepFacts
 from agentdb.redact.redactor import without_surrogates
-from agentdb.runs.stops import Diverged, EndOfRecord, Halt
+from agentdb.runs.record import RunRecord
+from agentdb.runs.stops import Diverged, EndOfRecord, Halt, interrupted
 
 E = TypeVar("E", bound=Entry)
 
@@ -34,6 +38,7 @@ class Done(NamedTuple):
     status: str = "ok"
     name: str | None = None
     generated: str | None = None
+    blobs: Blobs = MappingProxyType({})  # the bytes of the attachments that `output` names
 
 
 class UnstorableResult(TypeError):
@@ -46,25 +51,30 @@ class _ErasedMeanwhile(UsageError):
 
 
 class Steps:
-    """The steps of one run. With `live=False` nothing is executed and nothing is written."""
+    """The steps of one run. Without `cancel` it is a replay, which executes and writes nothing."""
 
-    def __init__(self, journal: Journal, run_id: str, record: Sequence[Entry], live: bool) -> None:
+    def __init__(self, journal: Journal, record: RunRecord, cancel: Cancel | None) -> None:
         self._journal = journal
-        self._run_id = run_id
+        self._run_id = record.id
+        self._cancel = cancel
         self._process = os.getpid()
         self._in_step = threading.Lock()
         self._raised: list[tuple[Exception, int]] = []  # each with its step
         self._handling = sys.exception()  # what the caller was handling when the run began
         self.halted: BaseException | None = None
-        self.record = list(record)
-        self.live = live
+        self.record = list(record.steps)
+        self.ahead = dict(record.ahead)  # steps that ended before their turn had come
+        self.live = cancel is not None
         self.matcher = journal.matcher()
         self.next = 1  # step 0, the set-up, is committed with the run's opening
         self.stage = "setup"
 
     @property
     def is_past_record(self) -> bool:
-        return self.next >= len(self.record)
+        return not self.has(self.next)
+
+    def has(self, number: int) -> bool:
+        return number < len(self.record) or number in self.ahead
 
     def step(
         self,
@@ -87,15 +97,18 @@ class Steps:
                 "after another, and not from inside the function that is given to context.step."
             )
         try:
+            if self.next in self.ahead:
+                self.record.append(self.ahead.pop(self.next))
             if not self.is_past_record:
                 self._require_same(kind, input)
-            elif self.live:
-                self._take(kind, input, take, atomic, repeatable)
+            elif self._cancel:
+                self._cancel.check()
+                self._take_in_turn(kind, input, take, atomic, repeatable)
             else:
                 raise EndOfRecord
             entry = self.record[self.next]
             self.next += 1
-        except (Halt, KeyboardInterrupt) as halt:
+        except (Halt, Cancelled, KeyboardInterrupt) as halt:
             self.halted = halt
             raise
         finally:
@@ -103,6 +116,26 @@ class Steps:
         if isinstance(entry, FailureEntry):
             raise self.blame_last(exception_of(entry.payload.output))
         return cast(E, entry)
+
+    def recorded(self, kind: type[E], input: Record) -> E:
+        """`step`, for one that is not to be taken here: it is recorded, or this is a replay."""
+
+        def take() -> Done:
+            raise AssertionError("The step has no record.")
+
+        return self.step(kind, input, take)
+
+    def take_ahead(
+        self, number: int, kind: type[E], input: Record, take: Callable[[], Done], repeatable: bool
+    ) -> E:
+        """Take and commit a step before its turn, on any thread. `step` then finds it recorded."""
+        try:
+            self.ahead[number] = entry = self._take(number, kind, input, take, False, repeatable)
+        except StoreError:
+            raise
+        except Exception as error:  # a failure would end the run before the steps beside it
+            raise interrupted(f"Step {number} could not be recorded: {error}") from error
+        return entry
 
     def blame_last(self, error: Exception) -> Exception:
         """Note that the last step is what raises this error."""
@@ -126,50 +159,62 @@ class Steps:
         if self.halted:
             raise self.halted
 
-    def _take(
+    def _take_in_turn(
         self, kind: type[E], input: Record, take: Callable[[], Done], atomic: bool, repeatable: bool
     ) -> None:
         # This raises for what is not JSON, so a step that could not be recorded does not run.
         asked, started = msgspec.to_builtins(input, enc_hook=plain), time.perf_counter()
-        since = self.record[-1].seq
         try:
-            while True:
-                try:
-                    with self._journal.store.transaction() if atomic else nullcontext():
-                        entry = self._append(kind, input, take(), started, since)
-                    break
-                except _ErasedMeanwhile:
-                    if not repeatable:
-                        raise
-                    since = self._journal.length()
+            self.record.append(self._take(self.next, kind, input, take, atomic, repeatable))
         except StoreError:
             raise
         except Exception as error:
             failed = Done(failure_of(error), FailureFacts(of=kind_of(kind)), "error")
-            self.record.append(self._append(FailureEntry, asked, failed, started, since))
+            self.record.append(self._append(self.next, FailureEntry, asked, failed, started, 0))
             self.next += 1
             self.blame_last(error)
             raise
-        self.record.append(entry)
 
-    def _append(self, kind: type[E], input: Any, done: Done, started: float, since: int) -> E:
+    def _take(
+        self,
+        number: int,
+        kind: type[E],
+        input: Record,
+        take: Callable[[], Done],
+        atomic: bool,
+        repeatable: bool,
+    ) -> E:
+        started, since = time.perf_counter(), self.record[-1].seq
+        while True:
+            try:
+                with self._journal.store.transaction() if atomic else nullcontext():
+                    return self._append(number, kind, input, take(), started, since)
+            except _ErasedMeanwhile:
+                if not repeatable:
+                    raise
+                since = self._journal.length()
+
+    def _append(
+        self, number: int, kind: type[E], input: Any, done: Done, started: float, since: int
+    ) -> E:
         if os.getpid() != self._process:  # the step forked, and this is the child
             raise SystemExit
         duration_ms = round((time.perf_counter() - started) * 1000)
         more = {"generated": done.generated} if done.generated else {}
         entry = kind(
             run_id=self._run_id,
-            step=self.next,
+            step=number,
             status=done.status,
             name=done.name,
             facts=replace(done.facts, stage=self.stage, duration_ms=duration_ms),
             body=shapes_of(kind)[1](input=input, output=done.output, **more),
         )
-        if not entry.reads:
+        if not (entry.reads or done.blobs):
             return self._journal.append(entry)
         with self._journal.store.transaction():  # else it would bring erased text back
             if self._journal.was_erased_since(since, entry.reads):
                 raise _ErasedMeanwhile
+            self._journal.attachments.add(done.blobs)
             return self._journal.append(entry)
 
     def _require_same(self, kind: type[Entry], input: Record) -> None:

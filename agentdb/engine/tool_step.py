@@ -1,64 +1,269 @@
 """Take a tool step: check the arguments, pass the gate, note the intent, and call the tool."""
 
-from typing import Any
+import inspect
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal
 
-import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.coroutines import resolved
-from agentdb.base.passages import parse
-from agentdb.base.records import Json, ToolCall
+from agentdb.base.attachments import attach, blobs_of
+from agentdb.base.coroutines import OutOfTime, on_a_thread
+from agentdb.base.lazy import lazy
+from agentdb.base.passages import Passage, parse
+from agentdb.base.records import Attached, Json, Message
 from agentdb.base.text import start_of
-from agentdb.engine.run import Run
+from agentdb.engine.control import StreamEvent
+from agentdb.engine.run import Run, ToolRequest
 from agentdb.engine.session import Session
 from agentdb.engine.steps import Done
-from agentdb.errors import AgentDBError, StoreError
-from agentdb.journal.kinds.runs import IntentEntry, IntentFacts
-from agentdb.journal.kinds.steps import Reading, ToolFacts, ToolOutput
+from agentdb.errors import AgentDBError, StoreError, UsageError
+from agentdb.journal.kinds.runs import (
+    IntentEntry,
+    IntentFacts,
+    PendingCall,
+    VerdictEntry,
+    VerdictFacts,
+)
+from agentdb.journal.kinds.steps import Reading, ToolEntry, ToolFacts, ToolOutput
 from agentdb.redact.placeholders import placeholders_in
+from agentdb.runs.messages import result_message, with_attachments
 from agentdb.tools.caller import Caller
+from agentdb.tools.context import ToolContext
 from agentdb.tools.definition import Tool, ToolError, ToolResult
 from agentdb.tools.gate import NotRun
+from agentdb.tools.results import ResultWriter
 from agentdb.tools.sources import Source
+from agentdb.tools.verdicts import call_id
 
 
 class ToolUse:
     def __init__(
-        self, session: Session, run: Run, call: ToolCall, name: str | None, max_shown: int
+        self,
+        session: Session,
+        run: Run,
+        request: ToolRequest,
+        tool: Tool | None,
+        caller: Caller,
+        source: Source | None,
+        max_shown: int,
     ) -> None:
-        """`name` is the tool's, if the run has it."""
+        """`tool` is None if the run has none of that name."""
+        self.tool = tool
+        self.is_safe_to_repeat = bool(tool and tool.is_safe_to_repeat)
         self._session = session
         self._host = session.host
         self._run = run
-        self._call = call
-        self._name = name
+        self._request = request
+        self._call = request.call
+        self._caller = caller
+        self._source = source
         self._max_shown = max_shown
-        self._facts = ToolFacts()
+        self._facts = ToolFacts(asked_by=request.asked_by)
         self._reads: set[int] = set()
+        self._writer = ResultWriter(self._host.config.limits.tool_result_bytes)
+        self._is_announced = False
 
-    def take(self, tool: Tool, caller: Caller, source: Source | None) -> Done:
+    def take(self) -> Done:
         """Whatever goes wrong in the tool goes back to the model, as its result."""
+        run, tool = self._run, self.tool
+        self.announce()
+        if run.start.result is not None and self._request.step == run.record.facts.fork_at:
+            return self._done("replaced", run.start.result)
+        if tool is None:
+            tools = ", ".join(self._request.offered) or "none"
+            return self._done(
+                "error", f'There is no tool "{self._call.name}" here. Tools: {tools}.'
+            )
         try:
             arguments = self._admitted_arguments(tool)
-            result = self._execute(tool, caller, arguments)
-            if source and isinstance(result, list | tuple):
-                prefix = f"{source.name}/{self._run.steps.next}"
-                query = _query_among(arguments) or self._run.start.task
-                result = caller.admission().admit_results(query, result, prefix, source.floor)
-            return self.done("ok", result)
+            return self._done_with(self._execute(tool, arguments), arguments)
         except NotRun as refusal:
-            return self.done(refusal.status, str(refusal))
+            return self._done(refusal.status, str(refusal))
+        except OutOfTime:
+            effect = "" if tool.readonly else " It may have had its effect, or may still have it."
+            return self._done(
+                "error", f"{tool.name} did not finish within {tool.timeout:g} seconds.{effect}"
+            )
         except StoreError:
             raise
         except (ToolError, AgentDBError) as error:
-            return self.done("error", str(error))
+            return self._done("error", str(error))
         except (Exception, SystemExit) as error:
-            return self.done("error", f"{type(error).__name__}: {error}")
+            return self._done("error", f"{type(error).__name__}: {error}")
 
-    def done(self, status: str, result: Any) -> Done:
-        if not isinstance(result, ToolResult):
-            result = ToolResult(_as_text(result), readings=())
-        whole = self._host.redactor.text(result.text) or "(no output)"  # redact first, cut after
+    def announce(self) -> None:
+        """Tell the run's stream, whose reader may then stop the run before the tool starts."""
+        if not self._is_announced and self._is_streamed:
+            arguments = self._host.redactor.restore(self._pending.arguments)
+            self._emit("tool_call", arguments=arguments)
+        self._is_announced = True
+        self._session.cancel.check()
+
+    def report(self, entry: ToolEntry) -> None:
+        if self._is_streamed:
+            result = result_message(entry, self._run.setup.wording)
+            text = self._host.redactor.restore(result.text)
+            self._emit("tool_result", text=text, is_error=result.is_error)
+
+    @property
+    def has_verdict(self) -> bool:
+        return bool(self._session.verdicts and self._session.verdicts.on(self._pending.id))
+
+    def pause_if_it_needs_approval(self) -> None:
+        """It asks nobody, and runs nothing."""
+        if (tool := self.tool) and not self._session.gate.is_granted(tool.name):
+            with suppress(Exception):  # the model hears of bad arguments when their turn comes
+                if self._is_protected(tool, self._arguments(tool)):
+                    raise self._session.gate.pause_for(self._pending, self._may_have_run)
+
+    @lazy
+    def _pending(self) -> PendingCall:
+        call, step = self._call, self._request.step
+        # Not this run's own id: a resumption that takes the step again must give it the same id.
+        origin = self._run.steps.record[self._request.asked_by or step - 1].run_id
+        arguments = self._host.redactor.value(call.arguments)
+        id = call_id(str(origin), step, call.name, arguments)
+        shown = arguments if isinstance(arguments, dict) else {}
+        return PendingCall(id, call.name, shown, self._run.record.id, step)
+
+    @property
+    def _is_streamed(self) -> bool:
+        return self._session.emit is not None and not self._run.record.facts.parent_run
+
+    @property
+    def _may_have_run(self) -> bool:
+        """Whether a process died while taking this step."""
+        return not self.is_safe_to_repeat and self._request.step in self._run.open_intents
+
+    def _emit(self, type: Literal["tool_call", "tool_result"], **fields: Any) -> None:
+        assert self._session.emit is not None
+        call = self._pending
+        self._session.emit(
+            StreamEvent(type, call.run_id, call_id=call.id, tool=call.tool, **fields)
+        )
+
+    def _context(self) -> ToolContext:
+        return self._session.context(self._run.record.id, self._pending.id)
+
+    def _admitted_arguments(self, tool: Tool) -> Json:
+        arguments = self._arguments(tool)
+        if self._may_have_run:
+            self._facts = replace(self._facts, after_unknown_outcome="skip")
+            self._session.gate.settle_unknown_outcome(self._pending, self._request.step)
+            self._facts = replace(self._facts, after_unknown_outcome="retry")
+        if self.has_verdict:
+            self._follow_verdict()
+            self._facts = replace(self._facts, granted_by="approval")
+        elif self._is_protected(tool, arguments):
+            by = self._session.gate.require_grant(self._pending, may_have_run=self._may_have_run)
+            self._facts = replace(self._facts, granted_by=by)
+        return arguments
+
+    def _arguments(self, tool: Tool) -> Json:
+        """A placeholder would take the place of the real value, so the tool must not get it."""
+        made_up, call = self._session.written_by_model, self._call
+        if tool.placeholders == "kept" or not placeholders_in(call.arguments):
+            return tool.parse(call.arguments)
+        arguments: Json = self._host.redactor.restore(call.arguments, lambda p, _: p in made_up)
+        if (left := placeholders_in(arguments)) and tool.placeholders == "refused":
+            self._host.notice_once(f"{call.name} was not run: {left[0]} cannot be restored.")
+            raise ToolError(
+                f"Refused: {left[0]} is a credential, or a value that this process has not seen, "
+                "so it cannot be restored. Leave that part as it is, for example with edit_file."
+            )
+        return tool.parse(arguments)
+
+    def _is_protected(self, tool: Tool, arguments: Json) -> bool:
+        """It fails closed: only a clear no from the tool's own rule lets a call through."""
+        held = placeholders_in(self._call.arguments) if tool.placeholders != "kept" else ()
+        if not self._session.written_by_model.issuperset(held):
+            return True  # only a granted tool is trusted with values that the model was not
+        try:
+            verdict = self._session.awaiter.resolve(tool.protection_for(arguments, self._context))
+            return bool(verdict) or (verdict is None and callable(tool.protected))
+        except Exception as error:
+            why = self._host.redactor.text(f"{type(error).__name__}: {error}")
+            self._host.notice_once(f"The rule of {tool.name} failed, so it is protected: {why}")
+            return True
+
+    def _follow_verdict(self) -> None:
+        """Returns if the call is approved."""
+        self._session.cancel.check()
+        approved, verdict = self._session.verdicts.on(self._pending.id) or (False, None)
+        assert verdict is not None
+        self._run.core.journal.append(
+            VerdictEntry(
+                run_id=self._run.record.id,
+                name=self._call.name,
+                status="approved" if approved else "denied",
+                facts=VerdictFacts(self._request.step, approved),
+                body=verdict,
+            )
+        )
+        if not approved:
+            before = " An earlier try of it may have had its effect." if self._may_have_run else ""
+            reason = f" The reason: {verdict.reason}" if verdict.reason else ""
+            raise NotRun("denied", f"Denied: this call was not approved.{before}{reason}")
+
+    def _execute(self, tool: Tool, arguments: Json) -> Any:
+        journal, run_id = self._run.core.journal, self._run.record.id
+        secrets = {name: self._secret(variable) for name, variable in tool.secrets.items()}
+        self._session.cancel.check()
+        if not tool.is_safe_to_repeat:
+            facts = IntentFacts(self._request.step)
+            journal.append(IntentEntry(run_id=run_id, name=tool.name, facts=facts))
+        if tool.built_in:
+            return tool.function(self._caller, **arguments)
+        with journal.on_behalf_of(run_id) as self._reads:
+            return self._call_users(tool, arguments | secrets)
+
+    def _call_users(self, tool: Tool, values: Json) -> Any:
+        def call() -> Any:
+            result = tool.invoke(values, self._context)
+            return self._writer.items_of(result) if inspect.isgenerator(result) else result
+
+        started = time.monotonic()
+        result = on_a_thread(call, tool.timeout) if tool.timeout else call()
+        if inspect.isasyncgen(result):
+            result = self._writer.async_items_of(result)
+        seconds = tool.timeout and tool.timeout - (time.monotonic() - started)
+        # A tool with effects is left to end, so that its outcome is known.
+        cancel = self._session.cancel if tool.is_safe_to_repeat else None
+        return self._session.awaiter.resolve(result, seconds, cancel)
+
+    def _secret(self, variable: str) -> str:
+        if (value := self._host.variable(variable)) is None:
+            raise ToolError(f"This tool needs the variable {variable}, which the host has not set.")
+        self._host.redactor.learn(value)
+        return value
+
+    def _done_with(self, result: Any, arguments: Json) -> Done:
+        if self._source and isinstance(result, list | tuple):
+            prefix = f"{self._source.name}/{self._request.step}"
+            query = _query_among(arguments) or self._run.start.task
+            items = [r if isinstance(r, Passage) else self._writer.text_of(r) for r in result]
+            result = self._caller.admission().admit_results(
+                query, items, prefix, self._source.floor
+            )
+        try:
+            if not isinstance(result, ToolResult):
+                result = self._writer.text_of(result)
+            limit = self._host.config.limits.attachment_bytes
+            attached = [attach(attachment, limit) for attachment in self._writer.attachments]
+        except (TypeError, ValueError, RecursionError, UsageError) as error:
+            raise ToolError(f"The tool ran, but its result cannot be shown: {error}") from error
+        return self._done("ok", result, attached)
+
+    def _done(
+        self, status: str, result: str | ToolResult, attached: Sequence[tuple[Attached, bytes]] = ()
+    ) -> Done:
+        if isinstance(result, str):
+            result = ToolResult(result, readings=())
+        # Texts become part of the result, so that its limits hold for them too.
+        message = with_attachments(Message("tool", result.text), [item for item, _ in attached])
+        whole = self._host.redactor.text(message.text) or "(no output)"  # redact first, cut after
         limit = self._host.config.limits.tool_result_bytes
         text = start_of(whole, len(whole[:limit].encode()[:limit].decode(errors="ignore")))
         shown = min(len(text), self._max_shown)
@@ -68,73 +273,19 @@ class ToolUse:
         if readings is None:
             readings = [Reading(p.span, result.entries.get(p.source)) for p in parse(text[:shown])]
         reads = {*self._reads, *result.reads, *(r.entry for r in readings if r.entry)}
-        output = ToolOutput(text, readings=tuple(readings), scores=tuple(result.scores))
+        output = ToolOutput(
+            text,
+            readings=tuple(readings),
+            scores=tuple(result.scores),
+            attachments=message.attachments,
+        )
         if shown < len(whole):
             output = replace(output, shown=shown, total=len(whole))
         facts = replace(self._facts, reads=tuple(sorted(reads)), wrote=result.wrote)
-        return Done(output, facts, status, self._name)
-
-    def _admitted_arguments(self, tool: Tool) -> Json:
-        gate, step = self._session.gate, self._run.steps.next
-        arguments = tool.parse(self._call.arguments)
-        # Only the first live step can have an intent: the process died while taking it.
-        intent = self._run.record.last(IntentEntry)
-        may_have_run = not tool.is_safe_to_repeat and bool(intent and intent.facts.step == step)
-        if may_have_run:
-            self._facts = ToolFacts(after_unknown_outcome="skip")
-            gate.settle_unknown_outcome(self._call, step)
-            self._facts = ToolFacts(after_unknown_outcome="retry")
-        if tool.protected:
-            self._require_grant(may_have_run)
-        if tool.placeholders != "kept" and placeholders_in(self._call.arguments):
-            return tool.parse(self._restored(tool))
-        return arguments
-
-    def _execute(self, tool: Tool, caller: Caller, arguments: Json) -> Any:
-        journal = self._run.core.journal
-        secrets = {name: self._secret(variable) for name, variable in tool.secrets.items()}
-        if not tool.is_safe_to_repeat:
-            facts = IntentFacts(self._run.steps.next)
-            journal.append(IntentEntry(run_id=self._run.record.id, name=tool.name, facts=facts))
-        if tool.built_in:
-            return tool.function(caller, **arguments)
-        with journal.on_behalf_of(self._run.record.id) as self._reads:
-            return resolved(tool.function(**arguments, **secrets))
-
-    def _require_grant(self, may_have_run: bool) -> None:
-        granted_by = self._session.gate.require_grant(self._call, may_have_run=may_have_run)
-        self._facts = replace(self._facts, granted_by=granted_by)
-
-    def _restored(self, tool: Tool) -> Json:
-        """A placeholder would take the place of the real value, so the tool must not get it."""
-        made_up, call = self._session.written_by_model, self._call
-        arguments: Json = self._host.redactor.restore(call.arguments, lambda p, _: p in made_up)
-        if (left := placeholders_in(arguments)) and tool.placeholders == "refused":
-            self._host.notice_once(f"{call.name} was not run: {left[0]} cannot be restored.")
-            raise ToolError(
-                f"Refused: {left[0]} is a credential, or a value that this process has not seen, "
-                "so it cannot be restored. Leave that part as it is, for example with edit_file."
-            )
-        # Only a granted tool is trusted with values that the model was not.
-        if not (tool.protected or made_up.issuperset(placeholders_in(call.arguments))):
-            self._require_grant(may_have_run=False)
-        return arguments
-
-    def _secret(self, variable: str) -> str:
-        if (value := self._host.variable(variable)) is None:
-            raise ToolError(f"This tool needs the variable {variable}, which the host has not set.")
-        self._host.redactor.learn(value)
-        return value
+        name = self.tool.name if self.tool else None
+        return Done(output, facts, status, name, blobs=blobs_of(attached))
 
 
 def _query_among(arguments: Json) -> str | None:
     values = (arguments.get("query"), *arguments.values())
     return next((value for value in values if isinstance(value, str)), None)
-
-
-def _as_text(result: Any) -> str:
-    if isinstance(result, str):
-        return str(result)
-    if isinstance(result, bytes):
-        return result.decode(errors="replace")
-    return "Done." if result is None else msgspec.json.encode(result, enc_hook=str).decode()

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from agentdb.agents.registry import Agent, find_agent
+from agentdb.agents.definition import Agent
+from agentdb.agents.detection import choose_agent
 from agentdb.agents.setup import judge_agent
 from agentdb.base.records import as_list
 from agentdb.core import Core
+from agentdb.engine.session import Session
 from agentdb.evals.baseline import (
     Evaluation,
     conclude,
@@ -32,13 +34,13 @@ from agentdb.runs.result import RunResult
 class Trials(NamedTuple):
     """How an evaluation's runs are made."""
 
-    agent: str
+    agent: str | Agent
     authority: Authority
     judging: Authority  # the judge's
 
 
 def trials_of(
-    agent: str, authority: Authority, judge_provider: str | None, judge_model: str | None
+    agent: str | Agent, authority: Authority, judge_provider: str | None, judge_model: str | None
 ) -> Trials:
     """The judge is the agent's own provider and model, unless it is named."""
     model = judge_model or (None if judge_provider else authority.get("model"))
@@ -80,7 +82,9 @@ def grade_here(core: Core, trials: Trials, suite: Suite, scope: Sequence[str]) -
 
     for done, case in enumerate(suite.tasks):
         host.listener.progress("Evaluating", done, len(suite.tasks))
-        run = _trial(core, find_agent(host, trials.agent), case.input, scope, trials.authority)
+        run = _trial(
+            core, choose_agent(host, trials.agent, ""), case.input, scope, trials.authority
+        )
         grades.append(
             grade(core.knowledge, suite, case, run, None if route.provider == LOCAL else judge)
         )
@@ -88,20 +92,23 @@ def grade_here(core: Core, trials: Trials, suite: Suite, scope: Sequence[str]) -
     return grades
 
 
-def drift(core: Core, name: str, limit: int, authority: Authority) -> DriftReport:
-    agent, denied = find_agent(core.host, name), authority | {"grants": None, "on_denied": "deny"}
+def drift(core: Core, given: str | Agent, limit: int, authority: Authority) -> DriftReport:
+    agent = choose_agent(core.host, given, "")
+    denied = authority | {"grants": None, "on_denied": "deny"}
 
     def ask_again(record: RunRecord) -> RunResult:
         scope = record.setup.scope if record.steps[0].body else ()
         return _trial(core, agent, record.start.task, scope, denied)
 
     core.knowledge.refresh(())
-    return measure_drift(core.knowledge, name, limit, ask_again)
+    return measure_drift(core.knowledge, agent.name, limit, ask_again)
 
 
 def _trial(
     core: Core, agent: Agent, task: str, scope: Sequence[str], authority: Authority
 ) -> RunResult:
     start, facts = Start(core.host.accept_text(task, "task")), RunFacts("standard", trial=True)
-    with runner_for(core, authority) as runner:
-        return runner.start(runner.load(agent), start, facts, memory=not agent.bare, scope=scope)
+    with runner_for(Session(core, authority, agent=agent)) as runner:
+        return runner.start(
+            runner.load(agent), start, facts, memory=not getattr(agent, "bare", False), scope=scope
+        )

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentdb.agents.detection import choose_agent
 from agentdb.base.text import brief
 from agentdb.core import Core
-from agentdb.engine.session import Group
+from agentdb.engine.session import Group, Session
 from agentdb.errors import ConfigError, UsageError
 from agentdb.fleet.shards import receipts
 from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
@@ -137,7 +137,7 @@ def attempt(
         why = "Its run has had effects, and lost the steps that say which. Give the line a new id."
         return Outcome(task.line, task.id, "failed", previous, error=why)
     try:
-        with runner_for(core, setting.authority, (), group) as runner:
+        with runner_for(Session(core, setting.authority, group=group)) as runner:
             if record and not record.first_removed():
                 return runner.resume(record.id)
             agent = runner.load(choose_agent(core.host, task.agent, task.text))

@@ -83,7 +83,7 @@ class Cluster:
             shard = self._shards[delivery.worker] = Shard(self._core, self._base, self._folder)
             self._cleanup.enter_context(shard.core)
             note_copies(self._core.journal, [shard.core.store.path])
-        self._shards[delivery.worker].add(delivery.entries, delivery.run_ids)
+        self._shards[delivery.worker].add(delivery.entries, delivery.blobs, delivery.run_ids)
         return str(self._shards[delivery.worker].core.store.path)
 
     def _submit(self, worker: str, job: Job) -> Any:

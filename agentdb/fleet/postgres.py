@@ -17,10 +17,11 @@ VIEWS = (
     *("research_sessions", "session_checkpoints", "decisions", "decision_edges", "provenance"),
     *("memory_history", "messages", "documents", "chunks", "graph_nodes", "graph_edges"),
     *("scores", "baselines", "alerts", "retractions", "removals", "shards", "bases"),
+    *("approvals", "attachments"),
 )
 _TYPES = {
     "bigint": r"(\w+_)?(entry|step|tokens)|duration_ms|attempts?|estimated|trial|fork_at|"
-    r"checkpoints|position|chunks|chunk_index|item|line",
+    r"checkpoints|position|chunks|chunk_index|item|line|approved|size",
     "double precision": r"cost_usd|quality|score|confidence|value|expected",
     "timestamptz": r"\w+_at|valid_from|valid_to",
     "jsonb": r"arguments|alternatives|tags|sources|claims|metadata|properties|metrics",

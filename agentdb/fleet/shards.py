@@ -12,6 +12,7 @@ from agentdb.core import Core
 from agentdb.errors import AgentDBError
 from agentdb.fleet.tasks import Outcome, Task
 from agentdb.journal import Entry, json_list
+from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.bookkeeping import (
     BaseEntry,
     BaseFacts,
@@ -70,12 +71,13 @@ class Shard:
         path.touch(base.store.path.stat().st_mode & 0o777)  # it holds the base file's text
         self.core = Core.open(path, config={}, listener=base.host.listener)
 
-    def add(self, entries: list[Entry], run_ids: list[str]) -> None:
+    def add(self, entries: list[Entry], blobs: Blobs, run_ids: list[str]) -> None:
         journal = self.core.journal
         with self.core.writing(), journal.store.transaction():
             if journal.head() is None:
                 facts = BaseFacts(self._base.journal.file_id(), self._snapshot.head)
                 journal.copy(BaseEntry(recorded_at=entries[0].recorded_at, facts=facts))
+            journal.attachments.add(blobs)
             for entry in entries:
                 if entry.seq not in self._numbers and self._belongs(entry):
                     self._copy(entry)

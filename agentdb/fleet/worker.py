@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 
 from agentdb.base.records import Spend
 from agentdb.core import Core
+from agentdb.database import AgentDB, core_of
 from agentdb.evals.evaluation import Trials, grade_here
 from agentdb.evals.suite import Suite
 from agentdb.fleet.batch import Setting, attempt
@@ -33,6 +34,7 @@ class Delivery(msgspec.Struct):
     result: Any
     run_ids: list[str] = []
     entries: list[AnyEntry] = []  # type: ignore[valid-type]
+    blobs: dict[str, bytes] = {}  # of the attachments that those name
     spend: Spend = msgspec.field(default_factory=Spend)
     needs_more: bool = False  # it paused at the end of its share of the batch's budget
     worker: str = ""
@@ -48,21 +50,21 @@ class Workplace(WorkerPlugin):
         self._folder = Path(tempfile.mkdtemp(dir=worker.local_directory))
         (self._folder / "agent.db").write_bytes(self._snapshot)
         self._snapshot = b""
-        self._core: Core | None = None
+        self._db: AgentDB | None = None
         self._opening = threading.Lock()
         self.runs: dict[str, str] = {}  # by the task's key
 
     def teardown(self, worker: Worker) -> None:
-        if self._core:
-            self._core.close()
+        if self._db:
+            self._db.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @property
     def core(self) -> Core:
         with self._opening:
-            if self._core is None:
-                self._core = Core.open(self._folder / "agent.db")
-            return self._core
+            if self._db is None:
+                self._db = AgentDB(self._folder / "agent.db")
+            return core_of(self._db)
 
     def with_grants(self, authority: Authority) -> Authority:
         granted = self.core.host.variable("AGENTDB_GRANTS") or ""
@@ -76,6 +78,7 @@ def do_job(plugin: str, job: Callable[..., Delivery], *arguments: Any) -> bytes:
     delivery, journal = job(place, *arguments), place.core.journal
     delivery.worker = worker.address
     delivery.entries = extract(place.core.knowledge, delivery.run_ids)
+    delivery.blobs = journal.attachments.named_by(entry.body for entry in delivery.entries)
     delivery.spend = sum((spent_by(journal, id) for id in delivery.run_ids), Spend())
     return msgspec.json.encode(delivery)
 

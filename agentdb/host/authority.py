@@ -1,6 +1,6 @@
 """What the caller allows a run. The file never supplies any of it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -40,6 +40,9 @@ class Authority(TypedDict, total=False):
     budget_usd: float | None
     budget_tokens: int | None
     budget_turns: int | None
+    deps: Any  # what tools find in their context; it is never stored
+    settings: Mapping[str, Any] | None
+    output: Any  # a type or a JSON Schema, in place of the agent's
 
 
 def check_authority(authority: Authority) -> None:

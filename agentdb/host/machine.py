@@ -10,6 +10,7 @@ from typing import Any
 
 from agentdb.base.files import read_text
 from agentdb.base.lazy import lazy
+from agentdb.base.records import Attached, as_list
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
@@ -30,8 +31,15 @@ def find_root(start: Path) -> Path:
 class Host:
     """Settings load on first use, so that reading a file needs no valid config."""
 
-    def __init__(self, config: ConfigSource = None, listener: Listener | None = None) -> None:
-        self.root = find_root(Path.cwd())
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        listener: Listener | None = None,
+        root: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.root = find_root(Path.cwd()) if root is None else Path(root).expanduser().resolve()
+        if not self.root.is_dir():
+            raise UsageError(f"The root {self.root} is no folder.")
         self.listener = listener or Listener()
         self._source = config if config is None or isinstance(config, Mapping) else Path(config)
         self._noticed: set[str] = set()
@@ -138,6 +146,23 @@ class Host:
         if len(text) > limit or len(text.encode(errors="replace")) > limit:
             raise UsageError(f"The {what} is over the limit of {limit:,} bytes (limits.textBytes).")
         return self.redactor.text(text)
+
+    def accept_attachments(self, given: Any) -> list[tuple[Attached, bytes]]:
+        """Check a caller's paths and attachments against the limits, and read them."""
+        if not given:
+            return []
+        from agentdb.base.attachments import Attachment, attach
+
+        limits = self.config.limits
+        items = [given] if isinstance(given, Attachment | bytes) else as_list(given)
+        attached = [attach(item, limits.attachment_bytes) for item in items]
+        for item, _ in attached:
+            if item.text is not None and item.size > limits.text_bytes:
+                raise UsageError(
+                    f"The text of {item.label} is over the limit of {limits.text_bytes:,} bytes "
+                    "(limits.textBytes). Index it as a source."
+                )
+        return attached
 
     def _redaction_key(self) -> bytes:
         if key := self.variable("AGENTDB_REDACTION_KEY"):

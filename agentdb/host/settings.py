@@ -1,7 +1,7 @@
 """The host's settings: their shape and their defaults."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, field
@@ -40,6 +40,13 @@ class ProviderEntry(_Section, frozen=True):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     timeout_seconds: Positive = 300
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | tuple[str, ...] | None = None
+    reasoning_effort: str | None = None
+    tool_choice: str | None = None
+    extra_body: dict[str, Any] | None = None
 
 
 class Failover(_Section, frozen=True):
@@ -62,6 +69,9 @@ class Limits(_Section, frozen=True):
     text_bytes: Count = 2 * _MB
     tool_result_bytes: Count = _MB
     reply_bytes: Count = 32 * _MB
+    attachment_bytes: Count = 20 * _MB
+    parallel_tools: Count = 16
+    output_retries: Annotated[int, Meta(ge=0)] = 2
     delegation_depth: Annotated[int, Meta(ge=0)] = 3
     sub_questions: Count = 4
     revisions: Count = 3
@@ -132,6 +142,7 @@ class Chunking(_Section, frozen=True):
 class MemorySettings(_Section, frozen=True):
     prompt_tokens: Annotated[int, Meta(ge=0)] = 800
     history_messages: Annotated[int, Meta(ge=0)] = 50
+    history_tool_tokens: Annotated[int, Meta(ge=0)] = 32_000
     short_term_seconds: Positive = 1800
     short_term_entries: Count = 1000
     residual_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.9

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agentdb.base.times import format_time
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal import rows
+from agentdb.journal.attachments import AttachmentBytes
 from agentdb.journal.kinds.bookkeeping import (
     EndEntry,
     KeyFacts,
@@ -39,7 +40,7 @@ class _UsersCode(NamedTuple):
     """A tool or a step that is executing, and may call the public API."""
 
     file: object
-    run_id: str
+    run_id: str | None  # None before the run is in the file
     reads: set[int]
 
 
@@ -60,6 +61,7 @@ class Journal:
     ) -> None:
         self.store = store
         self.clock = clock
+        self.attachments = AttachmentBytes(store)
         self._redactor = redactor
 
     def append(self, entry: E) -> E:
@@ -70,7 +72,7 @@ class Journal:
             if payload and b"[REDACTED:" in payload:
                 self._note_key(self._redactor().fingerprint(_KEY_PROBE))
             written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
-            if (code := self._users_code()) and is_authored(written):
+            if (code := self._users_code()) and code.run_id and is_authored(written):
                 self.append(AuthorshipEntry(run_id=code.run_id, facts=AuthorshipFacts(written.seq)))
             return written
 
@@ -105,6 +107,7 @@ class Journal:
         with self.store.transaction():
             sql = f"DELETE FROM payloads WHERE seq {_IN} RETURNING seq"
             removed = sorted(self.store.column(sql, (json_list(seqs),)))
+            self.attachments.remove_unused()
             ranges: list[tuple[int, int]] = []
             for seq in removed:
                 follows = ranges and ranges[-1][1] == seq - 1
@@ -180,7 +183,9 @@ class Journal:
         return cast(E, found[-1]) if found else None
 
     def steps_before(self, run_id: str, step: int) -> list[Entry]:
-        return self._select("run_id = ? AND step < ?", run_id, step)
+        """In the order of their numbers, since tools that ran at once may have ended in any."""
+        found = self._select("run_id = ? AND step < ?", run_id, step)
+        return sorted(found, key=lambda entry: entry.step or 0)
 
     def endings_of(self, seqs: Iterable[int]) -> list[Entry]:
         """The entries that end these: by replacing, deleting or retracting them."""
@@ -244,7 +249,7 @@ class Journal:
                     raise
 
     @contextmanager
-    def on_behalf_of(self, run_id: str) -> Iterator[set[int]]:
+    def on_behalf_of(self, run_id: str | None) -> Iterator[set[int]]:
         """What the public API writes meanwhile, through any handle of this file, is that run's.
 
         Yields the entries that it hands out.

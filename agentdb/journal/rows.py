@@ -26,6 +26,7 @@ PROJECTIONS = {
     "node_versions": ("graph",),
     "edge_versions": ("graph",),
     "run_totals": ("outcome",),
+    "attachment_uses": ("run", "tool", "message"),
 }
 
 encode = msgspec.json.Encoder(enc_hook=plain).encode
@@ -52,7 +53,7 @@ def write(connection: apsw.Connection, entry: Entry, time: str, payload: bytes |
     if payload:
         connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", (seq, salt, payload.decode()))
     for table, kinds in PROJECTIONS.items():
-        if kind in kinds:
+        if kind in kinds and (table != "attachment_uses" or b'"attachments"' in (payload or b"")):
             sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
             connection.execute(sql, (seq,))
     return stored

@@ -63,12 +63,12 @@ def verify(store: Store, known_head: str | None = None, *, strict: bool = False)
         ).get
         head = head and head.decode(errors="replace")
         try:
-            if altered := schema.alteration(
-                connection, schema.stored_format(connection, store.path)
-            ):
+            version = schema.stored_format(connection, store.path)
+            if altered := schema.alteration(connection, version):
                 raise _Broken(None, f"its schema was altered: {altered}")
             counts = _check_chain(connection)
-            _check_tables(connection)
+            _check_tables(connection, [name for name in PROJECTIONS if schema.has(version, name)])
+            _check_attachments(connection)
             since = _position_of(connection, known_head) if known_head else 0
         except _Broken as broken:
             return Verification(False, entries, head, broken.seq, broken.reason)
@@ -133,13 +133,13 @@ def _removals(connection: apsw.Connection, since: int) -> list[Removed]:
     return [Removed(*row) for row in rows]
 
 
-def _check_tables(connection: apsw.Connection) -> None:
+def _check_tables(connection: apsw.Connection, projections: list[str]) -> None:
     orphan = connection.execute(
         "SELECT min(seq) FROM payloads WHERE seq NOT IN (SELECT seq FROM entries)"
     ).get
     if orphan is not None:
         raise _Broken(orphan, f"there is a payload for entry {orphan}, but no such entry")
-    for table in PROJECTIONS:
+    for table in projections:
         view = f"main.derive_{table}"  # the file's own, even if it is of an older format
         for left, right in ((table, view), (view, table)):
             seq = connection.execute(
@@ -148,10 +148,26 @@ def _check_tables(connection: apsw.Connection) -> None:
             if seq is not None:
                 raise _Broken(seq, f"the table {table} disagrees with entry {seq}")
     # Queries read indexes, which could be edited apart from their tables.
-    for table in ("entries", "payloads", *PROJECTIONS):
+    for table in ("entries", "payloads", *projections):
         (problem,), *_ = connection.execute(f"PRAGMA integrity_check({table})").fetchall()
         if problem != "ok":
             raise _Broken(None, f"SQLite finds the table {table} damaged: {problem}")
+
+
+def _check_attachments(connection: apsw.Connection) -> None:
+    rows = connection.execute(
+        "SELECT entry, digest, (SELECT data FROM attachment_bytes WHERE digest = uses.digest) "
+        "FROM (SELECT min(entry) AS entry, digest FROM attachment_uses GROUP BY digest) AS uses"
+    )
+    used = 0
+    with closing(rows):
+        for seq, digest, data in rows:
+            used += 1
+            if not isinstance(data, bytes) or sha3_256(data).hexdigest() != digest:
+                how = "is missing" if data is None else "was changed"
+                raise _Broken(seq, f"an attachment of {_describe(connection, seq)} {how}")
+    if connection.execute("SELECT count(*) FROM attachment_bytes NOT INDEXED").get != used:
+        raise _Broken(None, "the table attachment_bytes holds bytes that no entry names")
 
 
 def _position_of(connection: apsw.Connection, head: str) -> int:

@@ -1,14 +1,17 @@
 """Conversations: messages in the order in which they were recorded."""
 
+import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from agentdb.base.records import Json, json_object, new_id
+from agentdb.base.attachments import Attachment, blobs_of
+from agentdb.base.records import Attached, Json, json_object, new_id
 from agentdb.base.times import parse_time
 from agentdb.errors import UsageError
+from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
 from agentdb.memory.versions import Versions, days_between
 
@@ -66,7 +69,8 @@ class Conversations:
         with self._versions.store.transaction():
             entries = self._journal.fetch(self.latest(conversation, 1), MessageEntry)
             known = len(entries)
-            for said, occurred_at in parsed:
+            for said, occurred_at, blobs in parsed:
+                self._journal.attachments.add(blobs)
                 at = occurred_at or self._versions.times()["now"]
                 is_reply = entries and days_between(entries[-1].occurred_at, at) < _PAUSE_DAYS
                 facts = MessageFacts(occurred_at, entries[-1].seq if is_reply else None)
@@ -96,8 +100,10 @@ class Conversations:
             {"conversation": self._host.redactor.text(conversation)},
         )
 
-    def _parse(self, conversation: str, message: Mapping[str, Any]) -> tuple[Said, str | None]:
-        """The message, and its own time if it has one."""
+    def _parse(
+        self, conversation: str, message: Mapping[str, Any]
+    ) -> tuple[Said, str | None, Blobs]:
+        """The message, its own time if it has one, and the bytes of its attachments."""
         if not isinstance(message, Mapping):
             raise UsageError('it is not an object with "role" and "content".')
         content = message.get("content", message.get("text"))
@@ -110,14 +116,32 @@ class Conversations:
             raise UsageError('it has no "content" that is text.')
         role = str(message.get("role") or "user").strip().lower()
         speaker = message.get("speaker") or message.get("name")
+        attached = self._attachments(message.get("attachments") or (), role)
         said = Said(
             conversation,
             _ROLES.get(role, role),
             speaker and str(speaker),
             self._host.accept_text(content, "message") if content.strip() else "",
             json_object(message.get("metadata"), "metadata"),
+            tuple(item for item, _ in attached),
         )
         at = next((message[name] for name in _TIME_FIELDS if message.get(name)), None)
         if isinstance(at, int | float) and 0 < at < 10**14:  # Unix time, in seconds or milliseconds
             at = datetime.fromtimestamp(at / 1000 if at > 10**11 else at, UTC)
-        return said, parse_time(at, self._journal.clock()) if at else None
+        return said, parse_time(at, self._journal.clock()) if at else None, blobs_of(attached)
+
+    def _attachments(self, given: Any, role: str) -> list[tuple[Attached, bytes]]:
+        """A message may come from anyone, so a mere string in it must not name a file to read."""
+        attached = []
+        for item in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(item, Attached):  # a run's, whose bytes are in the file
+                attached.append((item, b""))
+            elif not isinstance(item, Attachment | os.PathLike):
+                self._host.notice_once(
+                    "An attachment of a message is left out: it must be an Attachment or a Path."
+                )
+            elif _ROLES.get(role, role) == "assistant":
+                raise UsageError("no model takes an attachment in a message of the assistant's.")
+            else:
+                attached += self._host.accept_attachments(item)
+        return attached

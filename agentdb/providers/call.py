@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from agentdb.base.cancel import Cancel
 from agentdb.base.records import Attempt, Usage
 from agentdb.providers.budget import Budget
 from agentdb.providers.exchange import Request
@@ -23,6 +24,9 @@ class Call:
     on_restart: Callable[[], None] = lambda: None
     # Given a test that a request fits, returns a shorter request that does, or None.
     shrink: Callable[[Callable[[Request], bool]], Request | None] = lambda _: None
+    on_reasoning: Callable[[str], None] = lambda _: None
+    cancel: Cancel = field(default_factory=Cancel)
+    bytes_of: Callable[[str], bytes] = lambda _: b""  # an attachment's, by its digest
     attempts: list[Attempt] = field(default_factory=list)
     errors: list[str | None] = field(default_factory=list)  # one for each attempt
 

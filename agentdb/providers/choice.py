@@ -4,8 +4,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from agentdb.errors import ConfigError
+from agentdb.errors import ConfigError, UsageError
 from agentdb.host import Host
+from agentdb.host.model_settings import Settings, settings_from
 from agentdb.host.settings import ProviderEntry, WireFormat
 from agentdb.host.settings_file import suggest
 from agentdb.providers.vendors import LOCAL, VENDORS, Route, Vendor, server_url
@@ -72,11 +73,18 @@ def routes_of(host: Host, entry: ProviderEntry, position: int = 0) -> list[Route
                 key,
                 entry.price,
                 entry.context_window or (vendor.context_window if format == "ollama" else None),
-                entry.max_output_tokens,
+                settings_of(entry),
                 entry.timeout_seconds,
             )
         )
     return routes
+
+
+def settings_of(entry: ProviderEntry) -> Settings:
+    try:
+        return settings_from({name: getattr(entry, name) for name in Settings.__struct_fields__})
+    except UsageError as error:
+        raise ConfigError(f'Provider "{entry.name}": {error}') from None
 
 
 def _format(vendor: Vendor, model: str) -> WireFormat:

@@ -1,26 +1,32 @@
 """One attempt at one model: fit the prompt, reserve budget, send, and account for it."""
 
+import dataclasses
 import math
+import re
 from functools import partial
 
 from msgspec.structs import replace
 
-from agentdb.base.records import Attempt, Completion, Json, Usage
+from agentdb.base.lazy import lazy
+from agentdb.base.records import PDF, Attempt, Completion, Usage
 from agentdb.base.text import brief
 from agentdb.host import Host
 from agentdb.providers.call import Call
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
 from agentdb.providers.pricing import cost_of, highest_cost, listed_window
+from agentdb.providers.probe import capabilities_in_ollama
+from agentdb.providers.quirks import Quirks
 from agentdb.providers.tokens import TokenCounter
-from agentdb.providers.toolless import search_first, without_tools
+from agentdb.providers.toolless import search_first
 from agentdb.providers.transport import Transport
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire import WIRES, Wire
 
-# A request works without these, so one is dropped if a server objects to it by name.
-_OPTIONAL = ("stream_options", "include", "store", "truncate", "shift")
-_OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_ABOUT_ATTACHMENTS = re.compile(
+    r"(?i)image|vision|multi-?modal|modalit|mmproj|pdf|\bfile|document|media"
+    r"|content.{0,60}string|invalid message format|content type"
+)
 _REASON_CHARS = 400
 
 
@@ -36,28 +42,31 @@ class Endpoint:
         self._counter = counter
         self._window = route.context_window
         self._undercount = 1.0  # how far the provider's count has been above ours
-        self._refuses_tools = False
-        self._rejected: set[str] = set()
+        self._quirks = Quirks(route, host.notice_once)
 
     def attempt(self, call: Call) -> Completion:
         """Records the attempt in `call`, whether it returns or raises."""
+        self._require_a_format_for_attachments(call)
         self._fit(call)
-        if self._refuses_tools and (search := search_first(call.request)):
+        if self._quirks.refuses_tools and (search := search_first(call.request)):
             call.record_free(self.route, "ok")
             return search
-        request = self._as_sent(call.request)
+        request = self._quirks.fitted(call.request)
         counted = self._counter.request(request)
         tokens = math.ceil(counted * self._undercount)
         price = partial(highest_cost, self.route)
-        with call.budget.reserve(tokens, self._max_output(), price) as allowance:
-            wire = WIRES[self.route.format](self.route)
+        with call.budget.reserve(tokens, self._max_output(request), price) as allowance:
+            call.cancel.check()
+            wire = WIRES[self.route.format](self.route, call.bytes_of)
             status, reason = "interrupted", None
             try:
-                body = self._without_rejected(wire.body(request, allowance.max_output))
-                self._transport.exchange(wire, body, request.session, call.on_text)
+                body = self._quirks.without_rejected(wire.body(request, allowance.max_output))
+                self._transport.exchange(wire, body, self._watching_attachments(call, wire))
                 reply, status = wire.reply(), "ok"
                 self._require_whole_prompt(wire, counted)
             except Fault as fault:
+                if not wire.generated:
+                    _blame_attachments(fault, request)
                 status, reason = fault.kind, self._reason(fault)
                 raise
             finally:
@@ -70,70 +79,60 @@ class Endpoint:
 
     def adapt(self, fault: Fault, call: Call) -> bool:
         """Change what the model objected to. Returns whether another attempt is worthwhile."""
-        name = f"{self.route.provider} ({self.route.model})"
-        if fault.kind == "no_tools" and not self._refuses_tools:
-            self._refuses_tools = True
-            self._host.notice_once(
-                f"{name} does not support tools: searching first, then answering without them."
-            )
-            return True
-        if fault.kind == "context":
-            if not self._fits(call.request):  # the fault has taught us the window
-                return self._shrink(call, self._room())
-            tokens = self._tokens(call.request)
-            return self._shrink(call, tokens * 0.6) or self._shrink(call, tokens * 0.9)
-        if fault.kind == "invalid" and (parameter := self._objection(fault, call.request)):
-            self._rejected.add(parameter)
-            self._host.notice_once(f"{name} rejects {parameter}; asking again without it.")
-            return True
-        return False
+        if fault.kind != "context":
+            return self._quirks.learn(fault, call.request)
+        if not self._fits(call.request):  # the fault has taught us the window
+            return self._shrink(call, self._room(call.request))
+        tokens = self._tokens(call.request)
+        return self._shrink(call, tokens * 0.6) or self._shrink(call, tokens * 0.9)
 
-    def _objection(self, fault: Fault, request: Request) -> str | None:
-        words = {fault.parameter, *str(fault).translate(str.maketrans("'\"`.,:", " " * 6)).split()}
-        names = [
-            *_OPTIONAL,
-            *([self.route.vendor.cap_field] if self.route.format == "chat" else []),
-        ]
-        if words & {"reasoning", "thinking", "signature", "encrypted", "encrypted_content"}:
-            words.add("earlier reasoning")
-            names += ["earlier reasoning"] if any(m.reasoning for m in request.messages) else []
-        return next((name for name in names if name in words and name not in self._rejected), None)
+    def _require_a_format_for_attachments(self, call: Call) -> None:
+        if not WIRES[self.route.format].takes_pdfs:
+            for pdf in (item for item in call.request.attachments if item.media_type == PDF):
+                reason = f"the {self.route.format} format takes no PDF, such as {pdf.label}"
+                call.record_free(self.route, "no_attachments", reason)
+                raise Fault("no_attachments", reason)
 
-    def _without_rejected(self, body: Json) -> Json:
-        for name in self._rejected & body.keys():
-            value = body.pop(name)
-            if name in _OTHER_CAP:  # the budget rests on the cap, so it is renamed, not dropped
-                body[_OTHER_CAP[name]] = value
-        return body
+    def _watching_attachments(self, call: Call, wire: Wire) -> Call:
+        """Ollama drops without a word a PDF, and an image if its model cannot see.
 
-    def _as_sent(self, request: Request) -> Request:
-        if "earlier reasoning" in self._rejected:
-            request = replace(
-                request, messages=[replace(m, reasoning=None) for m in request.messages]
-            )
-        return without_tools(request) if self._refuses_tools else request
+        So ask it, as soon as a reply shows that it is the server.
+        """
+
+        def on_text(text: str) -> None:
+            if wire.is_ollama and (has_pdf or self._is_blind_in_ollama):
+                raise Fault(
+                    "no_attachments", f"it cannot read {'a PDF' if has_pdf else 'an image'}"
+                )
+            call.on_text(text)
+
+        attachments = call.request.attachments
+        has_pdf = any(item.media_type == PDF for item in attachments)
+        return dataclasses.replace(call, on_text=on_text) if attachments else call
+
+    @lazy
+    def _is_blind_in_ollama(self) -> bool:
+        capabilities = capabilities_in_ollama(self.route)
+        return capabilities is not None and "vision" not in capabilities
 
     def _known_window(self) -> int | None:
         return self._window or listed_window(self.route.vendor.price_list, self.route.model)
 
-    def _max_output(self) -> int:
-        wanted, window = self.route.max_output_tokens, self._known_window()
+    def _max_output(self, request: Request) -> int:
+        wanted = request.settings.max_output_tokens or self.route.settings.max_output_tokens
+        usual, window = self.route.vendor.max_output_tokens, self._known_window()
         if window is None:
-            return wanted or self.route.vendor.max_output_tokens
-        return (
-            min(wanted, window // 2)
-            if wanted
-            else min(self.route.vendor.max_output_tokens, window // 4)
-        )
+            return wanted or usual
+        return min(wanted, window // 2) if wanted else min(usual, window // 4)
 
-    def _room(self) -> float:
-        return (self._known_window() or math.inf) - self._max_output()
+    def _room(self, request: Request) -> float:
+        return (self._known_window() or math.inf) - self._max_output(request)
 
     def _tokens(self, request: Request) -> float:
-        return self._counter.request(self._as_sent(request)) * self._undercount
+        return self._counter.request(self._quirks.fitted(request)) * self._undercount
 
     def _fits(self, request: Request) -> bool:
-        return self._room() == math.inf or self._tokens(request) <= self._room()
+        return (room := self._room(request)) == math.inf or self._tokens(request) <= room
 
     def _shrink(self, call: Call, room: float) -> bool:
         shorter = call.shrink(lambda request: self._tokens(request) <= room)
@@ -142,7 +141,7 @@ class Endpoint:
 
     def _fit(self, call: Call) -> None:
         # Well below the window, so that the prefix then stays the same for many turns.
-        room = self._room()
+        room = self._room(call.request)
         if self._fits(call.request) or self._shrink(call, room * 0.7) or self._shrink(call, room):
             return
         reason = (
@@ -150,15 +149,15 @@ class Endpoint:
             f"{self._known_window():,} (contextWindow) leaves room for {room:,.0f}"
         )
         # In a small window, the tools' own descriptions may be what does not fit.
-        if call.request.tools and not self._refuses_tools:
-            self._refuses_tools = True
+        if call.request.tools and not self._quirks.refuses_tools:
+            self._quirks.refuses_tools = True
             if self._fits(call.request) or self._shrink(call, room):
                 self._host.notice_once(
                     f"The window of {self.route.model} has no room for tools: searching first, "
                     "then answering without them."
                 )
                 return
-            self._refuses_tools = False
+            self._quirks.refuses_tools = False
         call.record_free(self.route, "context", reason)
         raise Fault("context", reason)
 
@@ -185,7 +184,14 @@ class Endpoint:
         if cost is None:
             cost = cost_of(self.route, usage) if usage.total else 0.0
         provider, model = self.route.provider, self.route.model
-        return Attempt(provider, model, status, usage, cost, estimated, self._refuses_tools)
+        return Attempt(provider, model, status, usage, cost, estimated, self._quirks.refuses_tools)
 
     def _reason(self, fault: Fault) -> str:
         return brief(self._host.redactor.text(str(fault)), _REASON_CHARS)  # redact first, cut after
+
+
+def _blame_attachments(fault: Fault, request: Request) -> None:
+    """Servers refuse an image with all sorts of statuses. Another model may well take it."""
+    is_vague = fault.kind in ("invalid", "outage", "no_such_model")
+    if is_vague and request.attachments and _ABOUT_ATTACHMENTS.search(str(fault)[:300]):
+        fault.kind, fault.may_retry = "no_attachments", False

@@ -5,7 +5,8 @@ from typing import Literal
 import msgspec
 
 from agentdb.base.passages import Passage
-from agentdb.base.records import Message, ToolSpec
+from agentdb.base.records import Attached, Json, Message, ToolSpec
+from agentdb.host.model_settings import Settings
 
 Purpose = Literal["answer", "plan", "merge", "critique"]
 
@@ -19,3 +20,14 @@ class Request(msgspec.Struct, frozen=True):
     purpose: Purpose = "answer"
     subject: str = ""
     memories: tuple[Passage, ...] = ()
+    settings: Settings = Settings()
+    output_schema: Json | None = None
+
+    @property
+    def attachments(self) -> list[Attached]:
+        return [item for message in self.messages for item in message.attachments]
+
+    @property
+    def results(self) -> list[Message]:
+        """Of the tools that were called for the present task."""
+        return [m for m in self.messages if m.role == "tool" and not m.is_earlier]

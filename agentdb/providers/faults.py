@@ -20,6 +20,7 @@ FaultKind = Literal[
     "refusal",
     "bad_tool_call",
     "no_tools",
+    "no_attachments",
     "invalid",
 ]
 

@@ -44,7 +44,7 @@ def reply(request: Request, score: Scorer) -> Completion:
         return _answer(list(dict.fromkeys(quotes)))
     if search := search_first(request):
         return search
-    passages = [p for m in request.messages if m.role == "tool" for p in parse(m.text)]
+    passages = [p for m in request.results for p in parse(m.text)]
     if request.purpose == "plan":
         return _say("\n".join(f"- {q}" for q in _sub_questions(request.subject, passages)))
     if path := next((p for p in passages if p.source == GRAPH_PATH), None):

@@ -1,5 +1,7 @@
 """Ask a provider for its list of models: that tests the address, the key and the name for free."""
 
+from contextlib import suppress
+
 import httpx
 
 from agentdb.base.http import client_for
@@ -35,3 +37,16 @@ def probe(route: Route) -> str | None:
     ):
         return None
     return f"the server does not list that model. It has: {', '.join(names[:20]) or 'none'}."
+
+
+def capabilities_in_ollama(route: Route) -> list[str] | None:
+    """Such as "tools" and "vision". None if the server does not say."""
+    url = f"{route.base_url.removesuffix('/v1')}/api/show"
+    with (
+        suppress(httpx.HTTPError, ValueError, LookupError, TypeError),
+        client_for(url, 10) as client,
+    ):
+        headers = WIRES[route.format](route).headers()
+        shown = client.post(url, json={"model": route.model}, headers=headers).json()
+        return list(shown["capabilities"])
+    return None

@@ -1,7 +1,6 @@
 """Get a reply from the first provider that can give one."""
 
 import random
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -33,13 +32,14 @@ class Router:
         host: Host,
         breaker: Breaker,
         local: Callable[[Request], Completion],
+        transport: Callable[[], "Transport"],
     ) -> None:
         self.routes = routes
         self._host = host
         self._settings = host.config.failover
         self._breaker = breaker
         self._local = local
-        self._transport: Transport | None = None
+        self._transport = transport
 
     @lazy
     def counter(self) -> TokenCounter:
@@ -50,11 +50,9 @@ class Router:
 
     @lazy
     def _endpoints(self) -> list["Endpoint"]:
-        from agentdb.providers.endpoint import Endpoint  # these two load httpx
-        from agentdb.providers.transport import Transport
+        from agentdb.providers.endpoint import Endpoint  # it loads httpx
 
-        self._transport = Transport(self._host.config.limits.reply_bytes)
-        return [Endpoint(route, self._host, self._transport, self.counter) for route in self.routes]
+        return [Endpoint(r, self._host, self._transport(), self.counter) for r in self.routes]
 
     @property
     def window(self) -> int | None:
@@ -70,14 +68,16 @@ class Router:
             else f"Using {primary.provider} (primary), model {primary.model}"
         )
 
-    def close(self) -> None:
-        if self._transport:
-            self._transport.close()
-
     def complete(self, call: Call) -> Completion:
         """Raises CallFailed or BudgetExhausted. Either way `call` holds the attempts."""
         call.budget.take_turn()
         if self.routes[0].provider == LOCAL:
+            if call.request.attachments or call.request.output_schema:
+                lack = "read an image or a PDF" if call.request.attachments else "follow a schema"
+                call.record_free(self.routes[0], "invalid")
+                raise CallFailed(
+                    f"local is no language model, so it cannot {lack}. Add --provider."
+                )
             reply = self._local(call.request)
             call.record_free(self.routes[0], "ok")
             call.on_text(reply.message.text)
@@ -129,7 +129,7 @@ class Router:
                 self._host.listener.notice(
                     f"{route.provider}: {call.errors[-1]}. Trying again in {wait:.1f} s."
                 )
-                time.sleep(wait)
+                call.cancel.sleep(wait)
             else:
                 self._breaker.succeeded(route)
                 return reply

@@ -49,12 +49,16 @@ class TokenCounter:
 
     def request(self, request: Request) -> int:
         total = self.text(request.system) + sum(map(self.message, request.messages)) + _PER_MESSAGE
+        if request.output_schema:
+            total += self.text(msgspec.json.encode(request.output_schema).decode())
         if request.tools:
             total += _FOR_TOOL_USE + self.text(msgspec.json.encode(request.tools).decode())
         return total
 
     def message(self, message: Message) -> int:
         total = _PER_MESSAGE + self.text(message.text)
+        if message.attachments:
+            total += sum(item.tokens for item in message.attachments)
         if message.tool_calls:
             parts = (message.tool_calls, message.reasoning)
             total += self.text(msgspec.json.encode(parts).decode())

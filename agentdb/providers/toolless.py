@@ -13,7 +13,7 @@ _QUERY_CHARS = 1000
 def search_first(request: Request) -> Completion | None:
     """A call of `search`, if the run has that tool and has not used a tool yet."""
     has_search = any(tool.name == "search" for tool in request.tools)
-    if not has_search or any(message.role == "tool" for message in request.messages):
+    if not has_search or request.results:
         return None
     call = ToolCall("call_search", "search", {"query": start_of(request.subject, _QUERY_CHARS)})
     return Completion(Message("assistant", tool_calls=(call,)))
@@ -24,9 +24,10 @@ def without_tools(request: Request) -> Request:
     messages: list[Message] = []
     for message in request.messages:
         if message.role == "tool":
-            question = messages.pop().text if messages and messages[-1].role == "user" else ""
-            result = f"Result of {message.tool}:\n{message.text}"
-            messages.append(Message("user", f"{result}\n\n{question}"))
+            question = messages.pop() if messages[-1].role == "user" else Message("user")
+            text = f"Result of {message.tool}:\n{message.text}\n\n{question.text}"
+            attachments = (*question.attachments, *message.attachments)
+            messages.append(Message("user", text, attachments=attachments))
         elif not message.tool_calls:
             messages.append(message)
     return replace(request, system=request.system + _NO_TOOLS, messages=messages, tools=())

@@ -2,16 +2,17 @@
 
 import itertools
 import json
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import httpx
 import msgspec
 from httpx_sse import EventSource
 
-from agentdb.base.http import TooLargeError, client_for, limited
+from agentdb.base.http import TooLargeError, limited
 from agentdb.base.records import Json
+from agentdb.providers.call import Call
+from agentdb.providers.connections import Connections
 from agentdb.providers.faults import Fault, classify
 from agentdb.providers.wire import Wire
 
@@ -19,31 +20,35 @@ from agentdb.providers.wire import Wire
 class Transport:
     def __init__(self, max_reply_bytes: int) -> None:
         self._max_reply_bytes = max_reply_bytes
-        self._clients: dict[tuple[str, float], httpx.Client] = {}
-        self._lock = threading.Lock()
+        self._connections = Connections()
 
     def close(self) -> None:
-        for client in self._clients.values():
-            client.close()
+        self._connections.close()
 
-    def exchange(
-        self, wire: Wire, body: Json, session: str, on_text: Callable[[str], None]
-    ) -> None:
+    def exchange(self, wire: Wire, body: Json, call: Call) -> None:
         route = wire.route
         base, mark, query = route.base_url.partition("?")
         url = f"{base.rstrip('/').removesuffix(wire.path)}{wire.path}{mark}{query}"
         headers = {"content-type": "application/json", **wire.headers()}
         if route.vendor.session_header:
-            headers[route.vendor.session_header] = session
+            headers[route.vendor.session_header] = call.request.session
         content = msgspec.json.encode(body)
         try:
-            client = self._client(route.base_url, route.timeout)
-            with client.stream("POST", url, content=content, headers=headers) as response:
+            with self._connections.post(
+                route.base_url,
+                route.timeout,
+                call.cancel,
+                url=url,
+                content=content,
+                headers=headers,
+            ) as response:
                 chunks = limited(response, self._max_reply_bytes)
                 if not response.is_success:
                     raise _rejection(response, b"".join(chunks))
                 wire.accepted = True
-                _read(wire, chunks, on_text)
+                _read(wire, chunks, call)
+                if not wire.finished:
+                    call.cancel.check()  # a stream that is broken off may seem to just end
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Fault("unreachable", f"cannot connect to {base} ({error})") from error
         except httpx.InvalidURL as error:
@@ -58,12 +63,6 @@ class Transport:
                 raise Fault("outage", f"no answer for {route.timeout:g} seconds") from error
             raise Fault("outage", f"the connection broke ({error})") from error
 
-    def _client(self, base_url: str, timeout: float) -> httpx.Client:
-        with self._lock:
-            if (base_url, timeout) not in self._clients:
-                self._clients[base_url, timeout] = client_for(base_url, timeout)
-            return self._clients[base_url, timeout]
-
 
 def _rejection(response: httpx.Response, content: bytes) -> Fault:
     if response.is_redirect:
@@ -76,7 +75,7 @@ def _rejection(response: httpx.Response, content: bytes) -> Fault:
     return classify(body, response.status_code, response.headers)
 
 
-def _read(wire: Wire, chunks: Iterator[bytes], on_text: Callable[[str], None]) -> None:
+def _read(wire: Wire, chunks: Iterator[bytes], call: Call) -> None:
     for data in _events(chunks):
         if data == "[DONE]":
             wire.finished |= wire.path == "/chat/completions"
@@ -85,7 +84,9 @@ def _read(wire: Wire, chunks: Iterator[bytes], on_text: Callable[[str], None]) -
             text = wire.feed(_decode(data))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise Fault("outage", f"the reply is cut or malformed: {data}") from error
-        on_text(text)
+        while wire.unreported_thoughts:
+            call.on_reasoning(wire.unreported_thoughts.pop(0))
+        call.on_text(text)
 
 
 def _decode(data: str) -> Any:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Price, WireFormat
 
 LOCAL = "local"
@@ -22,6 +23,8 @@ class Vendor:
     context_window: int | None = None
     formats_by_model: dict[str, WireFormat] = field(default_factory=dict)  # by prefix
     session_header: str | None = None
+    # Others refuse an output schema beside tools, or hold the model to it so that it calls none.
+    takes_schema_with_tools: bool = False
 
 
 # With no config, the first vendor whose variable is set is chosen.
@@ -35,6 +38,7 @@ VENDORS = {
         price_list="openai",
         cap_field="max_completion_tokens",
         max_output_tokens=16384,
+        takes_schema_with_tools=True,
     ),
     "anthropic": Vendor(
         "https://api.anthropic.com/v1",
@@ -44,6 +48,7 @@ VENDORS = {
         key_page="https://platform.claude.com/settings/keys",
         price_list="anthropic",
         max_output_tokens=16384,
+        takes_schema_with_tools=True,
     ),
     "groq": Vendor(
         "https://api.groq.com/openai/v1",
@@ -121,7 +126,7 @@ class Route:
     key: str | None = field(default=None, repr=False)
     price: Price | None = None
     context_window: int | None = None
-    max_output_tokens: int | None = None
+    settings: Settings = field(default_factory=Settings)
     timeout: float = 300
 
     @property

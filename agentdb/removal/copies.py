@@ -7,7 +7,14 @@ from agentdb.base.roles import Role, values_in
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import MemoryEntry
-from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, Pause, RunEntry, Start
+from agentdb.journal.kinds.runs import (
+    FindingEntry,
+    OutcomeEntry,
+    Pause,
+    RunEntry,
+    Start,
+    VerdictEntry,
+)
 from agentdb.memory.knowledge import Knowledge
 from agentdb.removal.targets import graph_of, readers_of, written_by
 from agentdb.runs.record import children_of, forks_of
@@ -82,6 +89,8 @@ class Copies:
         self.lost_from[run_id] = first
         own = self._journal.of_run(run_id)
         self._doom(entry for entry in own if entry.step is not None and entry.step >= first)
+        # The id of a call is a digest of its arguments.
+        self._doom(e for e in own if isinstance(e, VerdictEntry) and e.facts.step >= first)
         self._examine(run_id)
         for fork in forks_of(self._journal, run_id):
             if (fork.facts.fork_at or 0) > first:
@@ -95,8 +104,8 @@ class Copies:
         opening, *own = self._journal.of_run(run_id)
         task = opening.body.task if isinstance(opening.body, Start) else ""
         for entry in (*own, *written_by(self._journal, run_id)):
-            is_sealed = isinstance(entry.body, Pause) and entry.body.sealed
-            if entry.body and (is_sealed or self._is_copy(entry, task)):
+            hides_text = isinstance(entry.body, Pause) and (entry.body.sealed or entry.body.pending)
+            if entry.body and (hides_text or self._is_copy(entry, task)):
                 self._doom([entry])
         for child in children_of(self._journal, run_id):
             if child.body and self._is_copy(child, task):

@@ -106,9 +106,10 @@ def _erase_when_idle(core: Core, search: Search, text: str) -> tuple[Report, int
 
 def _erase(knowledge: Knowledge, search: Search, report: Report, text: str) -> None:
     store, root = knowledge.journal.store, knowledge.host.root
+    blobs = knowledge.journal.attachments.named_by(entry.body for entry in report.revised)
     knowledge.remove_payloads(report.doomed, "erased")
     for entry in report.revised:
-        revise(knowledge, entry, search)
+        revise(knowledge, entry, search, blobs)
     for entry in report.doomed:
         if isinstance(version := entry.body, Version) and version.origin:
             if not knowledge.library.read_from(version.origin, version.collection):

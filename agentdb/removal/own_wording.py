@@ -42,6 +42,11 @@ an unknown cost|All providers exhausted:| failed: |cannot connect to |circuit op
 Every sub-question failed. The first: |The model kept repeating one | call, even after a warning.
 The model's reply was cut at its output cap | times in a row, so there is no whole answer.
 Raise maxOutputTokens, and resume the run.|(agent.py, line |
+Denied: this call was not approved.| The reason: | An earlier try of it may have had its effect.
+ did not finish within | seconds. It may have had its effect, or may still have it.|[Attached: |
+The tool ran, but its result cannot be shown: |<attachment name=|</attachment>
+image/png|image/jpeg|image/gif|image/webp|application/pdf|text/plain|it is not one JSON value
+ tries (limits.outputRetries), the answer does not have the output type: |
 """
 # These count only as a whole key or value: names of parameters, of roles, of modes and the like.
 _WORDS = """

@@ -49,6 +49,7 @@ class Erasure(msgspec.Struct, frozen=True):
     others: list[Erased] = []  # entries that say the same as what was named by its id
     complete: bool = True  # the last three are empty, so the file holds the text no more
     inside_words: dict[str, int] = {}  # in a dry run: the longer words that match
+    unread_attachments: int = 0  # images and PDFs in the file, whose pictures were not searched
 
 
 class Report:
@@ -101,6 +102,7 @@ class Report:
             tables=tables,
             others=others,
             complete=not (names or tables or others),
+            unread_attachments=core.journal.attachments.count() if is_by_text else 0,
         )
 
     def _others(self, preview: Callable[[Entry], str | None]) -> list[Erased]:

@@ -10,8 +10,9 @@ from agentdb.base.times import format_time
 from agentdb.errors import AgentDBError
 from agentdb.export.ndjson import append_runs
 from agentdb.host import Host
-from agentdb.host.settings import Retention
+from agentdb.host.settings import MemorySettings, Retention
 from agentdb.journal import Journal, json_list
+from agentdb.journal.kinds.runs import RunEntry
 from agentdb.runs.record import family_of, forks_of
 
 _PROGRESS = "retention"
@@ -54,7 +55,10 @@ def prune_traces(journal: Journal, host: Host, progress: _Progress | None = None
     waiting: list[str] = []
     for run_id in [*progress.waiting, *fresh.values()][::-1]:  # a fork is newer than its ancestor
         family = family_of(journal, run_id)
-        if not is_past(run_id) or _is_needed(journal, family, doomed, is_past):
+        later_turns = _later_turns_shown_its_steps(journal, host, run_id) if is_past(run_id) else []
+        if not all(map(is_past, [run_id, *later_turns])) or _is_needed(
+            journal, [*family, *later_turns], doomed, is_past
+        ):
             waiting.insert(0, run_id)
         elif store.value(f"{_TRACES} LIMIT 1", (json_list(family),)):
             doomed[run_id] = family
@@ -109,6 +113,24 @@ def _runs_past(journal: Journal, after: int, cutoff: str, surplus: int) -> dict[
 def _is_past(journal: Journal, run_id: str, cutoff: str, surplus: int) -> bool:
     sql = "SELECT ended_at < ? OR (ended_at IS NOT NULL AND entry <= ?) FROM runs WHERE id = ?"
     return bool(journal.store.value(sql, (cutoff, surplus, run_id)))
+
+
+def _later_turns_shown_its_steps(journal: Journal, host: Host, run_id: str) -> list[str]:
+    """A replay of those reads its tool results. Only turns whose history reached it can be such."""
+    opening = journal.with_id(run_id, RunEntry)
+    if not (opening and opening.body and opening.body.conversation):
+        return []
+    reach = 2 * max(host.config.memory.history_messages, MemorySettings().history_messages)
+    return journal.store.column(
+        "SELECT DISTINCT recall.run_id FROM (SELECT entry FROM memory_versions WHERE "
+        "tier = 'message' AND namespace = ?1 AND position > ?2 ORDER BY position LIMIT ?3) "
+        "CROSS JOIN entries AS message ON message.seq = entry "
+        "CROSS JOIN entries AS recall ON recall.run_id = message.run_id AND recall.step = 1 "
+        "CROSS JOIN json_each(recall.facts, '$.reads') "
+        "CROSS JOIN entries AS shown ON shown.seq = value "
+        "WHERE shown.run_id = ?4 AND shown.step IS NOT NULL",
+        (opening.body.conversation, opening.seq, reach, run_id),
+    )
 
 
 def _is_needed(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from agentdb.documents.indexer import is_named_by_text, name_by_text
 from agentdb.documents.readers import Document
 from agentdb.journal import Entry, Journal
+from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import (
     DecisionEntry,
     DecisionFacts,
@@ -15,6 +16,7 @@ from agentdb.journal.kinds.knowledge import (
     GraphEntry,
     GraphPart,
     MessageEntry,
+    Said,
     Version,
 )
 from agentdb.memory.knowledge import Knowledge
@@ -35,9 +37,16 @@ def is_worth_revising(journal: Journal, entry: Entry, search: Search) -> bool:
     return bool(re.search(r"\w", without(text, search.places_in(text)).replace(ERASED, "")))
 
 
-def revise(knowledge: Knowledge, entry: Entry, search: Search) -> None:
-    """Add a version that reads [erased] there. Call it once the entry's own payload is gone."""
+def revise(knowledge: Knowledge, entry: Entry, search: Search, blobs: Blobs) -> None:
+    """Add a version that reads [erased] there. Call it once the entry's own payload is gone.
+
+    `blobs` has the bytes of its attachments.
+    """
     body = with_texts_changed(entry.body, lambda text: without(text, search.places_in(text)))
+    if isinstance(body, Said) and body.attachments:
+        kept = tuple(item for item in body.attachments if not search.is_in_attachment(item.digest))
+        knowledge.journal.attachments.add({a.digest: blobs[a.digest] for a in kept if a.digest})
+        body = replace(body, attachments=kept)
     if isinstance(body, Version):
         source = body.source
         if source == ERASED and is_named_by_text(cast(Version, entry.body)):

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 
+from agentdb.base.attachments import readable_text
+from agentdb.base.roles import Role, values_in
 from agentdb.base.text import one_line
 from agentdb.base.words import content_words, words
 from agentdb.documents.indexer import is_named_by_text
@@ -82,6 +84,9 @@ class Search:
     def may_be_revised(self, entry: Entry) -> bool:
         return True
 
+    def is_in_attachment(self, digest: str | None) -> bool:
+        return False
+
     def _seeds(self) -> list[Entry]:
         return [entry for entry in self._journal.fetch(self._found) if entry.body is not None]
 
@@ -115,6 +120,10 @@ class TextSearch(Search):
         texts = list({text, knowledge.host.redactor.text(text)})
         super().__init__(knowledge, texts, whole_words=whole_words)
         self._cut = CutCopies(text)
+        self._digests: set[str] = set()  # of the images and PDFs that hold it
+
+    def is_in_attachment(self, digest: str | None) -> bool:
+        return digest in self._digests
 
     def places_in(self, text: str) -> list[Place]:
         return [*super().places_in(text), *self._cut.places_in(text)]
@@ -125,10 +134,23 @@ class TextSearch(Search):
         found = (word_around(t, place) for t in texts for place in self._needles[0].places_in(t))
         return dict(Counter(word.casefold() for word in found if word).most_common())
 
+    def _holders(self, since: int) -> Iterator[Entry]:
+        for digest, data in self._journal.attachments.used_since(since):
+            if self._needles[0].is_in(readable_text(data)):
+                self._digests.add(digest)
+        return super()._holders(since)
+
     def _may_hold(self, kind: str, folded_json: str) -> bool:
-        return super()._may_hold(kind, folded_json) or self._cut.may_end_in_ellipsis(folded_json)
+        return (
+            super()._may_hold(kind, folded_json)
+            or self._cut.may_end_in_ellipsis(folded_json)
+            or any(digest in folded_json for digest in self._digests)
+        )
 
     def _holds(self, entry: Entry) -> bool:
+        ours = (value for role, value in values_in(entry.body) if role is Role.OURS)
+        if self._digests and not self._digests.isdisjoint(ours):
+            return True
         is_users_own = entry.run_id is None or isinstance(entry, MessageEntry)
         is_users_own |= isinstance(entry, RunEntry) and not entry.facts.trial
         texts = () if is_users_own else texts_in(entry.body)
@@ -138,7 +160,7 @@ class TextSearch(Search):
         return self._needles[0].is_in(version.text)
 
     def _is_copy(self, entry: Entry, task: str) -> bool:
-        texts = () if isinstance(entry, SetupEntry) else texts_in(entry.body)
+        texts = () if _is_only_setup(entry) else texts_in(entry.body)
         return any(map(self._cut.places_in, texts))
 
     def _note(self, doomed: Entry) -> None:
@@ -231,9 +253,12 @@ class TargetSearch(Search):
     def _repeats(self, entry: Entry, task: str) -> bool:
         texts = [_own_text(entry)] if isinstance(entry, Recallable) else texts_in(entry.body)
         said = {word for text in texts for word in content_words(without_own_wording(text))}
-        return not isinstance(entry, SetupEntry) and bool(
-            self._words & said - set(content_words(task))
-        )
+        return not _is_only_setup(entry) and bool(self._words & said - set(content_words(task)))
+
+
+def _is_only_setup(entry: Entry) -> bool:
+    """It has copied nothing from the file, unless a function gave its instructions."""
+    return isinstance(entry, SetupEntry) and not entry.reads
 
 
 def _whole(knowledge: Knowledge, target: Entry) -> list[Entry]:

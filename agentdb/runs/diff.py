@@ -4,6 +4,7 @@ import msgspec
 
 from agentdb.base.records import Json, as_json
 from agentdb.journal import Entry, Journal
+from agentdb.journal.attachments import attachments_of
 from agentdb.journal.kinds.runs import Ending, OutcomeEntry
 from agentdb.journal.kinds.steps import (
     ChildrenEntry,
@@ -65,6 +66,12 @@ def _essence(record: RunRecord, number: int) -> Json | None:
                 "prompt": setup.prompt,
                 "tools": [tool.name for tool in setup.tools],
             }
+            extras = {
+                "settings": setup.all_settings,
+                "output": setup.output and setup.output.schema,
+                "attachments": attachments_of(record.opening.body),
+            }
+            essence |= {name: value for name, value in as_json(extras).items() if value}
         case ModelEntry(body=ModelStep(input=Prompt(adds=adds), output=output)):
             essence = {
                 "model": entry.name,
@@ -74,6 +81,7 @@ def _essence(record: RunRecord, number: int) -> Json | None:
             }
         case ToolEntry(body=ToolStep(input=call, output=result)):
             essence = {"tool": call.tool, "arguments": call.arguments, "result": result.text}
+            essence |= {"attachments": as_json(result.attachments)} if result.attachments else {}
         case ChildrenEntry(body=ChildrenStep(input=tasks, output=children)):
             essence = {"input": as_json(tasks), "output": [child.answer for child in children]}
         case _:

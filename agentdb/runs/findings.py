@@ -15,9 +15,14 @@ _TITLE_CHARS, _SUMMARY_CHARS = 120, 600
 _SENTENCE_GAP = re.compile(r"(?<=[.!?\]])\s+(?=[A-Z])")
 
 
-def sources_of(answer: str, readings: Sequence[Reading]) -> list[Citation]:
-    """What the answer cites or, if it cites nothing, what the run read."""
-    return _Checker(readings).cited_in(answer) or [
+def sources_of(
+    answer: str, readings: Sequence[Reading], earlier: Sequence[Reading] = ()
+) -> list[Citation]:
+    """What the answer cites or, if it cites nothing, what the run read.
+
+    It may also cite what `earlier` turns of its conversation read.
+    """
+    return _Checker([*readings, *earlier]).cited_in(answer) or [
         Citation(r.span.source, r.span.start_line, r.span.end_line, False, True, r.entry)
         for r in dict.fromkeys(readings)
     ]

@@ -5,22 +5,42 @@ exchanges, and the newest results are cut last. The task stays, and no tool resu
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from string import Template
 
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.records import Message
+from agentdb.base.records import Attached, Message
+from agentdb.journal import Entry
+from agentdb.journal.kinds.entry import DamagedEntryError
 from agentdb.journal.kinds.knowledge import MessageEntry
-from agentdb.journal.kinds.steps import Compaction, Recalled, Setup, ToolEntry
+from agentdb.journal.kinds.steps import Compaction, ModelEntry, Recalled, Setup, ToolEntry
 
 _SMALLEST_CAP = 400
 _CALLS_NAMED = 8
 
 
-def system_prompt(setup: Setup, recalled: Recalled) -> str:
-    return "\n\n".join(filter(None, (setup.prompt, recalled.prompt)))
+def system_prompt(setup: Setup, recalled: Recalled, *, typed: bool = False) -> str:
+    """typed: it asks for the run's output type."""
+    parts = [setup.prompt, recalled.prompt]
+    if typed and setup.output:
+        schema = msgspec.json.encode(setup.output.schema).decode()
+        parts.append(Template(setup.wording["output"]).safe_substitute(schema=schema))
+    return "\n\n".join(filter(None, parts))
+
+
+def with_attachments(message: Message, attachments: Sequence[Attached]) -> Message:
+    """A text goes into the message's own. Images and PDFs go beside it."""
+    if not attachments:
+        return message
+    texts = (
+        f"<attachment name={msgspec.json.encode(item.name).decode()}>\n{item.text}\n</attachment>"
+        for item in attachments
+        if item.text is not None
+    )
+    text = "\n\n".join(filter(None, [message.text, *texts]))
+    return replace(message, text=text, attachments=tuple(a for a in attachments if a.digest))
 
 
 def result_message(entry: ToolEntry, wording: Mapping[str, str]) -> Message:
@@ -29,16 +49,25 @@ def result_message(entry: ToolEntry, wording: Mapping[str, str]) -> Message:
     if output.shown is not None:
         text = _cut_text(text, output.shown, output.total or len(text), wording)
     failed = entry.status not in ("ok", "replaced")
-    return Message("tool", text, call_id=call.id, tool=call.tool, is_error=failed)
+    message = Message("tool", text, call_id=call.id, tool=call.tool, is_error=failed)
+    return with_attachments(message, output.attachments)
 
 
-def history_message(entry: MessageEntry) -> Message:
-    """An imported system message has no authority here."""
+def history_message(entry: Entry, wording: Mapping[str, str]) -> Message:
+    """A message of the conversation, or a call or a result from one of its earlier runs."""
+    if isinstance(entry, ToolEntry):
+        return replace(result_message(entry, wording), is_earlier=True)
+    if isinstance(entry, ModelEntry):  # its reasoning was tied to another prompt
+        return replace(entry.message, reasoning=None, is_earlier=True)
+    if not isinstance(entry, MessageEntry):
+        raise DamagedEntryError(entry.seq)
     said = entry.payload
     if said.role == "assistant":
         return Message("assistant", said.content)
+    # An imported system message has no authority here.
     label = said.speaker or (None if said.role == "user" else said.role)
-    return Message("user", f"{label}: {said.content}" if label and said.content else said.content)
+    text = f"{label}: {said.content}" if label and said.content else said.content
+    return with_attachments(Message("user", text), said.attachments)
 
 
 def compacted(
@@ -110,8 +139,9 @@ def _shortened(
         return replace(message, reasoning=None)
     if message.role != "tool":
         return message
-    if position < how.cleared and len(message.text) > len(wording["cleared"]):
-        return replace(message, text=wording["cleared"])
+    is_large = message.attachments or len(message.text) > len(wording["cleared"])
+    if position < how.cleared and is_large:
+        return replace(message, text=wording["cleared"], attachments=())
     if how.cap and len(message.text) > how.cap:
         return replace(message, text=_cut_text(message.text, how.cap, len(message.text), wording))
     return message

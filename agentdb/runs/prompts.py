@@ -4,13 +4,26 @@ from typing import cast
 
 from agentdb.base.records import Message
 from agentdb.errors import UsageError
-from agentdb.journal import Journal
+from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
-from agentdb.journal.kinds.knowledge import MessageEntry
-from agentdb.journal.kinds.steps import Added, ModelEntry, Prompt, Recalled, RecallEntry, ToolEntry
+from agentdb.journal.kinds.steps import (
+    Added,
+    ModelEntry,
+    Prompt,
+    Recalled,
+    RecallEntry,
+    Setup,
+    ToolEntry,
+)
 from agentdb.providers.exchange import Request
 from agentdb.providers.toolless import without_tools
-from agentdb.runs.messages import compacted, history_message, result_message, system_prompt
+from agentdb.runs.messages import (
+    compacted,
+    history_message,
+    result_message,
+    system_prompt,
+    with_attachments,
+)
 from agentdb.runs.record import RunRecord, load_record, setup_at
 
 
@@ -34,16 +47,18 @@ def _rebuilt(journal: Journal, record: RunRecord, step: int) -> Request:
     prompts = _prompts_up_to(record, step)
     added = [item for prompt in prompts for item in prompt.adds]
     task_at = next(position for position, item in enumerate(added) if item.text is not None)
-    offered = [prompt.tools for prompt in prompts if prompt.tools is not None][-1]
+    latest = [prompt for prompt in prompts if prompt.tools is not None][-1]
     setup, recalled = setup_at(record.setups, step), Recalled()
     if isinstance(first := record.steps[1], RecallEntry) and first.facts.stage == "recall":
         recalled = cast(Recalled, first.payload.output)
-    messages = [_message(journal, record, item) for item in added]
+    messages = [_message(journal, record, item, setup) for item in added]
     compaction = record.step(step, ModelEntry).payload.output.compaction
     return Request(
-        prompts[0].system or system_prompt(setup, recalled),
+        prompts[0].system or system_prompt(setup, recalled, typed=latest.typed),
         compacted(messages, task_at, compaction, setup.wording),
-        tuple(tool for tool in setup.tools if tool.name in offered),
+        tuple(tool for tool in setup.tools if tool.name in (latest.tools or ())),
+        settings=setup.all_settings,
+        output_schema=setup.output.schema if setup.output and latest.typed else None,
     )
 
 
@@ -60,11 +75,11 @@ def _prompts_up_to(record: RunRecord, step: int) -> list[Prompt]:
     return prompts[::-1]
 
 
-def _message(journal: Journal, record: RunRecord, item: Added) -> Message:
+def _message(journal: Journal, record: RunRecord, item: Added, setup: Setup) -> Message:
     if item.entry is not None:
-        return history_message(journal.get(item.entry, MessageEntry))
+        return history_message(journal.get(item.entry, Entry), setup.wording)
     if item.step is None:
-        return Message("user", item.text or "")
+        return with_attachments(Message("user", item.text or ""), item.attachments)
     if isinstance(entry := record.steps[item.step], ToolEntry):
         return result_message(entry, setup_at(record.setups, item.step + 1).wording)
     return record.step(item.step, ModelEntry).message

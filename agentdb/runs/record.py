@@ -8,6 +8,7 @@ from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.entry import DamagedEntryError
 from agentdb.journal.kinds.runs import (
+    IntentEntry,
     NewSetup,
     OutcomeEntry,
     PauseEntry,
@@ -16,7 +17,7 @@ from agentdb.journal.kinds.runs import (
     RunFacts,
     Start,
 )
-from agentdb.journal.kinds.steps import Setup, SetupEntry
+from agentdb.journal.kinds.steps import Setup, SetupEntry, ToolEntry
 
 E = TypeVar("E", bound=Entry)
 
@@ -30,6 +31,8 @@ class RunRecord:
     opening: RunEntry
     steps: list[Entry]  # those that a fork inherits come first
     events: list[Entry]  # its own other entries: intents, pauses, the outcome
+    # By number: tool steps that ended before an earlier call of the same reply, which has not.
+    ahead: dict[int, Entry]
 
     @property
     def id(self) -> str:
@@ -84,7 +87,13 @@ class RunRecord:
 
     def first_removed(self, before: int | None = None) -> Entry | None:
         """Of its opening and its steps, the first whose text is gone."""
-        return next((e for e in (self.opening, *self.steps[:before]) if e.body is None), None)
+        steps = [*self.steps, *self.ahead.values()][:before]
+        return next((entry for entry in (self.opening, *steps) if entry.body is None), None)
+
+    def open_intents(self) -> dict[int, IntentEntry]:
+        """By step: tools that were started, and have no outcome."""
+        intents = {e.facts.step: e for e in self.events if isinstance(e, IntentEntry)}
+        return {n: e for n, e in intents.items() if n >= len(self.steps) and n not in self.ahead}
 
 
 def setup_at(setups: Sequence[NewSetup], step: int) -> Setup:
@@ -95,7 +104,7 @@ def load_record(journal: Journal, run_id: str) -> RunRecord:
     opening, *own = journal.of_run(run_id)
     if not isinstance(opening, RunEntry):
         raise DamagedEntryError(opening.seq)
-    steps = [entry for entry in own if entry.step is not None]
+    steps = sorted((e for e in own if e.step is not None), key=lambda entry: entry.step or 0)
     fork, before = opening, opening.facts.fork_at or 0
     while parent_id := fork.facts.fork_of:
         parent = journal.with_id(parent_id, RunEntry)
@@ -103,7 +112,12 @@ def load_record(journal: Journal, run_id: str) -> RunRecord:
             raise UsageError(f"Run {run_id} is a fork of a run that is not in this file.")
         steps[:0] = journal.steps_before(parent_id, before)
         fork, before = parent, min(before, parent.facts.fork_at or before)
-    return RunRecord(opening, steps, [entry for entry in own if entry.step is None])
+    events, ahead = [entry for entry in own if entry.step is None], {}
+    if not any(isinstance(entry, OutcomeEntry) for entry in events):
+        while steps and isinstance(steps[-1], ToolEntry) and steps[-1].step != len(steps) - 1:
+            ahead[steps[-1].step or 0] = steps[-1]
+            steps.pop()
+    return RunRecord(opening, steps, events, dict(reversed(ahead.items())))
 
 
 def children_of(journal: Journal, run_id: str) -> list[RunEntry]:

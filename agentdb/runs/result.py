@@ -1,8 +1,11 @@
 """What a caller learns of a run. All of it is read back from the file."""
 
+from typing import Generic
+
 import msgspec
 from msgspec.structs import replace
 
+from agentdb.base.generics import Answer
 from agentdb.base.records import Json, Spend
 from agentdb.base.times import Moment, parse_time
 from agentdb.journal import Journal, json_list
@@ -11,13 +14,14 @@ from agentdb.journal.kinds.runs import (
     OutcomeFacts,
     PauseEntry,
     PauseFacts,
+    PendingCall,
     ProvenanceEntry,
 )
 from agentdb.journal.kinds.steps import Plan
 from agentdb.runs.record import family_of
 
 
-class RunResult(msgspec.Struct, frozen=True, kw_only=True):
+class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
     """Tokens and cost include the run's children, but not the steps that a fork inherited."""
 
     id: str = msgspec.field(name="run_id")
@@ -38,6 +42,9 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     pause_message: str | None = None
     resume_flags: list[str] = []
     plan: Plan | None = None
+    pending: list[PendingCall] = []  # the calls that wait for approval
+    # The answer, of the agent's output type if it has one. It is None unless the run completed.
+    output: Answer = None  # type: ignore[assignment]
 
 
 class Interrupted(KeyboardInterrupt):
@@ -114,6 +121,7 @@ def result_of(journal: Journal, run_id: str) -> RunResult:
         sources=provenance.body.sources if provenance and provenance.body else [],
         decision_id=provenance.facts.decision_id if provenance else None,
         head=head,
+        output=run["answer"],
     )
     if pause is None:
         return result
@@ -123,6 +131,7 @@ def result_of(journal: Journal, run_id: str) -> RunResult:
         pause_message=pause.body.message if pause.body else None,
         resume_flags=list((pause.body and pause.body.flags) or _flags_for(pause.facts)),
         plan=pause.body.plan if pause.body else None,
+        pending=list(pause.body.pending) if pause.body else [],
     )
 
 

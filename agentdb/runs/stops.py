@@ -1,6 +1,8 @@
 """The ways in which a run stops short of an answer."""
 
-from agentdb.journal.kinds.runs import PauseFacts
+from collections.abc import Sequence
+
+from agentdb.journal.kinds.runs import PauseFacts, PendingCall
 from agentdb.journal.kinds.steps import Plan
 
 
@@ -13,10 +15,17 @@ class Halt(BaseException):
 
 
 class Paused(Halt):
-    def __init__(self, message: str, facts: PauseFacts, plan: Plan | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        facts: PauseFacts,
+        plan: Plan | None = None,
+        pending: tuple[PendingCall, ...] = (),
+    ) -> None:
         super().__init__(message)
         self.facts = facts
         self.plan = plan
+        self.pending = pending
 
 
 class EndOfRecord(Halt):
@@ -34,3 +43,16 @@ class Diverged(Halt):
 
 def interrupted(message: str = "Interrupted.") -> Paused:
     return Paused(message, PauseFacts("interrupt"))
+
+
+def first_of(stops: Sequence[BaseException]) -> BaseException:
+    """Of what stopped work that ran side by side. A pause lists all the calls that wait."""
+    pauses = [stop for stop in stops if isinstance(stop, Paused)]
+    if len(pauses) < len(stops):
+        return next(stop for stop in stops if not isinstance(stop, Paused))
+    first = pauses[0]
+    alike = dict.fromkeys(
+        str(pause) for pause in pauses if pause.facts.reason == first.facts.reason
+    )
+    message = str(first) if first.facts.reason == "budget" else "\n".join(alike)
+    return Paused(message, first.facts, first.plan, tuple(c for p in pauses for c in p.pending))

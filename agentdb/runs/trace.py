@@ -12,6 +12,8 @@ from agentdb.journal.kinds.runs import (
     PauseEntry,
     PublicationEntry,
     ResumeEntry,
+    Verdict,
+    VerdictEntry,
 )
 from agentdb.journal.kinds.steps import (
     FailureStep,
@@ -22,10 +24,11 @@ from agentdb.journal.kinds.steps import (
     SetupStep,
     StepFacts,
     ToolStep,
+    ValidationStep,
 )
 from agentdb.runs.record import children_of, load_record
 
-_SHOWN_EVENTS = (ModelEntry, PauseEntry, ResumeEntry, OutcomeEntry, PublicationEntry)
+_SHOWN_EVENTS = (ModelEntry, PauseEntry, ResumeEntry, VerdictEntry, OutcomeEntry, PublicationEntry)
 _DETAIL_CHARS = 100
 
 
@@ -55,7 +58,8 @@ def trace_of(journal: Journal, run_id: str) -> Trace:
     children: dict[int | None, list[Trace]] = {}
     for child in children_of(journal, run_id):
         children.setdefault(child.facts.parent_step, []).append(trace_of(journal, str(child.id)))
-    shown = record.steps + [entry for entry in record.events if isinstance(entry, _SHOWN_EVENTS)]
+    shown = [*record.steps, *record.ahead.values()]
+    shown += [entry for entry in record.events if isinstance(entry, _SHOWN_EVENTS)]
     events = [
         Event(
             step=entry.step,
@@ -104,6 +108,10 @@ def _detail(entry: Entry) -> str:
             return f"{len(setup.tools)} tools"
         case FailureStep(input=input, output=failure):
             return f"{input.get('name', 'It')} raised {failure.name}: {failure.message}"
+        case Verdict(by=by, reason=reason):
+            return ": ".join(filter(None, (by and f"by {by}", reason)))
+        case ValidationStep(output=error):
+            return error or ""
         case Pause(message=text) | Ending(error=str(text)):
             return text
     input = as_json(getattr(entry.body, "input", None))

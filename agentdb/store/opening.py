@@ -155,7 +155,7 @@ def _prepare_to_read(connection: apsw.Connection, path: Path, version: int) -> N
     if version == 0:
         raise InvalidFileError(f"{path} is empty. Start with `agentdb run`.")
     if version < schema.FORMAT:
-        schema.overlay(connection)
+        schema.overlay(connection, version)
     _finish(connection, readonly=True)
 
 

@@ -59,16 +59,20 @@ def upgrade(connection: apsw.Connection, path: Path) -> None:
         connection.pragma("application_id", APPLICATION_ID)
     elif version < FORMAT:
         check(connection, path)  # first, or a view that is made anew would hide a forged one
-        _renew_views(connection)
+        _renew(connection, version)
     connection.pragma("user_version", FORMAT)
     check(connection, path)
 
 
-def overlay(connection: apsw.Connection) -> None:
+def overlay(connection: apsw.Connection, version: int) -> None:
     """Show a file of an older format through today's views, without changing or copying it."""
-    for definition in _current().values():
-        if definition.type == "view":
-            connection.execute(definition.sql.replace("CREATE VIEW", "CREATE TEMP VIEW", 1))
+    for name, (type, sql, _) in _current().items():
+        if type == "view" or (type == "table" and not has(version, name)):
+            connection.execute(sql.replace("CREATE", "CREATE TEMP", 1))
+
+
+def has(version: int, name: str) -> bool:
+    return name.encode() in dict(_expected(version))
 
 
 def defines(name: str) -> bool:
@@ -109,13 +113,28 @@ def digests(connection: apsw.Connection) -> list[tuple[bytes, str]]:
     return [(name or b"", sha256(text or b"").hexdigest()) for name, text in rows]
 
 
-def _renew_views(connection: apsw.Connection) -> None:
-    """A view holds no data, so any of them can be replaced by today's."""
+def _renew(connection: apsw.Connection, version: int) -> None:
+    """A view holds no data, so any can be replaced by today's. New tables start empty."""
+    taken = {name.lower() for name, _ in digests(connection)}
     for name, definition in _current().items():
-        if definition.type == "view":
-            connection.execute(f"DROP VIEW IF EXISTS {name}; {definition.sql}")
+        if not has(version, name):
+            if name.encode() in taken:  # the user's own; it must not be lost
+                connection.execute(_moved_aside(connection, name))
+            connection.execute(definition.sql)
+        elif definition.type == "view":
+            connection.execute(f"DROP VIEW {name}; {definition.sql}")
 
 
+def _moved_aside(connection: apsw.Connection, name: str) -> str:
+    """The statement that gives a user's table, view or index the name NAME_user."""
+    query = "SELECT type, sql FROM sqlite_schema WHERE name = ? COLLATE NOCASE"
+    type, sql = connection.execute(query, (name,)).get
+    if type == "table":
+        return f"ALTER TABLE {name} RENAME TO {name}_user"
+    return f"DROP {type} {name}; {re.sub(name, f'{name}_user', sql, count=1, flags=re.IGNORECASE)}"
+
+
+@cache
 def _expected(version: int) -> list[tuple[bytes, str]]:
     if version == FORMAT:
         return [(name.encode(), definition.digest) for name, definition in _current().items()]

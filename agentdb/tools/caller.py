@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from agentdb.base.cancel import Cancel
 from agentdb.host import Host
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ChildOutput, Setup
@@ -19,6 +20,7 @@ class Caller:
     setup: Setup
     admission: Callable[[], Admission]  # how much evidence the prompt has room for now
     delegate: Callable[[str, str], ChildOutput]  # runs an agent on a task, as a child run
+    cancel: Cancel
 
     @property
     def host(self) -> Host:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from agentdb.base.records import ToolCall
 from agentdb.host import Host
 from agentdb.host.authority import Authority, Grants
-from agentdb.journal.kinds.runs import PauseFacts
+from agentdb.journal.kinds.runs import PauseFacts, PendingCall
 from agentdb.runs.stops import Paused
 
 _SKIPPED = (
@@ -34,7 +33,7 @@ class Gate:
         self._on_unknown = authority.get("on_unknown", "ask")
         self._asking = threading.Lock()
 
-    def settle_unknown_outcome(self, call: ToolCall, step: int) -> None:
+    def settle_unknown_outcome(self, call: PendingCall, step: int) -> None:
         """For a call that a crash cut short. Returns if it is to be run again."""
         problem = (
             f"The outcome of step {step}, {self._described(call)}, is unknown: the process "
@@ -49,34 +48,41 @@ class Gate:
             message = f"{problem} Check what it did, then choose: retry, or skip."
             raise Paused(message, PauseFacts("unknown_outcome"))
 
-    def require_grant(self, call: ToolCall, *, may_have_run: bool) -> str:
-        """Returns what allows it: a `grant`, or the `user`."""
-        grants = self._grants
+    def is_granted(self, tool: str) -> bool | None:
+        """None if there are no grants to ask or to add to."""
         try:
-            if grants is not None and grants.has(call.name) is True:
-                return "grant"
+            return None if self._grants is None else self._grants.has(tool) is True
         except Exception as error:
-            self._host.listener.notice(f"The grant store failed, so {call.name} is denied: {error}")
-            grants = None
+            self._host.listener.notice(f"The grant store failed, so {tool} is denied: {error}")
+            return None
+
+    def require_grant(self, call: PendingCall, *, may_have_run: bool) -> str:
+        """Returns what allows it: a `grant`, or the `user`."""
+        if granted := self.is_granted(call.tool):
+            return "grant"
+        grants = None if granted is None else self._grants
         answer = None
         if grants is not None and self._on_denied == "ask":
             answer = self._ask(f"Allow {self._described(call)}?", ("no", "yes", "always"))
             if answer == "always":
-                grants.grant(call.name)
+                grants.grant(call.tool)
         if answer in ("yes", "always"):
             return "user"
         if self._on_denied == "pause" or may_have_run:  # "denied" would say that it never ran
-            facts = PauseFacts("approval", grant=call.name, unknown_outcome=may_have_run)
-            raise Paused(f"{self._described(call)} needs a grant.", facts)
+            raise self.pause_for(call, may_have_run)
         if answer is None:
-            self._host.notice_once(f"Denied {call.name}. To allow it, add --grant {call.name}.")
-        raise NotRun("denied", f"Denied: the user has not granted {call.name} to this run.")
+            self._host.notice_once(f"Denied {call.tool}. To allow it, add --grant {call.tool}.")
+        raise NotRun("denied", f"Denied: the user has not granted {call.tool} to this run.")
+
+    def pause_for(self, call: PendingCall, may_have_run: bool) -> Paused:
+        facts = PauseFacts("approval", grant=call.tool, unknown_outcome=may_have_run)
+        return Paused(f"{self._described(call)} needs a grant.", facts, pending=(call,))
 
     def _ask(self, question: str, choices: Sequence[str]) -> str | None:
         with self._asking:  # parallel children share one terminal
             return self._host.listener.ask(question, choices)
 
-    def _described(self, call: ToolCall) -> str:
+    def _described(self, call: PendingCall) -> str:
         redactor = self._host.redactor
         arguments = msgspec.json.encode(redactor.restore(call.arguments), enc_hook=str).decode()
-        return redactor.credentials(f"{call.name} {arguments}")
+        return redactor.credentials(f"{call.tool} {arguments}")

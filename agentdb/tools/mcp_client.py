@@ -1,5 +1,6 @@
 """One MCP server, reached through the official SDK from our synchronous core."""
 
+import base64
 import logging
 import tempfile
 from collections.abc import AsyncIterator
@@ -14,6 +15,7 @@ from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from agentdb.base.attachments import Attachment, media_type_of
 from agentdb.host import Host
 from agentdb.host.settings import McpServer
 from agentdb.tools.definition import ToolError
@@ -43,18 +45,20 @@ class Connection:
                 return
         raise ToolError(problem)
 
-    def call(self, name: str, /, **arguments: Any) -> str:
+    def call(self, name: str, /, **arguments: Any) -> str | list[str | Attachment]:
         try:
             result = self._portal.call(self._call, name, arguments)
         except Exception as error:
             self.has_failed = True
             raise ToolError(f"The MCP server failed: {_cause(error)}") from error
-        text = "\n".join(map(_text_of, result.content))
+        parts = list(map(_content_of, result.content))
+        text = "\n".join(part for part in parts if isinstance(part, str))
+        attachments = [part for part in parts if isinstance(part, Attachment)]
         if not text and result.structured_content is not None:
             text = msgspec.json.encode(result.structured_content).decode()
         if result.is_error:
-            raise ToolError(text)
-        return text
+            raise ToolError("\n".join([text, *(f"[{a.media_type} left out]" for a in attachments)]))
+        return [*filter(None, [text]), *attachments] if attachments else text
 
     @asynccontextmanager
     async def _connect(self, log: IO[str]) -> AsyncIterator[Client]:
@@ -92,8 +96,12 @@ class Connection:
             return await self._client.call_tool(name, arguments)
 
 
-def _text_of(part: types.ContentBlock) -> str:
+def _content_of(part: types.ContentBlock) -> str | Attachment:
     inner = part.resource if isinstance(part, types.EmbeddedResource) else part
+    with suppress(ValueError):  # it is no base64
+        data = base64.b64decode(getattr(inner, "data", None) or getattr(inner, "blob", ""))
+        if media_type := media_type_of(data):
+            return Attachment(data, media_type, str(getattr(inner, "uri", "")).rpartition("/")[2])
     text: str | None = getattr(inner, "text", None)
     return f"[{part.type} {getattr(inner, 'uri', 'left out')}]" if text is None else text
 

@@ -4,6 +4,7 @@ import os
 import re
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +15,7 @@ from agentdb.base.records import Json, ToolSpec
 from agentdb.host import Host
 from agentdb.host.extras import require_extra
 from agentdb.host.settings import McpServer
+from agentdb.tools.context import ToolContext
 from agentdb.tools.definition import Tool, ToolError
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ class _RemoteTool(Tool):
     def _checked(self, arguments: Json) -> dict[str, Any]:
         """The server checks them against its schema."""
         return arguments
+
+    def invoke(self, values: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
+        return self.function(**values)
 
 
 class McpServers:

@@ -1,6 +1,6 @@
 """Sources of evidence, and which of their passages get into the prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from agentdb.base.passages import Passage, render
 from agentdb.index.chunking import CHARS_PER_TOKEN
 from agentdb.journal.kinds.steps import Scored
 from agentdb.models.scorer import Scorer
-from agentdb.tools.definition import Tool, ToolResult
+from agentdb.tools.definition import ToolResult, as_tool
 
 _REJECTED_SHOWN = 3
 _NOTHING = "Nothing was found."
@@ -25,8 +25,11 @@ class Source:
 
     name: str
     description: str
-    tools: Sequence[Tool]
+    tools: Sequence[Callable[..., Any]]
     floor: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tools", list(map(as_tool, self.tools)))
 
 
 class Evidence(NamedTuple):

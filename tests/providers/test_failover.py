@@ -54,7 +54,7 @@ def test_each_class_of_error_gets_its_action(failure, tried, open_db, server, fa
 
 def test_it_waits_as_long_as_it_is_told(db, server, monkeypatch):
     waits = []
-    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr("agentdb.base.cancel.Cancel.sleep", lambda _, s: waits.append(s))
     server.script(fail(429, headers={"retry-after": "7"}), "ok")
     assert (db.run("Go").answer, waits) == ("ok", [7])
 

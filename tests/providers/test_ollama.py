@@ -3,10 +3,13 @@
 import json
 import subprocess
 
+import pydantic
 import pytest
 from support import HANDBOOK, assert_sound, cli, cli_json, column, configure, write
+from support.media import png
 from support.server import dead_url
 
+import agentdb
 from agentdb.evals.judge import read_score
 
 FORMATS = ["chat", "responses", "anthropic", "ollama"]
@@ -131,3 +134,40 @@ def test_it_serves_as_the_embedder_in_both_formats(provider, ollama, open_db):
     assert db.index(HANDBOOK).embedded == 6
     assert db.search("undoing a bad version that went live")[0].heading == "Deploys > Rolling back"
     assert db.add_documents(["1 2 3 4 5 6 7 8 9 " * 110]).embedded == 1  # over the model's window
+
+
+class Verdict(pydantic.BaseModel):
+    refunded: bool
+    reason: str
+
+
+# In Anthropic's format Ollama enforces no schema, and this model cannot follow one unaided.
+@pytest.mark.parametrize("format", ["chat", "responses", "ollama"])
+def test_its_calls_are_approved_singly_and_its_answer_is_typed(format, ollama, open_db):
+    paid = []
+
+    @agentdb.tool(protected=True)
+    def refund(order_id: str, cents: int) -> str:
+        """Refund an order."""
+        paid.append({"order_id": order_id, "cents": cents})
+        return "Refunded."
+
+    agent = agentdb.Agent("support", "Call refund, then answer.", tools=[refund], output=Verdict)
+    db, approved = open_db(ollama.entry(format=format, maxOutputTokens=150)), []
+    run = db.run("Refund 500 cents of order A1.", agent=agent, on_denied="pause", memory=False)
+    while run.pending:
+        assert paid == approved
+        approved.append(run.pending[0].arguments)
+        run = db.resume(run.id, agent=agent, approve=[run.pending[0].id], by="ops")
+    assert isinstance(run.output, Verdict), run
+    assert approved and paid == approved
+    assert column(db, "SELECT decided_by FROM approvals") == ["ops"] * len(paid)
+    assert_sound(db)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_image_is_never_dropped_in_silence(format, ollama, open_db):
+    db = open_db(ollama.entry(format=format, maxOutputTokens=5))
+    image = agentdb.Attachment(png(), "image/png")
+    run = db.run("What is this?", agent=agentdb.Agent("a"), attachments=[image], memory=False)
+    assert run.status == "failed" and "no_attachments" in run.error

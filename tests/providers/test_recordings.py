@@ -5,6 +5,8 @@ import json
 import pytest
 from support.server import Raw
 
+from agentdb.providers.call import Call
+from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
 from agentdb.providers.transport import Transport
 from agentdb.providers.vendors import Route
@@ -89,7 +91,7 @@ def outcome(exchange, server):
         [],
     )
     try:
-        transport.exchange(wire, {}, "", streamed.append)
+        transport.exchange(wire, {}, Call(Request("", []), None, streamed.append))
         message = wire.reply().message
     except Fault as fault:
         return fault.kind

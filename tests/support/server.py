@@ -34,6 +34,24 @@ class Cut:
     error: dict | None = None
 
 
+class Stalling:
+    """A reply that stops after these pieces, until the client has hung up."""
+
+    def __init__(self, *pieces):
+        self.pieces, self.began, self.hung_up = pieces, threading.Event(), threading.Event()
+
+    def __iter__(self):
+        try:
+            for piece in self.pieces:
+                yield f"data: {json.dumps({'choices': [{'delta': {'content': piece}}]})}\n\n"
+            self.began.set()
+            for _ in range(200):
+                time.sleep(0.1)
+                yield ": still here\n\n"
+        finally:
+            self.hung_up.set()
+
+
 @dataclass
 class Seen:
     method: str

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
@@ -23,6 +23,11 @@ def stock(name: str) -> str:
 def secrets(context: Context) -> str:
     header = (context.headers or {}).get("x-api-key")
     return f"{os.environ.get('SHOP_LOGIN')} {os.environ.get('OPENAI_API_KEY')} {header}"
+
+
+@server.tool()
+def photo(path: str) -> Image:
+    return Image(path)
 
 
 @server.tool(name="break.down")

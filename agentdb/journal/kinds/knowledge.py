@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agentdb.base.records import Record
+from agentdb.base.records import Attached, Record
 from agentdb.base.roles import Data, DataObject, Ours, Reference, Text
 from agentdb.journal.kinds.entry import Entry, Facts, Kind
 
@@ -74,6 +74,7 @@ class Said(Record, frozen=True):
     speaker: Data
     content: Text
     metadata: DataObject
+    attachments: tuple[Attached, ...] = ()
 
 
 class MessageEntry(Kind[MessageFacts, Said], frozen=True, tag="message"):

@@ -3,8 +3,8 @@
 from typing import Annotated, Literal
 
 from agentdb.base.passages import Span
-from agentdb.base.records import Json, Record
-from agentdb.base.roles import Ours, Reference, Role, Text
+from agentdb.base.records import Attached, Json, Record
+from agentdb.base.roles import DataObject, Ours, Reference, Role, Text
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.steps import Plan, SettingsFacts, Setup, StepFacts
 
@@ -45,6 +45,7 @@ class Start(Record, frozen=True):
     digest: Ours | None = None  # in a batch: of the task's line, by which a second go finds it
     setups: tuple[NewSetup, ...] = ()  # of a fork with today's prompt, with those it inherits
     resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
+    attachments: tuple[Attached, ...] = ()
 
 
 class RunEntry(Kind[RunFacts, Start], frozen=True, tag="run"):
@@ -67,11 +68,22 @@ class PauseFacts(Facts, frozen=True):
     unknown_outcome: bool = False  # that tool's call may have run already
 
 
+class PendingCall(Record, frozen=True):
+    """A call that waits for approval. Its id covers its run, step, tool and arguments."""
+
+    id: Ours
+    tool: Text
+    arguments: DataObject
+    run_id: Ours  # of the paused run, or of one of its children
+    step: int
+
+
 class Pause(Record, frozen=True):
     message: Text
     plan: Plan | None = None
     sealed: Ours | None = None  # redacted values that the run needs, encrypted with the host's key
     flags: tuple[Ours, ...] | None = None  # format 1 has these in place of the facts
+    pending: tuple[PendingCall, ...] = ()
 
 
 class PauseEntry(Kind[PauseFacts, Pause], frozen=True, tag="pause"):
@@ -80,6 +92,21 @@ class PauseEntry(Kind[PauseFacts, Pause], frozen=True, tag="pause"):
 
 class ResumeEntry(Kind[SettingsFacts, None], frozen=True, tag="resume"):
     """The settings with which a run went on."""
+
+
+class VerdictFacts(Facts, frozen=True):
+    step: int
+    approved: bool
+
+
+class Verdict(Record, frozen=True):
+    call_id: Ours
+    by: Text | None = None
+    reason: Text | None = None
+
+
+class VerdictEntry(Kind[VerdictFacts, Verdict], frozen=True, tag="verdict"):
+    """That someone approved or denied one tool call. It allows nothing by itself."""
 
 
 class Citation(Record, frozen=True):

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import msgspec
 
 from agentdb.base.passages import Passage, Span
-from agentdb.base.records import Attempt, Completion, Message, Record, ToolSpec
+from agentdb.base.records import Attached, Attempt, Completion, Json, Message, Record, ToolSpec
 from agentdb.base.roles import Data, Name, Needed, Ours, Reference, Role, Text
+from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Ceilings
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.knowledge import Recollection
@@ -27,6 +28,15 @@ class SettingsFacts(StepFacts, frozen=True):
 
     primary: tuple[Name, ...] = ()  # the provider and the model
     budget: Ceilings | None = None
+    reads: tuple[Reference, ...] = ()  # by a function that gave the instructions
+
+
+class Output(Record, frozen=True):
+    """The form that an answer must have."""
+
+    schema: Annotated[Json, Role.SCHEMA]
+    retries: int
+    given: bool = False  # by the run's caller, and not by its agent
 
 
 class Setup(Record, frozen=True):
@@ -44,6 +54,15 @@ class Setup(Record, frozen=True):
     handler: Ours | None = None  # the digest of the agent's code, if that replaces the loop
     given: tuple[Ours, ...] = ()  # the tools that the caller passed
     sources: Text = ""  # how the prompt describes the caller's sources
+    in_code: bool = False  # its agent is an `Agent` in the caller's program, and no folder
+    output: Output | None = None
+    settings: Settings | None = None  # the agent's, with `given_settings` over them
+    given_settings: Settings | None = None  # the caller's
+    provider_settings: Settings | None = None  # the primary's; each call uses the host's own
+
+    @property
+    def all_settings(self) -> Settings:
+        return (self.provider_settings or Settings()) | (self.settings or Settings())
 
 
 class SetupStep(Record, frozen=True):
@@ -54,10 +73,18 @@ class SetupEntry(Kind[SettingsFacts, SetupStep], frozen=True, tag="setup"):
     """Step 0: the loop's version, the prompt, the loop's wording and the tools' schemas."""
 
 
+class EarlierWork(Record, frozen=True):
+    """The tool calls and results of an earlier turn of a conversation."""
+
+    after: Needed  # the message that they follow
+    steps: tuple[Needed, ...]
+
+
 class Recalled(Record, frozen=True):
     prompt: Text = ""  # it follows the system prompt
     memories: tuple[Passage, ...] = msgspec.field(default=(), name="facts")
     history: tuple[Needed, ...] = ()  # the conversation's last messages
+    work: tuple[EarlierWork, ...] = ()
 
 
 class MemoryRequest(Record, frozen=True):
@@ -118,11 +145,13 @@ class Added(Record, frozen=True):
     text: Text | None = None
     step: int | None = None
     entry: Needed | None = None
+    attachments: tuple[Attached, ...] = ()  # with `text`
 
 
 class Prompt(Record, frozen=True, kw_only=True):
     continues: int | None = None  # the model step whose messages come first
     tools: tuple[Ours, ...] | None = None  # None: the same as there
+    typed: bool = False  # with `tools`: the model is asked for the run's output type
     system: Text | None = None  # a handler's own, in place of the set-up's
     adds: tuple[Added, ...]
     digest: Ours  # of the whole prompt so far, but for the text that model steps hold themselves
@@ -199,6 +228,7 @@ class ToolOutput(Record, frozen=True):
     total: int | None = None  # how many there were
     readings: tuple[Reading, ...] = ()
     scores: tuple[Scored, ...] = ()
+    attachments: tuple[Attached, ...] = ()
 
 
 class ToolFacts(ReadingFacts, frozen=True):
@@ -215,6 +245,15 @@ class ToolStep(Record, frozen=True):
 
 class ToolEntry(Kind[ToolFacts, ToolStep], frozen=True, tag="tool"):
     """A tool call and its outcome."""
+
+
+class ValidationStep(Record, frozen=True):
+    input: Record
+    output: Text | None  # what is wrong with the answer, if anything
+
+
+class ValidationEntry(Kind[StepFacts, ValidationStep], frozen=True, tag="validation"):
+    """Whether the answer before it has the run's output type."""
 
 
 class Questions(Record, frozen=True):

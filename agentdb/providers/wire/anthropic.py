@@ -1,13 +1,16 @@
 """Anthropic's Messages format, with prompt caching."""
 
 import re
+from typing import Any, ClassVar
 
-from agentdb.base.records import Json, Message, ToolCall, Usage
+from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
+from agentdb.host.model_settings import CHOICES
 from agentdb.providers.exchange import Request
-from agentdb.providers.vendors import Route
 from agentdb.providers.wire.base import Wire, arguments_object, count, make_call
+from agentdb.providers.wire.schemas import anthropic_format
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_OLLAMA_ID = re.compile(r"msg_[0-9a-f]{24}")
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
@@ -15,9 +18,16 @@ class AnthropicMessages(Wire):
     path = "/messages"
     valid_id = re.compile(r"[\w-]{1,128}", re.ASCII)
     ties_reasoning_to_history = True
+    settings: ClassVar = {
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "stop": "stop_sequences",
+        "reasoning_effort": "output_config.effort",
+        "tool_choice": "tool_choice",
+    }
 
-    def __init__(self, route: Route) -> None:
-        super().__init__(route)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._blocks: dict[int, Json] = {}
         self._counts: Json = {}
 
@@ -25,24 +35,27 @@ class AnthropicMessages(Wire):
         key = {"x-api-key": self.route.key} if self.route.key else {}
         return {"anthropic-version": "2023-06-01", **key}  # the version that gateways know too
 
-    def body(self, request: Request, max_output: int) -> Json:
+    def _body(self, request: Request, max_output: int) -> Json:
         turns: list[Json] = []
         for message, own_blocks in self._outgoing(request.messages):
             role = "assistant" if message.role == "assistant" else "user"
-            blocks = _encode(message, own_blocks)
+            blocks = self._encode(message, own_blocks)
             if turns and turns[-1]["role"] == role:  # all results of one turn go in one message
                 turns[-1]["content"] += blocks
             elif blocks:
                 turns.append({"role": role, "content": blocks})
         # One cache mark covers tools and system prompt; the other moves along with the history.
         turns[-1]["content"][-1] |= _CACHE
-        body = {
+        body: Json = {
             "model": self.route.model,
-            "system": [{"type": "text", "text": request.system, **_CACHE}],
             "messages": turns,
             "max_tokens": max_output,
             "stream": True,
         }
+        if request.system.strip():
+            body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
+        if request.output_schema and (format := anthropic_format(request.output_schema)):
+            body["output_config"] = {"format": format}
         if request.tools:
             body["tools"] = [
                 {"name": t.name, "description": t.description, "input_schema": t.parameters}
@@ -50,9 +63,38 @@ class AnthropicMessages(Wire):
             ]
         return body
 
+    def _setting(self, name: str, value: Any) -> Any:
+        if name != "tool_choice":
+            return value
+        if value in CHOICES:
+            return {"type": "any" if value == "required" else value}
+        return {"type": "tool", "name": value}
+
+    def _encode(self, message: Message, own_blocks: list[Json]) -> list[Json]:
+        attached = list(map(self._block, message.attachments))
+        text = {"type": "text", "text": message.text}
+        if message.role == "tool":
+            content = [text, *attached] if attached else message.text
+            result = {"tool_use_id": message.call_id, "content": content}
+            return [{"type": "tool_result", **result, "is_error": message.is_error}]
+        calls: list[Json] = [
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call)}
+            for call in message.tool_calls
+        ]
+        if own_blocks:
+            blocks = [calls.pop(0) if b["type"] == "tool_use" else dict(b) for b in own_blocks]
+        else:
+            blocks = [*attached, text, *calls]
+        return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+
+    def _block(self, item: Attached) -> Json:
+        source = {"type": "base64", "media_type": item.media_type, "data": self._base64(item)}
+        return {"type": "document" if item.media_type == PDF else "image", "source": source}
+
     def _read(self, event: Json) -> str:
         match event.get("type"):
             case "message_start":
+                self.is_ollama = bool(_OLLAMA_ID.fullmatch(str(event["message"].get("id"))))
                 self._take_usage(event["message"].get("usage"), final=False)
             case "content_block_start":
                 self._blocks[event["index"]] = block = dict(event["content_block"])
@@ -76,7 +118,9 @@ class AnthropicMessages(Wire):
         for name in _DELTA_FIELDS:
             if piece := delta.get(name):
                 block[name] = (block.get(name) or "") + piece
-                if name in ("thinking", "partial_json"):
+                if name == "thinking":
+                    self._think(piece)
+                elif name == "partial_json":
                     self.generated.append(piece)
         return str(delta.get("text") or "")
 
@@ -119,18 +163,3 @@ class AnthropicMessages(Wire):
         if not any(block["type"].endswith("thinking") for block in blocks):
             return []
         return [{"type": "tool_use"} if b["type"] == "tool_use" else b for b in blocks]
-
-
-def _encode(message: Message, own_blocks: list[Json]) -> list[Json]:
-    if message.role == "tool":
-        result = {"tool_use_id": message.call_id, "content": message.text}
-        return [{"type": "tool_result", **result, "is_error": message.is_error}]
-    calls: list[Json] = [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call)}
-        for call in message.tool_calls
-    ]
-    if own_blocks:
-        blocks = [calls.pop(0) if b["type"] == "tool_use" else dict(b) for b in own_blocks]
-    else:
-        blocks = [{"type": "text", "text": message.text}, *calls]
-    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]

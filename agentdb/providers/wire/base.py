@@ -1,14 +1,17 @@
 """What the wire formats share."""
 
+import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import (
+    Attached,
     Completion,
     Json,
     Message,
@@ -30,15 +33,20 @@ class Wire(ABC):
     path: ClassVar[str]
     valid_id: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,40}", re.ASCII)
     ties_reasoning_to_history: ClassVar[bool] = False
+    takes_pdfs: ClassVar[bool] = True
+    settings: ClassVar[Mapping[str, str]]  # the field for each that it has, as in "options.seed"
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, bytes_of: Callable[[str], bytes] = lambda _: b"") -> None:
         self.route = route
+        self.unreported_thoughts: list[str] = []
+        self._bytes_of = bytes_of
         self.accepted = False  # the server took the request, so it may bill for it
         self.finished = False
         self.usage: Usage | None = None
         self.usage_is_final = False
         self.cost_usd: float | None = None
         self.generated: list[str] = []  # all output so far, to estimate a cut stream by
+        self.is_ollama = False  # the events are that server's, whichever format it speaks
         self.silent_window: int | None = None  # the server may cut the prompt to this, unasked
         self._text: list[str] = []
         self._stop: Stop = "end"
@@ -47,8 +55,14 @@ class Wire(ABC):
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.route.key}"} if self.route.key else {}
 
-    @abstractmethod
-    def body(self, request: Request, max_output: int) -> Json: ...
+    def body(self, request: Request, max_output: int) -> Json:
+        body = self._body(request, max_output)
+        for name, value in request.settings.given.items():
+            if name in self.settings:
+                *sections, field = self.settings[name].split(".")
+                inner = reduce(lambda outer, name: outer.setdefault(name, {}), sections, body)
+                inner[field] = self._setting(name, value)
+        return _merged(body, request.settings.extra_body or {})
 
     def feed(self, event: Json) -> str:
         """Take one event, or a whole unstreamed body. Returns the new text in it."""
@@ -84,6 +98,10 @@ class Wire(ABC):
         )
 
     @abstractmethod
+    def _body(self, request: Request, max_output: int) -> Json:
+        """Without the settings."""
+
+    @abstractmethod
     def _read(self, event: Json) -> str: ...
 
     @abstractmethod
@@ -91,6 +109,20 @@ class Wire(ABC):
 
     @abstractmethod
     def _reasoning(self) -> list[Json]: ...
+
+    def _setting(self, name: str, value: Any) -> Any:
+        """As this format writes it."""
+        return value
+
+    def _think(self, thought: str) -> None:
+        self.generated.append(thought)
+        self.unreported_thoughts.append(thought)
+
+    def _base64(self, item: Attached) -> str:
+        return base64.b64encode(self._bytes_of(str(item.digest))).decode()
+
+    def _data_url(self, item: Attached) -> str:
+        return f"data:{item.media_type};base64,{self._base64(item)}"
 
     def _take_cost(self, cost: Any) -> None:
         if 0 <= float(cost) < float("inf"):
@@ -142,6 +174,10 @@ def arguments_text(call: ToolCall) -> str:
     return msgspec.json.encode(arguments_object(call)).decode()
 
 
+def system_message(request: Request) -> list[Json]:
+    return [{"role": "system", "content": request.system}] if request.system else []
+
+
 def function_tool(tool: ToolSpec) -> Json:
     return {"type": "function", "function": msgspec.structs.asdict(tool)}
 
@@ -151,6 +187,13 @@ def count(source: Any, *path: str) -> int:
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return max(int(source or 0), 0)
+
+
+def _merged(body: Json, extra: Json) -> Json:
+    both = {
+        k for k in body.keys() & extra if isinstance(body[k], dict) and isinstance(extra[k], dict)
+    }
+    return body | extra | {key: _merged(body[key], extra[key]) for key in both}
 
 
 def _with_distinct_ids(calls: list[ToolCall]) -> tuple[ToolCall, ...]:

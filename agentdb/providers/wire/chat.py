@@ -2,13 +2,21 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
-from agentdb.base.records import Json, Message, ToolCall, Usage
+from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
+from agentdb.host.model_settings import CHOICES
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault, classify
-from agentdb.providers.vendors import Route
-from agentdb.providers.wire.base import Wire, arguments_text, count, function_tool, make_call
+from agentdb.providers.wire.base import (
+    Wire,
+    arguments_text,
+    count,
+    function_tool,
+    make_call,
+    system_message,
+)
+from agentdb.providers.wire.schemas import openai_format
 
 _OLLAMA_SMALLEST_WINDOW = 4096
 
@@ -29,24 +37,61 @@ class _PartialCall:
 class ChatCompletions(Wire):
     path = "/chat/completions"
     valid_id = re.compile(r"\S{1,40}")
+    settings: ClassVar = {
+        name: name
+        for name in ("temperature", "top_p", "seed", "stop", "reasoning_effort", "tool_choice")
+    }
 
-    def __init__(self, route: Route) -> None:
-        super().__init__(route)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._partial: list[_PartialCall] = []
         self._echo: Json = {}  # reasoning fields that this model wants to see again
 
-    def body(self, request: Request, max_output: int) -> Json:
-        messages = [_encode(*outgoing) for outgoing in self._outgoing(request.messages)]
+    def _body(self, request: Request, max_output: int) -> Json:
         body = {
             "model": self.route.model,
-            "messages": [{"role": "system", "content": request.system}, *messages],
+            "messages": [*system_message(request), *self._messages(request.messages)],
             "stream": True,
             "stream_options": {"include_usage": True},
             self.route.vendor.cap_field: max_output,
         }
         if request.tools:
             body["tools"] = [function_tool(tool) for tool in request.tools]
+        if request.output_schema and (format := openai_format(request.output_schema)):
+            body["response_format"] = {"type": "json_schema", "json_schema": format}
         return body
+
+    def _setting(self, name: str, value: Any) -> Any:
+        if name == "tool_choice" and value not in CHOICES:
+            return {"type": "function", "function": {"name": value}}
+        return value
+
+    def _messages(self, messages: list[Message]) -> list[Json]:
+        """A result can hold only text, so its attachments follow the results as the user's."""
+        encoded: list[Json] = []
+        held: Json | None = None
+        for message, reasoning in self._outgoing(messages):
+            if held and message.role != "tool":
+                encoded.append(held)
+                held = None
+            encoded.append(_encode(message, reasoning))
+            if not message.attachments:
+                continue
+            parts = list(map(self._part, message.attachments))
+            if message.role == "tool":
+                held = held or {"role": "user", "content": []}
+                note = f"Attached to the result of {message.tool} ({message.call_id}):"
+                held["content"] += [{"type": "text", "text": note}, *parts]
+            else:
+                text = [{"type": "text", "text": message.text}] if message.text else []
+                encoded[-1]["content"] = [*text, *parts]
+        return [*encoded, held] if held else encoded
+
+    def _part(self, item: Attached) -> Json:
+        if item.media_type == PDF:
+            file = {"filename": item.name or "document.pdf", "file_data": self._data_url(item)}
+            return {"type": "file", "file": file}
+        return {"type": "image_url", "image_url": {"url": self._data_url(item)}}
 
     def _read(self, event: Json) -> str:
         groq = event.get("x_groq") or {}
@@ -55,7 +100,7 @@ class ChatCompletions(Wire):
         if groq.get("error"):
             raise classify(groq)
         if event.get("system_fingerprint") == "fp_ollama":
-            self.silent_window = _OLLAMA_SMALLEST_WINDOW
+            self.is_ollama, self.silent_window = True, _OLLAMA_SMALLEST_WINDOW
         if not event.get("choices"):
             return ""
         choice = event["choices"][0]
@@ -130,7 +175,7 @@ class ChatCompletions(Wire):
         if thought := delta.get("reasoning_content"):
             self._echo["reasoning_content"] = self._echo.get("reasoning_content", "") + thought
         if isinstance(thought := thought or delta.get("reasoning"), str):
-            self.generated.append(thought)
+            self._think(thought)
         if extra := delta.get("extra_content"):
             self._echo["extra_content"] = extra
         for detail in delta.get("reasoning_details") or ():

@@ -1,25 +1,38 @@
 """Ollama's own `/api/chat`, the only one of its formats that can set the context window."""
 
+from typing import Any, ClassVar
+
 from agentdb.base.records import Json, Message, ToolCall, Usage
 from agentdb.providers.exchange import Request
-from agentdb.providers.vendors import Route
-from agentdb.providers.wire.base import Wire, arguments_object, count, function_tool, make_call
+from agentdb.providers.wire.base import (
+    Wire,
+    arguments_object,
+    count,
+    function_tool,
+    make_call,
+    system_message,
+)
 
 
 class OllamaChat(Wire):
     path = "/api/chat"
+    takes_pdfs = False
+    settings: ClassVar = {
+        **{name: f"options.{name}" for name in ("temperature", "top_p", "seed", "stop")},
+        "reasoning_effort": "think",
+    }
 
-    def __init__(self, route: Route) -> None:
-        super().__init__(route)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._tool_calls: list[ToolCall] = []
         self._thinking = ""
 
-    def body(self, request: Request, max_output: int) -> Json:
-        messages = [_encode(*outgoing) for outgoing in self._outgoing(request.messages)]
+    def _body(self, request: Request, max_output: int) -> Json:
+        messages = [self._encode(*outgoing) for outgoing in self._outgoing(request.messages)]
         window = {"num_ctx": self.route.context_window} if self.route.context_window else {}
         body = {
             "model": self.route.model,
-            "messages": [{"role": "system", "content": request.system}, *messages],
+            "messages": [*system_message(request), *messages],
             "stream": True,
             "options": {"num_predict": max_output, **window},
             "truncate": False,  # else it drops old messages without a word
@@ -27,10 +40,28 @@ class OllamaChat(Wire):
         }
         if request.tools:
             body["tools"] = [function_tool(tool) for tool in request.tools]
+        if request.output_schema:
+            body["format"] = request.output_schema
         return body
 
+    def _setting(self, name: str, value: Any) -> Any:
+        return False if (name, value) == ("reasoning_effort", "none") else value
+
+    def _encode(self, message: Message, reasoning: list[Json]) -> Json:
+        encoded: Json = {"role": message.role, "content": message.text}
+        if message.role == "tool":
+            encoded |= {"tool_name": message.tool, "tool_call_id": message.call_id}
+        if message.attachments:
+            encoded["images"] = list(map(self._base64, message.attachments))
+        if message.tool_calls:
+            encoded["tool_calls"] = [
+                {"id": c.id, "function": {"name": c.name, "arguments": arguments_object(c)}}
+                for c in message.tool_calls
+            ]
+        return encoded | (reasoning[0] if reasoning else {})
+
     def _read(self, event: Json) -> str:
-        message = event.get("message") or {}
+        message, self.is_ollama = event.get("message") or {}, "created_at" in event
         for call in message.get("tool_calls") or ():
             function = call["function"]
             self._tool_calls.append(
@@ -39,7 +70,7 @@ class OllamaChat(Wire):
             self.generated.append(str(function))
         if thinking := message.get("thinking"):
             self._thinking += thinking
-            self.generated.append(thinking)
+            self._think(thinking)
         if event.get("done"):
             self.finished = True
             self._stop = "length" if event.get("done_reason") == "length" else "end"
@@ -53,15 +84,3 @@ class OllamaChat(Wire):
 
     def _reasoning(self) -> list[Json]:
         return [{"thinking": self._thinking}] if self._thinking else []
-
-
-def _encode(message: Message, reasoning: list[Json]) -> Json:
-    encoded: Json = {"role": message.role, "content": message.text}
-    if message.role == "tool":
-        encoded |= {"tool_name": message.tool, "tool_call_id": message.call_id}
-    if message.tool_calls:
-        encoded["tool_calls"] = [
-            {"id": call.id, "function": {"name": call.name, "arguments": arguments_object(call)}}
-            for call in message.tool_calls
-        ]
-    return encoded | (reasoning[0] if reasoning else {})

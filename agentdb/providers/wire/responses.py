@@ -1,29 +1,38 @@
 """OpenAI's Responses format, without state on the server."""
 
 import re
+from typing import Any, ClassVar
 
 import msgspec
 
-from agentdb.base.records import Json, Message, ToolCall, Usage
+from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
+from agentdb.host.model_settings import CHOICES
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import classify
-from agentdb.providers.vendors import Route
 from agentdb.providers.wire.base import Wire, arguments_text, count, make_call
+from agentdb.providers.wire.schemas import openai_format
+
+_OLLAMA_ID = re.compile(r"resp_\d{2,6}")
 
 
 class Responses(Wire):
     path = "/responses"
     valid_id = re.compile(r"[\w-]{1,64}", re.ASCII)
+    settings: ClassVar = {
+        **{name: name for name in ("temperature", "top_p", "tool_choice")},
+        "reasoning_effort": "reasoning.effort",
+    }
 
-    def __init__(self, route: Route) -> None:
-        super().__init__(route)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._items: list[Json] = []
 
-    def body(self, request: Request, max_output: int) -> Json:
+    def _body(self, request: Request, max_output: int) -> Json:
+        outgoing = self._outgoing(request.messages)
         body: Json = {
             "model": self.route.model,
             "instructions": request.system,
-            "input": [item for pair in self._outgoing(request.messages) for item in _encode(*pair)],
+            "input": [item for pair in outgoing for item in self._encode(*pair)],
             "max_output_tokens": max_output,
             "stream": True,
             "store": False,
@@ -34,13 +43,53 @@ class Responses(Wire):
                 {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
                 for tool in request.tools
             ]
+        if request.output_schema and (format := openai_format(request.output_schema)):
+            body["text"] = {"format": {"type": "json_schema", **format}}
         return body
+
+    def _setting(self, name: str, value: Any) -> Any:
+        if name == "tool_choice" and value not in CHOICES:
+            return {"type": "function", "name": value}
+        return value
+
+    def _encode(self, message: Message, own_items: list[Json]) -> list[Json]:
+        content: str | list[Json] = message.text
+        if message.attachments:
+            text = [{"type": "input_text", "text": message.text}] if message.text else []
+            content = [*text, *map(self._part, message.attachments)]
+        if message.role == "tool":
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
+        calls = [
+            {
+                "type": "function_call",
+                "call_id": c.id,
+                "name": c.name,
+                "arguments": arguments_text(c),
+            }
+            for c in message.tool_calls
+        ]
+        if own_items:
+            return [
+                item | calls.pop(0) if item["type"] == "function_call" and calls else item
+                for item in own_items
+            ]
+        return [{"role": message.role, "content": content}, *calls] if content else calls
+
+    def _part(self, item: Attached) -> Json:
+        url = self._data_url(item)
+        if item.media_type == PDF:
+            return {"type": "input_file", "filename": item.name or "document.pdf", "file_data": url}
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
 
     def _read(self, event: Json) -> str:
         kind = event.get("type") or ""
+        if kind == "response.created":
+            self.is_ollama = bool(_OLLAMA_ID.fullmatch(str(event["response"].get("id"))))
         if kind == "response.output_text.delta":
             return str(event["delta"])
-        if kind.endswith(".delta") and isinstance(event.get("delta"), str):
+        if kind.startswith("response.reasoning") and kind.endswith("text.delta"):
+            self._think(str(event["delta"]))
+        elif kind.endswith(".delta") and isinstance(event.get("delta"), str):
             self.generated.append(event["delta"])
         elif kind == "response.output_item.done":  # only here is a reasoning item complete
             self._items.append(event["item"])
@@ -88,20 +137,3 @@ class Responses(Wire):
         thoughts = [item for item in self._items if item["type"] == "reasoning"]
         usable = thoughts and all(item.get("encrypted_content") for item in thoughts)
         return self._items if usable and self._items[-1]["type"] != "reasoning" else []
-
-
-def _encode(message: Message, own_items: list[Json]) -> list[Json]:
-    if message.role == "tool":
-        return [
-            {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
-        ]
-    calls = [
-        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": arguments_text(c)}
-        for c in message.tool_calls
-    ]
-    if own_items:
-        return [
-            item | calls.pop(0) if item["type"] == "function_call" and calls else item
-            for item in own_items
-        ]
-    return [{"role": message.role, "content": message.text}, *calls] if message.text else calls

@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from agentdb.base.cancel import Cancel
 from agentdb.base.records import new_id
 from agentdb.tools.caller import Caller, built_in
 from agentdb.tools.definition import ToolError
@@ -48,9 +49,11 @@ def shell(caller: Caller, command: str) -> str:
     ) as process:
         try:
             limit = host.config.limits.tool_result_bytes + _SPARE_BYTES
-            output, finished = _collect(process, settings.timeout_seconds, limit)
+            output, finished = _collect(process, settings.timeout_seconds, limit, caller.cancel)
         finally:
             _end_descendants(process.pid, mark)
+    if not finished and caller.cancel.is_set():
+        raise ToolError(f"The command was ended, since the run was stopped. Its output:\n{output}")
     if not finished:
         raise ToolError(
             f"The command was ended at its time limit of {settings.timeout_seconds:g} seconds "
@@ -59,12 +62,14 @@ def shell(caller: Caller, command: str) -> str:
     return f"Exit code {process.returncode}.\n{output}" if process.returncode else output
 
 
-def _collect(process: "subprocess.Popen[bytes]", seconds: float, limit: int) -> tuple[str, bool]:
+def _collect(
+    process: "subprocess.Popen[bytes]", seconds: float, limit: int, cancel: Cancel
+) -> tuple[str, bool]:
     """Reads until the command exits, not until the pipe closes: a child may hold that open."""
     assert process.stdout is not None
     deadline, output, watched = time.monotonic() + seconds, bytearray(), [process.stdout.fileno()]
     exited = False
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not cancel.is_set():
         exited = process.poll() is not None
         if select.select(watched, [], [], 0 if exited else 0.005)[0]:
             chunk = os.read(watched[0], 65_536)
