@@ -58,7 +58,7 @@ def _agentdb(url: str) -> Callable[[], Awaitable[str]]:
     quiet = {"alerts": {"burstThreshold": 10**6}}
     config = NO_MODELS | {"providers": [provider], "observability": quiet}
     db = agentdb.open(f"{os.urandom(4).hex()}.db", config=config)
-    agent = agentdb.Agent("support", "Help.", tools=[agentdb.tool(order_status, readonly=True)])
+    agent = agentdb.Agent("support", "Help.", tools=[order_status])
 
     async def one_run() -> str:
         events = db.astream("Where is A1?", agent=agent, memory=False)

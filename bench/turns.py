@@ -45,7 +45,7 @@ def _agentdb(url: str) -> float:
         "providers": [{"name": "custom-local", "baseUrl": url, "price": {"input": 0, "output": 0}}]
     }
     with agentdb.open(f"{os.urandom(4).hex()}.db", config=config) as db:
-        agent = agentdb.Agent("reader", tools=[agentdb.tool(page, readonly=True)])
+        agent = agentdb.Agent("reader", tools=[page])
         seconds, result = timed(lambda: db.run("Read", agent=agent, budget_turns=_TURNS + 1))
     assert result.answer == "Done", result
     return seconds

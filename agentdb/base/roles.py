@@ -51,7 +51,11 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
     if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
         result = changes[role](value) if role and role in changes else value
     elif isinstance(value, msgspec.Struct):
-        fields = {n: changed(getattr(value, n), changes, own) for n, own in roles_of(type(value))}
+        fields = {
+            name: changed(field, changes, own)
+            for name, own in roles_of(type(value))
+            if (field := getattr(value, name)) is not None
+        }
         result = msgspec.structs.replace(value, **fields)
     elif isinstance(value, dict):
         result = {key: changed(item, changes, role) for key, item in value.items()}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 import msgspec
 
@@ -44,7 +45,8 @@ class Breaker:
         self._settings = settings
         self._load = load
         self._save = save
-        self._fingerprint = fingerprint
+        self._fingerprint = cache(fingerprint)
+        self._has_seen_failures = False
         self._clock = clock
 
     def why_open(self, route: Route) -> str | None:
@@ -68,12 +70,13 @@ class Breaker:
         return True
 
     def succeeded(self, route: Route) -> None:
-        for key in self._circuits(route):
+        for key in self._circuits(route) if self._has_seen_failures else ():
             self._save(key, None)
 
     def failed(self, route: Route, fault: Fault) -> None:
         if fault.kind not in _COOLDOWNS:
             return
+        self._has_seen_failures = True
         key = self._keys(route)[0 if fault.kind in WHOLE_PROVIDER else 1]
         circuit = self._circuits(route).get(key, Circuit())
         circuit.failures += 1
@@ -100,4 +103,5 @@ class Breaker:
         for key in self._keys(route):
             with suppress(msgspec.DecodeError):  # a missing or damaged row is a closed circuit
                 circuits[key] = msgspec.json.decode(self._load(key) or "", type=Circuit)
+        self._has_seen_failures |= bool(circuits)
         return circuits

@@ -4,7 +4,8 @@ import os
 import socket
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import httpx
@@ -12,7 +13,8 @@ import httpx
 from agentdb.base.cancel import Cancel
 from agentdb.base.http import client_for
 
-_MOST_IDLE = 64  # for each address
+_MOST_IDLE = 256  # for each address
+_parsed = lru_cache(httpx.URL)
 
 
 class _Connection:
@@ -20,14 +22,26 @@ class _Connection:
 
     def __init__(self, base_url: str, timeout: float) -> None:
         self.client = client_for(base_url, timeout)
+        self._headers = dict(self.client.headers)
         self._socket: socket.socket | None = None
         self._is_broken_off = False
 
-    def trace(self, event: str, info: dict[str, Any]) -> None:
+    def _trace(self, event: str, info: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
             self._socket = info["return_value"].get_extra_info("socket")
             if self._is_broken_off:
                 self.break_off()
+
+    def post(self, url: str, content: bytes, headers: dict[str, str]) -> httpx.Response:
+        """Not through `client.stream`, whose cookies one run would leave to the next."""
+        request = httpx.Request(
+            "POST",
+            _parsed(url),
+            content=content,
+            headers=self._headers | headers,
+            extensions={"trace": self._trace, "timeout": self.client.timeout.as_dict()},
+        )
+        return self.client.send(request, stream=True)
 
     def break_off(self) -> None:
         """Closing the socket would not wake the thread that reads from it."""
@@ -62,9 +76,7 @@ class Connections:
         try:
             with (
                 cancel.waking(connection.break_off),
-                connection.client.stream(
-                    "POST", extensions={"trace": connection.trace}, **request
-                ) as response,
+                closing(connection.post(**request)) as response,
             ):
                 yield response
         except Exception:

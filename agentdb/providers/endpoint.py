@@ -8,12 +8,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from agentdb.base.lazy import lazy
-from agentdb.base.records import PDF, Attempt, Completion, Usage
+from agentdb.base.records import PDF, Attempt, Completion, Json, Usage
 from agentdb.base.text import brief
 from agentdb.host import Host
 from agentdb.providers.call import Call
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
+from agentdb.providers.growing import Growing
 from agentdb.providers.pricing import cost_of, highest_cost, listed_window
 from agentdb.providers.probe import capabilities_in_ollama
 from agentdb.providers.quirks import Quirks
@@ -42,6 +43,7 @@ class Endpoint:
         self._counter = counter
         self._window = route.context_window
         self._undercount = 1.0  # how far the provider's count has been above ours
+        self._sent: Growing[Json] = Growing()
         self._quirks = Quirks(route, host.notice_once)
 
     def attempt(self, call: Call) -> Completion:
@@ -57,7 +59,7 @@ class Endpoint:
         price = partial(highest_cost, self.route)
         with call.budget.reserve(tokens, self._max_output(request), price) as allowance:
             call.cancel.check()
-            wire = WIRES[self.route.format](self.route, call.bytes_of)
+            wire = WIRES[self.route.format](self.route, call.bytes_of, self._sent)
             status, reason = "interrupted", None
             try:
                 body = self._quirks.without_rejected(wire.body(request, allowance.max_output))

@@ -1,5 +1,7 @@
 """What goes to a provider, whatever the wire format."""
 
+from itertools import chain
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -25,7 +27,9 @@ class Request(msgspec.Struct, frozen=True):
 
     @property
     def attachments(self) -> list[Attached]:
-        return [item for message in self.messages for item in message.attachments]
+        return list(
+            chain.from_iterable(filter(None, map(attrgetter("attachments"), self.messages)))
+        )
 
     @property
     def results(self) -> list[Message]:

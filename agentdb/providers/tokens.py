@@ -15,6 +15,7 @@ import msgspec
 
 from agentdb.base.records import Message
 from agentdb.providers.exchange import Request
+from agentdb.providers.growing import Growing
 
 if TYPE_CHECKING:
     import tiktoken
@@ -37,6 +38,7 @@ class TokenCounter:
     def __init__(self, encoding: "tiktoken.Encoding | None" = None) -> None:
         self.text: Callable[[str], int] = lru_cache(8192)(estimate)
         self.method = "estimate"
+        self._counted: Growing[int] = Growing()
         if encoding:
             self._use(encoding)
 
@@ -48,7 +50,8 @@ class TokenCounter:
             threading.Thread(target=self._load, daemon=True).start()
 
     def request(self, request: Request) -> int:
-        total = self.text(request.system) + sum(map(self.message, request.messages)) + _PER_MESSAGE
+        counts = self._counted.converted(request.messages, lambda: lambda m: [self.message(m)])
+        total = self.text(request.system) + sum(counts) + _PER_MESSAGE
         if request.output_schema:
             total += self.text(msgspec.json.encode(request.output_schema).decode())
         if request.tools:
@@ -79,6 +82,7 @@ class TokenCounter:
             return round(tokens * _OTHER_TOKENIZERS)
 
         self.text, self.method = lru_cache(8192)(count), "tiktoken"
+        self._counted = Growing()
 
 
 def _table_is_cached() -> bool:

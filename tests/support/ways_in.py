@@ -11,6 +11,7 @@ from typing import Any
 
 import agentdb
 from support import cli, configure, write
+from support.media import png
 from support.server import Say, Server, call, fail
 
 WAYS = {}
@@ -411,3 +412,36 @@ def retraction(p):
     p.db.index(write(f"docs/{p.topic}.md", f"A page on {p.topic}."))
     p.db.invalidate(f"docs/{p.topic}.md", by=p.word, reason=p.text)
     p.run(call("read_file", path=f"docs/{p.topic}.md"), "Noted.")
+
+
+# Agents in code
+
+
+@way()
+def instructions_settings_and_output_schema(p):
+    schema = {"type": "string", "description": p.text}
+    settings = {"stop": [p.word], "extra_body": {p.word: p.value}}
+    agent = agentdb.Agent("a", lambda: p.text, output=schema, settings=settings)
+    p.run('"Noted."', agent=agent)
+
+
+@way(300)
+def invalid_answer(p):
+    agent = agentdb.Agent("a", output={"type": "integer"})
+    p.run(json.dumps(p.text), "1", agent=agent)
+
+
+@way()
+def pending_call_and_verdict(p):
+    tools = [replace(tool_that(str), protected=True)]
+    run = p.run(call("look_up", query=p.text), tools=tools, on_denied="pause", status="paused")
+    p.server.script("Noted.")
+    p.db.resume(run.id, tools=tools, deny={run.pending[0].id: p.text}, by=p.word)
+
+
+@way()
+def attachment(p):
+    text = agentdb.Attachment(p.text.encode(), "text/plain")
+    image = agentdb.Attachment(png(), "image/png", name=p.word)
+    tools = [tool_that(lambda: [text, image])]
+    p.run(call("look_up"), "Noted.", attachments=[text, image], tools=tools, conversation=p.topic)

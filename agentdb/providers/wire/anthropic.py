@@ -1,6 +1,8 @@
 """Anthropic's Messages format, with prompt caching."""
 
 import re
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
@@ -36,16 +38,13 @@ class AnthropicMessages(Wire):
         return {"anthropic-version": "2023-06-01", **key}  # the version that gateways know too
 
     def _body(self, request: Request, max_output: int) -> Json:
-        turns: list[Json] = []
-        for message, own_blocks in self._outgoing(request.messages):
-            role = "assistant" if message.role == "assistant" else "user"
-            blocks = self._encode(message, own_blocks)
-            if turns and turns[-1]["role"] == role:  # all results of one turn go in one message
-                turns[-1]["content"] += blocks
-            elif blocks:
-                turns.append({"role": role, "content": blocks})
+        # All results of one turn go in one message.
+        turns: list[Json] = [
+            {"role": role, "content": [block for part in parts for block in part["content"]]}
+            for role, parts in groupby(self._encoded(request.messages), itemgetter("role"))
+        ]
         # One cache mark covers tools and system prompt; the other moves along with the history.
-        turns[-1]["content"][-1] |= _CACHE
+        turns[-1]["content"][-1] = turns[-1]["content"][-1] | _CACHE
         body: Json = {
             "model": self.route.model,
             "messages": turns,
@@ -70,7 +69,12 @@ class AnthropicMessages(Wire):
             return {"type": "any" if value == "required" else value}
         return {"type": "tool", "name": value}
 
-    def _encode(self, message: Message, own_blocks: list[Json]) -> list[Json]:
+    def _encode(self, message: Message, reasoning: list[Json]) -> list[Json]:
+        role = "assistant" if message.role == "assistant" else "user"
+        blocks = self._content(message, reasoning)
+        return [{"role": role, "content": blocks}] if blocks else []
+
+    def _content(self, message: Message, own_blocks: list[Json]) -> list[Json]:
         attached = list(map(self._block, message.attachments))
         text = {"type": "text", "text": message.text}
         if message.role == "tool":

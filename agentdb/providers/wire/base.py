@@ -3,7 +3,7 @@
 import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, ClassVar
 
@@ -24,6 +24,7 @@ from agentdb.base.records import (
 )
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault, classify
+from agentdb.providers.growing import Growing
 from agentdb.providers.vendors import Route
 
 
@@ -36,7 +37,14 @@ class Wire(ABC):
     takes_pdfs: ClassVar[bool] = True
     settings: ClassVar[Mapping[str, str]]  # the field for each that it has, as in "options.seed"
 
-    def __init__(self, route: Route, bytes_of: Callable[[str], bytes] = lambda _: b"") -> None:
+    def __init__(
+        self,
+        route: Route,
+        bytes_of: Callable[[str], bytes] = lambda _: b"",
+        sent: Growing[Json] | None = None,
+    ) -> None:
+        """`sent` is shared by a run's exchanges with one model."""
+        self._sent = sent or Growing()
         self.route = route
         self.unreported_thoughts: list[str] = []
         self._bytes_of = bytes_of
@@ -102,6 +110,10 @@ class Wire(ABC):
         """Without the settings."""
 
     @abstractmethod
+    def _encode(self, message: Message, reasoning: list[Json]) -> list[Json]:
+        """`reasoning` is what `_reasoning` gave for it, if this same model said it."""
+
+    @abstractmethod
     def _read(self, event: Json) -> str: ...
 
     @abstractmethod
@@ -128,25 +140,29 @@ class Wire(ABC):
         if 0 <= float(cost) < float("inf"):
             self.cost_usd = float(cost)
 
-    def _outgoing(self, messages: list[Message]) -> Iterator[tuple[Message, list[Json]]]:
-        """Each message with ids that this format accepts, and this model's own reasoning."""
+    def _encoded(self, messages: list[Message]) -> list[Json]:
+        return self._sent.converted(messages, self._encoder)
+
+    def _encoder(self) -> Callable[[Message], list[Json]]:
+        """It gives each call an id that is new, and that this format accepts."""
         used: set[str] = set()
         renamed: dict[str, str] = {}
-        for message in messages:
+
+        def encode(message: Message) -> list[Json]:
             for call in message.tool_calls:
                 keep = call.id not in used and self.valid_id.fullmatch(call.id)
                 renamed[call.id] = call.id if keep else f"call_mapped_{len(used)}"
                 used.add(renamed[call.id])
-            if any(renamed[call.id] != call.id for call in message.tool_calls):
-                calls = tuple(replace(call, id=renamed[call.id]) for call in message.tool_calls)
-                message = replace(message, tool_calls=calls)
-            elif renamed.get(message.call_id, message.call_id) != message.call_id:
-                message = replace(message, call_id=renamed[message.call_id])
-            reasoning = message.reasoning
-            yield (
+            message = replace(
                 message,
-                reasoning.blocks if reasoning and reasoning.author == self.route.author else [],
+                tool_calls=tuple(replace(c, id=renamed[c.id]) for c in message.tool_calls),
+                call_id=renamed.get(message.call_id, message.call_id),
             )
+            thought = message.reasoning
+            is_own = thought is not None and thought.author == self.route.author
+            return self._encode(message, thought.blocks if thought and is_own else [])
+
+        return encode
 
 
 def make_call(id: Any, name: Any, arguments: Any) -> ToolCall:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, ClassVar
 
 from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
@@ -48,9 +49,12 @@ class ChatCompletions(Wire):
         self._echo: Json = {}  # reasoning fields that this model wants to see again
 
     def _body(self, request: Request, max_output: int) -> Json:
+        messages = request.messages
+        if request.attachments:
+            messages = _with_attachments_after_results(messages)
         body = {
             "model": self.route.model,
-            "messages": [*system_message(request), *self._messages(request.messages)],
+            "messages": [*system_message(request), *self._encoded(messages)],
             "stream": True,
             "stream_options": {"include_usage": True},
             self.route.vendor.cap_field: max_output,
@@ -66,26 +70,21 @@ class ChatCompletions(Wire):
             return {"type": "function", "function": {"name": value}}
         return value
 
-    def _messages(self, messages: list[Message]) -> list[Json]:
-        """A result can hold only text, so its attachments follow the results as the user's."""
-        encoded: list[Json] = []
-        held: Json | None = None
-        for message, reasoning in self._outgoing(messages):
-            if held and message.role != "tool":
-                encoded.append(held)
-                held = None
-            encoded.append(_encode(message, reasoning))
-            if not message.attachments:
-                continue
-            parts = list(map(self._part, message.attachments))
-            if message.role == "tool":
-                held = held or {"role": "user", "content": []}
-                note = f"Attached to the result of {message.tool} ({message.call_id}):"
-                held["content"] += [{"type": "text", "text": note}, *parts]
-            else:
-                text = [{"type": "text", "text": message.text}] if message.text else []
-                encoded[-1]["content"] = [*text, *parts]
-        return [*encoded, held] if held else encoded
+    def _encode(self, message: Message, reasoning: list[Json]) -> list[Json]:
+        if message.role == "tool":
+            return [{"role": "tool", "tool_call_id": message.call_id, "content": message.text}]
+        if message.attachments:
+            text = [{"type": "text", "text": message.text}] if message.text else []
+            return [{"role": "user", "content": [*text, *map(self._part, message.attachments)]}]
+        if not message.tool_calls:
+            return [{"role": message.role, "content": message.text}]
+        echo, *extras = reasoning or [{}] * (len(message.tool_calls) + 1)
+        functions = ({"name": c.name, "arguments": arguments_text(c)} for c in message.tool_calls)
+        calls = [
+            {"id": call.id, "type": "function", "function": function} | extra
+            for call, function, extra in zip(message.tool_calls, functions, extras, strict=True)
+        ]
+        return [{"role": "assistant", "content": message.text or None, "tool_calls": calls, **echo}]
 
     def _part(self, item: Attached) -> Json:
         if item.media_type == PDF:
@@ -200,19 +199,14 @@ class ChatCompletions(Wire):
         return [self._echo, *extras] if self._echo or any(extras) else []
 
 
-def _encode(message: Message, reasoning: list[Json]) -> Json:
-    if message.role == "tool":
-        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
-    if not message.tool_calls:
-        return {"role": message.role, "content": message.text}
-    echo, *extras = reasoning or [{}] * (len(message.tool_calls) + 1)
-    calls = [
-        {
-            "id": c.id,
-            "type": "function",
-            "function": {"name": c.name, "arguments": arguments_text(c)},
-        }
-        | extra
-        for c, extra in zip(message.tool_calls, extras, strict=True)
-    ]
-    return {"role": "assistant", "content": message.text or None, "tool_calls": calls, **echo}
+def _with_attachments_after_results(messages: list[Message]) -> list[Message]:
+    """A result can hold only text, so its attachments follow that reply's results as the user's."""
+    moved: list[Message] = []
+    for is_result, group in groupby(messages, lambda message: message.role == "tool"):
+        moved += (some := list(group))
+        moved += [
+            Message("user", f"Attached to the result of {m.tool}:", attachments=m.attachments)
+            for m in some
+            if is_result and m.attachments
+        ]
+    return moved

@@ -28,11 +28,10 @@ class OllamaChat(Wire):
         self._thinking = ""
 
     def _body(self, request: Request, max_output: int) -> Json:
-        messages = [self._encode(*outgoing) for outgoing in self._outgoing(request.messages)]
         window = {"num_ctx": self.route.context_window} if self.route.context_window else {}
         body = {
             "model": self.route.model,
-            "messages": [*system_message(request), *messages],
+            "messages": [*system_message(request), *self._encoded(request.messages)],
             "stream": True,
             "options": {"num_predict": max_output, **window},
             "truncate": False,  # else it drops old messages without a word
@@ -47,7 +46,7 @@ class OllamaChat(Wire):
     def _setting(self, name: str, value: Any) -> Any:
         return False if (name, value) == ("reasoning_effort", "none") else value
 
-    def _encode(self, message: Message, reasoning: list[Json]) -> Json:
+    def _encode(self, message: Message, reasoning: list[Json]) -> list[Json]:
         encoded: Json = {"role": message.role, "content": message.text}
         if message.role == "tool":
             encoded |= {"tool_name": message.tool, "tool_call_id": message.call_id}
@@ -58,7 +57,7 @@ class OllamaChat(Wire):
                 {"id": c.id, "function": {"name": c.name, "arguments": arguments_object(c)}}
                 for c in message.tool_calls
             ]
-        return encoded | (reasoning[0] if reasoning else {})
+        return [encoded | (reasoning[0] if reasoning else {})]
 
     def _read(self, event: Json) -> str:
         message, self.is_ollama = event.get("message") or {}, "created_at" in event

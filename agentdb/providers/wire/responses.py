@@ -28,11 +28,10 @@ class Responses(Wire):
         self._items: list[Json] = []
 
     def _body(self, request: Request, max_output: int) -> Json:
-        outgoing = self._outgoing(request.messages)
         body: Json = {
             "model": self.route.model,
             "instructions": request.system,
-            "input": [item for pair in outgoing for item in self._encode(*pair)],
+            "input": self._encoded(request.messages),
             "max_output_tokens": max_output,
             "stream": True,
             "store": False,
@@ -52,7 +51,7 @@ class Responses(Wire):
             return {"type": "function", "name": value}
         return value
 
-    def _encode(self, message: Message, own_items: list[Json]) -> list[Json]:
+    def _encode(self, message: Message, reasoning: list[Json]) -> list[Json]:
         content: str | list[Json] = message.text
         if message.attachments:
             text = [{"type": "input_text", "text": message.text}] if message.text else []
@@ -68,10 +67,10 @@ class Responses(Wire):
             }
             for c in message.tool_calls
         ]
-        if own_items:
+        if reasoning:
             return [
                 item | calls.pop(0) if item["type"] == "function_call" and calls else item
-                for item in own_items
+                for item in reasoning
             ]
         return [{"role": message.role, "content": content}, *calls] if content else calls
 
