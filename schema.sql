@@ -28,6 +28,9 @@ CREATE INDEX entries_by_end  ON entries (ends) WHERE ends IS NOT NULL;
 CREATE INDEX entries_by_kind ON entries (kind) WHERE step IS NULL;
 CREATE INDEX runs_by_parent  ON entries (facts ->> 'parent_run') WHERE kind = 'run';
 CREATE INDEX runs_by_origin  ON entries (facts ->> 'fork_of') WHERE kind = 'run';
+CREATE INDEX entries_by_user ON entries (facts ->> 'user', kind)
+  WHERE step IS NULL AND facts ->> 'user' IS NOT NULL;
+CREATE INDEX marks_by_message ON entries (facts ->> 'message') WHERE kind = 'distilled';
 CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
 CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 
@@ -43,21 +46,34 @@ CREATE TABLE payloads (
 -- `X`. Appending an entry inserts its rows, and `verify` compares each table with its view.
 ------------------------------------------------------------------------------------------------
 
+-- An entry belongs to the user whose id is `user` in its facts. Without one it is shared, and its
+-- `user_id` in the tables below is ''.
+CREATE TABLE user_names (
+  entry INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
+  id    TEXT NOT NULL UNIQUE,
+  name  TEXT NOT NULL UNIQUE
+) STRICT;
+
+CREATE VIEW derive_user_names AS
+SELECT seq AS entry, id, body ->> 'name'
+FROM entries JOIN payloads USING (seq) WHERE kind = 'user' AND step IS NULL;
+
 CREATE TABLE document_versions (
   entry        INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
   collection   TEXT NOT NULL,
   source       TEXT NOT NULL,  -- a file's path, or the id that the caller gave
   origin       TEXT,           -- the file it was read from, if any
   content_hash TEXT NOT NULL,  -- of text, metadata and chunking; tells what has changed
-  metadata     TEXT NOT NULL
+  metadata     TEXT NOT NULL,
+  user_id      TEXT NOT NULL
 ) STRICT;
 
-CREATE INDEX documents_by_source ON document_versions (source, collection);
-CREATE INDEX documents_by_origin ON document_versions (origin);
+CREATE INDEX documents_by_source ON document_versions (user_id, source, collection);
+CREATE INDEX documents_by_origin ON document_versions (user_id, origin);
 
 CREATE VIEW derive_document_versions AS
 SELECT seq AS entry, body ->> 'collection', body ->> 'source', body ->> 'origin',
-       body ->> 'content_hash', body -> 'metadata'
+       body ->> 'content_hash', body -> 'metadata', coalesce(facts ->> 'user', '')
 FROM entries JOIN payloads USING (seq) WHERE kind = 'document';
 
 -- Whatever can be recalled. A message's namespace is its conversation.
@@ -68,20 +84,24 @@ CREATE TABLE memory_versions (
   key         TEXT,
   fingerprint TEXT,           -- of the text's words; finds duplicates
   expires_at  TEXT,
-  position    INTEGER NOT NULL  -- the entry or, for a revision, the one whose place it takes
+  position    INTEGER NOT NULL,  -- the entry or, for a revision, the one whose place it takes
+  user_id     TEXT NOT NULL
 ) STRICT;
 
-CREATE INDEX memories_in_order ON memory_versions (tier, namespace, position);
-CREATE INDEX memories_by_key ON memory_versions (tier, namespace, key) WHERE key IS NOT NULL;
-CREATE INDEX memories_by_text ON memory_versions (fingerprint) WHERE fingerprint IS NOT NULL;
-CREATE INDEX memories_by_expiry ON memory_versions (tier, namespace, expires_at)
+CREATE INDEX memories_in_order ON memory_versions (user_id, tier, namespace, position);
+CREATE INDEX decisions_in_order ON memory_versions (position) WHERE tier = 'decision';
+CREATE INDEX memories_by_key ON memory_versions (user_id, tier, namespace, key)
+  WHERE key IS NOT NULL;
+CREATE INDEX memories_by_text ON memory_versions (fingerprint, user_id)
+  WHERE fingerprint IS NOT NULL;
+CREATE INDEX memories_by_expiry ON memory_versions (user_id, tier, namespace, expires_at)
   WHERE expires_at IS NOT NULL;
 
 CREATE VIEW derive_memory_versions AS
 SELECT seq AS entry, iif(kind = 'memory', name, kind),
        coalesce(body ->> 'namespace', body ->> 'conversation', ''),
        body ->> 'key', body ->> 'fingerprint', facts ->> 'expires_at',
-       iif(facts ->> 'revises' IS NULL, seq, ends)
+       iif(facts ->> 'revises' IS NULL, seq, ends), coalesce(facts ->> 'user', '')
 FROM entries JOIN payloads USING (seq) WHERE kind IN ('memory', 'message', 'decision');
 
 -- One 'graph' entry holds any number of nodes and edges, and ends as a whole.
@@ -92,18 +112,19 @@ CREATE TABLE node_versions (
   type  TEXT NOT NULL,
   label TEXT NOT NULL,
   owner TEXT,                 -- the file that it was read from, if any
-  properties TEXT NOT NULL
+  properties TEXT NOT NULL,
+  user_id TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX nodes_by_entry ON node_versions (entry);
-CREATE INDEX nodes_by_name  ON node_versions (node COLLATE NOCASE);
-CREATE INDEX nodes_by_label ON node_versions (label COLLATE NOCASE);
-CREATE INDEX nodes_by_owner ON node_versions (owner) WHERE owner IS NOT NULL;
+CREATE INDEX nodes_by_name  ON node_versions (user_id, node COLLATE NOCASE);
+CREATE INDEX nodes_by_label ON node_versions (user_id, label COLLATE NOCASE);
+CREATE INDEX nodes_by_owner ON node_versions (user_id, owner) WHERE owner IS NOT NULL;
 
 -- The owner is read once, in `o`: reading it for each node would be quadratic.
 CREATE VIEW derive_node_versions AS
 SELECT (seq << 20) + n.key, seq AS entry, n.value ->> 'id', n.value ->> 'type',
-       n.value ->> 'label', o.value, n.value -> 'properties'
+       n.value ->> 'label', o.value, n.value -> 'properties', coalesce(facts ->> 'user', '')
 FROM entries JOIN payloads USING (seq)
 CROSS JOIN json_each(json_array(body ->> 'owner')) AS o
 CROSS JOIN json_each(body, '$.nodes') AS n
@@ -116,16 +137,17 @@ CREATE TABLE edge_versions (
   relation TEXT NOT NULL,
   target   TEXT NOT NULL,
   path     TEXT,     -- with `line`: where a document states it
-  line     INTEGER
+  line     INTEGER,
+  user_id  TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX edges_by_entry  ON edge_versions (entry);
-CREATE INDEX edges_by_source ON edge_versions (source, target);
-CREATE INDEX edges_by_target ON edge_versions (target);
+CREATE INDEX edges_by_source ON edge_versions (user_id, source, target);
+CREATE INDEX edges_by_target ON edge_versions (user_id, target);
 
 CREATE VIEW derive_edge_versions AS
 SELECT (seq << 20) + e.key, seq AS entry, e.value ->> 'source', e.value ->> 'relation',
-       e.value ->> 'target', e.value ->> 'path', e.value ->> 'line'
+       e.value ->> 'target', e.value ->> 'path', e.value ->> 'line', coalesce(facts ->> 'user', '')
 FROM entries JOIN payloads USING (seq), json_each(body, '$.edges') AS e WHERE kind = 'graph';
 
 -- The bytes of images and PDFs, each once. A payload names them by their digest, which puts them
@@ -265,6 +287,10 @@ SELECT seq AS entry, run_id, step,
        recorded_at
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool';
 
+-- Those who have not been erased. `id` is what their entries' facts have as `user`.
+CREATE VIEW users AS
+SELECT u.name, u.id, recorded_at, entry FROM user_names AS u JOIN entries ON seq = entry;
+
 -- Each decision on a single tool call.
 CREATE VIEW approvals AS
 SELECT run_id, body ->> 'call_id' AS call_id, facts ->> 'step' AS step, name AS tool,
@@ -334,7 +360,8 @@ SELECT r.id, r.name AS agent,
        r.facts ->> 'parent_step' AS parent_step,
        r.facts ->> 'fork_of'     AS fork_of,
        r.facts ->> 'fork_at'     AS fork_at,
-       r.seq AS entry
+       r.seq AS entry,
+       (SELECT name FROM user_names WHERE id = r.facts ->> 'user') AS user
 FROM entries AS r
 LEFT JOIN payloads AS p ON p.seq = r.seq
 LEFT JOIN entries AS last ON last.seq = (
@@ -384,7 +411,8 @@ SELECT id, run_id, name AS agent,
        body -> 'tags'         AS tags,
        facts ->> 'confidence' AS confidence,
        facts ->> 'during'     AS during_run,
-       recorded_at, d.seq AS entry
+       recorded_at, d.seq AS entry,
+       (SELECT name FROM user_names WHERE id = d.facts ->> 'user') AS user
 FROM entries AS d
 LEFT JOIN payloads AS p ON p.seq = coalesce(  -- after an erasure, a revision holds the text
   (SELECT max(seq) FROM entries WHERE ends = d.seq AND +kind = 'decision'), d.seq)
@@ -418,7 +446,8 @@ SELECT e.id, d.source, d.collection,
        body ->> 'text'  AS text,
        d.metadata,
        e.facts ->> 'chunks' AS chunks,
-       e.recorded_at, d.entry
+       e.recorded_at, d.entry,
+       (SELECT name FROM user_names WHERE id = d.user_id) AS user
 FROM document_versions AS d
 JOIN entries AS e ON e.seq = d.entry
 JOIN payloads AS p ON p.seq = d.entry
@@ -458,7 +487,8 @@ SELECT e.id, m.tier, m.namespace, m.key,
        e.run_id,
        e.recorded_at       AS valid_from,
        (SELECT min(recorded_at) FROM entries WHERE ends = m.entry) AS valid_to,
-       m.expires_at, m.entry
+       m.expires_at, m.entry,
+       (SELECT name FROM user_names WHERE id = m.user_id) AS user
 FROM memory_versions AS m
 JOIN entries AS e ON e.seq = m.entry
 JOIN payloads AS p ON p.seq = m.entry
@@ -476,7 +506,8 @@ SELECT coalesce(e.id, e.facts ->> 'revises') AS id, m.namespace AS conversation_
        body -> 'metadata' AS metadata,
        e.run_id,
        coalesce(e.facts ->> 'occurred_at', e.recorded_at) AS occurred_at,
-       e.recorded_at, m.entry
+       e.recorded_at, m.entry,
+       (SELECT name FROM user_names WHERE id = m.user_id) AS user
 FROM memory_versions AS m
 JOIN entries AS e ON e.seq = m.entry
 JOIN payloads AS p ON p.seq = m.entry
@@ -513,13 +544,16 @@ FROM entries WHERE kind = 'link';
 
 -- A node of type 'mention' is only named by an edge. Any real description of it wins.
 CREATE VIEW graph_nodes AS
-SELECT node AS id, type, label, properties, entry FROM (
+SELECT node AS id, type, label, properties, entry,
+       (SELECT name FROM user_names WHERE id = user_id) AS user
+FROM (
   SELECT *, max(((type != 'mention') << 60) + id) FROM node_versions AS n
   WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = n.entry)
-  GROUP BY node);
+  GROUP BY user_id, node);
 
 CREATE VIEW graph_edges AS
-SELECT source, relation, target, path, line, max(entry) AS entry
+SELECT source, relation, target, path, line, max(entry) AS entry,
+       (SELECT name FROM user_names WHERE id = e.user_id) AS user
 FROM edge_versions AS e
 WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = e.entry)
-GROUP BY source, relation, target;
+GROUP BY user_id, source, relation, target;

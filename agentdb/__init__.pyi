@@ -46,6 +46,7 @@ from .removal.report import Erased as Erased
 from .removal.report import Erasure as Erasure
 from .removal.retention import Pruning as Pruning
 from .removal.retraction import Retraction as Retraction
+from .running import Distillation as Distillation
 from .runs.diff import Difference as Difference
 from .runs.result import RunResult as RunResult
 from .runs.trace import Event as Event

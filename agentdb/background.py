@@ -129,7 +129,7 @@ async def awaited(core: Core, work: Work) -> RunResult:
 
 def pause_all(core: Core | None = None, seconds: float = _GRACE_SECONDS) -> None:
     """Before a file is closed or, without `core`, before the process ends."""
-    executions = [each for each, its in list(_executing.items()) if core in (None, its)]
+    executions = [each for each, its in list(_executing.items()) if core in (None, its.shared)]
     for execution in executions:
         execution.cancel.set()
     deadline = time.monotonic() + seconds

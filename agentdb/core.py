@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from agentdb.base.lazy import lazy
-from agentdb.errors import ModelUnavailableError
+from agentdb.errors import ModelUnavailableError, UsageError
 from agentdb.host import ConfigSource, Host
 from agentdb.host.listener import Listener
-from agentdb.journal import Journal
+from agentdb.journal import Entry, Journal
 from agentdb.store import Store
 from agentdb.store.connection import Parameters
 from agentdb.store.query import Table, read_query
@@ -27,6 +27,7 @@ class Core:
     """A part is built on first use, so that a command loads only what it needs."""
 
     def __init__(self, host: Host, store: Store) -> None:
+        self._shared: Core | None = None
         self.host = host
         self.store = store
         self.journal = Journal(store, lambda: host.redactor)
@@ -48,25 +49,53 @@ class Core:
         file = host.default_db if path is None else Path(path)
         return cls(host, Store(file, readonly=readonly, notice=host.listener.notice))
 
+    @property
+    def shared(self) -> "Core":
+        """The file's own, which has no user."""
+        return self._shared or self
+
+    def for_user(self, name: str) -> "Core":
+        shared, core = self.shared, Core(self.host, self.store)
+        core._shared, core.journal = shared, self.journal.for_user(name)
+        core.face = lambda: shared.face().for_user(name)
+        return core
+
+    def for_owner(self, entry: Entry) -> "Core":
+        """To act on an entry as its user would. A user can do that only for their own."""
+        self.journal.require_own(entry)
+        if (
+            self._shared
+            or not entry.user
+            or (name := self.journal.users.name_of(entry.user)) is None
+        ):
+            return self
+        return self.for_user(name)
+
     @lazy
     def knowledge(self) -> "Knowledge":
         from agentdb.memory.knowledge import Knowledge
 
-        return Knowledge(self.host, self.journal)
+        return Knowledge(self.host, self.journal, self._shared.knowledge if self._shared else None)
 
     @lazy
     def mcp(self) -> "McpServers":
         from agentdb.tools.mcp_servers import McpServers
 
-        return McpServers(self.host)
+        return self._shared.mcp if self._shared else McpServers(self.host)
 
     @lazy
     def transport(self) -> "Transport":
         from agentdb.providers.transport import Transport
 
-        return Transport(self.host.config.limits.reply_bytes)
+        return (
+            self._shared.transport
+            if self._shared
+            else Transport(self.host.config.limits.reply_bytes)
+        )
 
     def close(self) -> None:
+        if self._shared:
+            return
         for name in ("mcp", "transport", "knowledge"):
             if part := vars(self).get(name):
                 part.close()
@@ -101,6 +130,8 @@ class Core:
         seconds: float = math.inf,
     ) -> Table:
         """Run a user's read-only statement."""
+        if self._shared:
+            raise UsageError("SQL sees every user's rows, so it cannot be run for one user.")
         if re.search(r"\bembed\s*\(", sql, re.IGNORECASE):
             self._add_embed()
         return read_query(self.store, sql, parameters, most=most, seconds=seconds)

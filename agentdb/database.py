@@ -11,7 +11,7 @@ import re
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -20,12 +20,13 @@ from agentdb.base.generics import Answer
 from agentdb.base.records import Json, as_list
 from agentdb.base.times import Duration, Moment
 from agentdb.core import Core
-from agentdb.errors import ConfigError, UsageError
+from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.host import ConfigSource
 from agentdb.host.authority import Authority
 from agentdb.host.listener import Listener
 from agentdb.journal.kinds.knowledge import Recollection
 from agentdb.journal.kinds.runs import Mode, RunFacts, Start
+from agentdb.journal.users import accept_user
 from agentdb.journal.verify import Verification, verify
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from agentdb.removal.report import Erasure
     from agentdb.removal.retention import Pruning
     from agentdb.removal.retraction import Retraction
+    from agentdb.running import Distillation
     from agentdb.runs.diff import Difference
     from agentdb.runs.result import RunResult
     from agentdb.runs.trace import Trace
@@ -101,13 +103,30 @@ class AgentDB:
         self._host, self._journal = self._core.host, self._core.journal
         self._core.face = weakref.ref(self)
         self._control: Control | None = None
+        self._parent: AgentDB | None = None  # a user's handle keeps the file's own alive
+
+    def for_user(self, name: str) -> AgentDB:
+        """A handle whose writes are that user's, and which reads only theirs and what is shared.
+
+        It is cheap to make, and need not be closed. The user exists from their first write on.
+        """
+        if self.user not in (None, accept_user(name)):
+            raise NotFoundError("A user's handle knows no other user.")
+        handle = copy.copy(self)
+        handle._parent, handle._core = self, self._core.for_user(name)  # noqa: SLF001
+        handle._journal = core_of(handle).journal  # noqa: SLF001
+        return handle
+
+    @property
+    def user(self) -> str | None:
+        return self._journal.user
 
     @property
     def path(self) -> Path:
         return self._core.store.path
 
     def close(self) -> None:
-        if background := sys.modules.get("agentdb.background"):
+        if (background := sys.modules.get("agentdb.background")) and self.user is None:
             background.pause_all(self._core)
         self._core.close()
 
@@ -151,11 +170,15 @@ class AgentDB:
             attachments=tuple(item for item, _ in attached),
         )
         paths = existing_paths(source for source in given if not isinstance(source, Source))
-        with self._runner(authority, [s for s in given if isinstance(s, Source)], agent) as runner:
+
+        def begin(runner: Runner) -> RunResult:
             loaded = runner.load(choose_agent(self._host, agent, start.task, stage), mode)
             scope = self._core.knowledge.refresh(paths, memory=memory)
             facts, blobs = RunFacts(mode), blobs_of(attached)
             return runner.start(loaded, start, facts, memory=bool(memory), scope=scope, blobs=blobs)
+
+        own_sources = [source for source in given if isinstance(source, Source)]
+        return self._execute(self._core, begin, authority, own_sources, agent)
 
     def resume(
         self,
@@ -177,8 +200,9 @@ class AgentDB:
         """
         from agentdb.tools.verdicts import Verdicts
 
-        with self._runner(authority, sources, agent, Verdicts(approve, deny, by)) as runner:
-            return runner.resume(self._journal.resolve_run(run))
+        core, run_id = self._owner_of(run)
+        verdicts = Verdicts(approve, deny, by)
+        return self._execute(core, lambda r: r.resume(run_id), authority, sources, agent, verdicts)
 
     def fork(
         self,
@@ -196,10 +220,12 @@ class AgentDB:
 
         current: from `at` on, use today's prompt and tools in place of the recorded ones.
         """
-        with self._runner(authority, sources, agent) as runner:
-            return runner.fork(
-                self._journal.resolve_run(run), at, instruction, result, current=current
-            )
+        core, run_id = self._owner_of(run)
+
+        def begin(runner: Runner) -> RunResult:
+            return runner.fork(run_id, at, instruction, result, current=current)
+
+        return self._execute(core, begin, authority, sources, agent)
 
     async def arun(
         self, task: str, *, agent: str | Agent[Answer] | None = None, **options: Any
@@ -256,26 +282,30 @@ class AgentDB:
         work = self._work(*_start_of(task, resume), agent=agent, **options)
         return async_events(self._core, work)
 
-    def _runner(
+    def _owner_of(self, run: str) -> tuple[Core, str]:
+        """Whoever goes on with a user's run, it reads and writes as that user."""
+        (opening,) = self._journal.with_ids([self._journal.resolve_run(run)])
+        return self._core.for_owner(opening), str(opening.id)
+
+    def _execute(
         self,
+        core: Core,
+        begin: Callable[[Runner], RunResult],
         authority: Authority,
         sources: Sequence[Source],
         agent: str | Agent | None,
         verdicts: Verdicts | None = None,
-    ) -> AbstractContextManager[Runner]:
+    ) -> RunResult:
         from agentdb.engine.session import Session
-        from agentdb.running import runner_for
+        from agentdb.running import distil_after, runner_for
 
-        return runner_for(
-            Session(
-                self._core,
-                authority,
-                sources,
-                agent=agent,
-                verdicts=verdicts,
-                control=self._control,
-            )
+        session = Session(
+            core, authority, sources, agent=agent, verdicts=verdicts, control=self._control
         )
+        with runner_for(session) as runner:
+            result = begin(runner)
+        distil_after(session, result)
+        return result
 
     def _work(self, method: str, *arguments: Any, **options: Any) -> Work:
         def work(control: Control) -> RunResult:
@@ -297,7 +327,8 @@ class AgentDB:
         from agentdb.export.publishing import publish_run
 
         with self._core.writing():
-            return publish_run(self._journal, self._host, self._journal.resolve_run(run))
+            core, run_id = self._owner_of(run)
+            return publish_run(core.journal, self._host, run_id)
 
     # Reading runs. None of this needs a config, a key or a model.
 
@@ -422,7 +453,7 @@ class AgentDB:
     def reindex(self) -> int:
         """Rebuild the search caches for today's embedder. Returns how many entries it embedded."""
         with self._core.writing():
-            return self._core.knowledge.reindex()
+            return self._core.shared.knowledge.reindex()
 
     def search(
         self,
@@ -487,13 +518,20 @@ class AgentDB:
             return self._core.knowledge.conversations.add(conversation, messages)
 
     def import_messages(self, path: PathLike, conversation: str | None = None) -> dict[str, int]:
-        """Add a JSON or JSON-lines history, all or nothing. Returns the count by conversation."""
+        """Add a history's new messages, all or nothing. Returns their count by conversation."""
         from agentdb.memory.histories import read_history
 
         file, conversations = Path(path), self._core.knowledge.conversations
-        found = read_history(file, conversation or file.stem, self._host.config.limits.file_bytes)
+        found = read_history(file, conversation or file.stem, self._host)
         with self._core.writing(embed=True), self._core.store.transaction():
-            return {name: len(conversations.add(name, some)) for name, some in found.items()}
+            return {name: len(conversations.add_new(name, some)) for name, some in found.items()}
+
+    def distill(self, conversation: str, **authority: Unpack[Authority]) -> Distillation:
+        """Draw lasting facts from the messages that are new since the last time, in a run."""
+        from agentdb.engine.session import Session
+        from agentdb.running import distil
+
+        return distil(Session(self._core, authority), conversation, "asked")
 
     def recall(
         self,
@@ -548,16 +586,24 @@ class AgentDB:
         return self._core.query(query, parameters).records()
 
     def snapshot(
-        self, target: PathLike, *, run: str | None = None, sign: PathLike | None = None
+        self,
+        target: PathLike,
+        *,
+        run: str | None = None,
+        user: str | None = None,
+        sign: PathLike | None = None,
     ) -> Verification:
         """Write a copy, safely at any time. Returns the copy's verification.
 
         run: withhold all text that this run, its children and its fork ancestors do not need.
             The result's `included` lists what they still show from elsewhere.
+        user: withhold all text that is not this user's. A user's handle always does.
         sign: a private SSH key, with which to sign the copy's head.
         """
         from agentdb.removal.sharing import snapshot
 
+        if user is not None:
+            return self.for_user(user).snapshot(target, run=run, sign=sign)
         run_id = None if run is None else self._journal.resolve_run(run)
         return snapshot(self._core, Path(target), run_id, Path(sign) if sign else None)
 
@@ -574,16 +620,20 @@ class AgentDB:
         *,
         conversation: str | None = None,
         matching: str | None = None,
+        user: str | Iterable[str] | None = None,
         whole_words: bool = False,
         dry_run: bool = False,
     ) -> Erasure:
         """Erase something, and its copies, from the file's bytes. This cannot be undone.
 
+        user: alone, all that is theirs, of one user or several. Else, where to look for the rest.
+
         If the result is not `complete`, it names where the text can still be found.
         """
         from agentdb.removal.erasure import Selection, forget
 
-        selection = Selection(id, conversation, matching)
+        users = [] if user is None else list(map(accept_user, as_list(user)))
+        selection = Selection(id, conversation, matching, users)
         with nullcontext() if dry_run else self._core.writing():
             return forget(self._core, selection, whole_words=whole_words, dry_run=dry_run)
 
@@ -592,7 +642,7 @@ class AgentDB:
         from agentdb.removal.retention import prune_traces
 
         with self._core.writing():
-            pruning = prune_traces(self._journal, self._host)
+            pruning = prune_traces(self._core.shared.journal, self._host)
             pruning.memories = sum(tier.prune() for tier in self._core.knowledge.tiers)
             self._core.store.release_free_pages()
         return pruning
@@ -624,8 +674,8 @@ class AgentDB:
         from agentdb.observe.learner import score_run
 
         with self._core.writing(embed=True):
-            run_id = self._journal.resolve_run(run)
-            return score_run(self._core.knowledge, run_id, score, "feedback", comment)
+            core, run_id = self._owner_of(run)
+            return score_run(core.knowledge, run_id, score, "feedback", comment)
 
     def evaluate(
         self,

@@ -71,7 +71,7 @@ def as_set_up_today(
 
 def choices_of(record: RunRecord, setup: Setup) -> Choices:
     """Those that a set-up was made with."""
-    output = setup.output.schema if setup.output and setup.output.given else None
+    output = setup.output if setup.output and setup.output.given else None
     return Choices(
         record.facts.mode,
         setup.memory,
@@ -80,6 +80,7 @@ def choices_of(record: RunRecord, setup: Setup) -> Choices:
         provider_settings=setup.provider_settings,
         output=output,
         is_child=record.facts.parent_run is not None,
+        distils=record.facts.distils is not None,
     )
 
 

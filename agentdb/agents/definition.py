@@ -35,6 +35,8 @@ class Agent(Generic[Answer]):
         handler: Callable[..., Any] | None = None,
     ) -> None:
         self._check(name, instructions, handler)
+        if not isinstance(model, str | None):
+            raise UsageError(f"The model of {name} must be a name, not {model!r}.")
         listed = [tools] if isinstance(tools, str) or callable(tools) else tools
         self.name = name
         self.instructions = instructions

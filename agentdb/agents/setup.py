@@ -12,7 +12,6 @@ from agentdb.agents.code import AgentCode, code_of
 from agentdb.agents.definition import Agent
 from agentdb.agents.registry import FolderAgent, agent_folders
 from agentdb.base.files import decode_text
-from agentdb.base.records import Json
 from agentdb.base.shapes import with_root_inlined
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host import Host
@@ -20,7 +19,7 @@ from agentdb.host.model_settings import CHOICES, Settings
 from agentdb.host.settings_file import suggest
 from agentdb.journal.kinds.runs import Mode
 from agentdb.journal.kinds.steps import Output, Setup
-from agentdb.runs.record import LOOP_VERSION
+from agentdb.runs.record import LOOP_VERSION, RunRecord
 from agentdb.tools.built_in import MEMORY_TOOLS, built_in_tools
 from agentdb.tools.definition import Tool, as_tool
 from agentdb.tools.mcp_servers import McpServers
@@ -66,9 +65,10 @@ class Choices:
     instructions: str | None = None  # what the agent's function gave
     settings: Settings | None = None
     provider_settings: Settings | None = None
-    output: Json | None = None  # a schema in place of the agent's
+    output: Output | None = None  # in place of the agent's
     sources: str | None = None  # a description in place of that of the agent's sources
     is_child: bool = False  # its answer is for its parent's model, so it has no output type
+    distils: bool = False
 
 
 def load_agent(
@@ -104,11 +104,12 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
             f"- {s.name} ({', '.join(as_tool(t).name for t in s.tools)}): {s.description}"
             for s in loaded.sources
         )
-    schema = None if choices.is_child else choices.output
-    if schema is None and agent.output and not choices.is_child:
-        schema = with_root_inlined(agent.output.schema)
+    output = None if choices.is_child else choices.output
+    if output is None and agent.output and not choices.is_child:
+        output = Output(with_root_inlined(agent.output.schema), limits.output_retries)
     names = [*_WORDING, *_WORDING_BY_MODE.get(choices.mode, ())]
-    names += [] if schema is None else ["output", "invalid"]
+    names += ["extract", "compare"] if choices.distils else []
+    names += [] if output is None else ["output", "invalid"]
     settings = agent.settings | (choices.settings or Settings())
     if choices.is_child:
         settings = replace(settings, tool_choice=None)
@@ -117,7 +118,6 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
             f'tool_choice is "{settings.tool_choice}", which is no tool of {agent.name}, nor one '
             f"of {', '.join(CHOICES)}."
         )
-    is_given = choices.output is not None
     return Setup(
         version=LOOP_VERSION,
         prompt=_prompt(host, loaded, choices.instructions, sources),
@@ -132,7 +132,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         given=loaded.given,
         sources=sources,
         in_code=loaded.is_in_code,
-        output=None if schema is None else Output(schema, limits.output_retries, is_given),
+        output=output,
         settings=_unless_empty(settings),
         given_settings=_unless_empty(choices.settings),
         provider_settings=_unless_empty(choices.provider_settings),
@@ -163,6 +163,19 @@ def _prompt(host: Host, loaded: LoadedAgent, instructions: str | None, sources: 
 
 def _unless_empty(settings: Settings | None) -> Settings | None:
     return settings if settings and settings.given else None
+
+
+def distiller_agent(host: Host) -> FolderAgent:
+    distiller = FolderAgent("distiller", PROMPTS, template(host, "distiller"))
+    distiller.bare = True
+    return distiller
+
+
+def own_agent_of(host: Host, record: RunRecord) -> FolderAgent | None:
+    """If the run is one that agentdb made for a purpose of its own."""
+    if record.facts.distils:
+        return distiller_agent(host)
+    return judge_agent(host) if record.facts.trial and record.agent == "judge" else None
 
 
 def judge_agent(host: Host) -> FolderAgent:

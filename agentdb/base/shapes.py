@@ -7,6 +7,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, get_type_hints
 
@@ -38,13 +39,16 @@ def shape_of(hint: Any) -> Shape:
     """Raises TypeError for a type that JSON lacks."""
     if isinstance(hint, Mapping):
         return _BySchema(hint)
-    if any(map(_is_pydantics, _reachable(hint))):
-        return _ByPydantic(hint)
+    parts = list(_reachable(hint))
+    has_bounds = any(isinstance(part, msgspec.Meta) and _has_bounds(part) for part in parts)
+    if any(map(_is_pydantics, parts)):
+        return _ByBoth(hint) if has_bounds else _ByPydantic(hint)
     try:
         return _ByMsgspec(hint)
-    except (TypeError, NameError) as error:
-        with suppress(TypeError):  # such as a union of two dataclasses
-            return _ByPydantic(hint)
+    except (TypeError, NameError, AttributeError) as error:
+        if not has_bounds and not dataclasses.is_dataclass(type(hint)):
+            with suppress(TypeError):  # such as a union of two dataclasses
+                return _ByPydantic(hint)
         raise TypeError(str(error)) from error
 
 
@@ -66,7 +70,7 @@ class _ByMsgspec(Shape):
 
     def convert(self, data: Any) -> Any:
         try:
-            return msgspec.convert(data, self._hint, strict=False, dec_hook=_path_from)
+            return _finite(msgspec.convert(data, self._hint, strict=False, dec_hook=_path_from))
         except msgspec.ValidationError as error:
             raise Mismatch(str(error)) from error
 
@@ -85,15 +89,31 @@ class _ByPydantic(Shape):
         import pydantic
 
         try:  # as JSON, so that a strict model takes a date or a tuple
-            return self._adapter.validate_json(msgspec.json.encode(data))
+            return _finite(self._adapter.validate_json(msgspec.json.encode(data)))
         except pydantic.ValidationError as error:
             raise _mismatch([(e["msg"], e["loc"]) for e in error.errors()]) from error
+
+
+class _ByBoth(Shape):
+    """pydantic ignores the bounds of `msgspec.Meta`, and msgspec those of `pydantic.Field`."""
+
+    def __init__(self, hint: Any) -> None:
+        try:
+            self._first, self._second = _ByMsgspec(hint), _ByPydantic(hint)
+        except TypeError as error:
+            raise TypeError("msgspec.Meta cannot bound this type. Use pydantic.Field") from error
+        self.schema = self._second.schema | self._first.schema
+
+    def convert(self, data: Any) -> Any:
+        self._first.convert(data)
+        return self._second.convert(data)
 
 
 class _BySchema(Shape):
     def __init__(self, schema: Mapping[str, Any]) -> None:
         import jsonschema
-        import referencing
+        import referencing.exceptions
+        import referencing.jsonschema
 
         self.schema = json_object(schema, "JSON Schema")
         dialect = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
@@ -101,9 +121,14 @@ class _BySchema(Shape):
             dialect.check_schema(self.schema)
         except jsonschema.SchemaError as error:
             raise TypeError(f"{shortened(error.message, 200)}, at {error.json_path}") from error
+        resource = referencing.jsonschema.DRAFT202012.create_resource(self.schema)
+        own = referencing.Registry().resolver_with_root(resource)
         for part in schemas_in(self.schema):
-            if not str(reference := part.get("$ref", "#")).startswith("#"):
-                raise TypeError(f"it refers to {reference}, and only itself can be referred to")
+            try:
+                own.lookup(part.get("$ref", "#"))
+            except referencing.exceptions.Unresolvable:
+                problem = f"it refers to {part['$ref']}, and only itself can be referred to"
+                raise TypeError(problem) from None
         # With a registry of its own, it fetches nothing.
         self._validator = dialect(
             self.schema, registry=referencing.Registry(), format_checker=dialect.FORMAT_CHECKER
@@ -127,6 +152,29 @@ def schemas_in(schema: Any) -> Iterator[Json]:
     elif isinstance(schema, list):
         for inner in schema:
             yield from schemas_in(inner)
+
+
+def _finite(value: Any) -> Any:
+    """The text "nan" converts to a number that passes any test of being too large."""
+    parts = [value]
+    for part in parts:
+        if isinstance(part, float | Decimal) and not Decimal(part).is_finite():
+            raise Mismatch(f"Expected a finite number, got {part}")
+        if isinstance(part, dict | list | tuple | set | frozenset):
+            parts += part.values() if isinstance(part, dict) else part
+        elif dataclasses.is_dataclass(part):
+            parts += (getattr(part, field.name, None) for field in dataclasses.fields(part))
+        else:
+            names = getattr(part, "__struct_fields__", None) or getattr(
+                type(part), "model_fields", ()
+            )
+            parts += (getattr(part, name, None) for name in names)
+    return value
+
+
+def _has_bounds(meta: msgspec.Meta) -> bool:
+    names = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length")
+    return any(getattr(meta, name) is not None for name in names)
 
 
 def _mismatch(errors: list[tuple[str, Any]]) -> Mismatch:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _MAX_QUERY_BYTES = 1_000_000
 
 
-@command()
+@command(takes_user=False)
 @click.argument("file", required=False, type=PATH)
 @click.option("--head", metavar="HASH", help="Also prove that the file extends this earlier head.")
 @click.option(
@@ -47,7 +47,7 @@ def verify(app: App, file: Path | None, **demands: Any) -> int:
     return int(not result.valid)
 
 
-@command()
+@command(takes_user=False)
 @click.argument("query")
 @click.option(
     "--format",

@@ -66,7 +66,10 @@ min_score_option = click.option(
 class App:
     """One invocation."""
 
-    def __init__(self, db: Path | None, config: Path | None, as_json: bool) -> None:
+    def __init__(
+        self, db: Path | None, config: Path | None, as_json: bool, user: str | None = None
+    ) -> None:
+        self.user = user
         self.db_path = db
         self.config_path = config
         self.json = as_json
@@ -87,7 +90,7 @@ class App:
     def folder(self) -> "Folder":
         from agentdb.fleet.folder import Folder
 
-        return Folder(self.path, self.config_path, self.terminal)
+        return Folder(self.path, self.config_path, self.terminal, self.user)
 
     def read(self) -> "AgentDB":
         return self._open(readonly=True)
@@ -114,11 +117,12 @@ class App:
         db = AgentDB(
             self.db_path, config=self.config_path, readonly=readonly, listener=self.terminal
         )
-        return self.cleanup.enter_context(db)
+        self.cleanup.enter_context(db)
+        return db if self.user is None else db.for_user(self.user)
 
 
 def command(
-    name: str | None = None, group: click.Group | None = None
+    name: str | None = None, group: click.Group | None = None, *, takes_user: bool = True
 ) -> Callable[[Callable[..., Any]], click.Command]:
     """The function takes an `App` first, and may return an exit code."""
 
@@ -132,7 +136,7 @@ def command(
                     stream.reconfigure(
                         encoding="utf-8" if as_json else None, errors="backslashreplace"
                     )
-            app = App(db, config, as_json)
+            app = App(db, config, as_json, options.pop("as_user", None))
             try:
                 with app.cleanup:
                     code = function(app, **options)
@@ -144,6 +148,10 @@ def command(
             sys.exit(code or 0)
 
         made = (group.command if group else click.command)(name)(invoke)
+        if takes_user:
+            made.params.append(
+                click.Option(["--user", "as_user"], metavar="NAME", help="Act for this user.")
+            )
         made.params += [
             click.Option(
                 ["--db"], type=PATH, help="The file (AGENTDB_DB, else .agentdb/agent.db)."

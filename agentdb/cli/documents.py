@@ -83,7 +83,7 @@ def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None
     app.show(hits, lambda: out("\n\n".join(map(_preview, hits))) if hits else err("Nothing found."))
 
 
-@command()
+@command(takes_user=False)
 def reindex(app: App) -> None:
     """Rebuild keywords and vectors, as for a new embedder. It can be resumed.
 

@@ -89,7 +89,7 @@ def batch(
 ) -> int:
     """Run many tasks under one budget. Run it again to do what is left.
 
-    Each line is an object with "task", and perhaps "id" and "agent".
+    Each line is an object with "task", and perhaps "id", "agent" and "user".
 
     \b
       agentdb batch tasks.jsonl --jobs 8 --budget-usd 5 --source docs
@@ -106,12 +106,12 @@ def batch(
     total = ceilings_of(app.host.config.budget, usd, tokens, turns)
     app.terminal.mute()
     db, name = app.write(), name or tasks.stem
-    core, shards = app.core(db), shards_folder(db, shards)
+    core, shards = app.core(db).shared, shards_folder(db, shards)
     lock = hashlib.sha256(repr(name).encode()).hexdigest()
     app.cleanup.enter_context(run_lock(core.store, lock, f'The batch "{name}"'))
-    work = load_batch(core, tasks, name, total, shards)
+    work = load_batch(core, tasks, name, total, shards, app.user)
     authority: Any = only_set(given) | {"on_denied": given["on_denied"] or "deny"}
-    scope = core.knowledge.refresh(existing_paths(sources), memory=not no_memory)
+    scope = app.core(db).knowledge.refresh(existing_paths(sources), memory=not no_memory)
     setting = Setting(scope, not no_memory, authority)
     try:
         if scheduler and work.left:
@@ -128,7 +128,7 @@ def batch(
     return _summarise(app, work)
 
 
-@command()
+@command(takes_user=False)
 @click.argument("paths", nargs=-1, type=PATH, metavar="[FILE|FOLDER]...")
 @click.option(
     "--to",

@@ -15,7 +15,8 @@ from agentdb.cli.common import (
     text_or_stdin,
     top_k_option,
 )
-from agentdb.cli.output import err, out, print_table
+from agentdb.cli.output import dollars, err, out, print_table
+from agentdb.cli.run_options import EXIT_CODES, budget_options, only_set, provider_options
 from agentdb.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def recall(app: App, query: str, **options: Any) -> None:
             f"{h.score:.2f}",
             h.id[:8],
             h.tier,
-            h.at[:10],
+            h.day,
             f"{h.speaker}: " * bool(h.speaker) + h.content,
         )
         for h in hits
@@ -89,7 +90,7 @@ def recall(app: App, query: str, **options: Any) -> None:
 
 @click.group()
 def memory() -> None:
-    """List, read, delete and import memories.
+    """List, read, delete, import and distil memories.
 
     \b
       agentdb memory list --tier long-term
@@ -176,13 +177,38 @@ def stats(app: App, namespace: str | None) -> None:
 @click.argument("file", type=PATH)
 @click.option("--conversation", metavar="ID", help="For messages that name none (the file's name).")
 def import_messages(app: App, file: Path, conversation: str | None) -> None:
-    """Add messages from a JSON list or from JSON lines.
+    """Add the new messages of a chat history, whose format is found by itself.
+
+    It takes JSON, JSON lines, ChatGPT's and Claude's exports, and Claude Code's and Codex's logs.
 
     \b
       agentdb memory import history.jsonl --conversation support-17
     """
     counts = app.write().import_messages(file, conversation)
     app.show(counts, lambda: print_table(("conversation", "messages added"), counts.items()))
+
+
+@command(group=memory)
+@click.argument("conversation")
+@provider_options
+@budget_options
+def distill(app: App, conversation: str, **given: Any) -> int:
+    """Draw lasting facts from a conversation's new messages, with a language model.
+
+    \b
+      agentdb memory distill support-17 --user 1042
+    """
+    done = app.write(create=False).distill(conversation, **only_set(given))
+    said = (
+        f"Messages read: {done.messages:,}. Facts added: {done.added:,}, "
+        f"replaced: {done.replaced:,}, skipped: {done.skipped:,}."
+    )
+    app.show(done, lambda: out(said))
+    if done.run_id:
+        err(f"Run {done.run_id[:8]} {done.status}: {dollars(done.cost_usd)}")
+    if done.error:
+        err(f"{done.error} Run this again to go on.")
+    return EXIT_CODES[done.status]
 
 
 @command(group=memory)

@@ -51,7 +51,7 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
         app.show(figures, lambda: _print_status(figures) if figures else err("No run has ended."))
 
 
-@command()
+@command(takes_user=False)
 @click.option("--online", is_flag=True, help="Also call each provider.")
 def health(app: App, online: bool) -> int:
     """Check journal, store, agents, models and providers, for a monitor.
@@ -84,7 +84,7 @@ def feedback(app: App, run_id: str, score: float, comment: str | None) -> None:
     app.show(result, lambda: out(f"Scored run {result.run_id[:8]} {score:g}.{learned}"))
 
 
-@command()
+@command(takes_user=False)
 @click.argument("file", required=False, type=PATH)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
 @click.option("--open", "browse", is_flag=True, help="Open it in your browser.")

@@ -6,7 +6,7 @@ from agentdb.cli.common import App, command
 from agentdb.cli.output import out, print_table
 
 
-@command()
+@command(takes_user=False)
 @click.option("--provider", metavar="NAME", help="Start the config with this provider.")
 def init(app: App, provider: str | None) -> None:
     """Write a starting config, and keep .env and the database out of git.
@@ -24,7 +24,7 @@ def init(app: App, provider: str | None) -> None:
     )
 
 
-@command()
+@command(takes_user=False)
 @click.option(
     "--online", is_flag=True, help="Also ask each provider whether the key and the model work."
 )
@@ -43,7 +43,7 @@ def check(app: App, online: bool) -> int:
     return 0 if ok else 2
 
 
-@command()
+@command(takes_user=False)
 @click.option("--detect", "task", metavar="TASK", help="Show how each agent scores for this task.")
 @click.option("--stage", metavar="NAME", help="With --detect: the stage of work.")
 def agents(app: App, task: str | None, stage: str | None) -> None:
@@ -78,7 +78,7 @@ def agents(app: App, task: str | None, stage: str | None) -> None:
         app.show(matches, lambda: print_table(("agent", "score", "because of"), rows))
 
 
-@command()
+@command(takes_user=False)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(app: App, shell: str) -> None:
     """Print the script that completes commands and flags in a shell.

@@ -47,10 +47,16 @@ def invalidate(app: App, id: str, by: str, reason: str) -> None:
     _show(app, _in_each_file(app, retract, readonly=False), lambda: out("\n".join(lines)))
 
 
-@command()
+@command(takes_user=False)
 @click.argument("id", required=False)
 @click.option("--conversation", metavar="ID", help="A conversation, with its runs.")
 @click.option("--matching", metavar="TEXT", help="This text, in any case, wherever it stands.")
+@click.option(
+    "--user",
+    multiple=True,
+    metavar="NAME",
+    help="All that is theirs; repeatable. With one of the above: look only among theirs.",
+)
 @click.option("--whole-words", is_flag=True, help="With --matching: not inside longer words.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
@@ -62,6 +68,7 @@ def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> int:
     \b
       agentdb forget --matching "4111 1111"
       agentdb forget --conversation support-17 --yes
+      agentdb forget --user 1042 --user 1077
     """
     if dry_run or not yes:
         plans = _in_each_file(app, lambda db: db.forget(**selection, dry_run=True), readonly=True)
@@ -82,7 +89,7 @@ def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> int:
     return int(not all(erasure.complete for erasure in results.values()))
 
 
-@command()
+@command(takes_user=False)
 def prune(app: App) -> None:
     """Remove old traces, and the text of deleted and expired memories.
 
@@ -153,7 +160,10 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
         ),
         ("Files it was read from or written to, which are left as they are", erasure.source_files),
         ("Exports and shards that still hold it", erasure.exports),
-        ("Names of agents, tools or models that hold it, and cannot be erased", erasure.names),
+        (
+            "Names of agents, tools, models or users that hold it, and cannot be erased so",
+            erasure.names,
+        ),
         ("Tables of your own that hold it, which are left as they are", erasure.tables),
         (
             "Others that say the same, which --matching would reach",

@@ -10,7 +10,13 @@ import click
 
 from agentdb.cli.common import PATH, App, command, options, text_or_stdin
 from agentdb.cli.output import err, print_json
-from agentdb.cli.run_options import authority_options, only_set, source_option, unknown_option
+from agentdb.cli.run_options import (
+    EXIT_CODES,
+    authority_options,
+    only_set,
+    source_option,
+    unknown_option,
+)
 from agentdb.cli.run_report import present
 from agentdb.errors import UsageError
 
@@ -19,7 +25,6 @@ if TYPE_CHECKING:
     from agentdb.database import AgentDB
     from agentdb.runs.result import RunResult
 
-_EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
 _setting = options(
     source_option,
     click.option("--conversation", metavar="ID", help="Continue this conversation."),
@@ -118,7 +123,7 @@ def chat(
             present(app, result, given)
     if app.json:
         print_json(results)
-    return _EXIT_CODES[results[-1].status] if results else 0
+    return EXIT_CODES[results[-1].status] if results else 0
 
 
 @command()
@@ -183,7 +188,7 @@ def _see_through(
         raise UsageError(f"--out needs a folder, and {folder} is a file.")
     try:
         result = start(**only_set(given))
-        code = _EXIT_CODES[result.status]
+        code = EXIT_CODES[result.status]
     except Interrupted as interrupted:
         result, code = interrupted.result, 130
     present(app, result, given | {"folder": folder})

@@ -6,6 +6,8 @@ import click
 
 from agentdb.cli.common import COUNT, DOLLARS, PATH, options
 
+EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
+
 provider_options = options(
     click.option("--provider", metavar="NAME", help="Use this provider alone."),
     click.option("--model", metavar="NAME", help="The primary provider's model."),
@@ -24,9 +26,7 @@ grant_options = options(
         help="Without a grant: ask on a terminal and else deny (default), deny, or pause.",
     ),
 )
-authority_options = options(
-    provider_options,
-    grant_options,
+budget_options = options(
     click.option(
         "--budget-usd",
         type=DOLLARS,
@@ -43,6 +43,7 @@ authority_options = options(
         "--budget-turns", type=COUNT, metavar="N", help="The ceiling in model calls (50)."
     ),
 )
+authority_options = options(provider_options, grant_options, budget_options)
 source_option = click.option(
     "--source",
     "sources",

@@ -14,7 +14,8 @@ from agentdb.store import Store
 class Folders:
     """Remembers, in a cache, the project folder from which each name was last read."""
 
-    def __init__(self, store: Store, root: Path) -> None:
+    def __init__(self, store: Store, root: Path, user: str = "") -> None:
+        self._user = user
         self._store = store
         self._here = _digest(str(root))
         self._holds_database = store.path.parent == root / ".agentdb"
@@ -24,11 +25,11 @@ class Folders:
         if new := [name for name in names if self._folder_of(name) != self._here]:
             with self._store.transaction():
                 for name in new:
-                    self._store.cache(_key(name), self._here)
+                    self._store.cache(self._key(name), self._here)
 
     def forget(self, names: Iterable[str]) -> None:
         for name in names:
-            self._store.cache(_key(name), None)
+            self._store.cache(self._key(name), None)
 
     def of_other_projects(self, names: Iterable[str], found: Collection[str]) -> set[str]:
         """`found` are those of `names` that are here too. With most of its files, a project is."""
@@ -47,11 +48,10 @@ class Folders:
         }
 
     def _folder_of(self, name: str) -> str | None:
-        return self._store.cached(_key(name))
+        return self._store.cached(self._key(name))
 
-
-def _key(name: str) -> str:
-    return f"folder {_digest(name)}"
+    def _key(self, name: str) -> str:
+        return f"folder {_digest(self._user + name)}"
 
 
 def _digest(text: str) -> str:

@@ -62,11 +62,11 @@ def is_named_by_text(version: Version) -> bool:
     return version.origin is None and bool(re.fullmatch("text-[0-9a-f]{16}", version.source))
 
 
-def forget_file(store: Store, root: Path, version: Version) -> None:
+def forget_file(store: Store, root: Path, version: Version, user: str) -> None:
     """Drop what the caches note of a document's file: their keys are digests of its name."""
     if version.origin:
-        store.cache(_stamp_key(version.collection, version.origin), None)
-        Folders(store, root).forget([version.origin])
+        store.cache(_stamp_key(user + version.collection, version.origin), None)
+        Folders(store, root, user).forget([version.origin])
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
@@ -96,7 +96,13 @@ class Indexer:
     """One pass of indexing."""
 
     def __init__(
-        self, library: Library, store: Store, host: Host, collection: str, chunking: Chunking
+        self,
+        library: Library,
+        store: Store,
+        host: Host,
+        collection: str,
+        chunking: Chunking,
+        user: str,
     ) -> None:
         store.require_writable()
         self._library = library
@@ -104,7 +110,8 @@ class Indexer:
         self._host = host
         self._collection = host.redactor.text(collection)
         self._chunking = chunking
-        self._folders = Folders(store, host.root)
+        self._user = user
+        self._folders = Folders(store, host.root, self._user)
         self._stats = IndexStats()
         self._extensions: Counter[str] = Counter()
 
@@ -164,7 +171,9 @@ class Indexer:
     def _index_file(self, path: Path) -> str:
         name = self._host.redactor.text(name_of(path, self._host.root))
         stamp = self._stamp(path)
-        is_stamped = stamp and self._store.cached(_stamp_key(self._collection, name)) == stamp
+        is_stamped = (
+            stamp and self._store.cached(_stamp_key(self._user + self._collection, name)) == stamp
+        )
         if entries := self._entries_from(name) if is_stamped else []:
             self._stats.unchanged += len(entries)
         else:
@@ -195,10 +204,10 @@ class Indexer:
     def _keep_only(self, origin: str, entries: list[int], stamp: str | None) -> None:
         stale = set(self._entries_from(origin)).difference(entries)
         self._stats.removed += len(stale)
-        if stale or self._store.cached(_stamp_key(self._collection, origin)) != stamp:
+        if stale or self._store.cached(_stamp_key(self._user + self._collection, origin)) != stamp:
             with self._store.transaction():
                 self._library.remove(sorted(stale))
-                self._store.cache(_stamp_key(self._collection, origin), stamp)
+                self._store.cache(_stamp_key(self._user + self._collection, origin), stamp)
 
     def _entries_from(self, origin: str) -> list[int]:
         return self._library.read_from(origin, self._collection)

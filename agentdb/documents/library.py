@@ -19,16 +19,23 @@ from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.index.chunking import split
 from agentdb.index.hybrid import HybridIndex
-from agentdb.index.items import MAX_PIECES, parts_of
+from agentdb.index.items import MAX_PIECES, Reader, parts_of
 from agentdb.index.ranking import Candidate, rerank
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Version
+from agentdb.journal.users import SHARED
 from agentdb.models.loading import Models
 
 Change = Literal["added", "updated", "unchanged", "skipped"]
 
 _SPACE = 0
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
+# A user's document hides a shared one of the same name.
+_NOT_HIDDEN = (
+    "NOT EXISTS (SELECT 1 FROM document_versions AS own WHERE own.user_id = ? "
+    "AND own.source = d.source AND own.collection = d.collection "
+    "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = own.entry))"
+)
 
 
 def piece_of(version: Version, ordinal: int) -> str:
@@ -53,14 +60,27 @@ OnChange = Callable[[Version, bool], None]
 
 
 class Library:
-    def __init__(self, journal: Journal, host: Host, models: Models, on_change: OnChange) -> None:
+    """It finds its journal's user's documents and the shared ones, and changes only the former."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        host: Host,
+        models: Models,
+        on_change: OnChange,
+        index: HybridIndex | None = None,
+    ) -> None:
+        """All users share the file's own `index`."""
         self._on_change = on_change
         self._journal = journal
         self._store = journal.store
         self._host = host
         self._models = models
-        self.index = HybridIndex(self._store, host, models, _SPACE, "document_terms", self._pieces)
-        self.index.require_current_terms(self.all_pieces)
+        self.index = index or HybridIndex(
+            self._store, host, models, _SPACE, "document_terms", self._pieces
+        )
+        if index is None:
+            self.index.require_current_terms(self.all_pieces)
 
     def put(
         self, documents: Iterable[Document], collection: str, chunking: Chunking
@@ -95,30 +115,56 @@ class Library:
         return ((entry, _pieces_of(self.version(entry))) for entry in self._current())
 
     def is_empty(self) -> bool:
-        return not self._current(limit=1)
+        return not self._current(self._visible(), limit=1)
 
     def collections(self) -> list[str]:
-        return self._store.column(f"SELECT DISTINCT collection FROM {_CURRENT}")
+        sql, values = self._visible()
+        return self._store.column(f"SELECT DISTINCT collection FROM {_CURRENT} AND {sql}", values)
 
     def named(self, source: str, collection: str | None = None) -> list[int]:
         """The current versions of a source."""
-        return self._current(*self._conditions(source=source, collection=collection))
+        return self._current(self._own(), *self._conditions(source=source, collection=collection))
 
     def read_from(self, origin: str, collection: str) -> list[int]:
         """The current versions of the documents in a file."""
-        return self._current(*self._conditions(origin=origin, collection=collection))
+        return self._current(self._own(), *self._conditions(origin=origin, collection=collection))
 
     def latest_in_scope(self, source: str, paths: Sequence[str]) -> int | None:
-        return max(self._current(*self._conditions(paths, source=source)), default=None)
+        return max(
+            self._current(self._visible(), *self._conditions(paths, source=source)), default=None
+        )
 
-    def every_version(self, name: str, collection: str | None = None) -> list[int]:
+    def every_version(
+        self, name: str, collection: str | None = None, *, shared: bool = False
+    ) -> list[int]:
         """Of a source, or of all the sources in a file. Those that have ended are among them."""
         return self._store.column(
             "SELECT entry FROM document_versions "
-            "WHERE (source = ?1 OR (origin = ?1 AND ?2 IS NULL)) "
+            "WHERE ((user_id = ?3 AND source = ?1) "
+            "OR (user_id = ?3 AND origin = ?1 AND ?2 IS NULL)) "
             "AND coalesce(collection = ?2, 1)",
-            (self._host.redactor.text(name), collection),
+            (
+                self._host.redactor.text(name),
+                collection,
+                SHARED if shared else self._journal.user_id,
+            ),
         )
+
+    def _own(self) -> filters.Condition:
+        return "user_id = ?", [self._journal.user_id]
+
+    def _visible(self) -> filters.Condition:
+        if not (user := self._journal.user_id):
+            return self._own()
+        return f"user_id IN ('', ?) AND (user_id != '' OR {_NOT_HIDDEN})", [user, user]
+
+    def _reader(self, conditions: list[filters.Condition]) -> Reader | None:
+        if not self._journal.users.exist():
+            return None
+        user, (sql, values) = self._journal.user_id, self._visible()
+        chunks = "(SELECT facts ->> 'chunks' FROM entries WHERE seq = d.entry)"
+        pieces = self._store.value(f"SELECT total({chunks}) FROM {_CURRENT} AND {sql}", values)
+        return Reader(user, self._current(self._own(), *conditions) if user else (), int(pieces))
 
     def _conditions(
         self, paths: Sequence[str] = (), **names: str | None
@@ -136,16 +182,16 @@ class Library:
     def origins(self, collection: str, paths: Sequence[str]) -> list[str]:
         sql, values = filters.under_paths(paths)
         return self._store.column(
-            f"SELECT DISTINCT origin FROM {_CURRENT} AND collection = ? AND {sql}",
-            (collection, *values),
+            f"SELECT DISTINCT origin FROM {_CURRENT} AND user_id = ? AND collection = ? AND {sql}",
+            (self._journal.user_id, collection, *values),
         )
 
     def retraction_of(self, source: str) -> tuple[int, str] | None:
         """The entry of the source's latest version and why it was invalidated, if it was."""
         rows = self._store.rows(
             "SELECT retracted_entry, coalesce(reason, '') FROM retractions WHERE retracted_entry = "
-            "(SELECT max(entry) FROM document_versions WHERE source = ?)",
-            (source,),
+            "(SELECT max(entry) FROM document_versions WHERE user_id IN ('', ?) AND source = ?)",
+            (self._journal.user_id, source),
         )
         return (rows[0][0], one_line(rows[0][1])) if rows else None
 
@@ -170,13 +216,13 @@ class Library:
         conditions = self._conditions(paths, collection=collection)
         if where:
             conditions.append(filters.matching(each_string(where, self._host.redactor.text)))
-        entries = self._current(*conditions) if conditions else None
+        entries = self._current(self._visible(), *conditions) if conditions else None
         if not query or entries == [] or self.is_empty():
             return []
-        version = cache(self.version)
+        version, reader = cache(self.version), self._reader(conditions)
         pool = 3 * top_k
         while True:  # many children may share few parents
-            found = self.index.search(query, pool, entries)
+            found = self.index.search(query, pool, entries, reader=reader)
             hits = self._hits(query, self._still_current(found), top_k, use_reranker, version)
             if len(hits) == top_k or len(found) < pool:
                 return hits
@@ -184,10 +230,11 @@ class Library:
 
     def _still_current(self, candidates: list[Candidate]) -> list[Candidate]:
         """The indexes are caches that `verify` does not cover, so the journal has the last word."""
+        visible, values = self._visible()
         rows = self._store.rows(
             "SELECT entry, (SELECT facts ->> 'chunks' FROM entries WHERE seq = d.entry) "
-            f"FROM {_CURRENT} AND entry IN (SELECT value FROM json_each(?))",
-            (json_list({parts_of(candidate.item)[0] for candidate in candidates}),),
+            f"FROM {_CURRENT} AND +{visible} AND entry IN (SELECT value FROM json_each(?))",
+            (*values, json_list({parts_of(candidate.item)[0] for candidate in candidates})),
         )
         chunks = dict(rows)
         places = ((candidate, *parts_of(candidate.item)) for candidate in candidates)
@@ -266,8 +313,8 @@ class Library:
     def _commit(self, version: Version) -> tuple[int, Change]:
         if retracted := self._store.value(
             "SELECT entry FROM document_versions JOIN entries ON ends = entry "
-            "WHERE source = ? AND content_hash = ? AND +kind = 'tombstone'",
-            (version.source, version.content_hash),
+            "WHERE user_id IN ('', ?) AND source = ? AND content_hash = ? AND +kind = 'tombstone'",
+            (self._journal.user_id, version.source, version.content_hash),
         ):
             return retracted, "skipped"
         # Looked up again: another process, or this batch, may have written it meanwhile.
@@ -287,7 +334,7 @@ class Library:
     def _latest(self, collection: str, source: str, origin: str | None) -> tuple[int | None, str]:
         rows = self._store.rows(
             f"SELECT entry, content_hash FROM {_CURRENT} "
-            "AND source = ? AND collection = ? AND +origin IS ?",
-            (source, collection, origin),
+            "AND user_id = ? AND source = ? AND collection = ? AND +origin IS ?",
+            (self._journal.user_id, source, collection, origin),
         )
         return (rows[0][0], rows[0][1]) if rows else (None, "")

@@ -68,6 +68,7 @@ class Context:
         self._lost_at: int | None = None  # a step whose result it got with a placeholder in it
         self.run_id = run.record.id
         self.deps = run.deps
+        self.user = run.user
         self.conversation_id = run.start.conversation
         self.conversation_history = [message_of(entry) for entry in run.history]
         self.memory = RunMemory(run)

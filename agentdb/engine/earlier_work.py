@@ -11,9 +11,10 @@ from agentdb.journal.kinds.steps import EarlierWork, ModelEntry, ToolEntry
 from agentdb.runs.record import RunRecord, load_record
 
 
-def earlier_work(journal: Journal, history: Sequence[int], tokens: int) -> tuple[EarlierWork, ...]:
+def earlier_work(
+    journal: Journal, messages: Sequence[MessageEntry], tokens: int
+) -> tuple[EarlierWork, ...]:
     """Whole turns, from the latest back, until they have `tokens`."""
-    messages = sorted(journal.fetch(history, MessageEntry), key=lambda entry: entry.position)
     turns: list[EarlierWork] = []
     for message, following in reversed(list(zip_longest(messages, messages[1:]))):
         if tokens <= 0:

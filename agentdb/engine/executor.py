@@ -26,7 +26,7 @@ class LiveExecutor:
         self._router = session.router(agent.definition.model)
 
     def recall(self, run: Run) -> Done:
-        return recall_for(run)
+        return recall_for(run, self._router.window)
 
     def ask(self, run: Run, transcript: Transcript, stream: bool) -> Done:
         streams = stream and not run.record.facts.parent_run

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentdb.base.records import Record
 from agentdb.engine.context import run_handler
+from agentdb.engine.distilling import distil
 from agentdb.engine.loop import answer, converse
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done
@@ -33,7 +34,8 @@ def perform(run: Run, handler: Callable[..., Any] | None) -> tuple[Ending, int |
     try:
         run.recall()
         run.steps.stage = "research"
-        text = run_handler(run, handler) if handler else _MODES[run.record.facts.mode](run)
+        program = distil if run.record.facts.distils else _MODES[run.record.facts.mode]
+        text = run_handler(run, handler) if handler else program(run)
         ending, failed_step = Ending(answer=run.clean(text)), None
     except (StoreError, DamagedEntryError, RemovedError):
         raise  # the fault is the file's, so the run stays resumable

@@ -1,7 +1,7 @@
 """Write the entries with which a run begins or goes on. Each function returns the run's record."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,7 +13,14 @@ from agentdb.host.model_settings import Settings
 from agentdb.journal import Journal
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.runs import IntentEntry, NewSetup, ResumeEntry, RunEntry, RunFacts, Start
-from agentdb.journal.kinds.steps import SettingsFacts, Setup, SetupEntry, SetupStep, ToolEntry
+from agentdb.journal.kinds.steps import (
+    Output,
+    SettingsFacts,
+    Setup,
+    SetupEntry,
+    SetupStep,
+    ToolEntry,
+)
 from agentdb.runs.record import RunRecord, load_record
 from agentdb.runs.resumption import resume_point
 
@@ -53,12 +60,17 @@ def set_up_now(
     text, reads = instructions_of(
         session.core, definition, session.context(run_id), session.awaiter
     )
+    output = choices.output
+    if session.output:
+        schema, limits = with_root_inlined(session.output.schema), session.host.config.limits
+        is_type = not isinstance(session.authority.get("output"), Mapping)
+        output = Output(schema, limits.output_retries, given=True, is_type=is_type)
     choices = dataclasses.replace(
         choices,
         instructions=text,
         settings=(choices.settings or Settings()) | session.settings,
         provider_settings=session.router(definition.model).routes[0].settings,
-        output=with_root_inlined(session.output.schema) if session.output else choices.output,
+        output=output,
     )
     return set_up(session.host, agent, choices), reads
 
@@ -84,7 +96,9 @@ def start_of_fork(parent: RunRecord, at: int) -> Start:
 def open_fork(
     journal: Journal, parent: RunRecord, at: int, run_id: str, start: Start, facts: RunFacts
 ) -> RunRecord:
-    facts = replace(facts, trial=parent.facts.trial, fork_of=parent.id, fork_at=at)
+    facts = replace(
+        facts, trial=parent.facts.trial, distils=parent.facts.distils, fork_of=parent.id, fork_at=at
+    )
     # Tools of the reply at which it forks may have taken effect.
     is_last_reply = all(isinstance(step, ToolEntry) for step in parent.steps[at:])
     intents = parent.open_intents().values() if is_last_reply else ()

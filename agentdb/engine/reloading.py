@@ -3,7 +3,7 @@
 from agentdb.agents.changes import as_set_up_today
 from agentdb.agents.definition import Agent
 from agentdb.agents.registry import find_agent
-from agentdb.agents.setup import LoadedAgent
+from agentdb.agents.setup import LoadedAgent, own_agent_of
 from agentdb.engine.session import Session
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal.kinds.runs import PauseEntry, ResumeEntry
@@ -39,6 +39,8 @@ def load_again(
             f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
             "give it to the agent, or bring its MCP server back."
         )
+    if setup.output and setup.output.is_type and not session.output:
+        raise UsageError(f"Run {record.id} was given a type for its answer. Pass it in output=.")
     if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
         unsealed = session.host.redactor.unseal(pause.body.sealed)
         session.written_by_model.update(p for p in unsealed if not is_personal(p))
@@ -76,7 +78,7 @@ def _agent_of(session: Session, record: RunRecord) -> Agent:
             "there, and pass it as agent=."
         )
     try:
-        return find_agent(session.host, record.agent)
+        return own_agent_of(session.host, record) or find_agent(session.host, record.agent)
     except NotFoundError:
         raise UsageError(
             f"Run {record.id} needs the agent {record.agent}, which is not here."

@@ -119,20 +119,19 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
     """Returns what differs from the recorded set-up."""
     from agentdb.agents.changes import as_set_up_today, changes_between
     from agentdb.agents.registry import find_agent
-    from agentdb.agents.setup import judge_agent, load_agent
+    from agentdb.agents.setup import load_agent, own_agent_of
     from agentdb.base.coroutines import Awaiter
-    from agentdb.engine.session import instructions_of
-    from agentdb.tools.context import ToolContext
+    from agentdb.engine.session import context_for, instructions_of
 
     host, record = run.core.host, run.record
-    is_judge = record.facts.trial and record.agent == "judge"
     if (agent := given.agent_of(record)) is None and record.setup.in_code:
         raise Diverged(0, f"the agent {record.agent} is defined in a program, so pass it as agent=")
     try:
-        agent = agent or (judge_agent(host) if is_judge else find_agent(host, record.agent))
+        agent = agent or own_agent_of(host, record) or find_agent(host, record.agent)
     except NotFoundError:
         raise Diverged(0, f"there is no agent {record.agent} today") from None
-    context = ToolContext(given.deps, None, record.id, "", run.core.face())
+    owner = run.core.for_owner(record.opening) if record.opening.user else run.core.shared
+    context = context_for(owner, given.deps, record.id)
     try:
         instructions, _ = instructions_of(run.core, agent, context, Awaiter())
     except Exception:

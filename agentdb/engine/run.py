@@ -89,6 +89,12 @@ class Run:
         return setup_at(self.setups, self.steps.next)
 
     @property
+    def user(self) -> str | None:
+        """The name of the user whose run it is."""
+        id = self.record.opening.user
+        return self.core.journal.user or self.core.journal.users.name_of(id) if id else None
+
+    @property
     def was_resumed_here(self) -> bool:
         """Whether someone has chosen to go on from here, though the run failed at this point."""
         return self.steps.next in self.start.resumed_at

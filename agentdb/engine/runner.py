@@ -74,7 +74,7 @@ class Runner:
         blobs: Blobs | None = None,
     ) -> RunResult:
         self._note_unknown_grants(agent)
-        choices = Choices(facts.mode, memory, scope)
+        choices = Choices(facts.mode, memory, scope, distils=facts.distils is not None)
         with run_lock(self._store, run_id := new_id()):
             record = open_run(self._session, agent, run_id, facts, start, choices, blobs or {})
             return self._finish(agent, record)
@@ -86,7 +86,7 @@ class Runner:
             require_same_agent(record, session.agent)
             if record.status != "completed" and (parent := record.facts.parent_run):
                 raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
-            session.verdicts.require_known_calls(self._journal, record.id)
+            verdicts = session.verdicts.new_entries(self._journal, record)
             if record.status == "completed":
                 self._host.listener.info("That run is complete already.")
                 return result_for_caller(session.core, record, session.agent, session.output)
@@ -111,7 +111,11 @@ class Runner:
             self._host.listener.info(
                 f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
             )
-            return self._finish(agent, reopen(session, agent, record))
+            with self._store.transaction():  # now, so that a cancel cannot lose a denial
+                for verdict in verdicts:
+                    self._journal.append(verdict)
+                record = reopen(session, agent, record)
+            return self._finish(agent, record)
 
     def fork(
         self, run_id: str, at: int, instruction: str | None, result: str | None, *, current: bool

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 from agentdb.agents.definition import Agent, output_shape
 from agentdb.agents.registry import find_agent
@@ -106,7 +106,7 @@ class Session:
         return self.output or (None if is_given else agent.output)
 
     def context(self, run_id: str, call_id: str = "") -> ToolContext:
-        return ToolContext(self.authority.get("deps"), None, run_id, call_id, self.core.face())
+        return context_for(self.core, self.authority.get("deps"), run_id, call_id)
 
     def router(self, agent_model: str | None) -> Router:
         """An agent's own model replaces the primary's, unless the caller named one."""
@@ -131,6 +131,11 @@ class Session:
     def _score(self, question: str, texts: Sequence[str]) -> list[float] | None:
         scorer = self.core.knowledge.models.scorer
         return scorer.relevance(question, texts) if scorer else None
+
+
+def context_for(core: Core, deps: Any, run_id: str, call_id: str = "") -> ToolContext:
+    user = core.host.redactor.restore(core.journal.user)
+    return ToolContext(deps, user, run_id, call_id, core.face())
 
 
 def instructions_of(

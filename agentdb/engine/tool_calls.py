@@ -74,7 +74,7 @@ class ToolCalls:
     def _settle(self, later: Sequence[ToolRequest]) -> list[Paused]:
         """Before a pause: carry out the verdicts on later calls, and list those that need one.
 
-        A verdict lasts only as long as this process, so it cannot wait for its call's turn.
+        An approval lasts only as long as this process, so it cannot wait for its call's turn.
         """
         pauses = []
         for request in later:

@@ -24,7 +24,6 @@ from agentdb.journal.kinds.runs import (
     IntentFacts,
     PendingCall,
     VerdictEntry,
-    VerdictFacts,
 )
 from agentdb.journal.kinds.steps import Reading, ToolEntry, ToolFacts, ToolOutput
 from agentdb.redact.placeholders import placeholders_in
@@ -109,7 +108,15 @@ class ToolUse:
 
     @property
     def has_verdict(self) -> bool:
-        return bool(self._session.verdicts and self._session.verdicts.on(self._pending.id))
+        return self._is_approved or self._denial is not None
+
+    @property
+    def _is_approved(self) -> bool:
+        return bool(self._session.verdicts) and self._session.verdicts.approves(self._pending.id)
+
+    @property
+    def _denial(self) -> VerdictEntry | None:
+        return self._run.record.denial_of(self._request.step)
 
     def pause_if_it_needs_approval(self) -> None:
         """It asks nobody, and runs nothing."""
@@ -134,8 +141,8 @@ class ToolUse:
 
     @property
     def _may_have_run(self) -> bool:
-        """Whether a process died while taking this step."""
-        return not self.is_safe_to_repeat and self._request.step in self._run.open_intents
+        """Whether this step was begun before, and has no outcome."""
+        return self._request.step in self._run.open_intents
 
     def _emit(self, type: Literal["tool_call", "tool_result"], **fields: Any) -> None:
         assert self._session.emit is not None
@@ -149,12 +156,15 @@ class ToolUse:
 
     def _admitted_arguments(self, tool: Tool) -> Json:
         arguments = self._arguments(tool)
-        if self._may_have_run:
+        if denial := self._denial:
+            before = " An earlier try of it may have had its effect." if self._may_have_run else ""
+            reason = f" The reason: {why}" if (why := denial.body and denial.body.reason) else ""
+            raise NotRun("denied", f"Denied: this call was not approved.{before}{reason}")
+        if self._may_have_run and not tool.is_safe_to_repeat:
             self._facts = replace(self._facts, after_unknown_outcome="skip")
             self._session.gate.settle_unknown_outcome(self._pending, self._request.step)
             self._facts = replace(self._facts, after_unknown_outcome="retry")
-        if self.has_verdict:
-            self._follow_verdict()
+        if self._is_approved:
             self._facts = replace(self._facts, granted_by="approval")
         elif self._is_protected(tool, arguments):
             by = self._session.gate.require_grant(self._pending, may_have_run=self._may_have_run)
@@ -188,30 +198,12 @@ class ToolUse:
             self._host.notice_once(f"The rule of {tool.name} failed, so it is protected: {why}")
             return True
 
-    def _follow_verdict(self) -> None:
-        """Returns if the call is approved."""
-        self._session.cancel.check()
-        approved, verdict = self._session.verdicts.on(self._pending.id) or (False, None)
-        assert verdict is not None
-        self._run.core.journal.append(
-            VerdictEntry(
-                run_id=self._run.record.id,
-                name=self._call.name,
-                status="approved" if approved else "denied",
-                facts=VerdictFacts(self._request.step, approved),
-                body=verdict,
-            )
-        )
-        if not approved:
-            before = " An earlier try of it may have had its effect." if self._may_have_run else ""
-            reason = f" The reason: {verdict.reason}" if verdict.reason else ""
-            raise NotRun("denied", f"Denied: this call was not approved.{before}{reason}")
-
     def _execute(self, tool: Tool, arguments: Json) -> Any:
         journal, run_id = self._run.core.journal, self._run.record.id
         secrets = {name: self._secret(variable) for name, variable in tool.secrets.items()}
         self._session.cancel.check()
-        if not tool.is_safe_to_repeat:
+        # Were a granted call begun unnoted, a resume without the grant would say that it never ran.
+        if not tool.is_safe_to_repeat or (self._facts.granted_by and not tool.readonly):
             facts = IntentFacts(self._request.step)
             journal.append(IntentEntry(run_id=run_id, name=tool.name, facts=facts))
         if tool.built_in:

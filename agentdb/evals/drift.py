@@ -36,8 +36,9 @@ def measure_drift(
     rows = journal.store.rows(
         "SELECT id FROM runs JOIN payloads ON seq = entry WHERE agent = ? AND answer IS NOT NULL "
         "AND coalesce(parent_run, fork_of, trial, body ->> 'conversation') IS NULL "
+        "AND (SELECT coalesce(facts ->> 'user', '') FROM entries WHERE seq = entry) = ? "
         "ORDER BY entry DESC LIMIT ?",
-        (agent, limit),
+        (agent, journal.user_id, limit),
     )
     if not rows:
         raise NotFoundError(f"{journal.store.path} holds no completed run of {agent} to ask again.")

@@ -11,6 +11,7 @@ from agentdb.agents.setup import judge_agent
 from agentdb.base.records import as_list
 from agentdb.core import Core
 from agentdb.engine.session import Session
+from agentdb.errors import UsageError
 from agentdb.evals.baseline import (
     Evaluation,
     conclude,
@@ -60,6 +61,8 @@ def evaluate(
     update_baseline: bool,
 ) -> Evaluation:
     """`grade_all` is given the suite, and where its runs may search."""
+    if update_baseline and core.journal.user is not None:
+        raise UsageError("An agent's baseline is shared, so it cannot be updated for one user.")
     suite, own_sources = read_suite(path, core.host.listener.notice)
     known = None
     if not update_baseline:

@@ -62,9 +62,11 @@ class Batch:
         )
 
 
-def load_batch(core: Core, path: Path, name: str, total: Ceilings, shards: Path) -> Batch:
+def load_batch(
+    core: Core, path: Path, name: str, total: Ceilings, shards: Path, user: str | None = None
+) -> Batch:
     """What is done and what was spent is read from the file's runs and shards' receipts."""
-    tasks, invalid = read_tasks(core.host, path, name)
+    tasks, invalid = read_tasks(core.host, path, name, user)
     batch, journal = Batch(core, tasks, invalid, Budget(total)), core.journal
     by_key = {task.key: task for task in tasks}
     for key, run_id, status in core.store.rows(
@@ -84,6 +86,8 @@ def load_batch(core: Core, path: Path, name: str, total: Ceilings, shards: Path)
             batch.budget.spent += receipt.spend
             if receipt.status == "completed":
                 batch.outcomes.setdefault(task.line, receipt.outcome(task))
+    for owner in filter(None, {task.user for task in batch.left}):
+        journal.for_user(owner).enrol()  # here, so that every worker knows them by the same id
     for outcome in invalid:
         core.host.listener.notice(f"Skipping line {outcome.line}. {outcome.error}")
     return batch
@@ -132,6 +136,7 @@ def attempt(
     core: Core, task: Task, setting: Setting, previous: str | None, group: Group | None = None
 ) -> RunResult | Outcome:
     """A run that was paused, killed or failed goes on, so its steps are not paid for again."""
+    core = core if task.user is None else core.for_user(task.user)
     record = load_record(core.journal, previous) if previous else None
     if record and record.first_removed() and _has_had_effects(core.journal, record):
         why = "Its run has had effects, and lost the steps that say which. Give the line a new id."

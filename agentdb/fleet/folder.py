@@ -43,7 +43,10 @@ def files_in(path: Path) -> list[Path]:
 
 
 class Folder:
-    def __init__(self, path: Path, config: Path | None, listener: Listener) -> None:
+    def __init__(
+        self, path: Path, config: Path | None, listener: Listener, user: str | None = None
+    ) -> None:
+        self._user = user
         self._files = {file.relative_to(path).as_posix(): file for file in files_in(path)}
         self._config = config
         self._listener = listener
@@ -52,7 +55,7 @@ class Folder:
         for done, (name, file) in enumerate(self._files.items()):
             self._listener.progress("Reading files", done, len(self._files))
             with self._open(file) as db:
-                yield name, db
+                yield name, self._for_user(db)
         self._listener.progress("Reading files", len(self._files), len(self._files))
 
     def each(self, work: Callable[[AgentDB], T], *, readonly: bool) -> dict[str, T]:
@@ -61,7 +64,7 @@ class Folder:
         for name, file in self._files.items():
             with self._open(file, readonly) as db:
                 try:
-                    results[name] = work(db)
+                    results[name] = work(self._for_user(db))
                 except NotFoundError as error:
                     lack = error
         if lack and not results:
@@ -115,6 +118,9 @@ class Folder:
         missing = sorted(names[id] for id in recorded.keys() - set(ids.values()) if id)
         valid = all(result.valid for result in results.values())
         return FolderVerification(valid, entries, erased, pruned, withheld, results, missing)
+
+    def _for_user(self, db: AgentDB) -> AgentDB:
+        return db if self._user is None else db.for_user(self._user)
 
     def _open(self, file: Path, readonly: bool = True) -> AgentDB:
         return AgentDB(file, config=self._config, readonly=readonly, listener=self._listener)

@@ -17,7 +17,7 @@ VIEWS = (
     *("research_sessions", "session_checkpoints", "decisions", "decision_edges", "provenance"),
     *("memory_history", "messages", "documents", "chunks", "graph_nodes", "graph_edges"),
     *("scores", "baselines", "alerts", "retractions", "removals", "shards", "bases"),
-    *("approvals", "attachments"),
+    *("approvals", "attachments", "users"),
 )
 _TYPES = {
     "bigint": r"(\w+_)?(entry|step|tokens)|duration_ms|attempts?|estimated|trial|fork_at|"
@@ -43,6 +43,7 @@ CREATE TABLE IF NOT EXISTS vectors (
   chunk_index integer NOT NULL, embedding {schema}.vector NOT NULL,
   PRIMARY KEY (entry_hash, embedder, n))
 """
+_HAS_USER = "SELECT 1 FROM pg_attribute WHERE attrelid = %s::regclass AND attname = 'user'"
 _LOCK = int.from_bytes(b"agentdb")
 
 
@@ -73,11 +74,14 @@ def create_tables(connection: Connection, empty: Store) -> bool:
     connection.execute("SET search_path = agentdb")
     with connection.transaction():
         for view in VIEWS:
-            columns = "".join(f'"{name}" {_type_of(name)}, ' for name in columns_of(empty, view))
+            names = columns_of(empty, view)
+            columns = "".join(f'"{name}" {_type_of(name)}, ' for name in names)
             connection.execute(
                 f"CREATE TABLE IF NOT EXISTS {view} (entry_hash text NOT NULL, n integer NOT NULL, "
                 f"file_id text NOT NULL, {columns}PRIMARY KEY (entry_hash, n))"
             )
+            if "user" in names and not connection.execute(_HAS_USER, (view,)).fetchone():
+                connection.execute(f'ALTER TABLE {view} ADD COLUMN "user" text')  # an older mirror
         connection.execute(_FIXED)
         if home:
             connection.execute(_VECTORS.format(schema=home[0]))

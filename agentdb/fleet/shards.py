@@ -57,7 +57,8 @@ def extract(knowledge: Knowledge, run_ids: list[str]) -> list[Entry]:
     links = knowledge.decisions.links_into(decisions)
     endings = (e for e in journal.endings_of(e.seq for e in own) if isinstance(e, EndEntry))
     unowned = [replace(entry, run_id=None) for entry in read if entry.body is not None]
-    return sorted([*own, *unowned, *links, *endings], key=lambda entry: entry.seq)
+    users = journal.with_ids({entry.user for entry in (*own, *read)})
+    return sorted([*users, *own, *unowned, *links, *endings], key=lambda entry: entry.seq)
 
 
 class Shard:

@@ -11,6 +11,7 @@ import msgspec
 from agentdb.base.jsonl import Line, mostly_bad, read_lines
 from agentdb.errors import UsageError
 from agentdb.host import Host
+from agentdb.journal.users import accept_user
 from agentdb.runs.result import RunResult
 
 
@@ -21,6 +22,7 @@ class Task(msgspec.Struct, frozen=True):
     text: str
     key: str  # the same wherever the line stands in its file
     mark: str | None  # of its id alone, so it may outlive an erasure
+    user: str | None = None
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -42,18 +44,21 @@ def outcome_of(task: Task, run: RunResult, **more: Any) -> Outcome:
     )
 
 
-def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Outcome]]:
-    """The good lines, and why each other one is invalid."""
+def read_tasks(
+    host: Host, path: Path, batch: str, user: str | None = None
+) -> tuple[list[Task], list[Outcome]]:
+    """The good lines, and why each other one is invalid. With `user`, all are that user's."""
     tasks: list[Task] = []
     invalid: list[Outcome] = []
     seen: Counter[tuple[str | None, ...]] = Counter()
-    ids: dict[str, int] = {}
+    ids: dict[tuple[str | None, str], int] = {}
     for number, value, problem in _lines(host, path):
         try:
             fields = _fields(host, value, problem)
             id = fields[0]
-            if id is not None and ids.setdefault(id, number) != number:
-                raise UsageError(f'Line {ids[id]} has the id "{id}" already.')
+            owner = _user_of(value, user)
+            if id is not None and ids.setdefault((owner, id), number) != number:
+                raise UsageError(f'Line {ids[owner, id]} has the id "{id}" already.')
         except UsageError as error:
             invalid.append(Outcome(number, None, "invalid", error=str(error)))
             if mostly_bad(len(tasks), len(invalid)):
@@ -62,11 +67,12 @@ def read_tasks(host: Host, path: Path, batch: str) -> tuple[list[Task], list[Out
                     f"are invalid, so nothing was run. Line {invalid[0].line}: {invalid[0].error}"
                 ) from None
             continue
-        seen[fields] += 1  # a task that is given twice is run twice
-        key = hashlib.sha256(msgspec.json.encode((batch, fields, seen[fields]))).hexdigest()[:32]
-        mark = id and host.redactor.fingerprint(repr((batch, id)))
-        tasks.append(Task(number, *fields, key, mark))
-        for name in sorted(value.keys() - {"task", "id", "agent"}):
+        seen[owner, *fields] += 1  # a task that is given twice is run twice
+        place = batch if owner is None else (batch, owner)
+        line = msgspec.json.encode((place, fields, seen[owner, *fields]))
+        mark = id and host.redactor.fingerprint(repr((place, id)))
+        tasks.append(Task(number, *fields, hashlib.sha256(line).hexdigest()[:32], mark, owner))
+        for name in sorted(value.keys() - {"task", "id", "agent", "user"}):
             host.notice_once(f'{path}: the key "{name[:80]}" is ignored.')
     if not tasks and not invalid:
         raise UsageError(f"{path} holds no task.")
@@ -78,6 +84,15 @@ def _lines(host: Host, path: Path) -> Iterator[Line]:
         yield from read_lines(path, host.config.limits.file_bytes)
     except (OSError, UsageError) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def _user_of(line: dict[str, Any], given: str | None) -> str | None:
+    if (named := line.get("user")) is None:
+        return given
+    name = accept_user(str(named) if type(named) is int else named)
+    if given not in (None, name):
+        raise UsageError("The line names another user than --user does.")
+    return name
 
 
 def _fields(host: Host, value: Any, problem: str | None) -> tuple[str | None, str | None, str]:

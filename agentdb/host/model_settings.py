@@ -41,6 +41,8 @@ def settings_from(given: Mapping[str, Any] | None) -> Settings:
     fields, known = json_object(given, "settings"), list(Settings.__struct_fields__)
     for name in sorted(fields.keys() - known):
         raise UsageError(f'"{name}" is no setting. {suggest(name, known)} Others go in extra_body.')
+    for name in (name for name in fields if fields[name] is None and given and given[name]):
+        raise UsageError(f"The setting {name} must be a finite number.")
     if isinstance(fields.get("stop"), str):
         fields["stop"] = [fields["stop"]]
     try:

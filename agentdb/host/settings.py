@@ -145,6 +145,7 @@ class MemorySettings(_Section, frozen=True):
     history_tool_tokens: Annotated[int, Meta(ge=0)] = 32_000
     short_term_seconds: Positive = 1800
     short_term_entries: Count = 1000
+    distill: bool = False
     residual_rate: Annotated[float, Meta(gt=0, lt=1)] = 0.9
 
 

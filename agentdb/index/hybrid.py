@@ -1,15 +1,17 @@
 """A keyword index and a vector index over the same pieces of text, kept in step and fused."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from agentdb.base.lazy import lazy
 from agentdb.errors import ModelUnavailableError
 from agentdb.host import Host
 from agentdb.index.embedder_pin import Pin, check_pin, pin_embedder
-from agentdb.index.items import item_of
+from agentdb.index.items import Reader, item_of, parts_of
 from agentdb.index.keywords import KeywordIndex
 from agentdb.index.ranking import Candidate, best_first
+from agentdb.journal.users import owner_of
 from agentdb.models.loading import Models
 from agentdb.store import Store
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 Pieces = Callable[[int], tuple[str, list[str]]]
 
 _BATCH = 64  # pieces embedded between two commits
+_USERS_SPACES = 2
 _POOL = 100  # candidates taken from each index
 
 
@@ -40,6 +43,13 @@ class HybridIndex:
         from agentdb.index.vectors import VectorIndex  # it loads numpy
 
         return VectorIndex(self._store, self._space)
+
+    @lazy
+    def users_vectors(self) -> "VectorIndex":
+        """Kept apart from the shared ones, and only ever looked up by entry."""
+        from agentdb.index.vectors import VectorIndex
+
+        return VectorIndex(self._store, self._space + _USERS_SPACES)
 
     def close(self) -> None:
         """Free the vectors' codes, which can take hundreds of megabytes."""
@@ -105,16 +115,18 @@ class HybridIndex:
         wanted: int,
         entries: Sequence[int] | None,
         rephrase: Callable[[list[int]], str] | None = None,
+        reader: Reader | None = None,
     ) -> list[Candidate]:
         """Candidates among `entries`, best first, before any reranking.
 
         `rephrase` sees the items that keywords found, and gives the text to embed.
         """
         pool = max(_POOL, wanted)
-        bm25 = self.keywords.search(query, 2 * pool, entries)
+        search = partial(self.keywords.search_as, reader) if reader else self.keywords.search
+        bm25 = search(query, 2 * pool, entries)
         matched = list(bm25)[:pool]
         closeness = self._closeness(
-            rephrase(matched) if rephrase else query, pool, entries, matched
+            rephrase(matched) if rephrase else query, pool, entries, matched, reader
         )
         best = max(bm25.values(), default=1.0)
         if bm25 and not closeness:  # the best of poor matches must not count as a full one
@@ -123,7 +135,12 @@ class HybridIndex:
         return best_first([Candidate(i, bm25.get(i, 0) / best, closeness.get(i)) for i in items])
 
     def _closeness(
-        self, query: str, limit: int, entries: Sequence[int] | None, also: list[int]
+        self,
+        query: str,
+        limit: int,
+        entries: Sequence[int] | None,
+        also: list[int],
+        reader: Reader | None,
     ) -> dict[int, float]:
         if not (embedder := self._models.embedder):
             return {}
@@ -141,6 +158,9 @@ class HybridIndex:
             self._models.lose_embedder(error)
             return {}
         cosines = self.vectors.nearest(vector, limit, entries)
+        if reader and reader.own:
+            cosines |= self.vectors.nearest_among(vector, limit, reader.own)
+            cosines = dict(sorted(cosines.items(), key=lambda pair: -pair[1])[:limit])
         cosines |= self.vectors.cosines(vector, [item for item in also if item not in cosines])
         return {item: (c - pin.baseline) / (1 - pin.baseline) for item, c in cosines.items()}
 
@@ -187,7 +207,10 @@ class HybridIndex:
     def _add_vectors(self, rows: list[tuple[int, "Floats"]]) -> None:
         import numpy as np
 
-        self.vectors.add([item for item, _ in rows], np.array([vector for _, vector in rows]))
+        is_users = cache(lambda entry: bool(owner_of(self._store, entry)))
+        for index, wanted in ((self.vectors, False), (self.users_vectors, True)):
+            if some := [row for row in rows if is_users(parts_of(row[0])[0]) is wanted]:
+                index.add([item for item, _ in some], np.array([vector for _, vector in some]))
 
     def _is_pending(self, entry: int) -> bool:
         return bool(self._store.value("SELECT 1 FROM unembedded WHERE entry = ?", (entry,)))

@@ -124,14 +124,24 @@ class VectorIndex:
                 count *= 4  # items with several vectors took up the places
             return dict(list(self.cosines(query, candidates).items())[:limit])
 
+    def nearest_among(self, query: Floats, limit: int, entries: Sequence[int]) -> dict[int, float]:
+        """`nearest`, in time that depends on those entries alone."""
+        of_entry = f"item >= value << {ORDINAL_BITS} AND item < (value + 1) << {ORDINAL_BITS}"
+        return self._measured(query, of_entry, entries, limit)
+
     def cosines(self, query: Floats, items: Sequence[int]) -> dict[int, float]:
         """Each item's exact cosine, by its closest vector; best first."""
+        return self._measured(query, "item = value", items, -1)
+
+    def _measured(
+        self, query: Floats, on: str, values: Sequence[int], limit: int
+    ) -> dict[int, float]:
         self._store.load_vector_functions()
         rows = self._store.rows(
-            "SELECT item, 1 - min(vec_distance_cosine(embedding, ?)) AS cosine FROM vectors "
-            "WHERE item IN (SELECT value FROM json_each(?)) "
-            "GROUP BY item ORDER BY cosine DESC, item",
-            (query.astype("<f4").tobytes(), json_list(items)),
+            "SELECT item, 1 - min(vec_distance_cosine(embedding, ?)) AS cosine "
+            f"FROM json_each(?) CROSS JOIN vectors ON {on} "
+            "GROUP BY item ORDER BY cosine DESC NULLS FIRST, item LIMIT ?",
+            (query.astype("<f4").tobytes(), json_list(values), limit),
         )
         if any(cosine is None for _, cosine in rows):  # of zeros, or of no numbers
             raise damaged_cache(self._store.path)

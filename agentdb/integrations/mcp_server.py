@@ -46,7 +46,8 @@ def build_server(db: AgentDB) -> MCPServer:
         return db.remember(text, key=key, source="mcp")
 
     server = MCPServer("agentdb", log_level="WARNING")
-    tools: list[Callable[..., Any]] = [search, recall, decisions, why, sql]
+    tools: list[Callable[..., Any]] = [search, recall, decisions, why]
+    tools += [sql] if db.user is None else []
     for tool in tools if core_of(db).store.readonly else [*tools, remember]:
         hints = ToolAnnotations(read_only_hint=tool is not remember, destructive_hint=False)
         server.add_tool(_as_json(db, tool), annotations=hints, structured_output=False)

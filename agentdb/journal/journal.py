@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
 
 from msgspec.structs import replace
 
+from agentdb.base.records import new_id
 from agentdb.base.times import format_time
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal import rows
@@ -19,11 +20,14 @@ from agentdb.journal.kinds.bookkeeping import (
     Removal,
     RemovalEntry,
     RemovalFacts,
+    User,
+    UserEntry,
 )
 from agentdb.journal.kinds.entry import DamagedEntryError, Entry, kind_of
 from agentdb.journal.kinds.knowledge import is_authored
 from agentdb.journal.kinds.runs import AuthorshipEntry, AuthorshipFacts, RunEntry
 from agentdb.journal.rows import json_list
+from agentdb.journal.users import NOBODY, SHARED, Users, entries_of_user
 from agentdb.redact import Matcher, Redactor
 from agentdb.store import Store
 
@@ -53,16 +57,49 @@ class _FromAnEntry(Protocol):
 
 
 class Journal:
+    """One user's, or else the file's own.
+
+    What a user's journal appends is theirs, and it resolves no id of another user's. Look-ups by
+    an entry's number or whole id are not restricted, so those must come from its own look-ups.
+    """
+
     def __init__(
         self,
         store: Store,
         redactor: Callable[[], Redactor],
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        user: str | None = None,
     ) -> None:
+        self.user = user
+        self.users = Users(store, redactor)
         self.store = store
         self.clock = clock
         self.attachments = AttachmentBytes(store)
         self._redactor = redactor
+
+    def for_user(self, name: str | None) -> "Journal":
+        return Journal(self.store, self._redactor, self.clock, name)
+
+    @property
+    def user_id(self) -> str:
+        return SHARED if self.user is None else self.users.id_of(self.user)
+
+    def enrol(self) -> str:
+        """`user_id`, for a user who is about to write."""
+        if (id := self.user_id) == NOBODY:
+            with self.store.transaction():
+                if (id := self.user_id) == NOBODY:
+                    id = new_id()
+                    self.append(UserEntry(id=id, user=id, body=User(str(self.user))))
+        return id
+
+    def can_see(self, entry: Entry) -> bool:
+        return self.user is None or entry.user in (SHARED, self.user_id)
+
+    def require_own(self, entry: Entry) -> None:
+        """For changing it. A user can read what is shared, and no more."""
+        if self.user is not None and entry.user != self.user_id:
+            raise NotFoundError(f"The {entry.kind} {entry.id} is shared, so no user can change it.")
 
     def append(self, entry: E) -> E:
         """Redact the entry and commit it, or add it to the caller's transaction."""
@@ -71,6 +108,8 @@ class Journal:
         with self.store.transaction() as connection:
             if payload and b"[REDACTED:" in payload:
                 self._note_key(self._redactor().fingerprint(_KEY_PROBE))
+            if owner := self._owner_for(entry):
+                entry = replace(entry, user=owner)
             written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
             if (code := self._users_code()) and code.run_id and is_authored(written):
                 self.append(AuthorshipEntry(run_id=code.run_id, facts=AuthorshipFacts(written.seq)))
@@ -156,11 +195,15 @@ class Journal:
         return cast(list[E], self._select("kind = ? AND step IS NULL", kind_of(kind)))
 
     def run_ids(self) -> list[str]:
+        if self.user is not None:
+            sql = f"SELECT id FROM entries WHERE seq IN ({entries_of_user('run')})"
+            return self.store.column(sql, {"user": self.user_id})
         return self.store.column("SELECT id FROM entries WHERE kind = 'run' AND step IS NULL")
 
     def names(self) -> list[str]:
-        """Of the agents, tools and models."""
-        return self.store.column(
+        """Of the agents, tools, models and users."""
+        users = self.users.names() if self.user is None else [self.user]
+        return users + self.store.column(
             "SELECT name FROM entries WHERE kind IN ('run', 'tool', 'intent', 'model', 'baseline') "
             "AND name IS NOT NULL UNION SELECT model FROM model_attempts"
         )
@@ -207,12 +250,16 @@ class Journal:
         return entry
 
     def stored_since(self, seq: int, wanted: Callable[[str, str], bool]) -> Iterator[Entry]:
-        """The entries after `seq` whose kind and unparsed payload `wanted` accepts."""
+        """The entries after `seq` whose kind and unparsed payload `wanted` accepts.
+
+        For a user, only their own. Never a user's name, without which their data is out of reach.
+        """
         sql = (
             "SELECT seq, kind, CAST(body AS BLOB) FROM payloads JOIN entries USING (seq) "
-            "WHERE seq > ? ORDER BY seq LIMIT ?"
+            "WHERE seq > ?1 AND +kind != 'user' AND (?3 = '' OR +(facts ->> 'user') = ?3) "
+            "ORDER BY seq LIMIT ?2"
         )
-        while page := self.store.rows(sql, (seq, _PAGE)):
+        while page := self.store.rows(sql, (seq, _PAGE, self.user_id)):
             for seq, kind, body in page:
                 if wanted(kind, body.decode(errors="replace")):
                     yield from (entry for entry in self.fetch([seq]) if entry.body is not None)
@@ -274,8 +321,9 @@ class Journal:
         """Up to three, of these kinds if any is named."""
         return self.store.column(
             "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' AND ?1 != '' "
-            "AND (?2 = '[]' OR +kind IN (SELECT value FROM json_each(?2))) LIMIT 3",
-            (prefix.lower(), json_list(map(kind_of, kinds))),
+            "AND (?2 = '[]' OR +kind IN (SELECT value FROM json_each(?2))) "
+            "AND (?3 = '' OR coalesce(facts ->> 'user', '') IN ('', ?3)) LIMIT 3",
+            (prefix.lower(), json_list(map(kind_of, kinds)), self.user_id),
         )
 
     def resolve(self, prefix: str, *kinds: type[Entry]) -> str:
@@ -283,7 +331,8 @@ class Journal:
         ids, kind = self.ids_starting_with(prefix, *kinds), " or ".join(map(kind_of, kinds))
         if not ids:
             sql = "SELECT name FROM shards WHERE run_id >= ?1 AND run_id < ?1 || 'g'"
-            if prefix and RunEntry in kinds and (shard := self.store.value(sql, (prefix.lower(),))):
+            may_be_in_a_shard = prefix and RunEntry in kinds and self.user is None
+            if may_be_in_a_shard and (shard := self.store.value(sql, (prefix.lower(),))):
                 raise NotFoundError(f"Run {prefix} is in the shard {shard}. Name that with --db.")
             raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
         if len(ids) > 1:
@@ -293,14 +342,17 @@ class Journal:
         return ids[0]
 
     def resolve_run(self, name: str) -> str:
-        """`last` is the latest run that no other run began, and that is not withheld."""
+        """`last` is the latest run that no other run brought about, and that is not withheld."""
         if name != "last":
             return self.resolve(name, RunEntry)
+        own = "AND facts ->> 'user' = :user"
         id: str | None = self.store.value(
             "SELECT id FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'run' "
+            f"{'' if self.user is None else own} AND facts ->> 'distils' IS NOT 'unasked' "
             "AND step IS NULL AND facts ->> 'parent_run' IS NULL AND (salt IS NOT NULL OR seq > "
             "(SELECT coalesce(max(seq), 0) FROM entries WHERE kind = 'removal' AND step IS NULL "
-            "AND status = 'withheld')) ORDER BY seq DESC LIMIT 1"
+            "AND status = 'withheld')) ORDER BY seq DESC LIMIT 1",
+            {"user": self.user_id},
         )
         if id is None:
             raise NotFoundError(f"There is no run in {self.store.path} yet.")
@@ -318,6 +370,15 @@ class Journal:
             return redactor, keys == {redactor.fingerprint(_KEY_PROBE)}
 
         return Matcher(keyed)
+
+    def _owner_for(self, entry: Entry) -> str:
+        if entry.user or isinstance(entry, RemovalEntry | RedactionKeyEntry):
+            return entry.user
+        if entry.ends is None:
+            return self.enrol()
+        if (owner := self.users.owner_of(entry.ends)) != self.user_id and self.user is not None:
+            raise NotFoundError(f"Entry {entry.ends} is not this user's.")
+        return owner
 
     def _users_code(self) -> _UsersCode | None:
         code = _executing.get()

@@ -21,6 +21,7 @@ HASHED_COLUMNS = (
 READ_COLUMNS = "seq, kind, id, run_id, step, ends, recorded_at, status, name, facts"
 # The kinds of entry that each table is a projection of; schema.sql defines how.
 PROJECTIONS = {
+    "user_names": ("user",),
     "document_versions": ("document",),
     "memory_versions": ("memory", "message", "decision"),
     "node_versions": ("graph",),
@@ -30,6 +31,13 @@ PROJECTIONS = {
 }
 
 encode = msgspec.json.Encoder(enc_hook=plain).encode
+
+
+class _Owner(msgspec.Struct):
+    user: str = ""
+
+
+_decode_owner = msgspec.json.Decoder(_Owner).decode
 
 
 def json_list(values: Iterable[Any]) -> str:
@@ -43,7 +51,10 @@ def write(connection: apsw.Connection, entry: Entry, time: str, payload: bytes |
     seq, kind, salt = last + 1, entry.kind, os.urandom(16).hex()
     id = None if getattr(entry.facts, "revises", None) else entry.id  # ids are unique
     row = (seq, kind, id, entry.run_id, entry.step, entry.ends, max(time, latest))
-    row += (entry.status, entry.name, encode(entry.facts).decode())  # type: ignore[assignment]
+    facts = encode(entry.facts).decode()
+    if entry.user:
+        facts = encode(msgspec.json.decode(facts) | {"user": entry.user}).decode()
+    row += (entry.status, entry.name, facts)  # type: ignore[assignment]
     try:
         stored = _decoded(*row, payload)
     except msgspec.ValidationError as error:
@@ -85,6 +96,7 @@ def _insert(connection: apsw.Connection, row: tuple[Any, ...]) -> str:
 def _decoded(*row: Any) -> Entry:
     seq, kind, id, run_id, step, ends, recorded_at, status, name, facts, payload = row
     declaration, decode_facts, decode_payload = _decoders(kind)
+    user = _decode_owner(facts).user if '"user"' in facts else ""
     facts = decode_facts(facts)
     return declaration(
         seq=seq,
@@ -95,6 +107,7 @@ def _decoded(*row: Any) -> Entry:
         recorded_at=recorded_at,
         status=status,
         name=name,
+        user=user,
         facts=facts,
         body=None if payload is None else decode_payload(payload),
     )

@@ -141,7 +141,7 @@ def _check_tables(connection: apsw.Connection, projections: list[str]) -> None:
         raise _Broken(orphan, f"there is a payload for entry {orphan}, but no such entry")
     for table in projections:
         view = f"main.derive_{table}"  # the file's own, even if it is of an older format
-        for left, right in ((table, view), (view, table)):
+        for left, right in ((f"main.{table}", view), (view, f"main.{table}")):
             seq = connection.execute(
                 f"SELECT min(entry) FROM (SELECT * FROM {left} EXCEPT SELECT * FROM {right})"
             ).get
@@ -149,7 +149,7 @@ def _check_tables(connection: apsw.Connection, projections: list[str]) -> None:
                 raise _Broken(seq, f"the table {table} disagrees with entry {seq}")
     # Queries read indexes, which could be edited apart from their tables.
     for table in ("entries", "payloads", *projections):
-        (problem,), *_ = connection.execute(f"PRAGMA integrity_check({table})").fetchall()
+        (problem,), *_ = connection.execute(f"PRAGMA main.integrity_check({table})").fetchall()
         if problem != "ok":
             raise _Broken(None, f"SQLite finds the table {table} damaged: {problem}")
 

@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.attachments import Attachment, blobs_of
-from agentdb.base.records import Attached, Json, json_object, new_id
+from agentdb.base.records import Attached, Json, new_id
+from agentdb.base.text import brief
 from agentdb.base.times import parse_time
 from agentdb.errors import UsageError
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
+from agentdb.memory.message_forms import Draft, drafts_of
+from agentdb.memory.overlap import Identity, not_yet_among
 from agentdb.memory.versions import Versions, days_between
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
-_TIME_FIELDS = ("at", "timestamp", "created_at")
 _HERE = "tier = 'message' AND namespace = :conversation"
 _PAUSE_DAYS = 0.25  # after this long, a message no longer answers the one before it
 _LAST_ENTRY = 2**62
@@ -32,6 +34,12 @@ class StoredMessage(msgspec.Struct, frozen=True):
     metadata: Json
     position: int
     entry: int
+
+
+class _Parsed(NamedTuple):
+    said: Said
+    facts: MessageFacts
+    blobs: Blobs
 
 
 def message_of(entry: MessageEntry) -> StoredMessage:
@@ -59,21 +67,33 @@ class Conversations:
         self, conversation: str, messages: Iterable[Mapping[str, Any]], run_id: str | None = None
     ) -> list[StoredMessage]:
         """All or none: a bad message is reported before any is stored."""
-        conversation = self._host.accept_text(conversation, "conversation's id")
-        parsed = []
-        for number, message in enumerate(messages, 1):
-            try:
-                parsed.append(self._parse(conversation, message))
-            except UsageError as error:
-                raise UsageError(f"Message {number} of {conversation}: {error}") from None
+        return self._store(self._parsed(conversation, messages), run_id)
+
+    def add_new(
+        self, conversation: str, messages: Iterable[Mapping[str, Any]]
+    ) -> list[StoredMessage]:
+        """For a history, some of which may have been added before. Call it in a transaction."""
+        parsed = self._parsed(conversation, messages)
+        entries = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
+        had = [
+            _identity(entry.payload, entry.facts)
+            for entry in sorted(entries, key=lambda entry: entry.position)
+            if not entry.run_id
+        ]
+        new = not_yet_among(had, [_identity(said, facts) for said, facts, _ in parsed])
+        return self._store([parsed[position] for position in new], None)
+
+    def _store(self, parsed: list[_Parsed], run_id: str | None) -> list[StoredMessage]:
+        if not parsed:
+            return []
         with self._versions.store.transaction():
-            entries = self._journal.fetch(self.latest(conversation, 1), MessageEntry)
+            entries = self._journal.fetch(self.latest(parsed[0].said.conversation, 1), MessageEntry)
             known = len(entries)
-            for said, occurred_at, blobs in parsed:
+            for said, facts, blobs in parsed:
                 self._journal.attachments.add(blobs)
-                at = occurred_at or self._versions.times()["now"]
-                is_reply = entries and days_between(entries[-1].occurred_at, at) < _PAUSE_DAYS
-                facts = MessageFacts(occurred_at, entries[-1].seq if is_reply else None)
+                at = facts.occurred_at or self._versions.times()["now"]
+                if entries and days_between(entries[-1].occurred_at, at) < _PAUSE_DAYS:
+                    facts = replace(facts, previous=entries[-1].seq)
                 entry = MessageEntry(id=new_id(), run_id=run_id, facts=facts, body=said)
                 entries.append(self._versions.add(entry))
         return list(map(message_of, entries[known:]))
@@ -81,67 +101,71 @@ class Conversations:
     def latest(self, conversation: str, limit: int, before: int | None = None) -> list[int]:
         """The entries of the last messages before an entry, oldest first."""
         parameters = {"conversation": self._host.redactor.text(conversation), "limit": limit}
-        return self._versions.valid(
+        return self._versions.own(
             f"{_HERE} AND position < :before",
             parameters | {"before": before or _LAST_ENTRY},
             tail="ORDER BY position DESC LIMIT :limit",
         )[::-1]
 
     def read(self, conversation: str) -> list[StoredMessage]:
-        entries = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
+        name = {"conversation": self._host.redactor.text(conversation)}
+        entries = self._journal.fetch(self._versions.valid(_HERE, name), MessageEntry)
         return sorted((message_of(e) for e in entries if e.body), key=lambda m: m.position)
 
     def every_version(self, conversation: str) -> list[int]:
         """Its messages, those that have ended included, and the openings of its runs."""
         return self._versions.store.column(
-            f"SELECT entry FROM memory_versions WHERE {_HERE} UNION SELECT seq FROM entries "
+            f"SELECT entry FROM memory_versions WHERE user_id = :user AND {_HERE} "
+            "UNION SELECT seq FROM entries "
             "JOIN payloads USING (seq) WHERE kind = 'run' AND step IS NULL "
-            "AND body ->> 'conversation' = :conversation",
-            {"conversation": self._host.redactor.text(conversation)},
+            "AND coalesce(facts ->> 'user', '') = :user "
+            "AND coalesce(body ->> 'conversation', body ->> 'distils') = :conversation",
+            {"conversation": self._host.redactor.text(conversation), "user": self._journal.user_id},
         )
 
-    def _parse(
-        self, conversation: str, message: Mapping[str, Any]
-    ) -> tuple[Said, str | None, Blobs]:
-        """The message, its own time if it has one, and the bytes of its attachments."""
-        if not isinstance(message, Mapping):
-            raise UsageError('it is not an object with "role" and "content".')
-        content = message.get("content", message.get("text"))
-        if isinstance(content, list):  # content parts, as chat APIs write them
-            parts = (p.get("text") if isinstance(p, Mapping) else p for p in content)
-            content = "\n".join(part for part in parts if isinstance(part, str))
-        elif content is None and message.get("tool_calls"):
-            content = ""
-        if not isinstance(content, str):
-            raise UsageError('it has no "content" that is text.')
-        role = str(message.get("role") or "user").strip().lower()
-        speaker = message.get("speaker") or message.get("name")
-        attached = self._attachments(message.get("attachments") or (), role)
-        said = Said(
-            conversation,
-            _ROLES.get(role, role),
-            speaker and str(speaker),
-            self._host.accept_text(content, "message") if content.strip() else "",
-            json_object(message.get("metadata"), "metadata"),
-            tuple(item for item, _ in attached),
-        )
-        at = next((message[name] for name in _TIME_FIELDS if message.get(name)), None)
-        if isinstance(at, int | float) and 0 < at < 10**14:  # Unix time, in seconds or milliseconds
-            at = datetime.fromtimestamp(at / 1000 if at > 10**11 else at, UTC)
-        return said, parse_time(at, self._journal.clock()) if at else None, blobs_of(attached)
+    def _parsed(self, conversation: str, messages: Iterable[Mapping[str, Any]]) -> list[_Parsed]:
+        conversation, unread = self._host.accept_text(conversation, "conversation's id"), set[str]()
+        parsed = []
+        for number, message in enumerate(messages, 1):
+            try:
+                parsed += [self._parse(conversation, d) for d in drafts_of(message, unread)]
+            except UsageError as error:
+                raise UsageError(f"Message {number} of {conversation}: {error}") from None
+        if unread:
+            self._host.notice_once(
+                f"Left out of some messages: {brief(', '.join(sorted(unread)), 300)}."
+            )
+        return parsed
 
-    def _attachments(self, given: Any, role: str) -> list[tuple[Attached, bytes]]:
+    def _parse(self, conversation: str, draft: Draft) -> _Parsed:
+        attached = self._attachments(draft.attachments, draft.role)
+        content = self._host.accept_text(draft.content, "message") if draft.content.strip() else ""
+        items = tuple(item for item, _ in attached)
+        said = Said(conversation, draft.role, draft.speaker, content, draft.metadata, items)
+        facts = MessageFacts()
+        if draft.at:
+            offset = draft.at.utcoffset() if isinstance(draft.at, datetime) else None
+            minutes = None if offset is None else round(offset.total_seconds() / 60)
+            facts = MessageFacts(parse_time(draft.at, self._journal.clock()), utc_offset=minutes)
+        return _Parsed(said, facts, blobs_of(attached))
+
+    def _attachments(self, given: list[Any], role: str) -> list[tuple[Attached, bytes]]:
         """A message may come from anyone, so a mere string in it must not name a file to read."""
         attached = []
-        for item in given if isinstance(given, list | tuple) else [given]:
+        for item in given:
             if isinstance(item, Attached):  # a run's, whose bytes are in the file
                 attached.append((item, b""))
             elif not isinstance(item, Attachment | os.PathLike):
                 self._host.notice_once(
                     "An attachment of a message is left out: it must be an Attachment or a Path."
                 )
-            elif _ROLES.get(role, role) == "assistant":
+            elif role == "assistant":
                 raise UsageError("no model takes an attachment in a message of the assistant's.")
             else:
                 attached += self._host.accept_attachments(item)
         return attached
+
+
+def _identity(said: Said, facts: MessageFacts) -> Identity:
+    # The text of a revision is no longer the one that was imported.
+    return Identity(said.role, None if facts.revises else said.content, facts.occurred_at)

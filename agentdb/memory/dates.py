@@ -1,51 +1,106 @@
-"""Find the stretch of time that a question asks about."""
+"""Days as people count them, and the days that a question asks about."""
 
+import calendar
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
 
-_MONTHS = "January February March April May June July August September October November December"
-_MONTH = re.compile(rf"\b({_MONTHS.replace(' ', '|')})\b", re.IGNORECASE)
-_YEAR = re.compile(r"\b(?:19|20)\d\d\b")
-_ISO_MONTH = re.compile(r"\b(?:19|20)\d\d-(0[1-9]|1[0-2])\b")
-_AROUND_VERB = re.compile(r"(?:\b(?:in|of|on|during|since|early|late|mid|last)|\d)\W*$", re.I)
-_RECENT_DAYS = {"today": 1, "yesterday": 2, "this week": 7, "last week": 14, "last month": 62}
-_TOLD_LATER = timedelta(days=7)  # people speak of a thing in the days after it
+from agentdb.journal import Entry
 
-
-@dataclass(frozen=True)
-class Period:
-    """`moment in period`. It is either some months, perhaps of some years, or the time since."""
-
-    months: Collection[int] = ()
-    years: Collection[int] = ()
-    since: datetime | None = None
-
-    def __contains__(self, moment: datetime) -> bool:
-        if self.since:
-            return moment >= self.since
-        return any(
-            day.month in self.months and (not self.years or day.year in self.years)
-            for day in (moment, moment - _TOLD_LATER)
-        )
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
+_DAY = r"(\d{1,2})(?:st|nd|rd|th)?"
+_YEAR = r"(?:19|20)\d\d"
+_WRITTEN = re.compile(rf"\b(?:{_DAY}(?: of)? )?({_MONTHS.replace(' ', '|')})\b(?: {_DAY}\b)?")
+_ISO = re.compile(rf"\b({_YEAR})-(\d\d)(?:-(\d\d))?\b")
+_BEFORE_A_MONTH = re.compile(r"(?:\b(?:in|of|on|during|since|early|late|mid|last)|\d)\W*$")
+_COUNTS = "one two three four five six seven eight nine ten"
+_AGO = re.compile(rf"\b(\d{{1,3}}|a|{_COUNTS.replace(' ', '|')}) (day|week|month)s? ago\b")
+_DAYS_BACK = {
+    "day before yesterday": 2,
+    "yesterday|last night": 1,
+    "today|tonight|this (?:morning|afternoon|evening)": 0,
+}
+_YEARS_BACK = 30  # for a date that names no year
 
 
-def period_of(question: str, now: datetime) -> Period | None:
-    """None if the question names none."""
-    years = {int(year) for year in _YEAR.findall(question)}
-    months = {int(month) for month in _ISO_MONTH.findall(question)}
-    for match in _MONTH.finditer(question):
-        name = match[1].capitalize()
-        dated = _AROUND_VERB.search(question[: match.start()]) or re.match(
-            r"\W*\d", question[match.end() :]
-        )
-        if dated or name not in ("May", "March"):  # those are verbs as well
-            months.add(_MONTHS.split().index(name) + 1)
+class Period(NamedTuple):
+    first: date
+    last: date
 
-    if months:
-        return Period(months, years)
-    for words, days in _RECENT_DAYS.items():
-        if re.search(rf"\b{words}\b", question, re.IGNORECASE):
-            return Period(since=now - timedelta(days))
-    return None  # a year alone is too often that of the event, not of the telling
+    def days_until(self, day: date) -> int | None:
+        """0 for a day within it, and None for one before it."""
+        return None if day < self.first else max((day - self.last).days, 0)
+
+
+def zone_of(entry: Entry) -> tzinfo | None:
+    """That of a message which came with a time of its own. None stands for this machine's."""
+    if (minutes := getattr(entry.facts, "utc_offset", None)) is not None:
+        return timezone(timedelta(minutes=minutes))
+    return UTC if getattr(entry.facts, "occurred_at", None) else None
+
+
+def day_of(entry: Entry) -> date:
+    return datetime.fromisoformat(entry.occurred_at).astimezone(zone_of(entry)).date()
+
+
+def periods_of(question: str, today: date) -> list[Period]:
+    """A year alone names none: it is too often that of the event, and not of the telling."""
+    question = question.lower()
+    return list(_dated(question, today)) or list(_counted_back(question, today))
+
+
+def _dated(question: str, today: date) -> Iterator[Period]:
+    years = [int(year) for year in re.findall(rf"\b{_YEAR}\b", question)]
+    found = [([int(y)], int(month), int(day or 0)) for y, month, day in _ISO.findall(question)]
+    for match in _WRITTEN.finditer(question):
+        before, name, after = match.groups()
+        is_dated = before or re.match(r"\W*\d", question[match.end(2) :])
+        is_a_verb_too = name in ("may", "march")
+        if is_dated or not is_a_verb_too or _BEFORE_A_MONTH.search(question[: match.start()]):
+            any_year = [*range(today.year - _YEARS_BACK, today.year + 1)]
+            found.append(
+                (years or any_year, _MONTHS.split().index(name) + 1, int(before or after or 0))
+            )
+    for years, month, day in found:
+        for year in years:
+            with suppress(ValueError):  # there is no such day
+                yield (
+                    Period(*[date(year, month, day)] * 2)
+                    if day
+                    else _month_of(date(year, month, 1))
+                )
+
+
+def _counted_back(question: str, today: date) -> Iterator[Period]:
+    def says(words: str) -> bool:
+        return bool(re.search(rf"\b(?:{words})\b", question))
+
+    def back(most: int, least: int | None = None) -> Period:
+        return Period(today - timedelta(most), today - timedelta(most if least is None else least))
+
+    for days in [days for words, days in _DAYS_BACK.items() if says(words)][:1]:
+        yield back(days)
+    for number, unit in _AGO.findall(question):
+        count = int(number) if number.isdigit() else ["a", *_COUNTS.split()].index(number) or 1
+        days, leeway = {"day": (1, 0), "week": (7, 3), "month": (30, 15)}[unit]
+        yield back(count * days + leeway, count * days - leeway)
+    for weekday, name in enumerate(_WEEKDAYS.split()):
+        if says(f"last {name}") or (says(f"on {name}") and says("did|was|were")):
+            yield back((today.weekday() - weekday) % 7 or 7)
+    if says("this week"):
+        yield back(today.weekday(), 0)
+    if says("last week"):
+        yield back(today.weekday() + 7, today.weekday() + 1)
+    if says("last weekend"):
+        yield back(today.weekday() + 2, today.weekday() + 1)
+    if says("this month"):
+        yield _month_of(today)
+    if says("last month"):
+        yield _month_of(today - timedelta(today.day))
+
+
+def _month_of(day: date) -> Period:
+    return Period(day.replace(day=1), day.replace(day=calendar.monthrange(day.year, day.month)[1]))

@@ -18,6 +18,7 @@ from agentdb.journal.kinds.knowledge import (
     LinkEntry,
     LinkFacts,
 )
+from agentdb.journal.users import SHARED
 from agentdb.memory.recall import Scope, recall
 from agentdb.memory.versions import Versions
 
@@ -103,7 +104,7 @@ class DecisionLog:
 
     def links(self, id: str, end: End, as_of: Moment | None = None) -> list[Link]:
         """The edges that have `id` at this end."""
-        return self._links(id, end, self.versions.times(as_of)["then"])
+        return self._links(id, end, self.versions.times(as_of)["then"], self._journal.user_id)
 
     def links_into(self, ids: Iterable[str | None]) -> list[LinkEntry]:
         sql = (
@@ -112,16 +113,19 @@ class DecisionLog:
         )
         return self._journal.fetch(self._store.column(sql, (json_list(ids),)), LinkEntry)
 
-    def reach(self, start: str, end: End, as_of: Moment | None = None) -> list[str]:
+    def reach(
+        self, start: str, end: End, as_of: Moment | None = None, *, everybodys: bool = False
+    ) -> list[str]:
         """Everything reachable from `start`, in topological order, in time linear in its edges."""
         then = self.versions.times(as_of)["then"]
+        user = SHARED if everybodys else self._journal.user_id
         onward: dict[str, list[str]] = {}
         waiting_for: dict[str, int] = {}
         unvisited = [start]
         with self._store.transaction(write=False):
             while unvisited:
                 if (current := unvisited.pop()) not in onward:
-                    links = self._links(current, end, then)
+                    links = self._links(current, end, then, user)
                     onward[current] = [e.target if end == "source" else e.source for e in links]
                     for other in onward[current]:
                         waiting_for[other] = waiting_for.get(other, 0) + 1
@@ -138,14 +142,23 @@ class DecisionLog:
     def _leads_to(self, start: str, goal: str) -> bool:
         # Without the test for edges, building a long chain from its end would take quadratic time.
         return start == goal or bool(
-            self.links(goal, "target") and goal in self.reach(start, "source")
+            self._links(goal, "target", "9999", SHARED)
+            and goal in self.reach(start, "source", everybodys=True)
         )
 
-    def _links(self, id: str, end: End, then: str) -> list[Link]:
+    def _links(self, id: str, end: End, then: str, user: str) -> list[Link]:
+        """A user sees no edge that another has made, nor one that leads to another's decision."""
+        far_end = "target" if end == "source" else "source"
+        is_visible = (
+            "AND coalesce(facts ->> 'user', '') IN ('', :user) "
+            "AND (SELECT coalesce(facts ->> 'user', '') "
+            f"FROM entries WHERE id = link.facts ->> '{far_end}') IN ('', :user)"
+        )
         rows = self._store.rows(
-            "SELECT facts ->> 'source', name, facts ->> 'target' FROM entries "
-            f"WHERE kind = 'link' AND facts ->> '{end}' = ? AND recorded_at <= ?",
-            (id, then),
+            "SELECT facts ->> 'source', name, facts ->> 'target' FROM entries AS link "
+            f"WHERE kind = 'link' AND facts ->> '{end}' = :id AND recorded_at <= :then "
+            f"{is_visible if user else ''}",
+            {"id": id, "then": then, "user": user},
         )
         return [Link(*row) for row in rows]
 
@@ -196,14 +209,7 @@ class Decisions:
     def latest(
         self, limit: int = 20, *, agent: str | None = None, as_of: Moment | None = None
     ) -> list[Decision]:
-        seqs = self._versions.valid(
-            "tier = 'decision' AND namespace = '' AND (:agent IS NULL "
-            "OR (SELECT name FROM entries WHERE seq = m.entry) = :agent)",
-            {"agent": agent, "limit": limit},
-            as_of,
-            "ORDER BY position DESC LIMIT :limit",
-        )
-        return self._at(dict.fromkeys(seqs))
+        return self._at(dict.fromkeys(self._versions.latest_decisions(agent, limit, as_of)))
 
     def search(self, query: str, top_k: int = 5, *, as_of: Moment | None = None) -> list[Decision]:
         """Precedents, by meaning."""

@@ -13,6 +13,9 @@ from agentdb.journal.kinds.knowledge import MENTION, Edge, GraphEntry, GraphPart
 from agentdb.memory.versions import KNOWN, Versions
 
 Direction = Literal["both", "out", "in"]
+_OWN, _VISIBLE = "user_id = :user", "user_id IN ('', :user)"
+# A description goes over a mere mention, a user's own over a shared one, a later over an earlier.
+_BEST_LAST = f"ORDER BY type != '{MENTION}', user_id != '', +id"
 
 
 class Subgraph(msgspec.Struct, frozen=True):
@@ -26,7 +29,7 @@ class GraphTables:
         self._store = versions.store
 
     def whole(self, as_of: Moment | None) -> Subgraph:
-        return Subgraph(self._nodes("1", {}, as_of), self._edges("1", {}, as_of))
+        return Subgraph(self._nodes("1", {}, as_of), self._edges(_VISIBLE, {}, as_of))
 
     def called(self, id: str) -> list[Node]:
         return self._nodes("node = :id COLLATE NOCASE", {"id": id}, None)
@@ -45,7 +48,8 @@ class GraphTables:
     def read_from(self, owner: str) -> list[int]:
         """Every entry that was read from a file, whether or not it has ended."""
         return self._store.column(
-            "SELECT DISTINCT entry FROM node_versions WHERE owner = ?", (owner,)
+            "SELECT DISTINCT entry FROM node_versions WHERE user_id = ? AND owner = ?",
+            (self.versions.journal.user_id, owner),
         )
 
     def find(self, name: str, as_of: Moment | None = None) -> Node | None:
@@ -72,8 +76,8 @@ class GraphTables:
         part, journal = GraphPart(owner, [*nodes, *mentions], list(edges)), self.versions.journal
         with self._store.transaction():
             previous = self._store.value(
-                f"SELECT entry FROM node_versions AS m WHERE owner = :owner AND {KNOWN}",
-                {"owner": owner} | self.versions.times(),
+                f"SELECT entry FROM node_versions AS m WHERE {_OWN} AND owner = :owner AND {KNOWN}",
+                {"owner": owner} | self._context(None),
             )
             if not part.nodes:
                 if previous:
@@ -84,22 +88,25 @@ class GraphTables:
     def holders(self, edge: Edge, *, manual: bool) -> list[int]:
         return self._store.column(
             "SELECT entry FROM edge_versions AS m WHERE source = :source AND target = :target "
-            f"AND relation = :relation AND {KNOWN} {'AND path IS NULL' if manual else ''}",
-            msgspec.structs.asdict(edge) | self.versions.times(),
+            f"AND {_OWN} AND relation = :relation AND {KNOWN} "
+            f"{'AND path IS NULL' if manual else ''}",
+            msgspec.structs.asdict(edge) | self._context(None),
         )
 
     def edges_at(self, nodes: list[str], direction: Direction, as_of: Moment | None) -> list[Edge]:
         if direction not in ("both", "out", "in"):
             raise UsageError(f'The direction is "both", "out" or "in", not "{direction}".')
         ends = {"both": ("source", "target"), "out": ("source",), "in": ("target",)}[direction]
-        where = " OR ".join(f"{end} IN (SELECT value FROM json_each(:nodes))" for end in ends)
+        where = " OR ".join(
+            f"({_VISIBLE} AND {end} IN (SELECT value FROM json_each(:nodes)))" for end in ends
+        )
         return self._edges(where, {"nodes": json_list(nodes)}, as_of)
 
     def _edges(self, where: str, parameters: dict[str, Any], as_of: Moment | None) -> list[Edge]:
         rows = self._store.rows(
             "SELECT source, relation, target, path, line, entry FROM edge_versions AS m "
             f"WHERE ({where}) AND {KNOWN} ORDER BY +id",
-            parameters | self.versions.times(as_of),
+            parameters | self._context(as_of),
         )
         return list({row[:3]: Edge(*row) for row in rows}.values())
 
@@ -113,18 +120,21 @@ class GraphTables:
         rows = self._store.rows(
             "SELECT node, entry FROM node_versions AS m "
             "WHERE node COLLATE NOCASE IN (SELECT value FROM json_each(:ids)) "
-            f"AND {KNOWN} ORDER BY type != '{MENTION}', +id",
-            {"ids": json_list(node.id for node in nodes)} | self.versions.times(as_of),
+            f"AND {_VISIBLE} AND {KNOWN} {_BEST_LAST}",
+            {"ids": json_list(node.id for node in nodes)} | self._context(as_of),
         )
         return list(dict(rows).values())
 
     def _nodes(self, where: str, parameters: dict[str, Any], as_of: Moment | None) -> list[Node]:
         rows = self._store.rows(
             f"SELECT node, type, label, properties FROM node_versions AS m WHERE {where} "
-            f"AND {KNOWN} ORDER BY type != '{MENTION}', +id",
-            parameters | self.versions.times(as_of),
+            f"AND {_VISIBLE} AND {KNOWN} {_BEST_LAST}",
+            parameters | self._context(as_of),
         )
         latest = {row[0]: row for row in rows}.values()
         return [
             Node(id, type, label, msgspec.json.decode(fields)) for id, type, label, fields in latest
         ]
+
+    def _context(self, as_of: Moment | None) -> dict[str, str]:
+        return self.versions.times(as_of) | {"user": self.versions.journal.user_id}

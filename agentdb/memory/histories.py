@@ -1,37 +1,201 @@
-"""Read a chat history as other tools export it: a JSON list, an object of one, or JSON lines."""
+"""Read a chat history, as other tools export it, and find its format."""
 
 import json
+import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agentdb.base.files import read_text
+from agentdb.base.attachments import Attachment
+from agentdb.base.files import decode_text, read_text
+from agentdb.base.jsonl import read_lines
 from agentdb.base.records import Json
 from agentdb.errors import UsageError
+from agentdb.host import Host
+
+_IN_AN_ARCHIVE = "conversations.json"
+_CODEX_ITEMS = {
+    "message": None,
+    **dict.fromkeys(("function_call", "custom_tool_call"), "assistant"),
+    **dict.fromkeys(("function_call_output", "custom_tool_call_output"), "tool"),
+}
 
 
-def read_history(path: Path, conversation: str, max_bytes: int) -> dict[str, list[Json]]:
+def read_history(path: Path, conversation: str, host: Host) -> dict[str, list[Json]]:
     """Messages by conversation. `conversation` is for those that name none."""
-    text = read_text(path, UsageError, max_bytes)
+    records, unread = _records(path, host.config.limits.file_bytes), set[str]()
     found: dict[str, list[Json]] = {}
-    for record in _records(text, path):
-        name = _conversation(record, conversation)
-        is_bundle = isinstance(record, dict) and isinstance(record.get("messages"), list)
-        for message in record["messages"] if is_bundle else [record]:
-            found.setdefault(_conversation(message, name), []).append(message)
+    try:
+        for name, message in _messages(records, conversation, unread):
+            found.setdefault(name, []).append(message)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise UsageError(f"{path} looks like an export, but is damaged ({error!r}).") from error
     if not found:
         raise UsageError(f"{path} holds no messages.")
+    if unread:
+        host.listener.notice(f"Left out of {path}: {', '.join(sorted(unread))}.")
     return found
 
 
-def _records(text: str, path: Path) -> list[Any]:
+def _messages(records: list[Any], default: str, unread: set[str]) -> Iterator[tuple[str, Json]]:
+    objects = [record for record in records if isinstance(record, dict)]
+    if any("sessionId" in record and isinstance(record.get("message"), dict) for record in objects):
+        yield from _claude_code(objects, unread)
+    elif any(record.get("type") in ("session_meta", "response_item") for record in objects):
+        yield from _codex(objects, default, unread)
+    else:
+        names = _names_of_chats(records, default)
+        for record, name in zip(records, names, strict=True):
+            for message in _chat(record, unread):
+                yield _named_in(message) or name, message
+
+
+def _names_of_chats(records: list[Any], default: str) -> list[str]:
+    """Several chats in one file stay apart, even if they have no ids."""
+    is_one = sum(map(_is_chat, records)) < 2
+    names = []
+    for number, record in enumerate(records, 1):
+        fields = record if isinstance(record, dict) else {}
+        is_export = "mapping" in fields or "chat_messages" in fields
+        own = (fields.get("uuid") or fields.get("id")) if is_export or not is_one else None
+        if not _is_chat(record):
+            names.append(default)
+        else:
+            names.append(
+                _named_in(record) or str(own or (default if is_one else f"{default}-{number}"))
+            )
+    return names
+
+
+def _is_chat(record: Any) -> bool:
+    keys = ("messages", "chat_messages", "conversations", "mapping")
+    return isinstance(record, list) or (
+        isinstance(record, dict) and any(isinstance(record.get(key), list | dict) for key in keys)
+    )
+
+
+def _chat(record: Any, unread: set[str]) -> list[Any]:
+    if not _is_chat(record):
+        return [record]
+    if isinstance(record, list):
+        return record
+    if "mapping" in record:
+        return list(_chatgpt(record, unread))
+    if "chat_messages" in record:
+        return [_claude(message, unread) for message in record["chat_messages"]]
+    return list(record.get("messages") or record.get("conversations") or ())
+
+
+def _chatgpt(chat: Json, unread: set[str]) -> Iterator[Json]:
+    """A chat is a tree, since messages can be edited. This is the branch that was last shown."""
+    nodes = chat["mapping"]
+    branch: dict[str, None] = {}
+    id = chat.get("current_node") or next(reversed(nodes), "")
+    while id in nodes and id not in branch:
+        branch[id], id = None, nodes[id].get("parent")
+    if any(nodes[other].get("message") for other in nodes.keys() - branch):
+        unread.add("earlier versions of edited messages")
+    for message in filter(None, (nodes[id].get("message") for id in reversed(branch))):
+        content, tool = message.get("content") or {}, message.get("recipient") or "all"
+        parts = content.get("parts") or [content.get("text") or content.get("result")]
+        if not any(parts):
+            unread.update({str(content.get("content_type"))} - {"text"})
+            continue
+        if tool != "all":
+            parts = [{"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}]
+        yield {"author": message["author"], "content": parts, "at": message.get("create_time")}
+
+
+def _claude(message: Json, unread: set[str]) -> Json:
+    files = [file for file in message.get("attachments") or () if file.get("extracted_content")]
+    unread.update(["files, of which the export has only the names"] if message.get("files") else [])
+    return {
+        "sender": message.get("sender"),
+        "content": message.get("content") or message.get("text") or "",
+        "at": message.get("created_at"),
+        "attachments": [
+            Attachment(
+                file["extracted_content"].encode(errors="replace"),
+                "text/plain",
+                file.get("file_name"),
+            )
+            for file in files
+        ],
+    }
+
+
+def _claude_code(lines: list[Json], unread: set[str]) -> Iterator[tuple[str, Json]]:
+    for line in lines:
+        if line.get("type") not in ("user", "assistant"):
+            unread.add(f"lines of the type {line.get('type')}")
+            continue
+        aside = f"-{line.get('agentId', 'side')}" if line.get("isSidechain") else ""
+        message = {"role": line["type"], "content": line["message"]["content"]}
+        yield f"{line['sessionId']}{aside}", message | {"at": line.get("timestamp")}
+
+
+def _codex(lines: list[Json], name: str, unread: set[str]) -> Iterator[tuple[str, Json]]:
+    """Its other lines repeat these for the screen, or hold settings."""
+    for line in lines:
+        item = line.get("payload") or {}
+        if line.get("type") == "session_meta":
+            name = str(item.get("id") or name)
+        elif line.get("type") == "response_item" and item.get("type") in _CODEX_ITEMS:
+            role = _CODEX_ITEMS[item["type"]]
+            content = [item] if role else item["content"]
+            yield (
+                name,
+                {"role": role or item["role"], "content": content, "at": line.get("timestamp")},
+            )
+        elif line.get("type") == "response_item":
+            unread.add(f"items of the type {item.get('type')}")
+
+
+def _named_in(record: Any) -> str | None:
+    fields = record if isinstance(record, dict) else {}
+    name = fields.get("conversation") or fields.get("conversation_id")
+    return str(name) if name else None
+
+
+def _records(path: Path, max_bytes: int) -> list[Any]:
+    if zipfile.is_zipfile(path):
+        return _values(_from_archive(path, max_bytes), path)
+    text = read_text(path, UsageError, max_bytes)
+    try:
+        return _values(text, path)
+    except UsageError as error:
+        lines = list(read_lines(path, max_bytes))  # it takes comments and stray commas
+        if not (bad := next((line for line in lines if line.problem), None)):
+            return _flat([line.value for line in lines])
+        if not isinstance(lines[0].value, dict):
+            raise
+        raise UsageError(f"{path}, line {bad.number}: {bad.problem}.") from error
+
+
+def _from_archive(path: Path, max_bytes: int) -> str:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if not (names := [n for n in archive.namelist() if Path(n).name == _IN_AN_ARCHIVE]):
+                raise UsageError(f"{path} holds no {_IN_AN_ARCHIVE}.")
+            with archive.open(names[0]) as file:
+                data = file.read(max_bytes + 1)
+    except (zipfile.BadZipFile, OSError, RuntimeError, zlib.error) as error:
+        raise UsageError(f"Cannot read {path}: {error}.") from error
+    if len(data) > max_bytes:
+        raise UsageError(f"{names[0]} is over the limit of {max_bytes:,} bytes (limits.fileBytes).")
+    return decode_text(data) or ""
+
+
+def _values(text: str, path: Path) -> list[Any]:
     """One JSON value after another, however they are spread over lines."""
     decoder, position = json.JSONDecoder(strict=False), 0
-    records: list[Any] = []
+    values: list[Any] = []
     while True:
         while position < len(text) and text[position] in " \t\n\ufeff":
             position += 1
         if position == len(text):
-            return records
+            return _flat(values)
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
@@ -42,9 +206,9 @@ def _records(text: str, path: Path) -> list[Any]:
             raise UsageError(f"{path} holds a number that is too long to read.") from None
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
-        records += value if isinstance(value, list) else [value]
+        values.append(value)
 
 
-def _conversation(record: Any, default: str) -> str:
-    fields = record if isinstance(record, dict) else {}
-    return str(fields.get("conversation") or fields.get("conversation_id") or default)
+def _flat(values: list[Any]) -> list[Any]:
+    """A file that is one list holds its records there. Several lists are a chat each."""
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values

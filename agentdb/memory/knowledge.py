@@ -29,17 +29,31 @@ from agentdb.models.loading import Models
 
 
 class Knowledge:
-    def __init__(self, host: Host, journal: Journal) -> None:
+    """As its journal's user sees it."""
+
+    def __init__(self, host: Host, journal: Journal, shared: "Knowledge | None" = None) -> None:
+        """A user's has the models and the indexes of the `shared` one."""
+        self._shared = shared
         self.host = host
         self.journal = journal
-        self.models = Models(host)
-        self.versions = Versions(journal, host, self.models)
+        self.models: Models = shared.models if shared else Models(host)
+        self.versions: Versions = Versions(
+            journal, host, self.models, shared.versions.index if shared else None
+        )
         self.tiers = Tiers(self.versions)
         self.conversations = Conversations(self.versions)
         self.decisions = DecisionLog(self.versions)
         self.graph = GraphTables(self.versions)
-        self.library = Library(journal, host, self.models, self._update_links)
+        self.library: Library = Library(
+            journal, host, self.models, self._update_links, shared.library.index if shared else None
+        )
         self.indexes = (self.library.index, self.versions.index)
+
+    def of_owner(self, entry: Entry) -> "Knowledge":
+        """As the user sees it to whom the entry belongs."""
+        shared = self._shared or self
+        name = self.journal.users.name_of(entry.user) if entry.user else None
+        return shared if name is None else Knowledge(self.host, self.journal.for_user(name), shared)
 
     def close(self) -> None:
         for part in (self.models, *self.indexes):
@@ -47,14 +61,16 @@ class Knowledge:
 
     def indexer(self, collection: str, chunking: Mapping[str, Any] | None = None) -> Indexer:
         chosen = chunking_of(self.host.config.chunking, chunking)
-        return Indexer(self.library, self.journal.store, self.host, collection, chosen)
+        store = self.journal.store
+        return Indexer(self.library, store, self.host, collection, chosen, self.journal.enrol())
 
     def refresh(self, sources: Sequence[Path], *, memory: bool = True) -> list[str]:
         """Bring the sources and the project's memory up to date. Returns where runs may search."""
         if sources:
             self.host.listener.info(self.indexer("default").index_paths(sources, (), ()).summary)
         if memory:
-            refresh_project(self.tiers.project, self.graph)
+            shared = self._shared or self
+            refresh_project(shared.tiers.project, shared.graph)
         return scope_of(sources, self.host.root)
 
     def search(
@@ -113,6 +129,7 @@ class Knowledge:
     def remove_orphaned_vectors(self) -> None:
         for index in self.indexes:
             index.vectors.remove_orphans()
+            index.users_vectors.remove_orphans()
             index.vectors.seal()
 
     def rebuild_keywords(self, *, queue: bool = False) -> None:
@@ -130,6 +147,7 @@ class Knowledge:
             if pin and is_same and any(index.pending() for index in self.indexes):
                 for index in self.indexes:  # an earlier go was stopped: keep what it embedded
                     index.vectors.remove_damaged(pin.dimensions)
+                    index.users_vectors.remove_damaged(pin.dimensions)
             else:
                 drop_vectors(store)
             self.rebuild_keywords(queue=True)

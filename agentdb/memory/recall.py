@@ -16,7 +16,7 @@ from agentdb.index.items import item_of, parts_of
 from agentdb.index.ranking import Candidate, best_first, rerank
 from agentdb.journal import json_list
 from agentdb.journal.kinds.knowledge import MessageEntry, Recallable, Recollection, Remembered, Said
-from agentdb.memory.dates import period_of
+from agentdb.memory.dates import day_of, periods_of, zone_of
 from agentdb.memory.versions import EXPERIENCE, Versions
 
 STATED = ("long_term", "short_term", "project")  # the tiers that hold statements, not runs
@@ -74,7 +74,7 @@ def _recall(
         )
     best = candidates[:top_k]
     entries = search.entries([_entry(candidate) for candidate in best])
-    return [_recollection(entry, c.score) for entry, c in zip(entries, best, strict=True)]
+    return [recollection_of(entry, c.score) for entry, c in zip(entries, best, strict=True)]
 
 
 class _Search:
@@ -102,8 +102,12 @@ class _Search:
         """Each allowed entry's best piece."""
         allowed = self._allowed(None, f"LIMIT {_FEW + 1}")
         entries, pool = allowed if len(allowed) <= _FEW else None, 3 * top_k
+        is_user = self._versions.journal.user is not None
+        reader = self._versions.reader(self._allowed(None, own=True) if is_user else ())
         while allowed:
-            found = self._versions.index.search(self._query, pool, entries, self._without_speakers)
+            found = self._versions.index.search(
+                self._query, pool, entries, self._without_speakers, reader
+            )
             valid = set(allowed if entries else self._allowed([_entry(c) for c in found]))
             best = {_entry(c): c for c in reversed(found) if _entry(c) in valid}
             if len(best) >= min(top_k, len(allowed)) or len(found) < pool:
@@ -123,14 +127,13 @@ class _Search:
                     gains[seq] = gains.get(seq, 0) + _SHARE_FROM[-distance] * surplus
         for seq in self._allowed(list(gains)):
             by_entry.setdefault(seq, Candidate(item_of(seq, 0), 0, 0.1)).evidence += gains[seq]
-        period = period_of(
-            self._query, datetime.fromisoformat(self._versions.times(self._as_of)["now"])
-        )
+        now = datetime.fromisoformat(self._versions.times(self._as_of)["now"])
         for entry in self.entries(list(by_entry)):
             if isinstance(entry, MessageEntry):
                 if self._speakers and entry.payload.speaker not in self._speakers:
                     by_entry[entry.seq].evidence -= _OTHER_SPEAKER
-                if period and datetime.fromisoformat(entry.occurred_at) not in period:
+                periods = periods_of(self._query, now.astimezone(zone_of(entry)).date())
+                if periods and not any(p.days_until(day_of(entry)) in range(8) for p in periods):
                     by_entry[entry.seq].evidence -= _OTHER_TIME
         return best_first(list(by_entry.values()))
 
@@ -143,9 +146,9 @@ class _Search:
             around[-2] = self._versions.store.value(sql, (previous,))
         around[1] = self._versions.store.value(
             "SELECT seq FROM entries WHERE facts ->> 'previous' = ?2 AND seq = (SELECT entry "
-            "FROM memory_versions WHERE tier = 'message' AND namespace = ?1 AND position > ?2 "
-            "ORDER BY position)",
-            (message.payload.conversation, message.position),
+            "FROM memory_versions WHERE user_id = ?3 AND tier = 'message' AND namespace = ?1 "
+            "AND position > ?2 ORDER BY position)",
+            (message.payload.conversation, message.position, message.user),
         )
         return {distance: seq for distance, seq in around.items() if seq}
 
@@ -165,12 +168,12 @@ class _Search:
                     rest = re.sub(pattern, "", rest, flags=re.IGNORECASE)
         return rest if content_words(rest) else self._query
 
-    def _allowed(self, among: list[int] | None, tail: str = "") -> list[int]:
+    def _allowed(self, among: list[int] | None, tail: str = "", *, own: bool = False) -> list[int]:
         clauses = []
         parameters: dict[str, Any] = {"among": json_list(among or ()), "before": self._scope.before}
         hint = "" if among is None else "+"  # look the few entries up; do not scan their tier
         for i, tier in enumerate(self._scope.tiers):
-            clause = f"{hint}tier = :tier{i}"
+            clause = f"{hint}user_id = :user AND {hint}tier = :tier{i}"
             parameters[f"tier{i}"] = tier
             if (namespace := self._scope.namespaces.get(tier)) is not None:
                 clause += f" AND {hint}namespace = :namespace{i}"
@@ -184,14 +187,15 @@ class _Search:
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:
             where += " AND entry IN (SELECT value FROM json_each(:among))"
-        return self._versions.valid(where, parameters, self._as_of, tail)
+        find = self._versions.own if own else self._versions.valid
+        return find(where, parameters, self._as_of, tail)
 
 
 def _entry(candidate: Candidate) -> int:
     return parts_of(candidate.item)[0]
 
 
-def _recollection(entry: Recallable, score: float) -> Recollection:
+def recollection_of(entry: Recallable, score: float) -> Recollection:
     match entry.payload:
         case Remembered(namespace=namespace, key=key, source=source, metadata=metadata):
             tier, speaker = str(entry.name), None
@@ -212,4 +216,5 @@ def _recollection(entry: Recallable, score: float) -> Recollection:
         at=entry.occurred_at,
         run_id=entry.run_id,
         entry=entry.seq,
+        day=day_of(entry).isoformat(),
     )

@@ -1,6 +1,5 @@
 """How each memory tier stores its values. They differ in how a value ends."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -10,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import Json, json_object, new_id
-from agentdb.base.text import one_line
 from agentdb.base.times import Duration, Moment, format_time, parse_duration
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
+from agentdb.memory.sameness import fingerprint_of, says_the_same
 from agentdb.memory.versions import Versions, days_between
 
 DEFAULT_NAMESPACE = "default"
@@ -53,6 +52,7 @@ class NewValue(msgspec.Struct, frozen=True):
     ttl: Duration | None = None
     run_id: str | None = None  # of the run that writes it
     facts: MemoryFacts = MemoryFacts()
+    replaces: MemoryEntry | None = None  # whatever its key and its text
 
 
 class TierStore:
@@ -72,9 +72,9 @@ class TierStore:
         if new.ttl is not None:
             expiry = self._journal.clock() + parse_duration(new.ttl)
             facts = replace(facts, expires_at=format_time(expiry))
-        body = Remembered(new.namespace, key, _fingerprint(text), text, new.source, metadata)
+        body = Remembered(new.namespace, key, fingerprint_of(text), text, new.source, metadata)
         with self.versions.store.transaction():
-            old = self._predecessor(body)
+            old = new.replaces or self._predecessor(body)
             if old and facts == MemoryFacts() and not old.facts.expires_at:
                 # Under a key any change of spelling is meant; without one it is the same value.
                 same = key is None or (old.payload.key, old.text) == (key, text)
@@ -88,9 +88,15 @@ class TierStore:
             )
             return self._item(self.versions.add(entry))
 
+    def says(self, text: str, namespace: str) -> bool:
+        """Whether its user has that statement already."""
+        text = self.versions.host.redactor.text(text)
+        same = Remembered(namespace, None, fingerprint_of(text), text, None, {})
+        return self._predecessor(same) is not None
+
     def hide(self, key: str, namespace: str) -> bool:
         with self.versions.store.transaction():
-            if item := self.peek(key, namespace):
+            if item := self.peek(key, namespace, own=True):
                 self._journal.end(item.entry, "deleted")
         return item is not None
 
@@ -98,15 +104,17 @@ class TierStore:
         """`peek`, for a caller that makes use of the value."""
         return self.peek(key, namespace, as_of)
 
-    def peek(self, key: str, namespace: str, as_of: Moment | None = None) -> Item | None:
-        """The value under a key, or with an id that starts so."""
+    def peek(
+        self, key: str, namespace: str, as_of: Moment | None = None, *, own: bool = False
+    ) -> Item | None:
+        """The value under a key, or with an id that starts so. With `own`, no shared one."""
         parameters = self._place(namespace) | {"key": self.versions.host.redactor.text(key)}
         by_id = (
-            "+tier = :tier AND +namespace = :namespace AND length(:key) >= 6 "
+            "+user_id = :user AND +tier = :tier AND +namespace = :namespace AND length(:key) >= 6 "
             "AND entry IN (SELECT seq FROM entries WHERE id >= :key AND id < :key || 'g')"
         )
         for where in (f"{_HERE} AND key = :key", by_id):
-            if len(found := self._items(where, parameters, as_of)) == 1:
+            if len(found := self._items(where, parameters, as_of, own=own)) == 1:
                 return found[0]
         return None
 
@@ -116,42 +124,52 @@ class TierStore:
 
     def prune(self, namespace: str | None = None) -> int:
         with self.versions.store.transaction():
-            hidden = [seq for seq, state in self.states(namespace) if state == "hidden"]
+            states = self.states(namespace, everybodys=self._journal.user is None)
+            hidden = [seq for seq, state in states if state == "hidden"]
             return self.versions.remove_payloads(self._journal.fetch(hidden), "pruned")
 
-    def states(self, namespace: str | None) -> list[tuple[int, str]]:
+    def states(self, namespace: str | None, *, everybodys: bool = False) -> list[tuple[int, str]]:
         """Each version's entry, and whether it is current, hidden or superseded."""
         return self.versions.store.rows(
             "SELECT m.entry, CASE WHEN e.kind = 'end' OR m.expires_at <= :now THEN 'hidden' "
             "WHEN e.kind IS NULL THEN 'current' ELSE 'superseded' END "
             "FROM memory_versions AS m LEFT JOIN entries AS e ON e.ends = m.entry "
-            f"WHERE {'tier = :tier' if namespace is None else _HERE} GROUP BY m.entry",
-            self._place(namespace or "") | self.versions.times(),
+            f"WHERE {'tier = :tier' if namespace is None else _HERE} "
+            f"{'' if everybodys else 'AND user_id = :user'} GROUP BY m.entry",
+            self._place(namespace or "") | self.versions.times() | {"user": self._journal.user_id},
         )
 
     def _predecessor(self, new: Remembered) -> MemoryEntry | None:
         """The entry that a new value replaces: its key's, or a duplicate of its text."""
         parameters = self._place(new.namespace) | {"key": new.key, "fingerprint": new.fingerprint}
         same_text = "fingerprint = :fingerprint AND +tier = :tier AND +namespace = :namespace"
-        if new.key is None:
-            found = self.versions.valid(same_text, parameters)
-        else:  # expired ones too, so that a key never has two open versions
+        if new.key is not None:  # expired ones too, so that a key never has two open versions
             sql = (
-                f"SELECT max(entry) FROM memory_versions AS m WHERE {_HERE} AND key = :key "
-                "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry)"
+                f"SELECT max(entry) FROM memory_versions AS m WHERE user_id = :user AND {_HERE} "
+                "AND key = :key AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry)"
             )
-            latest = self.versions.store.value(sql, parameters)
-            keyless = f"{same_text} AND key IS NULL"
-            found = [latest] if latest else self.versions.valid(keyless, parameters)
-        return self._journal.get(found[0], MemoryEntry) if found else None
+            if latest := self.versions.store.value(
+                sql, parameters | {"user": self._journal.user_id}
+            ):
+                return self._journal.get(latest, MemoryEntry)
+            same_text += " AND key IS NULL"
+        seqs = self.versions.own(same_text, parameters)
+        alike = self._journal.fetch(seqs, MemoryEntry) if seqs else []
+        return next((entry for entry in alike if says_the_same(entry.text, new.text)), None)
 
     def _place(self, namespace: str) -> dict[str, Any]:
         return {"tier": self.name, "namespace": self.versions.host.redactor.text(namespace)}
 
     def _items(
-        self, where: str, parameters: dict[str, Any], as_of: Moment | None = None, tail: str = ""
+        self,
+        where: str,
+        parameters: dict[str, Any],
+        as_of: Moment | None = None,
+        tail: str = "",
+        *,
+        own: bool = False,
     ) -> list[Item]:
-        seqs = self.versions.valid(where, parameters, as_of, tail)
+        seqs = (self.versions.own if own else self.versions.valid)(where, parameters, as_of, tail)
         entries = self._journal.fetch(seqs, MemoryEntry) if seqs else []
         return [self._item(entry, as_of) for entry in entries if entry.body]
 
@@ -184,7 +202,7 @@ class ShortTermStore(TierStore):
         with self.versions.store.transaction():
             item = super().put(replace(new, ttl=ttl))
             self._touch(item.entry)
-            overflow = self.versions.valid(
+            overflow = self.versions.own(
                 f"{_HERE} AND expires_at > :now",
                 self._place(new.namespace) | {"cap": settings.short_term_entries},
                 tail="ORDER BY (SELECT turn FROM memory_use WHERE entry = m.entry) DESC "
@@ -218,7 +236,7 @@ class ResidualStore(TierStore):
             raise UsageError("A residual signal fades by itself, so it takes no ttl.")
         key, rate = new.key or new.text, self.versions.host.config.memory.residual_rate
         with self.versions.store.transaction():
-            old = self.peek(key, new.namespace)
+            old = self.peek(key, new.namespace, own=True)
             strength = min(((old and old.strength) or 0) + self.STEP, 1.0)
             days = min(math.log(self.GONE_BELOW / strength, rate), 36_500)
             facts = MemoryFacts(strength=strength, rate=rate)
@@ -232,7 +250,7 @@ class ResidualStore(TierStore):
             tail="ORDER BY expires_at DESC LIMIT :limit",
         )
         counting = [item for item in items if (item.strength or 0) > self.COUNTS_ABOVE]
-        return sorted(counting, key=lambda item: -(item.strength or 0))
+        return sorted(counting, key=lambda item: -(item.strength or 0))[:limit]
 
 
 class Tiers:
@@ -267,8 +285,3 @@ class Tiers:
             if colon and (signal.strength or 0) > _INFERRED_ABOVE:
                 found.setdefault(key, Preference(key, value, "inferred", signal.entry))
         return sorted(found.values(), key=lambda preference: preference.key)
-
-
-def _fingerprint(text: str) -> str:
-    """The same for texts that differ only in case, spacing and a final full stop."""
-    return hashlib.sha256(one_line(text.casefold()).rstrip(".!").encode()).hexdigest()[:32]

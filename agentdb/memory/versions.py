@@ -9,6 +9,7 @@ from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.index.chunking import split
 from agentdb.index.hybrid import HybridIndex
+from agentdb.index.items import Reader
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.bookkeeping import Removal
 from agentdb.journal.kinds.knowledge import (
@@ -20,6 +21,8 @@ from agentdb.journal.kinds.knowledge import (
     Remembered,
     Said,
 )
+from agentdb.journal.users import SHARED
+from agentdb.memory.sameness import says_the_same
 from agentdb.models.loading import Models
 
 R = TypeVar("R", bound=Recallable)
@@ -36,18 +39,33 @@ KNOWN = (
     "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry AND recorded_at <= :then)"
 )
 _VALID = f"coalesce(m.expires_at > :now, 1) AND {KNOWN}"
+# A user's key hides a shared one, and their conversation a shared one of the same id.
+_OF_THE_READER = (
+    "SELECT 1 FROM memory_versions AS own WHERE own.user_id = :reader AND own.tier = m.tier "
+    "AND own.namespace = m.namespace"
+)
+_NOT_HIDDEN = (
+    f"NOT iif(m.tier = 'message', EXISTS ({_OF_THE_READER}), "
+    f"EXISTS ({_OF_THE_READER} AND own.key = m.key AND {_VALID.replace('m.', 'own.')}))"
+)
 
 
 class Versions:
     """The table `memory_versions` and its index. Only the modules of this folder give it SQL."""
 
-    def __init__(self, journal: Journal, host: Host, models: Models) -> None:
+    def __init__(
+        self, journal: Journal, host: Host, models: Models, index: HybridIndex | None = None
+    ) -> None:
+        """All users share the file's own `index`."""
         self.journal = journal
         self.store = journal.store
         self.host = host
         self.models = models
-        self.index = HybridIndex(self.store, host, models, _SPACE, "memory_terms", self._pieces)
-        self.index.require_current_terms(self.all_pieces)
+        self.index = index or HybridIndex(
+            self.store, host, models, _SPACE, "memory_terms", self._pieces
+        )
+        if index is None:
+            self.index.require_current_terms(self.all_pieces)
 
     def times(self, as_of: Moment | None = None) -> dict[str, str]:
         """The parameters :now, at which values expire, and :then, up to which entries count."""
@@ -73,24 +91,75 @@ class Versions:
         if pieces := self.in_context(entry):
             self.index.add(entry.seq, pieces)
 
+    def own(
+        self, where: str, parameters: dict[str, Any], as_of: Moment | None = None, tail: str = ""
+    ) -> list[int]:
+        """The valid versions of the journal's user or, without one, the shared versions."""
+        return self._valid(where, parameters | {"user": self.journal.user_id}, as_of, tail)
+
     def valid(
         self, where: str, parameters: dict[str, Any], as_of: Moment | None = None, tail: str = ""
     ) -> list[int]:
-        sql = f"SELECT entry FROM memory_versions AS m WHERE ({where}) AND {_VALID} {tail}"
-        return self.store.column(sql, parameters | self.times(as_of))
+        """`own`, and then the shared versions that those do not hide. `tail` applies to each."""
+        user = self.journal.user_id
+        found = self._valid(where, parameters | {"user": user}, as_of, tail)
+        if user:
+            shared = parameters | {"user": SHARED, "reader": user}
+            found += self._valid(f"({where}) AND {_NOT_HIDDEN}", shared, as_of, tail)
+        return found
+
+    def latest_decisions(self, agent: str | None, limit: int, as_of: Moment | None) -> list[int]:
+        """Newest first. Without a user, everybody's."""
+        where = "(:agent IS NULL OR (SELECT name FROM entries WHERE seq = m.entry) = :agent)"
+        given, tail = {"agent": agent, "limit": limit}, "ORDER BY position DESC LIMIT :limit"
+        if self.journal.user is None:
+            sql = f"SELECT entry FROM memory_versions AS m WHERE tier = 'decision' AND {where}"
+            return self.store.column(f"{sql} AND {_VALID} {tail}", given | self.times(as_of))
+        found = self.valid(f"tier = 'decision' AND namespace = '' AND {where}", given, as_of, tail)
+        return sorted(found, reverse=True)[:limit]
+
+    def reader(self, own: Sequence[int]) -> Reader | None:
+        if not self.journal.users.exist():
+            return None
+        user, sql = (
+            self.journal.user_id,
+            "SELECT count(*) FROM memory_versions WHERE user_id IN ('', ?)",
+        )
+        return Reader(user, own, int(self.store.value(sql, (user,))))
 
     def with_key(self, key: str, *, only_current: bool) -> list[int]:
-        """The memories under a key, in any namespace."""
+        """Its user's own memories under a key, in any namespace."""
         where = f"key = :key AND tier NOT IN {EXPERIENCE}"
-        parameters = {"key": self.host.redactor.text(key)}
+        parameters = {"key": self.host.redactor.text(key), "user": self.journal.user_id}
         if only_current:
-            return self.valid(where, parameters)
-        return self.store.column(f"SELECT entry FROM memory_versions WHERE {where}", parameters)
+            return self.own(where, parameters)
+        sql = f"SELECT entry FROM memory_versions WHERE user_id = :user AND {where}"
+        return self.store.column(sql, parameters)
 
     def duplicates_of(self, memory: Remembered) -> list[int]:
         """Every version that says the same in its namespace, whether or not it has ended."""
-        sql = "SELECT entry FROM memory_versions WHERE fingerprint = ? AND +namespace = ?"
-        return self.store.column(sql, (memory.fingerprint, memory.namespace))
+        where = "fingerprint = ? AND user_id = ? AND +namespace = ?"
+        sql = f"SELECT entry FROM memory_versions WHERE {where}"
+        seqs = self.store.column(sql, (memory.fingerprint, self.journal.user_id, memory.namespace))
+        return [seq for seq, e in self.by_seq(seqs).items() if says_the_same(e.text, memory.text)]
+
+    def distilled_from(self, message: MessageEntry) -> list[MemoryEntry]:
+        """The facts that came from it, whether or not they have ended."""
+        seqs = self.store.column(
+            "SELECT entry FROM memory_versions JOIN entries ON seq = entry, "
+            "json_each(facts, '$.reads') WHERE user_id = ?1 AND tier = 'long_term' "
+            "AND namespace = 'default' AND position > ?2 AND value IN (?2, ?3)",
+            (message.user, message.position, message.seq),
+        )
+        return self.journal.fetch(seqs, MemoryEntry)
+
+    def _valid(
+        self, where: str, parameters: dict[str, Any], as_of: Moment | None, tail: str
+    ) -> list[int]:
+        """`where` may name the user itself, to choose how that is looked up."""
+        where = where if ":user" in where else f"user_id = :user AND ({where})"
+        sql = f"SELECT entry FROM memory_versions AS m WHERE ({where}) AND {_VALID} {tail}"
+        return self.store.column(sql, parameters | self.times(as_of))
 
     def remove_payloads(self, entries: Sequence[Entry], why: Removal) -> int:
         """Remove these payloads, of whatever kind, and their words from this index."""

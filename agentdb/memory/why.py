@@ -42,7 +42,7 @@ def reasons_for(decisions: DecisionLog, id: str) -> Reason:
         root = start = _of_entry(journal, entry, None)
         if author := decisions.of_run(entry.run_id):
             start = _of_decision(journal, author, "written by")
-            root.because = [start]
+            root.because = [*root.because, start]
     unexplained, seen = [_Open(start, 0)], set()
     for reason, depth in unexplained:  # breadth first, so each decision opens where it is nearest
         if reason.kind != "decision" or reason.id is None or reason.id in seen:
@@ -84,4 +84,7 @@ def _of_entry(journal: Journal, entry: Entry, relation: str | None) -> Reason:
     elif entry.body and isinstance(entry, Recallable):
         text = brief(entry.text, _TEXT_CHARS)
     journal.note_reads([entry.seq])
-    return Reason(entry.kind, entry.id, text, relation, journal.how_ended(entry.seq))
+    reason = Reason(entry.kind, entry.id, text, relation, journal.how_ended(entry.seq))
+    if isinstance(entry, MemoryEntry) and entry.name == "long_term" and entry.reads:
+        reason.because = [_of_entry(journal, m, "said") for m in journal.fetch(entry.reads)]
+    return reason

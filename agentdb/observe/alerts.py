@@ -7,6 +7,7 @@ from agentdb.base.times import format_time
 from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.journal.kinds.runs import AlertEntry, AlertFacts
+from agentdb.journal.users import entries_of_user
 from agentdb.runs.record import RunRecord
 
 _HISTORY = 1000  # the latest runs that a mean is taken over
@@ -70,8 +71,12 @@ def judge_quality(journal: Journal, host: Host, record: RunRecord, outcome: int)
 
 
 def list_alerts(journal: Journal, agent: str | None, limit: int) -> list[Json]:
-    sql = "SELECT * FROM alerts WHERE ?1 IS NULL OR agent = ?1 ORDER BY entry DESC LIMIT ?2"
-    rows = journal.store.records(sql, (agent, limit))
+    rows = journal.store.records(
+        "SELECT * FROM alerts WHERE (?1 IS NULL OR agent = ?1) "
+        f"AND (?3 = '' OR entry IN ({entries_of_user('alert', '?3')})) "
+        "ORDER BY entry DESC LIMIT ?2",
+        (agent, limit, journal.user_id),
+    )
     return [row | {"message": _WORDING[row["kind"]].format_map(row)} for row in rows]
 
 

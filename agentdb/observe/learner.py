@@ -10,6 +10,7 @@ from agentdb.journal.kinds.runs import Comment, OutcomeEntry, ScoreEntry, ScoreF
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.tiers import Item, NewValue
 from agentdb.observe.alerts import judge_quality
+from agentdb.observe.status import totals_of
 from agentdb.runs.record import load_record
 
 _GOOD, _BAD = 0.8, 0.4
@@ -63,9 +64,9 @@ def score_run(
 
 def learning_of(knowledge: Knowledge, agent: str) -> Learning:
     rows = knowledge.journal.store.rows(
-        "SELECT score FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry "
-        "WHERE agent = ? ORDER BY t.entry",
-        (agent,),
+        f"SELECT score FROM scores CROSS JOIN {totals_of(knowledge.journal)} AS t "
+        "ON t.entry = outcome_entry WHERE agent = :agent ORDER BY t.entry",
+        {"agent": agent, "user": knowledge.journal.user_id},
     )
     scores = [score for (score,) in rows]
     high, low = sum(s >= _GOOD for s in scores), sum(s < _BAD for s in scores)

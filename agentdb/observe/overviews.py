@@ -9,14 +9,19 @@ from agentdb.journal import Journal, json_list
 def graph_overview(journal: Journal, limit: int) -> tuple[list[Json], list[str]]:
     """Up to `limit` + 1 edges. If those are all, then also the ids of up to `limit` nodes."""
     store = journal.store
-    edges = store.records("SELECT source, relation, target FROM graph_edges LIMIT ?", (limit + 1,))
+    edges = store.records(
+        "SELECT source, relation, target FROM graph_edges WHERE user IS NULL LIMIT ?", (limit + 1,)
+    )
     if len(edges) > limit:
         return edges, []
-    return edges, store.column("SELECT id FROM graph_nodes LIMIT ?", (limit,))
+    return edges, store.column("SELECT id FROM graph_nodes WHERE user IS NULL LIMIT ?", (limit,))
 
 
 def nodes_with_ids(journal: Journal, ids: Iterable[str]) -> list[Json]:
-    sql = "SELECT id, type, label FROM graph_nodes WHERE id IN (SELECT value FROM json_each(?))"
+    sql = (
+        "SELECT id, type, label FROM graph_nodes "
+        "WHERE user IS NULL AND id IN (SELECT value FROM json_each(?))"
+    )
     return journal.store.records(sql, (json_list(ids),))
 
 

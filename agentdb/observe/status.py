@@ -9,9 +9,10 @@ import msgspec
 from agentdb.base.records import Json
 from agentdb.base.times import format_time
 from agentdb.journal import Journal
+from agentdb.journal.users import entries_of_user
 
 _WINDOWS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
-_SPAN = "agent = ? AND ended_at <= ? AND ended_at > ?"
+_SPAN = "agent = :agent AND ended_at <= :end AND ended_at > :start"
 
 
 class Figures(msgspec.Struct, frozen=True):
@@ -29,10 +30,17 @@ class AgentStatus(msgspec.Struct, frozen=True):
     windows: dict[str, Figures]
 
 
+def totals_of(journal: Journal) -> str:
+    """SQL for the rows of `run_totals` of the journal's user, who is the parameter :user."""
+    own = f"(SELECT * FROM run_totals WHERE entry IN ({entries_of_user('outcome')}) LIMIT -1)"
+    return "run_totals" if journal.user is None else own
+
+
 def agents_with_runs(journal: Journal) -> list[str]:
     agents = [""]
     while agent := journal.store.value(
-        "SELECT min(agent) FROM run_totals WHERE agent > ?", agents[-1:]
+        f"SELECT min(agent) FROM {totals_of(journal)} WHERE agent > :last",
+        {"last": agents[-1], "user": journal.user_id},
     ):
         agents.append(agent)
     return agents[1:]
@@ -55,15 +63,17 @@ def status_of(journals: Iterable[Journal], only: str | None) -> list[AgentStatus
     ]
 
 
-def _sums(journal: Journal, *span: str) -> list[float]:
+def _sums(journal: Journal, agent: str, end: str, start: str) -> list[float]:
+    totals, span = totals_of(journal), {"agent": agent, "end": end, "start": start}
+    span["user"] = journal.user_id
     ((*added, rated, quality),) = journal.store.rows(
         "SELECT count(*), total(failed), count(cost_usd), total(cost_usd), total(tokens), "
-        f"total(duration_ms), count(baseline), total(baseline) FROM run_totals WHERE {_SPAN}",
+        f"total(duration_ms), count(baseline), total(baseline) FROM {totals} WHERE {_SPAN}",
         span,
     )
     ((scored, unrated, gain),) = journal.store.rows(
         "SELECT count(*), total(baseline IS NULL), total(score - coalesce(baseline, 0)) "
-        f"FROM scores CROSS JOIN run_totals AS t ON t.entry = outcome_entry WHERE {_SPAN}",
+        f"FROM scores CROSS JOIN {totals} AS t ON t.entry = outcome_entry WHERE {_SPAN}",
         span,
     )
     return [*added, rated + unrated, quality + gain, scored]

@@ -104,6 +104,12 @@ class Router:
                 if waiting:
                     self._host.listener.notice(_moving_on(route, waiting[0].route, reason))
             reasons.append(f"\n  {_name(route)}: {reason}")
+        if any(attempt.status == "no_attachments" for attempt in call.attempts):
+            names = ", ".join(dict.fromkeys(item.label for item in call.request.attachments))
+            reasons.append(
+                f"\nAttached: {names}. A conversation sends an attachment again in each later "
+                "turn, until you `invalidate` or `forget` its message."
+            )
         raise CallFailed("All providers exhausted:" + "".join(reasons))
 
     def _persist(self, endpoint: "Endpoint", call: Call) -> Completion:

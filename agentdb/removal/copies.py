@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from agentdb.base.roles import Role, values_in
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
-from agentdb.journal.kinds.knowledge import MemoryEntry
+from agentdb.journal.kinds.knowledge import MemoryEntry, MessageEntry
 from agentdb.journal.kinds.runs import (
     FindingEntry,
     OutcomeEntry,
@@ -25,25 +25,29 @@ class Copies:
 
     `is_copy` judges an entry that may be one: a step that read a doomed entry, or something that a
     run wrote which holds one. It is also given that run's task. `note` hears of each doomed entry.
+    Without `is_copy`, the seeds are all that goes.
     """
 
     def __init__(
         self,
         knowledge: Knowledge,
         seeds: list[Entry],
-        is_copy: Callable[[Entry, str], bool],
+        is_copy: Callable[[Entry, str], bool] | None,
         note: Callable[[Entry], None],
     ) -> None:
         self._knowledge = knowledge
         self._journal = knowledge.journal
-        self._is_copy = is_copy
+        self._is_copy = is_copy or (lambda *_: False)
         self._note = note
         self._doomed: dict[int, Entry] = {}
         self._pending: deque[Entry] = deque()
         self._examined: set[str] = set()
         self.lost_from: dict[str, int] = {}  # by run: the first step that goes
-        readers = readers_of(self._journal, seeds)
         self._doom(seeds)
+        if is_copy is None:
+            self.lost_from = {e.run_id: 0 for e in seeds if e.run_id and e.step is not None}
+            return
+        readers = readers_of(self._journal, seeds)
         while self._pending:
             entry = self._pending.popleft()
             self._follow(entry, self._journal.fetch(readers.get(entry.seq, ())))
@@ -65,6 +69,8 @@ class Copies:
             if step.body and (entry.seq in needs or self._is_copy(step, "")):
                 self._doom([step])
         self._doom(part for part in graph_of(self._knowledge, entry) if self._is_copy(part, ""))
+        if isinstance(entry, MessageEntry):
+            self._doom(self._knowledge.versions.distilled_from(entry))
         endings = self._journal.endings_of([entry.seq])
         self._doom(e for e in endings if isinstance(e, TombstoneEntry) and self._is_copy(e, ""))
         if entry.run_id is None:
@@ -104,6 +110,8 @@ class Copies:
         opening, *own = self._journal.of_run(run_id)
         task = opening.body.task if isinstance(opening.body, Start) else ""
         for entry in (*own, *written_by(self._journal, run_id)):
+            if isinstance(entry, MemoryEntry) and entry.name == "long_term" and entry.reads:
+                continue  # a distilled fact goes with its own messages, and with no others
             hides_text = isinstance(entry.body, Pause) and (entry.body.sealed or entry.body.pending)
             if entry.body and (hides_text or self._is_copy(entry, task)):
                 self._doom([entry])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from agentdb.core import Core
 from agentdb.documents.folders import Folders
 from agentdb.documents.indexer import forget_file
 from agentdb.errors import NotFoundError, RunLockedError, StoreError, UsageError
-from agentdb.journal import Entry
+from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.knowledge import MemoryEntry, Version
+from agentdb.journal.users import NOBODY
 from agentdb.memory.knowledge import Knowledge
 from agentdb.removal.report import Erasure, Report
 from agentdb.removal.revision import revise
-from agentdb.removal.searches import Search, TargetSearch, TextSearch
-from agentdb.removal.targets import entries_named, file_of
+from agentdb.removal.searches import Search, TargetSearch, TextSearch, UserSearch
+from agentdb.removal.targets import entries_named, file_of, hint_of_users
 from agentdb.runs.locks import is_locked, no_new_runs
 from agentdb.runs.record import outermost
 from agentdb.store import Store
@@ -29,9 +31,11 @@ class Selection(NamedTuple):
     id: str | None = None
     conversation: str | None = None
     matching: str | None = None
+    users: Sequence[str] = ()
 
 
 def forget(core: Core, selection: Selection, *, whole_words: bool, dry_run: bool) -> Erasure:
+    core = _core_for(core, selection)
     search = _search_for(core.knowledge, selection, whole_words)
     if dry_run:
         return core.journal.undisturbed(lambda: Report(core, search, search.copies()).preview())
@@ -54,9 +58,39 @@ def erase_entries(core: Core, entries: Sequence[Entry]) -> None:
     _scrub(core.store)
 
 
+def _core_for(core: Core, selection: Selection) -> Core:
+    """A thing of one user's is looked for among their entries alone."""
+    users, own = list(dict.fromkeys(selection.users)), core.journal.user
+    if own is not None and users not in ([], [own]):
+        raise NotFoundError("A user's handle knows no other user.")
+    if users and any(part is not None for part in selection[:3]):
+        if len(users) > 1:
+            raise UsageError("With an id, a conversation or a matching text, name only one user.")
+        return core.for_user(users[0])
+    if selection.id is not None and own is None:
+        with suppress(NotFoundError):
+            return core.for_owner(
+                entries_named(core.knowledge, selection.id, only_current=False)[0]
+            )
+    return core
+
+
+def _ids_of(journal: Journal, names: Sequence[str]) -> list[str]:
+    ids = {name: journal.users.id_of(name) for name in names}
+    unknown = [f'"{name}"' for name, id in ids.items() if id == NOBODY]
+    if unknown and not journal.store.cached(_UNFINISHED):  # else the last try has removed them
+        raise NotFoundError(f"There is no user {' or '.join(unknown)}. Nothing was erased.")
+    return list(ids.values())
+
+
 def _search_for(knowledge: Knowledge, selection: Selection, whole_words: bool) -> Search:
-    if sum(part is not None for part in selection) != 1:
-        raise UsageError("Name one thing to forget: an id, a conversation or a matching text.")
+    named = sum(part is not None for part in selection[:3])
+    if selection.users and not (named or whole_words):
+        return UserSearch(knowledge, _ids_of(knowledge.journal, selection.users))
+    if named != 1:
+        raise UsageError(
+            "Name one thing to forget: an id, a conversation, a matching text or users."
+        )
     if selection.matching is not None:
         return TextSearch(knowledge, selection.matching, whole_words=whole_words)
     if whole_words:
@@ -73,7 +107,9 @@ def _targets(knowledge: Knowledge, selection: Selection) -> list[Entry]:
             return entries_named(knowledge, selection.id, only_current=False)
         entries = journal.fetch(knowledge.conversations.every_version(str(selection.conversation)))
         if not entries:
-            raise NotFoundError(f'There is no conversation "{selection.conversation}".')
+            raise NotFoundError(
+                f'There is no conversation "{selection.conversation}".{hint_of_users(journal)}'
+            )
     except NotFoundError:
         if journal.store.cached(_UNFINISHED):  # the last try removed it, and was then stopped
             return []
@@ -109,12 +145,14 @@ def _erase(knowledge: Knowledge, search: Search, report: Report, text: str) -> N
     blobs = knowledge.journal.attachments.named_by(entry.body for entry in report.revised)
     knowledge.remove_payloads(report.doomed, "erased")
     for entry in report.revised:
-        revise(knowledge, entry, search, blobs)
+        revise(knowledge.of_owner(entry), entry, search, blobs)
     for entry in report.doomed:
         if isinstance(version := entry.body, Version) and version.origin:
-            if not knowledge.library.read_from(version.origin, version.collection):
-                forget_file(store, root, version)
-        elif isinstance(entry, MemoryEntry) and (name := file_of(entry)):
+            owner = knowledge.of_owner(entry)
+            is_erased_user = bool(entry.user) and owner.journal.user is None
+            if is_erased_user or not owner.library.read_from(version.origin, version.collection):
+                forget_file(store, root, version, entry.user)
+        elif isinstance(entry, MemoryEntry) and not entry.user and (name := file_of(entry)):
             Folders(store, root).forget([name])
     if any(index.keywords.holds_removed(text) for index in knowledge.indexes):
         knowledge.rebuild_keywords()  # the index was out of step with the journal

@@ -45,6 +45,9 @@ Raise maxOutputTokens, and resume the run.|(agent.py, line |
 Denied: this call was not approved.| The reason: | An earlier try of it may have had its effect.
  did not finish within | seconds. It may have had its effect, or may still have it.|[Attached: |
 The tool ran, but its result cannot be shown: |<attachment name=|</attachment>
+Distil new messages into facts.|Messages read: |. Facts added: |, replaced: |, skipped: |
+) The user: |
+The model's reply is unusable, so nothing of it was stored: |Today is |
 image/png|image/jpeg|image/gif|image/webp|application/pdf|text/plain|it is not one JSON value
  tries (limits.outputRetries), the answer does not have the output type: |
 """
@@ -56,7 +59,7 @@ system step entry get set delete search value tier namespace top_k metadata ttl 
 score antipattern default agents user assistant mcp standard plan explore iterate mention document
 thing adr convention references supersedes long_term short_term episodic project residual message
 type thinking signature reasoning redacted_thinking encrypted_content reasoning_content summary
-architect auditor researcher reviewer judge local true false null
+architect auditor researcher reviewer judge store said local true false null
 """
 
 

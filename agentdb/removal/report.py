@@ -21,7 +21,7 @@ from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, PublicationEn
 from agentdb.journal.kinds.steps import ToolStep
 from agentdb.removal.copies import Copies
 from agentdb.removal.revision import is_worth_revising
-from agentdb.removal.searches import Search, TargetSearch, TextSearch
+from agentdb.removal.searches import Search, TextSearch
 from agentdb.removal.targets import file_of, preview_of
 from agentdb.removal.texts import texts_in
 from agentdb.store.additions import added_tables, cells_of
@@ -44,7 +44,7 @@ class Erasure(msgspec.Struct, frozen=True):
     unreplayable_runs: list[str]
     source_files: list[str]  # from which the text was read, or to which a run wrote it
     exports: list[str]
-    names: list[str]  # of agents, tools and models: the chain itself holds those
+    names: list[str]  # of agents, tools and models, which the chain itself holds, and of users
     tables: list[str] = []  # that users have added to the file
     others: list[Erased] = []  # entries that say the same as what was named by its id
     complete: bool = True  # the last three are empty, so the file holds the text no more
@@ -106,8 +106,6 @@ class Report:
         )
 
     def _others(self, preview: Callable[[Entry], str | None]) -> list[Erased]:
-        if not isinstance(self._search, TargetSearch):
-            return []
         found: dict[str, Erased] = {}
         for entry in self._search.other_holders({entry.seq for entry in self.doomed}):
             id, kind = (entry.run_id, "run") if entry.run_id else (entry.id or "", entry.kind)

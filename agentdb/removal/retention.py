@@ -123,13 +123,14 @@ def _later_turns_shown_its_steps(journal: Journal, host: Host, run_id: str) -> l
     reach = 2 * max(host.config.memory.history_messages, MemorySettings().history_messages)
     return journal.store.column(
         "SELECT DISTINCT recall.run_id FROM (SELECT entry FROM memory_versions WHERE "
-        "tier = 'message' AND namespace = ?1 AND position > ?2 ORDER BY position LIMIT ?3) "
+        "user_id = ?5 AND tier = 'message' AND namespace = ?1 AND position > ?2 "
+        "ORDER BY position LIMIT ?3) "
         "CROSS JOIN entries AS message ON message.seq = entry "
         "CROSS JOIN entries AS recall ON recall.run_id = message.run_id AND recall.step = 1 "
         "CROSS JOIN json_each(recall.facts, '$.reads') "
         "CROSS JOIN entries AS shown ON shown.seq = value "
         "WHERE shown.run_id = ?4 AND shown.step IS NOT NULL",
-        (opening.body.conversation, opening.seq, reach, run_id),
+        (opening.body.conversation, opening.seq, reach, run_id, opening.user),
     )
 
 

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from agentdb.journal import Entry, Journal
+from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import Grounds, TombstoneEntry
-from agentdb.journal.kinds.knowledge import DecisionEntry, Said, Version
+from agentdb.journal.kinds.knowledge import DecisionEntry, MessageEntry, Said, Version
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.memory.knowledge import Knowledge
 from agentdb.removal.targets import entries_named, file_of, graph_of, readers_of, written_by
@@ -25,6 +25,7 @@ def invalidate(knowledge: Knowledge, name: str, by: str, reason: str) -> Retract
     with journal.store.transaction():
         targets = entries_named(knowledge, name, only_current=True)
         runs, decisions = _dependents(knowledge, targets)
+        knowledge = knowledge.of_owner(targets[0])
         for target in targets:
             if any(isinstance(e, TombstoneEntry) for e in journal.endings_of([target.seq])):
                 continue
@@ -33,16 +34,18 @@ def invalidate(knowledge: Knowledge, name: str, by: str, reason: str) -> Retract
             elif owner := file_of(target):
                 knowledge.graph.put(owner, [], [])
             journal.append(TombstoneEntry(ends=target.seq, status="invalidated", body=grounds))
-            for entry in _conclusions(journal, target):
+            for entry in _conclusions(knowledge, target):
                 if isinstance(entry.body, Version):
-                    knowledge.library.remove([entry.seq], "invalidated")
+                    knowledge.of_owner(entry).library.remove([entry.seq], "invalidated")
                 journal.end(entry.seq, "invalidated")
     return Retraction(str(targets[0].id), targets[0].kind, runs, decisions)
 
 
-def _conclusions(journal: Journal, entry: Entry) -> list[Entry]:
-    """What a run wrote, but for the user's own words and the signals that come from them."""
-    written = written_by(journal, str(entry.id)) if isinstance(entry, RunEntry) else []
+def _conclusions(knowledge: Knowledge, entry: Entry) -> list[Entry]:
+    """The facts from a message. Or what a run wrote, but for the user's words and their signals."""
+    if isinstance(entry, MessageEntry):
+        return [*knowledge.versions.distilled_from(entry)]
+    written = written_by(knowledge.journal, str(entry.id)) if isinstance(entry, RunEntry) else []
     return [
         e
         for e in written
@@ -65,11 +68,15 @@ def _dependents(knowledge: Knowledge, targets: list[Entry]) -> tuple[list[str], 
                 entry.run_id,
                 *(link.target for link in decisions.links(str(entry.id), "source")),
             ]
-        for other in [*_conclusions(journal, entry), *journal.with_ids(ids)]:
+        for other in [*_conclusions(knowledge, entry), *journal.with_ids(ids)]:
             if other.seq not in reached:
                 reached[other.seq] = other
                 pending.append(other)
     own = {target.id for target in targets}
-    others = [entry for _, entry in sorted(reached.items()) if entry.id not in own]
+    others = [
+        entry
+        for _, entry in sorted(reached.items())
+        if entry.id not in own and journal.can_see(entry)
+    ]
     runs = [str(entry.id) for entry in others if isinstance(entry, RunEntry)]
     return runs, list({str(entry.id): None for entry in others if isinstance(entry, DecisionEntry)})

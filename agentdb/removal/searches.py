@@ -12,6 +12,7 @@ from agentdb.base.words import content_words, words
 from agentdb.documents.indexer import is_named_by_text
 from agentdb.errors import UsageError
 from agentdb.journal import Entry
+from agentdb.journal.kinds.bookkeeping import User
 from agentdb.journal.kinds.knowledge import (
     Decided,
     DocumentEntry,
@@ -86,6 +87,10 @@ class Search:
 
     def is_in_attachment(self, digest: str | None) -> bool:
         return False
+
+    def other_holders(self, doomed: Collection[int]) -> list[Entry]:
+        """Entries that are left as they are, though they may hold the text."""
+        return []
 
     def _seeds(self) -> list[Entry]:
         return [entry for entry in self._journal.fetch(self._found) if entry.body is not None]
@@ -169,6 +174,41 @@ class TextSearch(Search):
             self._cut.learn(text, [*whole, *self._cut.places_before_ellipsis(text)])
 
 
+class UserSearch(Search):
+    """All that belongs to some users, whatever it says."""
+
+    def __init__(self, knowledge: Knowledge, ids: list[str]) -> None:
+        super().__init__(knowledge, [])
+        self._ids = ids
+
+    def scan(self) -> None:
+        self._found = {seq for id in self._ids for seq in self._journal.users.entries_of(id)}
+
+    def copies(self) -> Copies:
+        self.scan()
+        return Copies(self._knowledge, self._seeds(), None, self._note)
+
+    def holders_up_to(self, seq: int) -> list[Entry]:
+        self.scan()
+        return [entry for entry in self._seeds() if entry.seq <= seq]
+
+    def may_be_revised(self, entry: Entry) -> bool:
+        return False
+
+    def is_in(self, text: str) -> bool:
+        return any(name in text for name in self._names)
+
+    def other_holders(self, doomed: Collection[int]) -> list[Entry]:
+        """Steps of others whose own code read the users' entries, through those users' handles."""
+        readers = self._journal.readers_since(min(doomed, default=2**62))
+        steps = {step for seq in doomed for step in readers.get(seq, ())}
+        return [entry for entry in self._journal.fetch(steps.difference(doomed)) if entry.body]
+
+    def _note(self, doomed: Entry) -> None:
+        if isinstance(doomed.body, User):
+            self._names.add(doomed.body.name)
+
+
 class TargetSearch(Search):
     """The targets, and what runs that read one wrote in words they can only have from there."""
 
@@ -183,7 +223,10 @@ class TargetSearch(Search):
 
     def scan(self) -> None:
         for target in self._find_targets():  # anew, since a run may have added to them
-            for entry in _whole(self._knowledge, target):
+            whole = _whole(self._knowledge, target)
+            messages = (entry for entry in whole if isinstance(entry, MessageEntry))
+            facts = [f for m in messages for f in self._knowledge.versions.distilled_from(m)]
+            for entry in (*whole, *facts):
                 if entry.body is not None and entry.seq not in self._targets:
                     self._targets[entry.seq] = entry
                     self._learn(entry)
@@ -263,6 +306,7 @@ def _is_only_setup(entry: Entry) -> bool:
 
 def _whole(knowledge: Knowledge, target: Entry) -> list[Entry]:
     """A run with all that it wrote; a document or a memory with its other versions."""
+    knowledge = knowledge.of_owner(target)
     journal, versions = knowledge.journal, [target.seq]
     if isinstance(target, RunEntry):
         return whole_run(journal, str(target.id))

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from agentdb.base.roles import Role, values_in
 from agentdb.base.text import brief
 from agentdb.core import Core
-from agentdb.errors import StoreError
+from agentdb.errors import NotFoundError, StoreError
 from agentdb.export.copies import note_copies
 from agentdb.host import Host
-from agentdb.journal import Journal
+from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import SignatureEntry, TombstoneEntry
 from agentdb.journal.kinds.runs import RunEntry, ScoreEntry
 from agentdb.journal.kinds.steps import RecallEntry
+from agentdb.journal.users import NOBODY
 from agentdb.journal.verify import Included, Verification, verify
 from agentdb.redact import Redactor
 from agentdb.store import Store
@@ -23,6 +24,9 @@ from agentdb.store.snapshot import write_snapshot
 def snapshot(core: Core, target: Path, run_id: str | None, key: Path | None) -> Verification:
     """`key` is a private SSH key, with which to sign the copy's head."""
     included: list[Included] = []
+    user = core.journal.user_id  # a user's copy holds nothing of anyone else's
+    if user == NOBODY:
+        raise NotFoundError(f'There is no user "{core.journal.user}".')
 
     def edit(store: Store) -> None:
         from agentdb.journal.signing import sign
@@ -33,22 +37,25 @@ def snapshot(core: Core, target: Path, run_id: str | None, key: Path | None) -> 
         journal = Journal(store, lambda: Redactor(bytes))  # no user's text is added
         if run_id:
             included.extend(_withhold_all_but(core.host, journal, run_id))
+        elif user:
+            _withhold(
+                core.host,
+                journal,
+                _with_needs(journal, journal.fetch(journal.users.entries_of(user))),
+            )
         if key:
             sign(journal, key)
 
-    result = write_snapshot(core.store, target, verify, edit if run_id or key else None)
+    result = write_snapshot(core.store, target, verify, edit if run_id or key or user else None)
     note_copies(core.journal, [target])
     return replace(result, included=included)
 
 
 def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Included]:
     """The run, its children and its fork ancestors keep their payloads."""
-    from agentdb.index.embedder_pin import PIN_KEY
-    from agentdb.memory.knowledge import Knowledge
     from agentdb.removal.targets import preview_of, written_by
     from agentdb.removal.texts import texts_in
     from agentdb.runs.record import family_of
-    from agentdb.store.additions import drop_additions
 
     own = family_of(journal, run_id)
     runs = list(own)
@@ -56,9 +63,7 @@ def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Include
         if (opening := journal.with_id(member, RunEntry)) and opening.facts.fork_of:
             runs += [id for id in family_of(journal, opening.facts.fork_of) if id not in runs]
     entries = [entry for id in runs for entry in (*journal.of_run(id), *written_by(journal, id))]
-    needed = {seq for e in entries for role, seq in values_in(e.body) if role is Role.NEEDED}
-    kept = {entry.seq for entry in (*entries, *journal.of_kind(SignatureEntry))} | needed
-    kept |= {e.seq for e in journal.endings_of(kept) if isinstance(e, TombstoneEntry)}
+    kept = _with_needs(journal, entries)
     # What a step was shown is in that step's own text, even though its source is withheld.
     shown = {seq for entry in entries if entry.step is not None for seq in entry.reads}
     shown |= {seq for e in entries if isinstance(e, RecallEntry) for seq in e.facts.hints}
@@ -73,6 +78,23 @@ def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Include
         for entry in journal.fetch(kept)
         if isinstance(entry, TombstoneEntry | ScoreEntry) and any(texts_in(entry.body))
     ]
+    _withhold(host, journal, kept)
+    return included
+
+
+def _with_needs(journal: Journal, entries: list[Entry]) -> set[int]:
+    """These, what a replay of them reads, their users' names, their retractions and signatures."""
+    needed = {seq for e in entries for role, seq in values_in(e.body) if role is Role.NEEDED}
+    users = journal.with_ids({entry.user for entry in entries})
+    kept = {entry.seq for entry in (*entries, *users, *journal.of_kind(SignatureEntry))} | needed
+    return kept | {e.seq for e in journal.endings_of(kept) if isinstance(e, TombstoneEntry)}
+
+
+def _withhold(host: Host, journal: Journal, kept: set[int]) -> None:
+    from agentdb.index.embedder_pin import PIN_KEY
+    from agentdb.memory.knowledge import Knowledge
+    from agentdb.store.additions import drop_additions
+
     for table in drop_additions(journal.store):
         host.listener.notice(f"The table {table} is not agentdb's, so it is left out of the copy.")
     knowledge = Knowledge(host, journal)
@@ -83,4 +105,3 @@ def _withhold_all_but(host: Host, journal: Journal, run_id: str) -> list[Include
         journal.store.clear_cache(
             but=[PIN_KEY, *(i.keywords.version_key for i in knowledge.indexes)]
         )
-    return included

@@ -20,6 +20,7 @@ from agentdb.journal.kinds.knowledge import (
 )
 from agentdb.journal.kinds.runs import AuthorshipEntry, RunEntry, Start
 from agentdb.journal.kinds.steps import ToolEntry, ToolStep
+from agentdb.journal.users import SHARED
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.project import is_from_a_file
 from agentdb.memory.recall import STATED
@@ -43,9 +44,15 @@ def entries_named(knowledge: Knowledge, name: str, *, only_current: bool) -> lis
     except NotFoundError:
         raise NotFoundError(
             f'Nothing is called "{name}". Give the id of a run, decision, memory, message or '
-            "document, a document's path, or a memory's key."
+            f"document, a document's path, or a memory's key.{hint_of_users(journal)}"
         ) from None
-    return [journal.revised(entry) for entry in journal.with_ids([id])]
+    (entry,) = journal.with_ids([id])
+    journal.require_own(entry)
+    return [journal.revised(entry)]
+
+
+def hint_of_users(journal: Journal) -> str:
+    return " For one of a user's, name that user." * (not journal.user and journal.users.exist())
 
 
 def written_by(journal: Journal, run_id: str) -> list[Entry]:
@@ -57,7 +64,10 @@ def written_by(journal: Journal, run_id: str) -> list[Entry]:
     notes = journal.of_run(run_id, ToolEntry, AuthorshipEntry)
     wrote = (note.facts.wrote for note in notes if isinstance(note, ToolEntry | AuthorshipEntry))
     found = {e.seq: e for e in map(journal.revised, [*own, *journal.fetch(filter(None, wrote))])}
-    return [e for e in found.values() if e.body and not (isinstance(e, MemoryEntry) and file_of(e))]
+    owner = opening.user if (opening := journal.with_id(run_id, RunEntry)) else SHARED
+    # What a user's run wrote through another handle is no longer that user's to take back.
+    kept = (entry for entry in found.values() if entry.body and owner in (SHARED, entry.user))
+    return [entry for entry in kept if not (isinstance(entry, MemoryEntry) and file_of(entry))]
 
 
 def file_of(entry: Entry) -> str | None:
@@ -72,7 +82,9 @@ def file_of(entry: Entry) -> str | None:
 def graph_of(knowledge: Knowledge, entry: Entry) -> list[Entry]:
     """The part of the graph that was read from it."""
     owner = file_of(entry)
-    return knowledge.journal.fetch(knowledge.graph.read_from(owner)) if owner else []
+    return (
+        knowledge.journal.fetch(knowledge.of_owner(entry).graph.read_from(owner)) if owner else []
+    )
 
 
 def readers_of(journal: Journal, entries: Sequence[Entry]) -> dict[int, list[int]]:

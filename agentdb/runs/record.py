@@ -16,6 +16,7 @@ from agentdb.journal.kinds.runs import (
     RunEntry,
     RunFacts,
     Start,
+    VerdictEntry,
 )
 from agentdb.journal.kinds.steps import Setup, SetupEntry, ToolEntry
 
@@ -89,6 +90,11 @@ class RunRecord:
         """Of its opening and its steps, the first whose text is gone."""
         steps = [*self.steps, *self.ahead.values()][:before]
         return next((entry for entry in (self.opening, *steps) if entry.body is None), None)
+
+    def denial_of(self, step: int) -> VerdictEntry | None:
+        """It takes authority away, so it may come from the file."""
+        verdicts = (entry for entry in self.events if isinstance(entry, VerdictEntry))
+        return next((v for v in verdicts if v.facts.step == step and not v.facts.approved), None)
 
     def open_intents(self) -> dict[int, IntentEntry]:
         """By step: tools that were started, and have no outcome."""

@@ -18,6 +18,7 @@ from agentdb.journal.kinds.runs import (
     ProvenanceEntry,
 )
 from agentdb.journal.kinds.steps import Plan
+from agentdb.journal.users import entries_of_user
 from agentdb.runs.record import family_of
 
 
@@ -101,11 +102,12 @@ def list_runs(
     limit: int,
 ) -> list[Json]:
     earliest = parse_time(since, journal.clock()) if since else ""
+    whose = "?7 = ''" if journal.user is None else f"entry IN ({entries_of_user('run', '?7')})"
     return journal.store.records(
         "SELECT * FROM runs WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR status = ?2) "
         "AND started_at >= ?3 AND (?4 IS NULL OR instr(casefold(task), casefold(?4))) "
-        "AND entry < ?5 ORDER BY entry DESC LIMIT ?6",
-        (agent, status, earliest, matching, before or 2**62, limit),
+        f"AND entry < ?5 AND {whose} ORDER BY entry DESC LIMIT ?6",
+        (agent, status, earliest, matching, before or 2**62, limit, journal.user_id),
     )
 
 

@@ -15,6 +15,9 @@ APPLICATION_ID = int.from_bytes(b"AGDB")
 FORMAT = 2
 
 _TABLE_FUNCTION = re.compile(rb"jsonb?_(each|tree)$|pragma_")  # a table of that name replaces it
+# Format 2 gave these a last column, `user_id`.
+_WITH_USERS = ("document_versions", "memory_versions", "node_versions", "edge_versions")
+_INDEXES = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ? AND sql != ''"
 
 
 class _Definition(NamedTuple):
@@ -69,6 +72,10 @@ def overlay(connection: apsw.Connection, version: int) -> None:
     for name, (type, sql, _) in _current().items():
         if type == "view" or (type == "table" and not has(version, name)):
             connection.execute(sql.replace("CREATE", "CREATE TEMP", 1))
+        elif name in _WITH_USERS:
+            connection.execute(
+                f"CREATE TEMP VIEW {name} AS SELECT *, '' AS user_id FROM main.{name}"
+            )
 
 
 def has(version: int, name: str) -> bool:
@@ -115,11 +122,25 @@ def digests(connection: apsw.Connection) -> list[tuple[bytes, str]]:
 
 def _renew(connection: apsw.Connection, version: int) -> None:
     """A view holds no data, so any can be replaced by today's. New tables start empty."""
-    taken = {name.lower() for name, _ in digests(connection)}
-    for name, definition in _current().items():
-        if not has(version, name):
-            if name.encode() in taken:  # the user's own; it must not be lost
-                connection.execute(_moved_aside(connection, name))
+    taken, current = {name.lower() for name, _ in digests(connection)}, _current()
+    # A table is renamed without a look at the views, which may be a user's own and broken.
+    connection.pragma("legacy_alter_table", True)
+    for name in current:
+        if not has(version, name) and name.encode() in taken:  # the user's own must not be lost
+            connection.execute(_moved_aside(connection, name))
+    for name in _WITH_USERS:  # copied, not derived anew, which would hide any tampering
+        added = connection.execute(_INDEXES, (name,)).fetchall()
+        connection.execute(
+            f"ALTER TABLE {name} RENAME TO {name}_format_1; {current[name].sql}; "
+            f"INSERT INTO {name} SELECT *, '' FROM {name}_format_1; DROP TABLE {name}_format_1"
+        )
+        for index, sql in added:
+            if index not in current:
+                connection.execute(str(sql))
+    connection.pragma("legacy_alter_table", False)
+    present = {name for name, _ in digests(connection)}
+    for name, definition in current.items():
+        if name.encode() not in present:
             connection.execute(definition.sql)
         elif definition.type == "view":
             connection.execute(f"DROP VIEW {name}; {definition.sql}")

@@ -21,6 +21,7 @@ _NO_DEFAULT = inspect.Parameter.empty
 _LISTS_PARAMETERS = re.compile(
     r"^(?:Args:|Arguments:|Parameters:?|Params:)$|^:param ", re.MULTILINE
 )
+_NAMES_CONTEXT = re.compile(r"['\"]?(?:Optional\[['\"]?)?(?:\w+\.)*ToolContext(?:$|['\"\[\]]| \|)")
 
 
 class _Field(NamedTuple):
@@ -110,9 +111,12 @@ def original(function: Callable[..., Any]) -> Any:
 
 
 def takes_context(parameter: inspect.Parameter) -> bool:
-    if isinstance(parameter.annotation, str):  # its type of `deps` may be unknown at run time
-        return bool(re.match(r"['\"]?(?:\w+\.)*ToolContext\b", parameter.annotation))
-    return ToolContext in (get_origin(part) or part for part in parts_of_type(parameter.annotation))
+    """A quoted type is not evaluated, since its type of `deps` may be unknown at run time."""
+    parts = list(parts_of_type(parameter.annotation))
+    quoted = (getattr(part, "__forward_arg__", part) for part in parts)
+    return ToolContext in (get_origin(part) or part for part in parts) or any(
+        isinstance(text, str) and _NAMES_CONTEXT.match(text) for text in quoted
+    )
 
 
 def _field_of(

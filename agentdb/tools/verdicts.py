@@ -1,4 +1,4 @@
-"""The caller's decisions on single calls. They come with a resume, and never from the file."""
+"""The caller's decisions on single calls. An approval never comes from the file."""
 
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
@@ -9,7 +9,7 @@ import msgspec
 from agentdb.base.records import as_list
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import Journal
-from agentdb.journal.kinds.runs import Pause, Verdict, VerdictEntry
+from agentdb.journal.kinds.runs import Pause, Verdict, VerdictEntry, VerdictFacts
 from agentdb.runs.record import RunRecord, family_of, load_record
 
 
@@ -27,6 +27,8 @@ class Verdicts:
         by: str | None = None,
     ) -> None:
         """A mapping gives the reason for each denial."""
+        if not all(isinstance(ids or (), Iterable) for ids in (approve, deny)):
+            raise UsageError("approve and deny take the ids of calls, from the run's `pending`.")
         approved, denied = as_list(approve or ()), as_list(deny or ())
         reasons = deny if isinstance(deny, Mapping) else {}
         for text in (*approved, *denied, *filter(None, (by, *reasons.values()))):
@@ -40,34 +42,47 @@ class Verdicts:
     def __bool__(self) -> bool:
         return bool(self._approves)
 
-    def on(self, id: str) -> tuple[bool, Verdict] | None:
-        """Whether the call is approved, and the record of that."""
-        return (self._approves[id], self._records[id]) if id in self._approves else None
+    def approves(self, id: str) -> bool:
+        return self._approves.get(id, False)
 
-    def require_known_calls(self, journal: Journal, run_id: str) -> None:
-        """A decision may be given twice, but not for a call that was settled otherwise."""
+    def new_entries(self, journal: Journal, record: RunRecord) -> list[VerdictEntry]:
+        """For those that are not on record yet. Raises for one that cannot be followed."""
         if not self:
-            return
-        family = {id: load_record(journal, id) for id in family_of(journal, run_id)}
-        events = [entry for record in family.values() for entry in record.events]
+            return []
+        # A resumption inherits calls that were decided in the run which it goes on from.
+        attempts = {record.id, *(str(step.run_id) for step in record.steps)}
+        runs = {id: load_record(journal, id) for run in attempts for id in family_of(journal, run)}
+        events = sorted((e for run in runs.values() for e in run.events), key=lambda e: e.seq)
         earlier = {
             e.body.call_id: e.facts.approved
             for e in events
             if isinstance(e, VerdictEntry) and e.body
         }
         shown = {c.id: c for e in events if isinstance(e.body, Pause) for c in e.body.pending}
-        waiting = [
-            id for id, call in shown.items() if not _is_taken(family.get(call.run_id), call.step)
-        ]
+        waiting = [id for id, c in shown.items() if not _is_taken(runs.get(c.run_id), c.step)]
+        entries = []
         for id, approves in self._approves.items():
+            if earlier.get(id) is approves:
+                continue
             if id not in shown and id not in earlier:
                 raise NotFoundError(
-                    f'No call "{id[:80]}" of run {run_id} waits for approval. '
+                    f'No call "{id[:80]}" of run {record.id} waits for approval. '
                     f"Waiting: {', '.join(waiting) or 'none'}."
                 )
-            if id not in waiting and earlier.get(id) is not approves:
+            if id not in waiting or earlier.get(id) is False:
                 how = {True: "approved", False: "denied", None: "settled"}[earlier.get(id)]
-                raise UsageError(f"The call {id} of run {run_id} has been {how} already.")
+                raise UsageError(f"The call {id} of run {record.id} has been {how} already.")
+            call = shown[id]
+            entries.append(
+                VerdictEntry(
+                    run_id=call.run_id,
+                    name=call.tool,
+                    status="approved" if approves else "denied",
+                    facts=VerdictFacts(call.step, approves),
+                    body=self._records[id],
+                )
+            )
+        return entries
 
 
 def _is_taken(record: RunRecord | None, step: int) -> bool:

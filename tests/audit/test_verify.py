@@ -8,6 +8,7 @@ from pathlib import Path
 import apsw
 import pytest
 from support import HANDBOOK, cli, cli_json, column, configure, write
+from support.media import png
 from support.programs import need_ssh_keygen
 
 import agentdb
@@ -41,6 +42,7 @@ def single_edit(connection, chance):
         case "update":
             at = chance.randrange(len(row))
             value, is_text = row[at], columns[at][1] == "TEXT"
+            value = len(value) if isinstance(value, bytes) else value
             cut = chance.randrange(len(value) + 1) if is_text and value else 0
             changed = (
                 f"{(value or '')[:cut]}0{(value or '')[cut:]}" if is_text else (value or 0) + 1
@@ -52,7 +54,8 @@ def single_edit(connection, chance):
         case "delete":
             connection.execute(f"DELETE FROM {table} WHERE {key} = ?", (row[0],))
         case "insert":
-            connection.execute(insert, (chance.choice([0, row[0] + 1, rows[-1][0] + 1]), *row[1:]))
+            following = [r[0] + (1 if isinstance(r[0], int) else "1") for r in (row, rows[-1])]
+            connection.execute(insert, (chance.choice([0, *following]), *row[1:]))
         case "reorder":
             connection.execute(f"DELETE FROM {table} WHERE {key} IN (?, ?)", (row[0], other[0]))
             connection.executemany(insert, [(row[0], *other[1:]), (other[0], *row[1:])])
@@ -64,6 +67,9 @@ def test_each_of_a_thousand_single_edits_is_caught(history):
         pass
 
     db, _ = history
+    for shade in range(2):
+        image = agentdb.Attachment(png(shade), "image/png")
+        db.for_user(f"user {shade}").add_messages("c", [{"content": "See", "attachments": [image]}])
     db.forget(matching="Tuesday")
     db.snapshot("copy.db")
     chance, caught = random.Random(7), []

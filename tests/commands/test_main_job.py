@@ -60,7 +60,7 @@ def test_every_run_has_one_decision_and_one_provenance_entry(db, server):
 
 
 def test_replay_names_the_step_where_a_changed_loop_diverges(db, server, monkeypatch):
-    from agentdb.engine import run as run_module
+    from agentdb.engine import loop as run_module
 
     server.script(call("list_files"), call("list_files", glob="*.md"), "Nothing here.")
     run = db.run("Look around")

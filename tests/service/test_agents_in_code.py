@@ -76,6 +76,10 @@ def test_a_folder_of_its_name_cannot_go_on_with_its_run(db, server):
         ({"output": {"type": "wrong"}}, "no JSON Schema"),
         ({"output": {"$ref": "http://127.0.0.1:1/s.json"}}, "only itself"),
         ({"settings": {"temprature": 0}}, '"temperature"'),
+        ({"output": {"$ref": "#/$defs/absent"}}, "only itself"),
+        ({"output": Data(1)}, "no JSON Schema"),
+        ({"model": 3}, "must be a name"),
+        ({"settings": {"temperature": float("nan")}}, "finite"),
         ({"settings": {"top_p": 7}}, "top_p"),
         ({"settings": {"extra_body": {"max_tokens": 9}}}, "cannot set"),
         ({"settings": {"tool_choice": "absent"}}, "no tool of"),
@@ -165,6 +169,14 @@ def test_only_the_answer_of_a_mode_is_typed(mode, replies, db, server):
     typed = ["JSON Schema" in request.text for request in server.seen[:3]]
     assert typed == [mode == "iterate", False, True]
     assert_sound(db)
+
+
+def test_a_runs_own_type_must_be_given_again(db, server):
+    server.script("{}", '{"cents": 1}')
+    run = db.run("Go", output=Model, budget_turns=1)
+    with pytest.raises(UsageError, match="Pass it in output="):
+        db.resume(run.id)
+    assert db.resume(run.id, output=Model).output == Model(cents=1)
 
 
 def test_the_command_takes_a_schema(server):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support import assert_sound, bytes_on_disk, cli, cli_json, column, configure, write
-from support.server import Say, call
+from support.server import Say, call, fail
 
 import agentdb
 from agentdb.errors import NotFoundError, UsageError
@@ -169,3 +169,36 @@ def test_the_command_decides_calls(server):
     cli("resume", "last", "--approve", a["id"], "--deny", b["id"], "--reason", "No", "--by", "ops")
     assert subprocess.getoutput("ls a b 2>/dev/null") == "a"
     assert "by ops: No" in cli("trace", "last").stdout
+
+
+def test_a_denial_outlasts_a_resume_that_is_cancelled(db, server, support, paid):
+    server.script(refunds(200, 300), "Done.")
+    run = db.run("Go", agent=support, on_denied="pause")
+    first, second = run.pending
+    stream = db.stream(resume=run.id, agent=support, approve=[first.id], deny={second.id: "Fraud"})
+    next(stream)
+    stream.close()
+    with pytest.raises(UsageError, match="denied already"):
+        db.resume(run.id, agent=support, approve=[second.id])
+    assert db.resume(run.id, agent=support, grants=["refund"]).status == "completed"
+    assert paid == [200] and "Fraud" in server.seen[-1].results[1]
+
+
+def test_a_call_that_was_begun_is_never_said_not_to_have_run(db, server):
+    @agentdb.tool(protected=True, idempotent=True)
+    def refund(cents: int):
+        raise KeyboardInterrupt
+
+    server.script(refunds(5), "Done.")
+    with pytest.raises(KeyboardInterrupt):
+        db.run("Go", tools=[refund], grants=["refund"])
+    (waiting,) = db.resume("last", tools=[refund]).pending
+    db.resume("last", tools=[refund], deny=[waiting.id])
+    assert "may have had its effect" in server.seen[-1].results[0]
+
+
+def test_an_approval_can_be_repeated_after_its_run_failed_and_went_on(db, server, support, paid):
+    server.script(refunds(500), fail(400), "Done.")
+    run = db.run("Go", agent=support, on_denied="pause")
+    ends = [db.resume(run.id, agent=support, approve=[run.pending[0].id]).status for _ in range(3)]
+    assert (ends, paid) == (["failed", "completed", "completed"], [500])

@@ -267,3 +267,15 @@ def test_an_async_tool_may_start_a_run_that_has_async_tools(db, server):
     server.script(call("outer"), call("inner"), "In.", "Out.")
     assert db.run("Outer", tools=[outer]).answer == "Out."
     assert column(db, "SELECT result FROM tool_calls ORDER BY entry") == ["SystemExit: 3", "In."]
+
+
+def test_no_bound_is_lost_between_msgspec_and_pydantic_and_nan_is_no_number(use, db):
+    def pay(usd: Annotated[float, msgspec.Meta(le=5), pydantic.Field(gt=0)], tip: float = 0):
+        return "Paid."
+
+    def send(to: Annotated[list[Address], msgspec.Meta(max_length=1)]): ...
+
+    results = use(pay, {"usd": 1}, {"usd": 9}, {"usd": 0}, {"usd": 1, "tip": "nan"})
+    assert [result == "Paid." for result in results] == [True, False, False, False]
+    with pytest.raises(agentdb.errors.UsageError, match=r"Use pydantic\.Field"):
+        db.run("Go", tools=[send])

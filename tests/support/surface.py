@@ -42,7 +42,8 @@ _INTRODUCTION = """# Commands
 
 `make reference` writes this page from the commands' own help.
 
-Every command takes `--db PATH`, `--config PATH`, `--json` and `--debug`, after its name. Results go
+Every command takes `--db PATH`, `--config PATH`, `--json` and `--debug`, after its name. Those that
+read or write runs, memories or documents take [`--user NAME`](users.md). Results go
 to standard output, and everything else to standard error. With `--json`, standard output is one
 JSON value. An id may be cut to a unique prefix, and `last` names the latest run. A time is ISO
 8601, in UTC unless it says otherwise, or a span such as `24h`. A command that only reads changes
@@ -76,7 +77,9 @@ def reference():
             f"## {usage}\n\n{text.strip()}\n\n```text\n{inspect.cleandoc(chr(10) + example)}\n```\n"
         ]
         own = [
-            p for p in command.params if isinstance(p, click.Option) and p.name not in _SHARED_FLAGS
+            p
+            for p in command.params
+            if isinstance(p, click.Option) and p.name not in (*_SHARED_FLAGS, "as_user")
         ]
         rows = [
             "| `{}` | {} |".format(

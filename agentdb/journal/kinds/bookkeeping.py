@@ -13,6 +13,14 @@ class FileEntry(Kind[Facts, None], frozen=True, tag="file"):
     """Entry 1. Its id is the file's."""
 
 
+class User(Record, frozen=True):
+    name: Text
+
+
+class UserEntry(Kind[Facts, User], frozen=True, tag="user"):
+    """A user's name. The entry's id stands for that user in the facts of their entries."""
+
+
 class KeyFacts(Facts, frozen=True):
     fingerprint: Ours
 

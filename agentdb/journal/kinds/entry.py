@@ -40,6 +40,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     recorded_at: str = ""
     status: str | None = None
     name: str | None = None
+    user: str = ""  # the id of the user that it belongs to, if any. It is stored among the facts
     facts: Facts = Facts()
     body: object = None  # None if it has no payload, or no longer
 

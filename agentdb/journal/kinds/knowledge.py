@@ -42,7 +42,9 @@ class MemoryFacts(Facts, frozen=True):
     expires_at: Ours | None = None
     strength: float | None = None  # of a residual signal
     rate: float | None = None  # the share of its strength that is left after a day
-    reads: tuple[Reference, ...] = ()  # what an episode rests on
+    reads: tuple[
+        Reference, ...
+    ] = ()  # what an episode rests on, or the messages that a fact is from
 
 
 class Remembered(Record, frozen=True):
@@ -66,6 +68,7 @@ class MessageFacts(Facts, frozen=True):
     occurred_at: Ours | None = None
     previous: Reference | None = None  # the message that it answers
     revises: Ours | None = None  # the message whose text, but for an erased part, this one has
+    utc_offset: int | None = None  # in minutes, as `occurred_at` was given
 
 
 class Said(Record, frozen=True):
@@ -83,6 +86,14 @@ class MessageEntry(Kind[MessageFacts, Said], frozen=True, tag="message"):
     @property
     def text(self) -> str:
         return self.payload.content
+
+
+class DistilledFacts(Facts, frozen=True):
+    message: Reference
+
+
+class DistilledEntry(Kind[DistilledFacts, None], frozen=True, tag="distilled"):
+    """That a message has been read for facts."""
 
 
 class DecisionFacts(Facts, frozen=True):
@@ -163,6 +174,7 @@ class Recollection(msgspec.Struct, frozen=True):
     at: Ours
     run_id: Ours | None
     entry: Reference
+    day: Ours = ""  # the date of `at`, where the person was
 
 
 def is_authored(entry: Entry) -> bool:

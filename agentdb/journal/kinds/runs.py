@@ -22,6 +22,7 @@ class RunFacts(Facts, frozen=True):
     fork_of: Ours | None = None
     fork_at: int | None = None
     resumes: bool | None = None  # whether a fork was made by `resume`; format 1 does not say
+    distils: Literal["asked", "unasked"] | None = None  # the latter by `memory.distill`
 
 
 class Instruction(Record, frozen=True):
@@ -46,6 +47,7 @@ class Start(Record, frozen=True):
     setups: tuple[NewSetup, ...] = ()  # of a fork with today's prompt, with those it inherits
     resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
     attachments: tuple[Attached, ...] = ()
+    distils: Text | None = None  # the conversation that it draws facts from
 
 
 class RunEntry(Kind[RunFacts, Start], frozen=True, tag="run"):

@@ -37,6 +37,7 @@ class Output(Record, frozen=True):
     schema: Annotated[Json, Role.SCHEMA]
     retries: int
     given: bool = False  # by the run's caller, and not by its agent
+    is_type: bool = False  # what the caller gave was a type, and no mere schema
 
 
 class Setup(Record, frozen=True):

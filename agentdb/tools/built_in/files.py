@@ -118,7 +118,8 @@ def _matches(workspace: Workspace, pattern: str, path: str, glob: str | None) ->
 
 def _documents_of(caller: Caller, files: Iterable[str]) -> dict[str, int]:
     """For each that was ever indexed, its latest version: whoever reads the file has read that."""
-    versions = {file: caller.knowledge.library.every_version(file) for file in files}
+    find = caller.knowledge.library.every_version
+    versions = {file: find(file) or find(file, shared=True) for file in files}
     return {file: max(entries) for file, entries in versions.items() if entries}
 
 

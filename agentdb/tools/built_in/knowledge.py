@@ -42,7 +42,7 @@ def recall(caller: Caller, query: str) -> ToolResult:
     if not caller.opening.facts.trial:
         scope = msgspec.structs.replace(scope, tiers=[*scope.tiers, "decision"])
     hits = caller.knowledge.recall(query, _HITS, scope)
-    shown = [(hit, memory_passage(hit, _MEMORY_CHARS)) for hit in hits]
+    shown = [(hit, memory_passage(hit, _MEMORY_CHARS, query)) for hit in hits]
     return ToolResult(
         "\n".join(memory_line(*pair) for pair in shown) or "Nothing is remembered about that.",
         readings=[Reading(passage.span, hit.entry) for hit, passage in shown],

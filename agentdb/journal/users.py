@@ -1,0 +1,64 @@
+"""Users. The chain knows one by a random id alone, so erasing the name leaves nobody to tell."""
+
+from collections.abc import Callable
+from typing import cast
+
+from agentdb.errors import UsageError
+from agentdb.redact import Redactor
+from agentdb.store import Store
+
+SHARED = ""  # in place of a user's id
+NOBODY = "-"  # the id of a user who has written nothing yet
+
+
+def accept_user(name: object) -> str:
+    """An empty name is refused, since it would pass for no user and share what is written."""
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= 500):
+        raise UsageError("A user's name must be one line of text, of 1 to 500 characters.")
+    return name
+
+
+def entries_of_user(kind: str, user: str = ":user") -> str:
+    """SQL for the `seq` of a user's entries of a kind, by the index for that."""
+    where = f"facts ->> 'user' = {user} AND step IS NULL AND kind = '{kind}'"
+    return f"SELECT seq FROM entries WHERE {where}"
+
+
+class Users:
+    """Nothing is cached, since another process may erase a user at any time."""
+
+    def __init__(self, store: Store, redactor: Callable[[], Redactor]) -> None:
+        self._store = store
+        self._redactor = redactor
+
+    def id_of(self, name: str) -> str:
+        """Redaction may have been on or off when the name was stored."""
+        sql = "SELECT id FROM user_names WHERE name IN (?, ?)"
+        return str(self._store.value(sql, (name, self._redactor().text(name))) or NOBODY)
+
+    def name_of(self, id: str) -> str | None:
+        return cast(
+            str | None, self._store.value("SELECT name FROM user_names WHERE id = ?", (id,))
+        )
+
+    def names(self) -> list[str]:
+        return self._store.column("SELECT name FROM user_names")
+
+    def exist(self) -> bool:
+        return bool(self._store.value("SELECT 1 FROM user_names LIMIT 1"))
+
+    def owner_of(self, seq: int) -> str:
+        return owner_of(self._store, seq)
+
+    def entries_of(self, id: str) -> list[int]:
+        """All that are theirs. A step is found through its run."""
+        return self._store.column(
+            "SELECT seq FROM entries WHERE facts ->> 'user' = ?1 AND step IS NULL UNION "
+            "SELECT step.seq FROM entries AS run JOIN entries AS step ON step.run_id = run.id "
+            f"WHERE run.seq IN ({entries_of_user('run', '?1')})",
+            (id,),
+        )
+
+
+def owner_of(store: Store, seq: int) -> str:
+    return str(store.value("SELECT facts ->> 'user' FROM entries WHERE seq = ?", (seq,)) or SHARED)

@@ -1,0 +1,182 @@
+"""Facts that were drawn from messages: which messages are still to read, and storing the facts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from agentdb.base.words import content_words
+from agentdb.journal import json_list
+from agentdb.journal.kinds.knowledge import (
+    DistilledEntry,
+    DistilledFacts,
+    MemoryEntry,
+    MemoryFacts,
+    MessageEntry,
+    Recollection,
+)
+from agentdb.journal.kinds.runs import ProvenanceEntry
+from agentdb.memory.dates import day_of
+from agentdb.memory.knowledge import Knowledge
+from agentdb.memory.recall import Scope, recollection_of
+from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue
+from agentdb.memory.versions import EXPERIENCE
+
+_BATCH_CHARS = 6000
+_LATEST_FACTS, _RELATED_FACTS = 20, 5
+_STEM_CHARS = 4
+_UNREAD = (
+    "NOT EXISTS (SELECT 1 FROM entries "
+    "WHERE kind = 'distilled' AND facts ->> 'message' = +m.position)"
+)
+
+
+class NewFact(NamedTuple):
+    text: str
+    cited: list[MessageEntry]
+    is_skipped: bool
+    replaces: list[int]  # positions among the known facts, followed by the new ones
+
+
+class Counts(NamedTuple):
+    messages: int = 0
+    added: int = 0
+    replaced: int = 0
+    skipped: int = 0
+
+
+def unread_messages(knowledge: Knowledge, conversation: str, before: int, most: int) -> list[int]:
+    """The oldest. Only a user's: what an assistant or a tool says may be recalled or guessed."""
+    seqs = knowledge.versions.own(
+        f"tier = 'message' AND namespace = :conversation AND position < :before AND {_UNREAD} AND "
+        "(SELECT body ->> 'role' = 'user' AND body ->> 'content' != '' "
+        "FROM payloads WHERE seq = m.entry)",
+        {
+            "conversation": knowledge.host.redactor.text(conversation),
+            "before": before,
+            "most": most,
+        },
+        tail="ORDER BY position LIMIT :most",
+    )
+    messages, room = knowledge.versions.by_seq(seqs), _BATCH_CHARS
+    batch: list[int] = []
+    for seq in filter(messages.get, seqs):
+        if (room := room - len(messages[seq].text)) < 0 and batch:
+            break
+        batch.append(seq)
+    return batch
+
+
+def related_facts(knowledge: Knowledge, texts: Sequence[str]) -> list[Recollection]:
+    """The latest, and those nearest to each text. No shared one: a user's run cannot end it."""
+    versions = knowledge.versions
+    seqs = versions.own(
+        "tier = 'long_term' AND namespace = :namespace",
+        {"namespace": DEFAULT_NAMESPACE},
+        tail=f"ORDER BY position DESC LIMIT {_LATEST_FACTS}",
+    )
+    if len(seqs) == _LATEST_FACTS:
+        scope = Scope(["long_term"], {"long_term": DEFAULT_NAMESPACE})
+        seqs += [hit.entry for t in texts for hit in knowledge.recall(t, _RELATED_FACTS, scope)]
+    user = knowledge.journal.user_id
+    return [recollection_of(e, 1.0) for e in versions.by_seq(seqs).values() if e.user == user]
+
+
+def store_facts(
+    knowledge: Knowledge,
+    run_id: str,
+    messages: list[MessageEntry],
+    known: list[int],
+    facts: list[NewFact],
+) -> Counts:
+    """Call it in a transaction. The messages then count as read."""
+    journal, versions = knowledge.journal, knowledge.versions
+    unread = versions.own(
+        f"+user_id = :user AND entry IN (SELECT value FROM json_each(:seqs)) AND {_UNREAD}",
+        {"seqs": json_list(message.seq for message in messages)},
+    )
+    if len(unread) < len(messages):  # meanwhile another run has read some, or they were removed
+        return Counts()
+    numbered: list[int | None] = list(known)
+    added = replaced = 0
+    for fact in facts:
+        seqs = filter(None, (numbered[position] for position in fact.replaces))
+        old = [
+            e for e in journal.fetch(seqs, MemoryEntry) if e.body and not journal.how_ended(e.seq)
+        ]
+        sources = [] if fact.is_skipped else _sources_of(fact, messages)
+        if not sources or knowledge.tiers.long_term.says(fact.text, DEFAULT_NAMESPACE):
+            numbered.append(None)
+            continue
+        numbered.append(_store(knowledge, run_id, fact.text, sources, old))
+        added, replaced = added + (not old), replaced + bool(old)
+    for message in messages:
+        journal.append(DistilledEntry(facts=DistilledFacts(message.position)))
+    return Counts(len(messages), added, replaced, len(facts) - added - replaced)
+
+
+def _sources_of(fact: NewFact, messages: list[MessageEntry]) -> list[MessageEntry]:
+    """Erasure follows these, so the model is not trusted alone. None: the model made it up."""
+    wanted = _stems(fact.text) - {"user"}
+    shared = {message.seq: len(wanted & _stems(message.text)) for message in messages}
+    most, cited = max(shared.values()), {message.seq for message in fact.cited}
+    is_cited_well = any(shared[seq] == most for seq in cited)
+    return [
+        m
+        for m in messages
+        if most and (m.seq in cited or (shared[m.seq] == most and not is_cited_well))
+    ]
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:_STEM_CHARS] for word in content_words(text)}
+
+
+def _store(
+    knowledge: Knowledge,
+    run_id: str,
+    text: str,
+    sources: list[MessageEntry],
+    old: list[MemoryEntry],
+) -> int:
+    new = NewValue(
+        None,
+        text,
+        source=f"run {run_id}",
+        metadata={"said": day_of(sources[-1]).isoformat()},
+        run_id=run_id,
+        facts=MemoryFacts(reads=tuple(message.seq for message in sources)),
+        replaces=old[0] if old else None,
+    )
+    entry = knowledge.tiers.long_term.put(new).entry
+    for fact in old:
+        knowledge.journal.end(fact.seq, "superseded")
+        _end_episodes_of(knowledge, fact, text, sources)
+    return entry
+
+
+def _end_episodes_of(
+    knowledge: Knowledge, old: MemoryEntry, new_text: str, new_sources: list[MessageEntry]
+) -> None:
+    """Those that repeat the old fact from its messages, which are older than the fact itself.
+
+    One that rests on the fact's own entry drops out of recall without this.
+    """
+    journal = knowledge.journal
+    outdated = set(content_words(old.text)) - set(content_words(new_text))
+    sources = journal.fetch(old.reads)
+    carriers, runs = set(old.reads), {message.run_id for message in sources}
+    seqs = knowledge.versions.own(
+        f"tier IN {EXPERIENCE} AND position > :since AND EXISTS (SELECT 1 FROM payloads, "
+        "json_each(:words) WHERE seq = m.entry AND instr(casefold(body), value))",
+        {"since": min(carriers, default=old.seq), "words": json_list(map(str.casefold, outdated))},
+    )
+    spared = {message.run_id for message in new_sources}
+    for episode in journal.fetch(seqs, MemoryEntry):
+        provenance = journal.last_of_run(episode.run_id, ProvenanceEntry)
+        was_told = episode.run_id in runs or bool(provenance and carriers & set(provenance.reads))
+        if (
+            was_told
+            and episode.run_id not in spared
+            and outdated & set(content_words(episode.text))
+        ):
+            carriers.add(episode.seq)
+            journal.end(episode.seq, "superseded")

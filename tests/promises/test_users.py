@@ -1,0 +1,198 @@
+"""Three users and shared data, with the same keys and ids. Nothing of one reaches another."""
+
+import random
+import re
+
+import pytest
+from support import bytes_on_disk, column, results, write
+from support.media import png
+from support.server import Say
+
+import agentdb
+from agentdb.errors import AgentDBError
+
+USERS = ("ann", "bob", "cyd")
+CALLS = [
+    ("search", {"query": "the note"}),
+    ("recall", {"query": "the note"}),
+    ("graph", {"node": "me"}),
+    ("read_file", {"path": "profile"}),
+    ("grep", {"pattern": "note"}),
+    ("list_files", {}),
+    ("delegate", {"agent": "auditor", "task": "Find the note"}),
+    ("write_file", {"path": "a", "content": "b"}),
+    ("edit_file", {"path": "a", "old": "b", "new": "c"}),
+    ("shell", {"command": "true"}),
+    ("fetch_url", {"url": "none"}),
+    ("peek", {}),
+]
+
+
+def owners_in(value):
+    """Each word of a user's starts with their name and zz. So does their name itself."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return set(re.findall(r"(ann|bob|cyd)zz", text))
+
+
+def everything_read(db, ids):
+    """What each way of reading gives, errors included. `ids` may be anybody's."""
+    reads = [
+        *(lambda tier=tier: tier.items() for tier in db.memory.tiers),
+        *(lambda: db.search("the note", 50), lambda: db.recall("the note", 50)),
+        *(
+            lambda: db.memory.messages("chat"),
+            db.memory.preferences,
+            db.graph.whole,
+            db.graph.search,
+        ),
+        lambda: db.decisions.search("the note", 50),
+    ]
+    if db.user:
+        reads += [db.runs, db.status, db.alerts, db.learning, db.decisions.latest, db.replay]
+        by_id = [db.trace, db.result, db.why, db.explain, db.decisions.impact, db.decisions.edges]
+        by_id += [
+            db.memory.long_term.get,
+            lambda id: db.prompt(id, 2),
+            lambda id: db.diff(id, "last"),
+        ]
+        by_id += [lambda id: db.forget(id, dry_run=True)]
+        reads += [lambda read=read, id=id: read(id) for read in by_id for id in ids]
+        reads += [
+            lambda: db.forget(matching="note", dry_run=True),
+            lambda: db.sql("SELECT * FROM runs"),
+        ]
+    found = []
+    for read in reads:
+        try:
+            found.append(read())
+        except AgentDBError as error:
+            found.append(error)
+    return repr(found)
+
+
+class World:
+    def __init__(self, db, server, chance):
+        self.db, self.server, self.chance = db, server, chance
+        self.ids, self.words = [], 0
+        server.respond = self.respond
+
+    def handle(self, who):
+        return self.db.for_user(f"{who}zz") if who in USERS else self.db
+
+    def note(self):
+        self.words += 1
+        return f"the note {self.who}zz{self.words}"
+
+    def respond(self, request):
+        assert owners_in(request.text) <= {self.who}
+        if "numbered messages" in request.text:
+            return f'{{"facts": [{{"text": "{self.note()}", "messages": [1]}}]}}'
+        if "numbered facts" in request.text:
+            last = re.findall(r"\\n(\d+)\. ", request.text)[-1]
+            return f'{{"changes": [{{"fact": {last}, "action": "replace", "old": [1]}}]}}'
+        if (
+            request.body["messages"][-1]["role"] == "tool"
+            or "Find the note" in request.body["messages"][-1]["content"]
+        ):
+            return self.note()
+        writes = [
+            ("remember", {"text": self.note(), "key": "k"}),
+            ("record_decision", {"decision": self.note()}),
+        ]
+        return Say(calls=[*CALLS, *writes])
+
+    def act(self, who, action):
+        self.who, db = who, self.handle(who)
+        getattr(self, action)(db)
+
+    def run(self, db):
+        def peek(context: agentdb.ToolContext):
+            assert context.user == db.user
+            context.db.remember(self.note(), namespace="tool")
+            return everything_read(context.db, ())
+
+        seen = len(self.server.seen)
+        *events, end = db.stream(self.note(), conversation="chat", tools=[peek], on_denied="deny")
+        assert end.run.status == "completed", end.run
+        assert owners_in([events, end, self.server.seen[seen:]]) <= {self.who}
+        assert not next(event for event in events[::-1] if event.tool == "peek").is_error
+        # Whoever scores or forks it, what comes of that is still that user's.
+        self.db.feedback(end.run.id, 0.9, comment=self.note())
+        self.ids += [end.run.id, end.run.decision_id]
+        if self.chance.random() < 0.3:
+            self.ids.append(self.db.fork(end.run.id, 2, tools=[peek], instruction=self.note()).id)
+
+    def remember(self, db):
+        for tier in ("long_term", "short_term", "preference", "residual", "project"):
+            key = self.chance.choice(["k", None]) if tier != "preference" else "k"
+            self.ids.append(db.memory.tier(tier).set(key, self.note()).id)
+
+    def document(self, db):
+        db.add_documents([{"id": "profile", "text": self.note()}, self.note()])
+        db.add_documents([{"id": "links.md", "text": f"# {self.note()}\n[me](me.md)"}])
+
+    def message(self, db):
+        image = agentdb.Attachment(png(comment=self.note()), "image/png")
+        self.ids.append(
+            db.add_messages("chat", [{"content": self.note(), "attachments": [image]}])[0].id
+        )
+        assert db.distill("chat").status == "completed"
+
+    def decide(self, db):
+        earlier = self.db.decisions.search("the note", 1)
+        made = db.decisions.record(
+            self.note(), self.note(), caused_by=earlier[0].id if earlier else None
+        )
+        self.ids.append(made.id)
+        db.graph.add_node("me", label=self.note())
+        db.graph.add_edge("me", "likes", self.note())
+
+    def remove(self, db):
+        db.memory.long_term.delete("k")
+        db.remove_documents("profile")
+        self.db.invalidate(db.remember(self.note()).id, by="ops", reason=self.note())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
+    seed, open_db, server, heard
+):
+    db, chance = open_db(server.entry(), models=seed == 0), random.Random(seed)
+    write("readme.txt", "A note for all")
+    world = World(db, server, chance)
+    actions = ["run", "run", "remember", "document", "message", "decide", "remove"]
+    history = [(who, action) for who in (*USERS, "all") for action in actions]
+    for who, action in chance.sample(history, len(history)):
+        world.act(who, action)
+
+    for who in (*USERS, "all"):
+        found = everything_read(world.handle(who), chance.sample(world.ids, 25))
+        assert owners_in(found) == {who} - {"all"} and "allzz" in found
+    for who in USERS:
+        assert db.snapshot(f"{who}.db", user=f"{who}zz").valid
+        assert owners_in(bytes_on_disk(f"{who}.db")) == {who}
+        copy = open_db(path=f"{who}.db", readonly=True)
+        assert copy.replay().identical
+        for table in (
+            "runs",
+            "memory_history",
+            "messages",
+            "documents",
+            "decisions",
+            "graph_edges",
+        ):
+            query = f"SELECT entry FROM {table} WHERE user = '{who}zz'"
+            assert column(copy, query) == column(db, query) != []
+
+    gone, *others = chance.sample(USERS, 3)
+    before = [everything_read(world.handle(who), ()) for who in others]
+    theirs = {run["id"] for run in world.handle(gone).runs(limit=100)}
+    assert db.forget(user=f"{gone}zz").complete
+    assert owners_in(bytes_on_disk()) == set(others) and db.verify().valid
+    assert {id for id, result in results(db).items() if result != "identical"} == theirs
+    after = [everything_read(world.handle(who), ()) for who in others]
+    assert [set(re.findall(r"\w+zz\d+", text)) for text in after] == [
+        set(re.findall(r"\w+zz\d+", text)) for text in before
+    ]
+    db.forget(user=[f"{who}zz" for who in others])
+    assert owners_in(bytes_on_disk()) == set()
