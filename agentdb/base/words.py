@@ -7,6 +7,7 @@ import unicodedata
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _WORD = re.compile(r"[^\W_](?:[^\W_]|[\u0300-\u036f\u0900-\u0dff])*")
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+_SENTENCE_END = re.compile(r"(?<=[.!?\n])\s+|\n|(?<=[\u3002\uff01\uff1f])")
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -35,3 +36,7 @@ def words(text: str) -> list[str]:
 
 def content_words(text: str) -> list[str]:
     return [word for word in words(text) if word not in _STOP_WORDS]
+
+
+def sentences(text: str) -> list[str]:
+    return [part for part in _SENTENCE_END.split(text.strip()) if part]

@@ -18,7 +18,7 @@ from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.index.chunking import split
-from agentdb.index.hybrid import HybridIndex
+from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import MAX_PIECES, Reader, parts_of
 from agentdb.index.ranking import Candidate, rerank
 from agentdb.journal import Entry, Journal, json_list
@@ -288,11 +288,11 @@ class Library:
             vector_matches=int(candidate.closeness is not None),
         )
 
-    def _pieces(self, entry: int) -> tuple[str, list[str]]:
+    def _pieces(self, entry: int) -> Embeddable:
         if not self._current(("entry = ?", [entry])):  # only a damaged queue names such an entry
-            return "", []
+            return Embeddable("", [])
         version = self.version(entry)
-        return version.source, _pieces_of(version)
+        return Embeddable(version.source, [[piece] for piece in _pieces_of(version)])
 
     def _prepare(self, document: Document, collection: str, chunking: Chunking) -> Version | int:
         """The new version, or the current entry if it says the same. Redacts before it cuts."""

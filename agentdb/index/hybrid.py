@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from agentdb.base.lazy import lazy
 from agentdb.errors import ModelUnavailableError
@@ -19,12 +19,17 @@ if TYPE_CHECKING:
     from agentdb.index.vectors import VectorIndex
     from agentdb.models.vectors import Embedder, Floats
 
-# An entry's name for people, and the texts to embed for it.
-Pieces = Callable[[int], tuple[str, list[str]]]
-
 _BATCH = 64  # pieces embedded between two commits
 _USERS_SPACES = 2
 _POOL = 100  # candidates taken from each index
+
+
+class Embeddable(NamedTuple):
+    name: str  # of the entry, for people
+    pieces: list[list[str]]  # for each piece, the texts whose vectors stand for it
+
+
+Pieces = Callable[[int], Embeddable]
 
 
 class HybridIndex:
@@ -116,17 +121,22 @@ class HybridIndex:
         entries: Sequence[int] | None,
         rephrase: Callable[[list[int]], str] | None = None,
         reader: Reader | None = None,
+        favoured: Sequence[int] = (),
     ) -> list[Candidate]:
         """Candidates among `entries`, best first, before any reranking.
 
         `rephrase` sees the items that keywords found, and gives the text to embed.
+        The best of the `favoured` entries are candidates, however many others are better.
         """
         pool = max(_POOL, wanted)
         search = partial(self.keywords.search_as, reader) if reader else self.keywords.search
         bm25 = search(query, 2 * pool, entries)
         matched = list(bm25)[:pool]
+        if favoured:
+            bm25 |= (extra := search(query, pool, favoured))
+            matched = list(dict.fromkeys([*matched, *extra]))
         closeness = self._closeness(
-            rephrase(matched) if rephrase else query, pool, entries, matched, reader
+            rephrase(matched) if rephrase else query, pool, entries, matched, reader, favoured
         )
         best = max(bm25.values(), default=1.0)
         if bm25 and not closeness:  # the best of poor matches must not count as a full one
@@ -141,6 +151,7 @@ class HybridIndex:
         entries: Sequence[int] | None,
         also: list[int],
         reader: Reader | None,
+        favoured: Sequence[int],
     ) -> dict[int, float]:
         if not (embedder := self._models.embedder):
             return {}
@@ -161,35 +172,38 @@ class HybridIndex:
         if reader and reader.own:
             cosines |= self.vectors.nearest_among(vector, limit, reader.own)
             cosines = dict(sorted(cosines.items(), key=lambda pair: -pair[1])[:limit])
+        if favoured:
+            cosines |= self.vectors.nearest_among(vector, limit, favoured)
         cosines |= self.vectors.cosines(vector, [item for item in also if item not in cosines])
         return {item: (c - pin.baseline) / (1 - pin.baseline) for item, c in cosines.items()}
 
-    def _next_batch(self, after: int) -> dict[int, tuple[str, list[str]]]:
+    def _next_batch(self, after: int) -> dict[int, Embeddable]:
         sql = "SELECT entry FROM unembedded WHERE entry > ? AND space = ? ORDER BY entry LIMIT ?"
         batch, size = {}, 0
         with self._store.transaction(write=False):  # or another may erase one in between
             for (entry,) in self._store.rows(sql, (after, self._space, _BATCH)):
                 batch[entry] = self._pieces(entry)
-                if (size := size + len(batch[entry][1])) >= _BATCH:
+                if (size := size + len(batch[entry].pieces)) >= _BATCH:
                     break
         return batch
 
-    def _embed(
-        self, embedder: "Embedder", pin: Pin, batch: dict[int, tuple[str, list[str]]]
-    ) -> int:
+    def _embed(self, embedder: "Embedder", pin: Pin, batch: dict[int, Embeddable]) -> int:
         """A long entry commits in parts, and leaves the queue with its last one."""
-        pieces = [(e, i, text) for e, (_, texts) in batch.items() for i, text in enumerate(texts)]
+        import numpy as np
+
+        pieces = [(e, i, texts) for e in batch for i, texts in enumerate(batch[e].pieces)]
         refused: set[int] = set()
         embedded: set[int] = set()
         for start in range(0, len(pieces), 2 * _BATCH):
             part = [p for p in pieces[start : start + 2 * _BATCH] if not self._has_vector(*p[:2])]
-            matrices = embedder.embed_documents([text for _, _, text in part])
+            each = iter(embedder.embed_documents([text for _, _, texts in part for text in texts]))
+            matrices = [np.vstack([next(each) for _ in texts]) for _, _, texts in part]
             rows: list[tuple[int, Floats]] = []
             with self._store.transaction():
                 check_pin(self._store, embedder)  # another process may have begun a reindex
                 for (entry, ordinal, _), matrix in zip(part, matrices, strict=True):
                     try:
-                        _require_usable(matrix, pin, f"{embedder.name} gave {batch[entry][0]}")
+                        _require_usable(matrix, pin, f"{embedder.name} gave {batch[entry].name}")
                     except ModelUnavailableError as error:
                         self._host.notice_once(
                             f"Refused a vector: {error}. Keywords still find it."

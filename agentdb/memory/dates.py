@@ -24,6 +24,14 @@ _DAYS_BACK = {
     "today|tonight|this (?:morning|afternoon|evening)": 0,
 }
 _YEARS_BACK = 30  # for a date that names no year
+_ASKS_WHEN = re.compile(
+    r"\W*(?:when|how long|(?:in |on )?(?:what|which) (?:year|month|day|date))\b", re.IGNORECASE
+)
+_TELLS_WHEN = re.compile(
+    rf"\b(?:yesterday|today|tonight|tomorrow|ago|recently|(?:year|month|week)s?|{_YEAR}|"
+    r"(?:last|next|this|past) (?:night|weekend|summer|winter|\w+day))\b",
+    re.IGNORECASE,
+)
 
 
 class Period(NamedTuple):
@@ -44,6 +52,14 @@ def zone_of(entry: Entry) -> tzinfo | None:
 
 def day_of(entry: Entry) -> date:
     return datetime.fromisoformat(entry.occurred_at).astimezone(zone_of(entry)).date()
+
+
+def asks_when(question: str) -> bool:
+    return bool(_ASKS_WHEN.match(question))
+
+
+def tells_when(text: str) -> bool:
+    return bool(_TELLS_WHEN.search(text))
 
 
 def periods_of(question: str, today: date) -> list[Period]:

@@ -1,29 +1,25 @@
-"""Rank facts, episodes and messages together, using speakers, dates and neighbouring turns.
+"""Rank facts, episodes and messages together."""
 
-The weights were chosen on the first two LoCoMo conversations.
-"""
-
-import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
 from agentdb.base.times import Moment
-from agentdb.base.words import content_words
 from agentdb.index.items import item_of, parts_of
 from agentdb.index.ranking import Candidate, best_first, rerank
 from agentdb.journal import json_list
 from agentdb.journal.kinds.knowledge import MessageEntry, Recallable, Recollection, Remembered, Said
+from agentdb.memory import turns
 from agentdb.memory.dates import day_of, periods_of, zone_of
 from agentdb.memory.versions import EXPERIENCE, Versions
 
 STATED = ("long_term", "short_term", "project")  # the tiers that hold statements, not runs
-_OTHER_SPEAKER = 1.0  # taken from a message whose speaker the question does not name
-_OTHER_TIME = 1.5
-_SHARE_FROM = {-1: 0.1, 1: 0.25, 2: 0.15}  # of a nearby turn's evidence, by its distance
-_BACKGROUND = 0.6  # the evidence of a turn that merely belongs to the same chat
+_DATED = ("message", "episodic")  # the tiers whose time is that of what they tell of
+_TOLD_LATER, _OTHER_TIME = 0.8, 1.8  # taken from one that is not of the days asked about
+_DAYS_TO_TELL = 7
 _PER_LOGIT = 0.12
 _DEPTH = 32
 _SPREADING = 40  # the best turns, whose neighbours gain from them
@@ -40,6 +36,11 @@ _FROM_A_RUN_WITH_MEMORY = (
     "NOT EXISTS (SELECT 1 FROM entries AS d WHERE d.seq = m.entry AND (d.facts ->> 'private' OR "
     "(SELECT max(kind = 'outcome') > max(kind = 'memory' AND name = 'episodic') FROM entries "
     "WHERE run_id = coalesce(d.run_id, d.facts ->> 'during') AND step IS NULL)))"
+)
+_ON_THE_DAYS = (
+    "EXISTS (SELECT 1 FROM entries AS e, json_each(:days) AS days WHERE e.seq = m.entry AND "
+    "substr(coalesce(e.facts ->> 'occurred_at', e.recorded_at), 1, 10) "
+    "BETWEEN days.value ->> 0 AND days.value ->> 1)"
 )
 
 
@@ -64,7 +65,10 @@ def _recall(
     candidates = search.candidates(top_k) if query else []
     if not candidates:
         return []
-    candidates = search.weigh_messages(candidates)
+    candidates = search.with_neighbours(candidates)
+    turns.weigh_words(search.turns_among(candidates), query, search.speakers)
+    search.weigh_dates(candidates)
+    candidates = best_first(candidates)
     if scorer := versions.models.scorer:
         candidates = rerank(
             candidates,
@@ -72,7 +76,8 @@ def _recall(
             lambda some: scorer.relevance(query, [search.text(c) for c in some]),
             _PER_LOGIT,
         )
-    best = candidates[:top_k]
+        turns.weigh_logits(search.turns_among(candidates))
+    best = best_first(candidates)[:top_k]
     entries = search.entries([_entry(candidate) for candidate in best])
     return [recollection_of(entry, c.score) for entry, c in zip(entries, best, strict=True)]
 
@@ -83,8 +88,10 @@ class _Search:
         self._query = query
         self._scope = scope
         self._as_of = as_of
+        self._now = datetime.fromisoformat(versions.times(as_of)["now"])
+        self._periods = cache(partial(periods_of, query))  # by the day that it is for the asker
         self._loaded: dict[int, Recallable] = {}
-        self._speakers: set[str] = set()
+        self.speakers: set[str] = set()
 
     def entries(self, seqs: Sequence[int]) -> list[Recallable]:
         self._load(seqs)
@@ -95,7 +102,7 @@ class _Search:
 
     def text(self, candidate: Candidate) -> str:
         seq, ordinal = parts_of(candidate.item)
-        pieces = self._versions.in_context(self.entries([seq])[0])
+        pieces = self._versions.in_context(self.entries([seq])[0], turns.prompt_in)
         return pieces[ordinal] if ordinal < len(pieces) else ""
 
     def candidates(self, top_k: int) -> list[Candidate]:
@@ -104,9 +111,10 @@ class _Search:
         entries, pool = allowed if len(allowed) <= _FEW else None, 3 * top_k
         is_user = self._versions.journal.user is not None
         reader = self._versions.reader(self._allowed(None, own=True) if is_user else ())
+        of_the_days = self._of_the_days_asked_about()
         while allowed:
             found = self._versions.index.search(
-                self._query, pool, entries, self._without_speakers, reader
+                self._query, pool, entries, self._without_speakers, reader, of_the_days
             )
             valid = set(allowed if entries else self._allowed([_entry(c) for c in found]))
             best = {_entry(c): c for c in reversed(found) if _entry(c) in valid}
@@ -115,64 +123,63 @@ class _Search:
             pool = 4 * len(found)
         return []
 
-    def weigh_messages(self, candidates: list[Candidate]) -> list[Candidate]:
-        if "message" not in self._scope.tiers:
-            return candidates
-        by_entry = {_entry(candidate): candidate for candidate in candidates}
-        gains: dict[int, float] = {}
-        for entry in self.entries(list(by_entry)[:_SPREADING]):
-            surplus = by_entry[entry.seq].evidence - _BACKGROUND
-            if isinstance(entry, MessageEntry) and surplus > 0:
-                for distance, seq in self._around(entry).items():
-                    gains[seq] = gains.get(seq, 0) + _SHARE_FROM[-distance] * surplus
-        for seq in self._allowed(list(gains)):
-            by_entry.setdefault(seq, Candidate(item_of(seq, 0), 0, 0.1)).evidence += gains[seq]
-        now = datetime.fromisoformat(self._versions.times(self._as_of)["now"])
-        for entry in self.entries(list(by_entry)):
-            if isinstance(entry, MessageEntry):
-                if self._speakers and entry.payload.speaker not in self._speakers:
-                    by_entry[entry.seq].evidence -= _OTHER_SPEAKER
-                periods = periods_of(self._query, now.astimezone(zone_of(entry)).date())
-                if periods and not any(p.days_until(day_of(entry)) in range(8) for p in periods):
-                    by_entry[entry.seq].evidence -= _OTHER_TIME
-        return best_first(list(by_entry.values()))
+    def turns_among(self, candidates: list[Candidate]) -> list[turns.Turn]:
+        pairs = zip(candidates, self.entries([_entry(c) for c in candidates]), strict=True)
+        return [(candidate, entry) for candidate, entry in pairs if isinstance(entry, MessageEntry)]
 
-    def _around(self, message: MessageEntry) -> dict[int, int]:
-        """The two turns before a message and the one after it, by their distance."""
-        around = {}
-        if previous := message.facts.previous:
-            around[-1] = previous
-            sql = "SELECT facts ->> 'previous' FROM entries WHERE seq = ?"
-            around[-2] = self._versions.store.value(sql, (previous,))
-        around[1] = self._versions.store.value(
-            "SELECT seq FROM entries WHERE facts ->> 'previous' = ?2 AND seq = (SELECT entry "
-            "FROM memory_versions WHERE user_id = ?3 AND tier = 'message' AND namespace = ?1 "
-            "AND position > ?2 ORDER BY position)",
-            (message.payload.conversation, message.position, message.user),
-        )
-        return {distance: seq for distance, seq in around.items() if seq}
+    def with_neighbours(self, candidates: list[Candidate]) -> list[Candidate]:
+        by_entry = {_entry(candidate): candidate for candidate in candidates}
+        gains = turns.gains_of_neighbours(self._versions, self.turns_among(candidates[:_SPREADING]))
+        neighbours = self._allowed(list(gains)) if gains else []
+        for seq in neighbours:
+            by_entry.setdefault(seq, Candidate(item_of(seq, 0), 0, 0.1))
+        turns.weigh_sittings(self.turns_among(list(by_entry.values())))
+        for seq in neighbours:
+            by_entry[seq].evidence += gains[seq]
+        return list(by_entry.values())
+
+    def weigh_dates(self, candidates: list[Candidate]) -> None:
+        entries = self.entries([_entry(candidate) for candidate in candidates])
+        for candidate, entry in zip(candidates, entries, strict=True):
+            if not isinstance(entry, MessageEntry) and entry.name not in _DATED:
+                continue
+            periods = self._periods(self._now.astimezone(zone_of(entry)).date())
+            delays = {period.days_until(day_of(entry)) for period in periods}
+            if periods and 0 not in delays:
+                is_told_later = not delays.isdisjoint(range(_DAYS_TO_TELL + 1))
+                candidate.evidence -= _TOLD_LATER if is_told_later else _OTHER_TIME
+
+    def _of_the_days_asked_about(self) -> list[int]:
+        """Among many that say much the same, these might not be found by their words alone."""
+        leeway = timedelta(days=2)  # for the zones of the asker and the teller
+        spans = [
+            (str(period.first - leeway), str(period.last + leeway))
+            for period in self._periods(self._now.date())
+        ]
+        return self._allowed(None, days=spans) if spans else []
 
     def _without_speakers(self, items: list[int]) -> str:
         """A name would pull the query's vector toward every greeting that holds it."""
         if "message" not in self._scope.tiers:
             return self._query
         self._load(parts_of(item)[0] for item in items)
-        entries = [self._loaded.get(parts_of(item)[0]) for item in items]
-        rest = self._query
+        entries = (self._loaded.get(parts_of(item)[0]) for item in items)
         messages = (entry for entry in entries if isinstance(entry, MessageEntry))
-        for speaker in filter(None, {message.payload.speaker for message in messages}):
-            for name in (speaker, *content_words(speaker)[:1]):
-                pattern = rf"(?<!\w){re.escape(name)}(?:['\u2019]s)?(?!\w)"
-                if re.search(pattern, self._query, re.IGNORECASE):
-                    self._speakers.add(speaker)
-                    rest = re.sub(pattern, "", rest, flags=re.IGNORECASE)
-        return rest if content_words(rest) else self._query
+        self.speakers, rest = turns.named_speakers(self._query, messages)
+        return rest
 
-    def _allowed(self, among: list[int] | None, tail: str = "", *, own: bool = False) -> list[int]:
+    def _allowed(
+        self,
+        among: list[int] | None,
+        tail: str = "",
+        *,
+        own: bool = False,
+        days: Sequence[tuple[str, str]] = (),
+    ) -> list[int]:
         clauses = []
         parameters: dict[str, Any] = {"among": json_list(among or ()), "before": self._scope.before}
         hint = "" if among is None else "+"  # look the few entries up; do not scan their tier
-        for i, tier in enumerate(self._scope.tiers):
+        for i, tier in enumerate(t for t in self._scope.tiers if t in _DATED or not days):
             clause = f"{hint}user_id = :user AND {hint}tier = :tier{i}"
             parameters[f"tier{i}"] = tier
             if (namespace := self._scope.namespaces.get(tier)) is not None:
@@ -187,6 +194,8 @@ class _Search:
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:
             where += " AND entry IN (SELECT value FROM json_each(:among))"
+        if days:
+            where, parameters["days"] = f"{_ON_THE_DAYS} AND {where}", json_list(days)
         find = self._versions.own if own else self._versions.valid
         return find(where, parameters, self._as_of, tail)
 

@@ -1,14 +1,15 @@
 """What memories, messages and decisions share: versions in time, and one search index."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
 from agentdb.base.times import Moment, format_time, parse_time
+from agentdb.base.words import sentences
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.index.chunking import split
-from agentdb.index.hybrid import HybridIndex
+from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import Reader
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.bookkeeping import Removal
@@ -31,6 +32,7 @@ EXPERIENCE = ("episodic", "pattern")  # tiers that hold runs, by their ids
 _UNSEARCHED = ("residual", "preference")
 _SPACE = 1
 _PIECES = Chunking("fixed", 256, 32)  # not a setting: the index must be told the same text again
+_LEAST_REMARK, _MOST_REMARKS = 16, 8  # in characters, and for one piece
 _END_OF_TIME = "9999"
 
 # Whether a row `m` of a projection was current at the time :then. Ending is an entry too.
@@ -180,12 +182,12 @@ class Versions:
                 self.index.keywords.compact()
         return count
 
-    def in_context(self, entry: Entry) -> list[str]:
+    def in_context(self, entry: Entry, shorten: Callable[[str], str] = str) -> list[str]:
         """Its pieces, the first of them after the message that it answers."""
         pieces = _pieces_of(entry)
         if pieces and isinstance(entry, MessageEntry) and entry.facts.previous:
             for before in self.by_seq([entry.facts.previous]).values():
-                pieces[0] = "\n".join([*_pieces_of(before)[-1:], pieces[0]])
+                pieces[0] = "\n".join([*map(shorten, _pieces_of(before)[-1:]), pieces[0]])
         return pieces
 
     def all_pieces(self) -> Iterator[tuple[int, list[str]]]:
@@ -204,9 +206,27 @@ class Versions:
         seqs = self.store.column(sql, (min(messages), json_list(messages))) if messages else []
         return list(self.by_seq(seqs).values())
 
-    def _pieces(self, seq: int) -> tuple[str, list[str]]:
+    def _pieces(self, seq: int) -> Embeddable:
         entry = self.journal.get(seq, Entry)
-        return f"{entry.kind} {entry.id}", _pieces_of(entry)
+        if isinstance(entry, MessageEntry) and entry.body:
+            chunks = split(entry.text, _PIECES, markdown=False)
+            pieces = [_remarks(entry.text[chunk.start : chunk.end]) for chunk in chunks]
+        else:
+            pieces = [[piece] for piece in _pieces_of(entry)]
+        return Embeddable(f"{entry.kind} {entry.id}", pieces)
+
+
+def _remarks(text: str) -> list[str]:
+    """A turn often changes its subject, and one vector for all of it would be near to none."""
+    least = max(_LEAST_REMARK, len(text) // _MOST_REMARKS)
+    remarks = [""]
+    for sentence in sentences(text):
+        if len(remarks[-1]) >= least:
+            remarks.append("")
+        remarks[-1] = f"{remarks[-1]} {sentence}".lstrip()
+    if len(remarks) > 1 and len(remarks[-1]) < _LEAST_REMARK:
+        remarks[-2:] = [" ".join(remarks[-2:])]
+    return remarks
 
 
 def _pieces_of(entry: Entry) -> list[str]:
