@@ -10,21 +10,11 @@ import apsw
 import click
 
 NAMES = [
-    *(
-        "steps",
-        "turns",
-        "streams",
-        "startup",
-        "indexing",
-        "scifact",
-        "models",
-        "vectors",
-        "million",
-    ),
-    *("locomo", "memory", "verify", "linear", "redaction", "erasure", "release"),
-    *("many_runs", "cluster"),
+    *("steps", "turns", "streams", "startup", "indexing", "scifact", "models", "vectors"),
+    *("million", "locomo", "memory", "users", "verify", "linear", "redaction", "erasure"),
+    *("release", "many_runs", "cluster"),
 ]
-NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing"}
+NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}
 
 
 @click.command(epilog=f"NAMES, by default all: {' '.join(NAMES)}")

@@ -1,55 +1,100 @@
-"""The share of a question's evidence among 10 turns, through `add_messages` and `recall`."""
+"""The share of a question's evidence among 10 turns, with no language model on any side."""
 
+import json
+import os
 import statistics
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import agentdb
-from agentdb.index.items import parts_of
 from bench.datasets import locomo
-from bench.measure import table, target
+from bench.measure import table, target, timed
+from bench.released import CHECKOUT, RELEASE, output_of, unpack_release
 
 _CATEGORIES = {1: "Multi-hop", 2: "Temporal", 3: "Open-domain", 4: "Single-hop"}
-_TUNED, _HELD_OUT = "First two conversations (tuned on)", "Other three (held out)"
+_TUNED_ON = 2  # conversations, from the first
+_ANSWER = "import sys; from bench.locomo import answer; answer(*sys.argv[1:])"
+
+Search = Callable[[str], list[str]]  # from a question to the names of turns
 
 
 def run(data: Path) -> None:
-    shares: dict[str, list[list[float]]] = defaultdict(list)
-    for number, (messages, questions) in enumerate(locomo(data)):
-        with agentdb.open(f"{number}.db") as db:
-            refs = {m.entry: m.metadata["ref"] for m in db.add_messages("chat", messages)}
-            for question in questions:
-                evidence = set(question["evidence"])
-                found = [
-                    len(evidence & {refs[e] for e in entries}) / len(evidence)
-                    for entries in _answers(db, question["question"])
-                ]
-                for group in (
-                    "All",
-                    _TUNED if number < 2 else _HELD_OUT,
-                    _CATEGORIES[question["category"]],
-                ):
-                    shares[group].append(found)
-    means = {
-        group: list(map(statistics.mean, zip(*found, strict=True)))
-        for group, found in shares.items()
+    sides = {
+        "`db.recall`": (CHECKOUT, "agentdb"),
+        f"The release, {RELEASE}": (unpack_release(), "agentdb"),
+        "mem0": (CHECKOUT, "mem0"),
     }
-    groups = ("All", _TUNED, _HELD_OUT, *_CATEGORIES.values())
+    rows = []
+    for number, (_, questions) in enumerate(locomo(data)):  # the sides take turns
+        answers = [
+            json.loads(output_of(s, _ANSWER, who, data, number)) for s, who in sides.values()
+        ]
+        for question, *results in zip(questions, *answers, strict=True):
+            part = "Tuned on" if number < _TUNED_ON else "Held out"
+            rows.append(({part, f"{part}: {_CATEGORIES[question['category']]}"}, results))
+    groups = ("Held out", *(f"Held out: {name}" for name in _CATEGORIES.values()), "Tuned on")
+    means = {}
+    for group in groups:
+        chosen = [results for names, results in rows if group in names]
+        shares = [[share for share, _ in side] for side in zip(*chosen, strict=True)]
+        means[group] = (len(chosen), *map(statistics.mean, shares))
+    by_side = zip(*(results for _, results in rows), strict=True)
+    ms = [1000 * statistics.median(seconds for _, seconds in side) for side in by_side]
     table(
-        ("Questions", "Count", "db.recall", "Vectors only", "BM25 only"),
-        ((g, len(shares[g]), *means[g]) for g in groups),
+        ("Questions", "Count", *sides),
+        [*((group, *means[group]) for group in groups), ("Median ms a question", len(rows), *ms)],
     )
-    target("All", means["All"][0], least=0.8)
-    target("Held out", means[_HELD_OUT][0], least=0.8)
+    target("Held out", means["Held out"][1], least=0.84)
+    target("Held out, multi-hop", means["Held out: Multi-hop"][1], least=0.62)
+    target("Time, to the release's", ms[0] / ms[1], most=1)
 
 
-def _answers(db: agentdb.AgentDB, question: str) -> list[list[int]]:
-    index, vector = (
-        db._core.knowledge.versions.index,
-        db._core.knowledge.models.embedder.embed_query(question),
+def answer(who: str, data: str, number: str) -> None:
+    """Print each question's share of its evidence, and the seconds that it took."""
+    messages, questions = list(locomo(Path(data)))[int(number)]
+    search = {"agentdb": _agentdb, "mem0": _mem0}[who](messages, f"{who}-{os.getpid()}")
+    search("Warm up")
+    results = []
+    for question in questions:
+        seconds, found = timed(search, question["question"])
+        evidence = set(question["evidence"])
+        results.append((len(evidence.intersection(found)) / len(evidence), seconds))
+    print(json.dumps(results))
+
+
+def _agentdb(messages: list[dict[str, Any]], name: str) -> Search:
+    db = agentdb.open(f"{name}.db")
+    db.add_messages("chat", messages)
+    return lambda question: [hit.metadata["ref"] for hit in db.recall(question, 10)]
+
+
+def _mem0(messages: list[dict[str, Any]], name: str) -> Search:
+    """It logs a warning for each of its parts that cannot be loaded."""
+    os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": name}
+    from mem0 import Memory
+
+    unused = {"api_key": "unused", "openai_base_url": "http://127.0.0.1:1"}
+    qdrant = {"path": f"{name}/qdrant", "embedding_model_dims": 384}
+    memory = Memory.from_config(
+        {
+            "llm": {"provider": "openai", "config": unused},
+            "embedder": {"provider": "openai", "config": unused},
+            "vector_store": {"provider": "qdrant", "config": qdrant},
+            "history_db_path": f"{name}/history.db",
+        }
     )
-    alone = (index.vectors.nearest(vector, 10), index.keywords.search(question, 10, None))
-    return [
-        [hit.entry for hit in db.recall(question, 10)],
-        *([parts_of(item)[0] for item in items] for items in alone),
+    embedder = agentdb.open(":memory:")._core.knowledge.models.embedder
+    memory.embedding_model.embed = lambda text, _=None: embedder.embed_query(text).tolist()
+    memory.embedding_model.embed_batch = lambda texts, _=None: [
+        embedder.embed_query(text).tolist() for text in texts
     ]
+    for message in messages:
+        text = f"{message['speaker']}: {message['content']}"
+        memory.add(text, user_id="chat", metadata=message["metadata"], infer=False)
+
+    def search(question: str) -> list[str]:
+        found = memory.search(question, top_k=10, filters={"user_id": "chat"}, threshold=0)
+        return [hit["metadata"]["ref"] for hit in found["results"]]
+
+    return search

@@ -20,9 +20,8 @@ from typing import Any
 from urllib.parse import quote
 
 from bench.measure import table, target
+from bench.released import CHECKOUT, RELEASE, unpack_release
 
-_RELEASE = "8d36ed8"
-_CHECKOUT = Path(__file__).parent.parent
 _ALNUM = string.ascii_letters + string.digits
 _HEX = "0123456789abcdef"
 _URL_SAFE = _ALNUM + "_-"
@@ -87,12 +86,8 @@ _WORDS = ["maple", "orbit", "velvet", "harbor", "cactus", "lantern", "pepper", "
 
 
 def run(_: Path | None) -> None:
-    archive = subprocess.check_output(
-        ["git", "archive", "--prefix=release/", _RELEASE, "agentdb", "schema.sql"], cwd=_CHECKOUT
-    )
-    subprocess.run(["tar", "-x"], input=archive, check=True)
-    before, now = _measured(Path("release").resolve()), _measured(_CHECKOUT)
-    columns = (f"The release, {_RELEASE}", "Today")
+    before, now = _measured(unpack_release()), _measured(CHECKOUT)
+    columns = (f"The release, {RELEASE}", "Today")
     for part, heads in (
         ("changed", ("Lines changed", "Of")),
         ("missed", ("Credentials missed", "Of")),
@@ -105,7 +100,7 @@ def run(_: Path | None) -> None:
 
 
 def _measured(source: Path) -> Any:
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(source), str(_CHECKOUT)])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(source), str(CHECKOUT)])}
     return json.loads(subprocess.check_output([sys.executable, "-m", "bench.redaction"], env=env))
 
 
