@@ -1,5 +1,6 @@
 """A real Dask scheduler and real worker processes on loopback, each in a folder of its own."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -7,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import HANDBOOK, SUITE, bytes_on_disk, cli, cli_json, write_tasks
+from support import HANDBOOK, SUITE, bytes_on_disk, cli, cli_json, write, write_tasks
 from support.history import PRICE
 from support.server import Say, call
 
@@ -117,3 +118,19 @@ def test_a_lost_scheduler_and_a_bad_folder_are_named(cluster, server):
     assert server.seen == []
     server.respond = lambda _: processes[0].kill() or "Ok"
     assert "Lost the scheduler" in cli("batch", tasks, *flags, code=1).stderr
+
+
+def test_users_stay_apart_in_shards_and_are_erased_from_them(cluster, server):
+    flags, _ = cluster(server.entry())
+    server.respond = lambda request: request.system.partition("fact, ")[2][:40] or "Nothing"
+    cli("remember", "Ann drinks lapsang", "--user", "ann")
+    lines = [{"task": "Who drinks it, the tea?", "user": user} for user in ("ann", "bob")]
+    cli("batch", write("tasks.jsonl", "\n".join(map(json.dumps, lines))), *flags)
+    rows = cli_json("sql", "SELECT user, answer FROM runs ORDER BY user", *SHARDS)
+    assert [(row["user"], "lapsang" in row["answer"]) for row in rows] == [
+        ("ann", True),
+        ("bob", False),
+    ]
+    cli("forget", "--user", "ann", "--yes", "--db", ".agentdb")
+    assert not any(b"lapsang" in bytes_on_disk(file) for file in Path(".agentdb").rglob("*.db"))
+    assert "1 identical" in cli("replay", "--all", *SHARDS).stdout

@@ -51,6 +51,23 @@ def test_the_official_client_drives_agentdb_mcp(history):
     assert db.verify().valid
 
 
+def test_a_server_for_one_user_has_only_their_view():
+    cli("remember", "Bob drinks coffee", "--user", "bob")
+
+    async def drive():
+        process = StdioServerParameters(
+            command=COMMAND, args=["mcp", "--user", "ann"], cwd=Path.cwd(), env=dict(os.environ)
+        )
+        async with Client(process) as client:
+            await client.call_tool("remember", {"text": "Ann drinks tea"})
+            found = await client.call_tool("recall", {"query": "drinks"})
+            return {tool.name for tool in (await client.list_tools()).tools}, found.content[0].text
+
+    tools, found = asyncio.run(drive())
+    assert "sql" not in tools and "Ann drinks tea" in found and "coffee" not in found
+    assert cli_json("sql", "SELECT user FROM memories WHERE content LIKE 'Ann%'") == [{"user": "ann"}]
+
+
 def test_a_servers_tools_are_protected_journaled_and_replay_without_it(server):
     configure(server.entry(), mcpServers={"shop": SHOP})
     server.script(call("shop__stock", name="tea"), "I may not.")

@@ -197,3 +197,13 @@ def test_a_server_that_is_down_is_named_without_its_password(history):
         "mirror", "--to", f"postgresql://u:hunter2secret@127.0.0.1:{free_port()}/x", code=1
     ).stderr
     assert "Cannot connect" in said and "hunter2" not in said
+
+
+def test_rows_name_their_user_and_an_erased_user_goes_from_the_mirror(mirror, db):
+    for name in ("quillon", "bob"):
+        db.for_user(name).remember(f"{name} drinks tea")
+    mirror(db.path)
+    assert mirror.rows('SELECT "user" FROM memories ORDER BY 1') == [("bob",), ("quillon",)]
+    db.forget(user="quillon")
+    mirror(db.path)
+    assert "quillon" not in str(mirror.everything()) and "bob drinks" in str(mirror.everything())

@@ -171,3 +171,14 @@ def test_an_image_is_never_dropped_in_silence(format, ollama, open_db):
     image = agentdb.Attachment(png(), "image/png")
     run = db.run("What is this?", agent=agentdb.Agent("a"), attachments=[image], memory=False)
     assert run.status == "failed" and "no_attachments" in run.error
+
+
+def test_the_model_distils_a_conversation_and_that_replays(ollama, open_db):
+    db = open_db(ollama.entry(format="ollama", maxOutputTokens=300)).for_user("ann")
+    (message,) = db.add_messages("c", [{"content": "I live in Paris and work as a nurse."}])
+    done = db.distill("c")
+    assert (done.status, done.messages) == ("completed", 1) and done.added, done
+    assert any("Paris" in fact.value for fact in db.memory.long_term.items())
+    assert db.distill("c").run_id is None and db.replay(done.run_id).identical
+    db.forget(message.id)
+    assert db.memory.long_term.items() == []

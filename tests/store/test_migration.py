@@ -103,3 +103,12 @@ def test_a_kill_during_the_migration_loses_nothing(open_db):
         if done.returncode != -signal.SIGKILL:
             break
     assert done.returncode == 0 and formats.count(1) > 5 and formats[-1] == FORMAT
+
+
+def test_a_table_of_ones_own_gives_way_to_a_new_name_and_keeps_its_rows(old, open_db, heard):
+    stock(old, "CREATE TABLE users (name); INSERT INTO users VALUES ('mine'); SELECT 1")
+    db = open_db(path=old)
+    db.for_user("ann").remember("Tea")
+    assert column(db, "SELECT name FROM users_user") == ["mine"]
+    assert column(db, "SELECT name FROM users") == ["ann"] and db.verify().valid
+    assert any("users_user" in message for message in heard.messages)
