@@ -4,6 +4,7 @@ The memories are sentences of SciFact, with the default models' vectors. Each of
 ones is embedded once and stored for many users, so every word is common among the others too.
 """
 
+import logging
 import random
 import statistics
 from functools import cache
@@ -19,6 +20,7 @@ _QUESTIONS = 41
 
 
 def run(data: Path) -> None:
+    logging.getLogger("agentdb").setLevel(logging.ERROR)  # so many runs raise an alert
     sentences = scifact_sentences(data)[:_SENTENCES]
     questions = [text for text, _ in scifact_queries(data, "train")[:_QUESTIONS]]
     asker = _USERS // 2

@@ -41,8 +41,9 @@ class Store:
         self._connector = Connector(self.path, readonly, link)
         self._transaction: str | None = None  # "read" or "write", while one is open
         self._has_vector_functions: apsw.Connection | None = None
-        with self._connector:
-            pass  # a file that cannot be used fails now
+        with self._connector as opened:  # a file that cannot be used fails now
+            for name in opened.renamed:
+                notice(f"agentdb now uses the name {name}, so your own is renamed {name}_user.")
 
     def close(self) -> None:
         self._connector.close()

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,7 @@ class Link(NamedTuple):
     guard: Guard
     watch: Watch | None = None
     page_size: int = 0
+    renamed: Sequence[str] = ()  # by a migration: the user's own tables, views and indexes
 
     def close(self, *, keep_log: bool = False) -> None:
         self.guard.close(self.connection, keep_log=keep_log)
@@ -109,16 +111,17 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
         if is_first and had_log and _may_be_restored(real, log):
             _require_matching_log(connection, real, log)
         version = _checked_format(connection, path, had_log)
+        renamed = []
         if readonly:
             _prepare_to_read(connection, path, version)
         else:
-            _prepare_to_write(connection, guard, path, version)
+            renamed = _prepare_to_write(connection, guard, path, version)
         if is_first and had_log:  # after a crash: make a plain copy whole again
             with suppress(apsw.FullError, apsw.IOError):  # it can be read from a full disk
                 guard.checkpoint(connection, "PASSIVE")
         watch = None if readonly else guard.watch(real)
         guard.opened()
-        return Link(connection, guard, watch, connection.pragma("page_size"))
+        return Link(connection, guard, watch, connection.pragma("page_size"), renamed)
     except BaseException:
         guard.close(connection, keep_log=had_log)  # that log may not be ours to apply
         raise
@@ -159,16 +162,20 @@ def _prepare_to_read(connection: apsw.Connection, path: Path, version: int) -> N
     _finish(connection, readonly=True)
 
 
-def _prepare_to_write(connection: apsw.Connection, guard: Guard, path: Path, version: int) -> None:
+def _prepare_to_write(
+    connection: apsw.Connection, guard: Guard, path: Path, version: int
+) -> list[str]:
     _finish(connection, readonly=False)
+    renamed = []
     if version < schema.FORMAT:
         try:
             guard.begin_write(connection)
-            schema.upgrade(connection, path)
+            renamed = schema.upgrade(connection, path)
             connection.execute("COMMIT")
         finally:
             guard.end_write()
         guard.checkpoint(connection, "PASSIVE")
+    return renamed
 
 
 def _finish(connection: apsw.Connection, *, readonly: bool) -> None:

@@ -54,17 +54,22 @@ def stored_format(connection: apsw.Connection, path: Path) -> int:
     return int(version)
 
 
-def upgrade(connection: apsw.Connection, path: Path) -> None:
-    """Call inside a transaction, so that the changes commit with the new version number."""
+def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
+    """Call inside a transaction, so that the changes commit with the new version number.
+
+    Returns the names of the user's own objects that had to make way.
+    """
+    moved = []
     version = stored_format(connection, path)  # another process may have done it meanwhile
     if version == 0:
         connection.execute(ddl())
         connection.pragma("application_id", APPLICATION_ID)
     elif version < FORMAT:
         check(connection, path)  # first, or a view that is made anew would hide a forged one
-        _renew(connection, version)
+        moved = _renew(connection, version)
     connection.pragma("user_version", FORMAT)
     check(connection, path)
+    return moved
 
 
 def overlay(connection: apsw.Connection, version: int) -> None:
@@ -120,14 +125,14 @@ def digests(connection: apsw.Connection) -> list[tuple[bytes, str]]:
     return [(name or b"", sha256(text or b"").hexdigest()) for name, text in rows]
 
 
-def _renew(connection: apsw.Connection, version: int) -> None:
+def _renew(connection: apsw.Connection, version: int) -> list[str]:
     """A view holds no data, so any can be replaced by today's. New tables start empty."""
     taken, current = {name.lower() for name, _ in digests(connection)}, _current()
     # A table is renamed without a look at the views, which may be a user's own and broken.
     connection.pragma("legacy_alter_table", True)
-    for name in current:
-        if not has(version, name) and name.encode() in taken:  # the user's own must not be lost
-            connection.execute(_moved_aside(connection, name))
+    moved = [name for name in current if not has(version, name) and name.encode() in taken]
+    for name in moved:
+        connection.execute(_moved_aside(connection, name))
     for name in _WITH_USERS:  # copied, not derived anew, which would hide any tampering
         added = connection.execute(_INDEXES, (name,)).fetchall()
         connection.execute(
@@ -144,6 +149,7 @@ def _renew(connection: apsw.Connection, version: int) -> None:
             connection.execute(definition.sql)
         elif definition.type == "view":
             connection.execute(f"DROP VIEW {name}; {definition.sql}")
+    return moved
 
 
 def _moved_aside(connection: apsw.Connection, name: str) -> str:

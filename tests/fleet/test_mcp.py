@@ -65,7 +65,9 @@ def test_a_server_for_one_user_has_only_their_view():
 
     tools, found = asyncio.run(drive())
     assert "sql" not in tools and "Ann drinks tea" in found and "coffee" not in found
-    assert cli_json("sql", "SELECT user FROM memories WHERE content LIKE 'Ann%'") == [{"user": "ann"}]
+    assert cli_json("sql", "SELECT user FROM memories WHERE content LIKE 'Ann%'") == [
+        {"user": "ann"}
+    ]
 
 
 def test_a_servers_tools_are_protected_journaled_and_replay_without_it(server):
