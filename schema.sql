@@ -31,6 +31,8 @@ CREATE INDEX runs_by_origin  ON entries (facts ->> 'fork_of') WHERE kind = 'run'
 CREATE INDEX entries_by_user ON entries (facts ->> 'user', kind)
   WHERE step IS NULL AND facts ->> 'user' IS NOT NULL;
 CREATE INDEX marks_by_message ON entries (facts ->> 'message') WHERE kind = 'distilled';
+CREATE INDEX messages_by_history ON entries (facts ->> 'history')
+  WHERE kind = 'message' AND facts ->> 'history' IS NOT NULL;
 CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
 CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 

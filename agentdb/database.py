@@ -633,6 +633,8 @@ class AgentDB:
         from agentdb.removal.erasure import Selection, forget
 
         users = [] if user is None else list(map(accept_user, as_list(user)))
+        if user is not None and not users:  # it must not come to mean everybody
+            raise UsageError("The list of users is empty. Nothing was erased.")
         selection = Selection(id, conversation, matching, users)
         with nullcontext() if dry_run else self._core.writing():
             return forget(self._core, selection, whole_words=whole_words, dry_run=dry_run)

@@ -150,7 +150,13 @@ def command(
         made = (group.command if group else click.command)(name)(invoke)
         if takes_user:
             made.params.append(
-                click.Option(["--user", "as_user"], metavar="NAME", help="Act for this user.")
+                click.Option(
+                    ["--user", "as_user"],
+                    metavar="NAME",
+                    multiple=True,
+                    callback=_one_user,
+                    help="Act for this user.",
+                )
             )
         made.params += [
             click.Option(
@@ -163,6 +169,12 @@ def command(
         return made
 
     return decorate
+
+
+def _one_user(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> str | None:
+    if len(set(names)) > 1:
+        raise click.BadParameter("This command acts for one user at a time.")
+    return names[0] if names else None
 
 
 def options(*decorators: Decorator) -> Decorator:

@@ -70,6 +70,7 @@ def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> int:
       agentdb forget --conversation support-17 --yes
       agentdb forget --user 1042 --user 1077
     """
+    selection["user"] = selection["user"] or None
     if dry_run or not yes:
         plans = _in_each_file(app, lambda db: db.forget(**selection, dry_run=True), readonly=True)
         if dry_run:

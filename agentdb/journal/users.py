@@ -1,5 +1,6 @@
 """Users. The chain knows one by a random id alone, so erasing the name leaves nobody to tell."""
 
+import re
 from collections.abc import Callable
 from typing import cast
 
@@ -9,11 +10,12 @@ from agentdb.store import Store
 
 SHARED = ""  # in place of a user's id
 NOBODY = "-"  # the id of a user who has written nothing yet
+_ONE_LINE = re.compile("[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,500}")
 
 
 def accept_user(name: object) -> str:
     """An empty name is refused, since it would pass for no user and share what is written."""
-    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= 500):
+    if not (isinstance(name, str) and name.strip() and _ONE_LINE.fullmatch(name)):
         raise UsageError("A user's name must be one line of text, of 1 to 500 characters.")
     return name
 

@@ -74,14 +74,19 @@ class Conversations:
     ) -> list[StoredMessage]:
         """For a history, some of which may have been added before. Call it in a transaction."""
         parsed = self._parsed(conversation, messages)
-        entries = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
-        had = [
-            _identity(entry.payload, entry.facts)
-            for entry in sorted(entries, key=lambda entry: entry.position)
-            if not entry.run_id
-        ]
-        new = not_yet_among(had, [_identity(said, facts) for said, facts, _ in parsed])
-        return self._store([parsed[position] for position in new], None)
+        current = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
+        history = next(filter(None, (entry.facts.history for entry in current)), new_id())
+        # These include what was erased or retracted since, which must not come back.
+        imported = self._versions.store.column(
+            "SELECT seq FROM entries WHERE kind = 'message' AND facts ->> 'history' = ? "
+            "AND facts ->> 'revises' IS NULL",
+            (history,),
+        )
+        entries = [entry for entry in current if not (entry.run_id or entry.facts.history)]
+        entries += self._journal.fetch(imported, MessageEntry)
+        had = [_identity(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]
+        new = [parsed[n] for n in not_yet_among(had, [_identity(p.said, p.facts) for p in parsed])]
+        return self._store([p._replace(facts=replace(p.facts, history=history)) for p in new], None)
 
     def _store(self, parsed: list[_Parsed], run_id: str | None) -> list[StoredMessage]:
         if not parsed:
@@ -166,6 +171,7 @@ class Conversations:
         return attached
 
 
-def _identity(said: Said, facts: MessageFacts) -> Identity:
+def _identity(said: Said | None, facts: MessageFacts) -> Identity:
     # The text of a revision is no longer the one that was imported.
-    return Identity(said.role, None if facts.revises else said.content, facts.occurred_at)
+    words = None if said is None or facts.revises else (said.role, said.speaker, said.content)
+    return Identity(words, facts.occurred_at)

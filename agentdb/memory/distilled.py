@@ -24,8 +24,14 @@ _BATCH_CHARS = 6000
 _LATEST_FACTS, _RELATED_FACTS = 20, 5
 _STEM_CHARS = 4
 _UNREAD = (
-    "NOT EXISTS (SELECT 1 FROM entries "
-    "WHERE kind = 'distilled' AND facts ->> 'message' = +m.position)"
+    "NOT EXISTS (SELECT 1 FROM entries AS mark WHERE kind = 'distilled' "
+    "AND facts ->> 'message' = +m.position AND NOT EXISTS (SELECT 1 FROM entries AS run "
+    "JOIN entries AS ending ON ending.ends = run.seq WHERE run.id = mark.facts ->> 'run'))"
+)
+_NOT_PRIVATE = (
+    "NOT EXISTS (SELECT 1 FROM entries AS said JOIN entries AS setup USING (run_id) JOIN payloads "
+    "ON payloads.seq = setup.seq WHERE said.seq = m.entry AND setup.step = 0 "
+    "AND NOT body ->> '$.output.memory')"
 )
 
 
@@ -47,7 +53,7 @@ def unread_messages(knowledge: Knowledge, conversation: str, before: int, most: 
     """The oldest. Only a user's: what an assistant or a tool says may be recalled or guessed."""
     seqs = knowledge.versions.own(
         f"tier = 'message' AND namespace = :conversation AND position < :before AND {_UNREAD} AND "
-        "(SELECT body ->> 'role' = 'user' AND body ->> 'content' != '' "
+        f"{_NOT_PRIVATE} AND (SELECT body ->> 'role' = 'user' AND body ->> 'content' != '' "
         "FROM payloads WHERE seq = m.entry)",
         {
             "conversation": knowledge.host.redactor.text(conversation),
@@ -103,13 +109,18 @@ def store_facts(
             e for e in journal.fetch(seqs, MemoryEntry) if e.body and not journal.how_ended(e.seq)
         ]
         sources = [] if fact.is_skipped else _sources_of(fact, messages)
-        if not sources or knowledge.tiers.long_term.says(fact.text, DEFAULT_NAMESPACE):
+        if not sources:
             numbered.append(None)
             continue
-        numbered.append(_store(knowledge, run_id, fact.text, sources, old))
-        added, replaced = added + (not old), replaced + bool(old)
+        same = knowledge.tiers.long_term.saying(fact.text, DEFAULT_NAMESPACE)
+        old = [entry for entry in old if entry.seq != same]
+        numbered.append(same or _store(knowledge, run_id, fact.text, sources, old))
+        for outdated in old:
+            journal.end(outdated.seq, "superseded")
+            _end_episodes_of(knowledge, outdated, fact.text, sources)
+        added, replaced = added + (not (old or same)), replaced + bool(old)
     for message in messages:
-        journal.append(DistilledEntry(facts=DistilledFacts(message.position)))
+        journal.append(DistilledEntry(facts=DistilledFacts(message.position, run_id)))
     return Counts(len(messages), added, replaced, len(facts) - added - replaced)
 
 
@@ -146,11 +157,7 @@ def _store(
         facts=MemoryFacts(reads=tuple(message.seq for message in sources)),
         replaces=old[0] if old else None,
     )
-    entry = knowledge.tiers.long_term.put(new).entry
-    for fact in old:
-        knowledge.journal.end(fact.seq, "superseded")
-        _end_episodes_of(knowledge, fact, text, sources)
-    return entry
+    return knowledge.tiers.long_term.put(new).entry
 
 
 def _end_episodes_of(

@@ -1,6 +1,7 @@
 """Read a chat history, as other tools export it, and find its format."""
 
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from agentdb.base.records import Json
 from agentdb.errors import UsageError
 from agentdb.host import Host
 
-_IN_AN_ARCHIVE = "conversations.json"
+_IN_AN_ARCHIVE = re.compile(r"(?:^|/)conversations(?:-\d+)?\.json$")
 _CODEX_ITEMS = {
     "message": None,
     **dict.fromkeys(("function_call", "custom_tool_call"), "assistant"),
@@ -24,10 +25,10 @@ _CODEX_ITEMS = {
 
 def read_history(path: Path, conversation: str, host: Host) -> dict[str, list[Json]]:
     """Messages by conversation. `conversation` is for those that name none."""
-    records, unread = _records(path, host.config.limits.file_bytes), set[str]()
+    values, unread = _values_in(path, host.config.limits.file_bytes), set[str]()
     found: dict[str, list[Json]] = {}
     try:
-        for name, message in _messages(records, conversation, unread):
+        for name, message in _messages(values, conversation, unread):
             found.setdefault(name, []).append(message)
     except (AttributeError, LookupError, TypeError) as error:
         raise UsageError(f"{path} looks like an export, but is damaged ({error!r}).") from error
@@ -38,27 +39,34 @@ def read_history(path: Path, conversation: str, host: Host) -> dict[str, list[Js
     return found
 
 
-def _messages(records: list[Any], default: str, unread: set[str]) -> Iterator[tuple[str, Json]]:
+def _messages(values: list[Any], default: str, unread: set[str]) -> Iterator[tuple[str, Json]]:
+    """A file that is one list holds its records there. Several lists are a chat each."""
+    is_one_list = len(values) == 1 and isinstance(values[0], list)
+    records = values[0] if is_one_list else values
     objects = [record for record in records if isinstance(record, dict)]
     if any("sessionId" in record and isinstance(record.get("message"), dict) for record in objects):
         yield from _claude_code(objects, unread)
     elif any(record.get("type") in ("session_meta", "response_item") for record in objects):
         yield from _codex(objects, default, unread)
     else:
-        names = _names_of_chats(records, default)
+        names = _names_of_chats(records, default, is_one_list)
         for record, name in zip(records, names, strict=True):
             for message in _chat(record, unread):
                 yield _named_in(message) or name, message
 
 
-def _names_of_chats(records: list[Any], default: str) -> list[str]:
+def _names_of_chats(records: list[Any], default: str, may_grow: bool) -> list[str]:
     """Several chats in one file stay apart, even if they have no ids."""
     is_one = sum(map(_is_chat, records)) < 2
     names = []
     for number, record in enumerate(records, 1):
         fields = record if isinstance(record, dict) else {}
         is_export = "mapping" in fields or "chat_messages" in fields
-        own = (fields.get("uuid") or fields.get("id")) if is_export or not is_one else None
+        own = (
+            (fields.get("uuid") or fields.get("id"))
+            if is_export or may_grow or not is_one
+            else None
+        )
         if not _is_chat(record):
             names.append(default)
         else:
@@ -84,16 +92,19 @@ def _chat(record: Any, unread: set[str]) -> list[Any]:
         return list(_chatgpt(record, unread))
     if "chat_messages" in record:
         return [_claude(message, unread) for message in record["chat_messages"]]
+    unread.update(["system prompts outside the messages"] if record.get("system") else [])
     return list(record.get("messages") or record.get("conversations") or ())
 
 
 def _chatgpt(chat: Json, unread: set[str]) -> Iterator[Json]:
     """A chat is a tree, since messages can be edited. This is the branch that was last shown."""
-    nodes = chat["mapping"]
+    nodes, at = chat["mapping"], chat.get("create_time")
     branch: dict[str, None] = {}
     id = chat.get("current_node") or next(reversed(nodes), "")
     while id in nodes and id not in branch:
         branch[id], id = None, nodes[id].get("parent")
+    if id or not branch:  # a link is broken, so which of them were shown is unknown
+        branch = dict.fromkeys(sorted(nodes, key=lambda id: _time_of(nodes[id]))[::-1])
     if any(nodes[other].get("message") for other in nodes.keys() - branch):
         unread.add("earlier versions of edited messages")
     for message in filter(None, (nodes[id].get("message") for id in reversed(branch))):
@@ -104,15 +115,23 @@ def _chatgpt(chat: Json, unread: set[str]) -> Iterator[Json]:
             continue
         if tool != "all":
             parts = [{"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}]
-        yield {"author": message["author"], "content": parts, "at": message.get("create_time")}
+        at = message.get("create_time") or at
+        yield {"author": message["author"], "content": parts, "at": at}
+
+
+def _time_of(node: Json) -> float:
+    return float((node.get("message") or {}).get("create_time") or 0)
 
 
 def _claude(message: Json, unread: set[str]) -> Json:
     files = [file for file in message.get("attachments") or () if file.get("extracted_content")]
     unread.update(["files, of which the export has only the names"] if message.get("files") else [])
+    content = message.get("content") or []
+    if isinstance(content, list):
+        content = [part for part in content if part.get("type") != "text" or part.get("text")]
     return {
         "sender": message.get("sender"),
-        "content": message.get("content") or message.get("text") or "",
+        "content": content or message.get("text") or "",
         "at": message.get("created_at"),
         "attachments": [
             Attachment(
@@ -131,7 +150,10 @@ def _claude_code(lines: list[Json], unread: set[str]) -> Iterator[tuple[str, Jso
             unread.add(f"lines of the type {line.get('type')}")
             continue
         aside = f"-{line.get('agentId', 'side')}" if line.get("isSidechain") else ""
-        message = {"role": line["type"], "content": line["message"]["content"]}
+        # No person wrote these, so they must not be taken for one's statements.
+        is_made = any(map(line.get, ("isCompactSummary", "isMeta", "isSidechain")))
+        role = "system" if is_made and line["type"] == "user" else line["type"]
+        message = {"role": role, "content": line["message"]["content"]}
         yield f"{line['sessionId']}{aside}", message | {"at": line.get("timestamp")}
 
 
@@ -158,33 +180,42 @@ def _named_in(record: Any) -> str | None:
     return str(name) if name else None
 
 
-def _records(path: Path, max_bytes: int) -> list[Any]:
+def _values_in(path: Path, max_bytes: int) -> list[Any]:
     if zipfile.is_zipfile(path):
-        return _values(_from_archive(path, max_bytes), path)
+        return [[chat for text in _from_archive(path, max_bytes) for chat in _chats(text, path)]]
     text = read_text(path, UsageError, max_bytes)
     try:
         return _values(text, path)
     except UsageError as error:
         lines = list(read_lines(path, max_bytes))  # it takes comments and stray commas
         if not (bad := next((line for line in lines if line.problem), None)):
-            return _flat([line.value for line in lines])
+            return [line.value for line in lines]
         if not isinstance(lines[0].value, dict):
             raise
         raise UsageError(f"{path}, line {bad.number}: {bad.problem}.") from error
 
 
-def _from_archive(path: Path, max_bytes: int) -> str:
+def _from_archive(path: Path, max_bytes: int) -> Iterator[str]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if not (names := [n for n in archive.namelist() if Path(n).name == _IN_AN_ARCHIVE]):
-                raise UsageError(f"{path} holds no {_IN_AN_ARCHIVE}.")
-            with archive.open(names[0]) as file:
-                data = file.read(max_bytes + 1)
+            if not (names := [n for n in archive.namelist() if _IN_AN_ARCHIVE.search(n)]):
+                raise UsageError(f"{path} holds no conversations.json.")
+            room = max_bytes
+            for name in names:
+                with archive.open(name) as file:
+                    data = file.read(room + 1)
+                if (room := room - len(data)) < 0:
+                    raise UsageError(
+                        f"{name} is over the limit of {max_bytes:,} bytes (limits.fileBytes)."
+                    )
+                yield decode_text(data) or ""
     except (zipfile.BadZipFile, OSError, RuntimeError, zlib.error) as error:
         raise UsageError(f"Cannot read {path}: {error}.") from error
-    if len(data) > max_bytes:
-        raise UsageError(f"{names[0]} is over the limit of {max_bytes:,} bytes (limits.fileBytes).")
-    return decode_text(data) or ""
+
+
+def _chats(text: str, path: Path) -> Iterator[Any]:
+    for value in _values(text, path):
+        yield from value if isinstance(value, list) else [value]
 
 
 def _values(text: str, path: Path) -> list[Any]:
@@ -195,7 +226,7 @@ def _values(text: str, path: Path) -> list[Any]:
         while position < len(text) and text[position] in " \t\n\ufeff":
             position += 1
         if position == len(text):
-            return _flat(values)
+            return values
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
@@ -207,8 +238,3 @@ def _values(text: str, path: Path) -> list[Any]:
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
         values.append(value)
-
-
-def _flat(values: list[Any]) -> list[Any]:
-    """A file that is one list holds its records there. Several lists are a chat each."""
-    return values[0] if len(values) == 1 and isinstance(values[0], list) else values

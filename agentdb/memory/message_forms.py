@@ -11,8 +11,8 @@ from agentdb.base.attachments import Attachment, media_type_of
 from agentdb.base.records import Json, json_object
 from agentdb.errors import UsageError
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
-_KNOWN_ROLES = {*_ROLES, "user", "assistant", "system", "developer", "tool", "function", "gpt"}
+_ROLES = {"human": "user"} | dict.fromkeys(("ai", "model", "bot", "gpt", "chatgpt"), "assistant")
+_KNOWN_ROLES = {*_ROLES, "user", "assistant", "system", "developer", "tool", "function"}
 _WHO = ("sender", "author", "from", "type")  # where there is no `role`
 _CONTENT = ("content", "text", "parts", "value", "message")
 _TIME = ("at", "timestamp", "created_at")
@@ -47,6 +47,9 @@ def drafts_of(message: Any, unread: set[str]) -> list[Draft]:
     """A tool's result is a message of its own. What is left out is named in `unread`."""
     if not isinstance(message, Mapping):
         raise UsageError('it is not an object with "role" and "content".')
+    if message.get("type") == "reasoning":
+        unread.add("items of the type reasoning")
+        return []
     role, speaker = _who(message)
     at, time_key = _time(message)
     unread.update(f'the key "{key}"' for key in message.keys() - {*_READ, time_key} if message[key])
@@ -58,6 +61,9 @@ def drafts_of(message: Any, unread: set[str]) -> list[Draft]:
         content.add(part)
     if content.calls:
         metadata["tool_calls"] = json_object({"all": content.calls}, "tool call")["all"]
+    if role == "assistant" and content.attachments:
+        unread.add("images in the assistant's messages")
+        content.attachments.clear()
     given = message.get("attachments") or ()
     attachments = [*(given if isinstance(given, list | tuple) else [given]), *content.attachments]
     own = Draft(role, speaker, "\n".join(content.lines), metadata, attachments, at)
@@ -116,14 +122,18 @@ class _Content:
 def _who(message: Mapping[str, Any]) -> tuple[str, str | None]:
     """The role and the speaker. A sender that is no role is a person's name."""
     speaker, role = message.get("speaker") or message.get("name"), message.get("role")
+    if isinstance(role, Mapping):
+        role = role.get("role") or role.get("name")
     for key in () if role else filter(message.get, _WHO):
         given = message[key]
         if isinstance(given, Mapping):
             role, speaker = role or given.get("role"), speaker or given.get("name")
         elif str(given).strip().lower() in _KNOWN_ROLES:
-            role = role or str(given).strip().lower().replace("gpt", "assistant")
+            role = role or str(given).strip().lower()
         elif key != "type":
             speaker = speaker or given
+    if not role and str(speaker).strip().lower() in _KNOWN_ROLES:
+        role = speaker
     role = str(role or "user").strip().lower()
     return _ROLES.get(role, role), speaker and str(speaker)
 
@@ -132,26 +142,35 @@ def _parts(message: Mapping[str, Any]) -> list[Any]:
     if message.get("type") in (*_CALLS, *_RESULTS):  # an item of OpenAI's Responses
         return [message]
     content = next((message[key] for key in _CONTENT if message.get(key) is not None), None)
-    calls = [*(message.get("tool_calls") or ()), *filter(None, [message.get("function_call")])]
-    if not (isinstance(content, str | list) or calls or message.get("refusal")):
+    calls = [*_calls_in(message.get("tool_calls")), *_calls_in(message.get("function_call"))]
+    is_silent = message.get("role") == "assistant" and "content" in message and content is None
+    if not (isinstance(content, str | list) or calls or message.get("refusal") or is_silent):
         raise UsageError('it has no "content" that is text.')
     parts = content if isinstance(content, list) else [content or None]
-    calls = [{**call, "type": "tool_call"} if isinstance(call, Mapping) else call for call in calls]
-    return [*parts, message.get("refusal"), *calls]
+    return [*parts, message.get("refusal"), *({**call, "type": "tool_call"} for call in calls)]
+
+
+def _calls_in(given: Any) -> list[Mapping[str, Any]]:
+    with suppress(TypeError, ValueError, RecursionError):
+        given = json.loads(given)
+    calls = list(given) if isinstance(given, list | tuple) else [given] if given else []
+    if not all(isinstance(call, Mapping) for call in calls):
+        raise UsageError("its tool calls are not objects.")
+    return calls
 
 
 def _time(message: Mapping[str, Any]) -> tuple[str | datetime | None, str | None]:
     """With its key. Under a less usual key, what is no time may mean something else."""
     for key in filter(message.get, (*_TIME, *_OTHER_TIMES)):
         at = message[key]
-        with suppress(TypeError, ValueError):
-            if isinstance(at, int | float) or float(at) > 10**8:  # Unix time, in s or in ms
+        with suppress(TypeError, ValueError, OverflowError, OSError):
+            if float(at) > 10**8:  # Unix time, in s or in ms
                 seconds = float(at) / 1000 if float(at) > 10**11 else float(at)
                 return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00"), key
         with suppress(TypeError, ValueError):
-            return datetime.fromisoformat(at), key
+            return datetime.fromisoformat(str(at) if type(at) is int else at), key
         if key in _TIME or isinstance(at, datetime):
-            return at, key
+            return (at if isinstance(at, datetime) else str(at)), key
     return None, None
 
 

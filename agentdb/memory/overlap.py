@@ -5,25 +5,23 @@ from typing import NamedTuple
 
 
 class Identity(NamedTuple):
-    role: str
-    content: str | None  # None stands for any
+    words: tuple[str, str | None, str] | None  # the role, the speaker and the text, unless erased
     at: str | None
 
     def matches(self, new: "Identity") -> bool:
-        return self == new or (
-            self.content is None and self.role == new.role and new.at in (None, self.at)
-        )
+        return self == new or (self.words is None and new.at in (None, self.at))
 
 
 def not_yet_among(had: list[Identity], history: list[Identity]) -> list[int]:
     """Positions in `history`. A message without a time is known only by its place among others."""
     known = max(_as_grown(had, history), _overlap(had, history))
-    timed = Counter(message for message in had if message.at) - Counter(history[:known])
+    timed = Counter(message for message in had if message.at)
     new = []
-    for position in range(known, len(history)):
-        if timed[history[position]]:
-            timed[history[position]] -= 1
-        else:
+    for position in range(len(history)):
+        alike = (history[position], Identity(None, history[position].at))
+        if match := next(filter(timed.get, alike), None):
+            timed[match] -= 1
+        elif position >= known:
             new.append(position)
     return new
 
@@ -45,6 +43,7 @@ def _overlap(had: list[Identity], history: list[Identity]) -> int:
     """How much of the history's start is known: all of it anywhere, or some of it at the end."""
     for start in range(len(had)):
         length = min(len(had) - start, len(history))
-        if all(had[start + n].matches(history[n]) for n in range(length)):
+        part = had[start : start + length]
+        if any(old.words for old in part) and all(map(Identity.matches, part, history)):
             return length
     return 0

@@ -88,11 +88,11 @@ class TierStore:
             )
             return self._item(self.versions.add(entry))
 
-    def says(self, text: str, namespace: str) -> bool:
-        """Whether its user has that statement already."""
+    def saying(self, text: str, namespace: str) -> int | None:
+        """The entry in which its user has that statement already."""
         text = self.versions.host.redactor.text(text)
         same = Remembered(namespace, None, fingerprint_of(text), text, None, {})
-        return self._predecessor(same) is not None
+        return entry.seq if (entry := self._predecessor(same)) else None
 
     def hide(self, key: str, namespace: str) -> bool:
         with self.versions.store.transaction():

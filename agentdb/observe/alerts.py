@@ -40,10 +40,12 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
             "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = "
             "entry "
             "JOIN entries AS run ON run.id = ending.run_id WHERE agent = ? AND ended_at > ? AND "
-            "run.facts ->> 'parent_run' IS NULL AND run.facts ->> 'trial' IS NULL LIMIT ?)",
+            "run.facts ->> 'parent_run' IS NULL AND run.facts ->> 'trial' IS NULL "
+            "AND coalesce(run.facts ->> 'user', '') = ? LIMIT ?)",
             (
                 record.agent,
                 format_time(journal.clock() - timedelta(minutes=1)),
+                record.opening.user,  # many users at once are no loop that has run away
                 limits.burst_threshold + 1,
             ),
         )

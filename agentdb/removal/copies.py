@@ -64,9 +64,11 @@ class Copies:
                 self._note(entry)
 
     def _follow(self, entry: Entry, readers: list[Entry]) -> None:
+        # A distilled fact has other words than its message, so no search would find its copies.
+        is_distilled = _is_distilled(entry)
         for step in readers:
             needs = (seq for role, seq in values_in(step.body) if role is Role.NEEDED)
-            if step.body and (entry.seq in needs or self._is_copy(step, "")):
+            if step.body and (is_distilled or entry.seq in needs or self._is_copy(step, "")):
                 self._doom([step])
         self._doom(part for part in graph_of(self._knowledge, entry) if self._is_copy(part, ""))
         if isinstance(entry, MessageEntry):
@@ -110,7 +112,7 @@ class Copies:
         opening, *own = self._journal.of_run(run_id)
         task = opening.body.task if isinstance(opening.body, Start) else ""
         for entry in (*own, *written_by(self._journal, run_id)):
-            if isinstance(entry, MemoryEntry) and entry.name == "long_term" and entry.reads:
+            if _is_distilled(entry):
                 continue  # a distilled fact goes with its own messages, and with no others
             hides_text = isinstance(entry.body, Pause) and (entry.body.sealed or entry.body.pending)
             if entry.body and (hides_text or self._is_copy(entry, task)):
@@ -118,6 +120,10 @@ class Copies:
         for child in children_of(self._journal, run_id):
             if child.body and self._is_copy(child, task):
                 self._doom(whole_run(self._journal, str(child.id)))
+
+
+def _is_distilled(entry: Entry) -> bool:
+    return isinstance(entry, MemoryEntry) and entry.name == "long_term" and bool(entry.reads)
 
 
 def whole_run(journal: Journal, run_id: str) -> list[Entry]:

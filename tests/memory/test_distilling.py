@@ -148,3 +148,31 @@ def test_it_is_off_unless_asked_for_and_needs_a_model(db, server):
     configure(server.entry())
     assert cli_json("memory", "distill", "c")["added"] == 1
     assert "Messages read: 0." in cli("memory", "distill", "c").stdout
+
+
+def test_a_fact_that_goes_with_a_matching_message_leaves_no_copy(db):
+    say(db, "I live in Paris")
+    db.distill("c")
+    db.add_messages("e", [{"content": "I moved to Berlin"}])
+    db.distill("e")
+    assert db.forget(matching="I live in Paris").complete
+    assert b"paris" not in bytes_on_disk() and facts(db) == ["The user lives in Berlin."]
+
+
+def test_the_old_fact_ends_though_the_new_one_is_known(db):
+    for city in ("Berlin", "Paris"):
+        db.remember(f"The user lives in {city}.")
+    say(db, "I moved to Berlin")
+    assert db.distill("c").replaced == 1 and facts(db) == ["The user lives in Berlin."]
+
+
+def test_messages_are_read_again_once_their_distilling_is_retracted(db):
+    say(db, "I moved to Berlin")
+    db.invalidate(db.distill("c").run_id, by="ops", reason="A weak model")
+    assert facts(db) == [] and db.distill("c").added == 1
+
+
+def test_a_turn_without_memory_is_never_read(db):
+    db.run("I live in Paris", conversation="c", memory=False)
+    db.run("Hello", conversation="c")
+    assert db.distill("c").messages == 1 and facts(db) == []

@@ -155,6 +155,68 @@ def test_importing_again_brings_back_nothing_that_was_erased(db):
     assert db.import_messages(file) == {"h": 0}
 
 
+@pytest.mark.parametrize("gone", range(3))
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("how", ["forget", "invalidate"])
+def test_nor_one_that_went_by_its_id(how, timed, gone, db):
+    history = [{"content": f"Line {n}", "at": f"2026-03-0{n + 1}" * timed} for n in range(4)]
+    db.import_messages(write("h.json", json.dumps(history[:3])))
+    grounds = {"by": "ops", "reason": "Wrong"} if how == "invalidate" else {}
+    getattr(db, how)(db.memory.messages("h")[gone].id, **grounds)
+    assert db.import_messages(write("h.json", json.dumps(history))) == {"h": 1}
+    kept = [message["content"] for n, message in enumerate(history) if n != gone]
+    assert [message.content for message in db.memory.messages("h")] == kept
+
+
+def test_a_chat_keeps_its_name_as_the_export_grows_and_speakers_are_told_apart(db):
+    def chat(id, speaker):
+        return {"id": id, "messages": [{"speaker": speaker, "content": "Yes", "at": AT}]}
+
+    assert db.import_messages(write("h.json", json.dumps([chat("a", "Ada")]))) == {"a": 1}
+    grown = json.dumps([chat("b", "Ada"), chat("a", "Ada"), chat("a", "Bo")])
+    assert db.import_messages(write("h.json", grown)) == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("broken", ["current_node", "parent"])
+def test_a_broken_link_loses_no_message(broken, db):
+    chat = chatgpt("one")
+    (chat if broken == "current_node" else chat["mapping"][chat["current_node"]])[broken] = "lost"
+    db.import_messages(write("h.json", json.dumps([chat])))
+    assert {"Rain in Oslo?", "No."} <= {message.content for message in db.memory.messages("one")}
+
+
+@pytest.mark.parametrize(
+    ("given", "field", "read"),
+    [
+        ({"date": 20260301}, "at", "2026-03-01T00:00:00.000Z"),
+        ({"role": "gpt"}, "role", "assistant"),
+        ({"role": {"name": "assistant"}}, "role", "assistant"),
+        ({"speaker": "Assistant"}, "role", "assistant"),
+        ({"sender": "ChatGPT"}, "role", "assistant"),
+        ({"tool_calls": {"function": {"name": "f"}}}, "content", "Hi\nf({})"),
+        ({"tool_calls": '[{"function": {"name": "f"}}]'}, "content", "Hi\nf({})"),
+        ({"role": "assistant", "content": None}, "content", ""),
+    ],
+)
+def test_odd_fields_are_read_for_what_they_mean(given, field, read, db):
+    thought = {"type": "reasoning", "summary": []}
+    (message,) = db.add_messages("c", [thought, {"content": "Hi"} | given])
+    assert getattr(message, field) == read
+
+
+@pytest.mark.parametrize("given", [{"at": True}, {"at": 1e30}, {"at": "inf"}, {"tool_calls": 3}])
+def test_fields_that_mean_nothing_are_refused_by_the_messages_number(given, db):
+    with pytest.raises(UsageError, match="Message 1"):
+        db.add_messages("c", [{"content": "Hi"} | given])
+
+
+@pytest.mark.parametrize("flag", ["isCompactSummary", "isMeta", "isSidechain"])
+def test_what_a_coding_agent_wrote_in_the_users_place_is_not_the_users(flag, db):
+    line = {"type": "user", "sessionId": "s", flag: True, "message": {"content": "I guess Rome"}}
+    db.import_messages(write("s.jsonl", json.dumps(line)))
+    assert column(db, "SELECT role FROM messages") == ["system"]
+
+
 def test_json_lines_are_read_as_index_reads_them(db):
     file = write("h.jsonl", '// a log\n{"content": "One"},\n{"content": "Two",}\n')
     assert db.import_messages(file) == {"h": 2}

@@ -124,3 +124,18 @@ def test_the_commands_know_users(server):
     cli("remember", "Lost", "--user", "", code=2)
     cli("forget", "--user", "ann", "--user", "7", "--yes")
     assert b"lapsang" not in bytes_on_disk() and cli_json("verify")["valid"]
+
+
+def test_no_users_is_not_everybody_and_two_are_not_one(db):
+    db.for_user("\u5c71\u7530\u3000\u592a\u90ce").remember("An apple")
+    with pytest.raises(UsageError, match="empty"):
+        db.forget(user=[], matching="apple")
+    assert "one user" in cli("snapshot", "s.db", "--user", "a", "--user", "b", code=2).stderr
+
+
+def test_a_burst_is_one_users_runs(open_db, server):
+    db = open_db(server.entry(), observability={"alerts": {"burstThreshold": 2}})
+    server.respond = lambda _: "Yes"
+    for name in ("ann", "ann", "bob", "ann"):
+        db.for_user(name).run("Go")
+    assert len(db.for_user("ann").alerts()) == 1 and db.for_user("bob").alerts() == []

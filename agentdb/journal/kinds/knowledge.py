@@ -69,6 +69,7 @@ class MessageFacts(Facts, frozen=True):
     previous: Reference | None = None  # the message that it answers
     revises: Ours | None = None  # the message whose text, but for an erased part, this one has
     utc_offset: int | None = None  # in minutes, as `occurred_at` was given
+    history: Ours | None = None  # a random id that a conversation's imported messages share
 
 
 class Said(Record, frozen=True):
@@ -90,6 +91,7 @@ class MessageEntry(Kind[MessageFacts, Said], frozen=True, tag="message"):
 
 class DistilledFacts(Facts, frozen=True):
     message: Reference
+    run: Ours  # if that is retracted, the message is read again
 
 
 class DistilledEntry(Kind[DistilledFacts, None], frozen=True, tag="distilled"):
