@@ -1,6 +1,6 @@
 """The program of a run that draws facts from a conversation. It takes some messages at a time."""
 
-from typing import Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
@@ -90,7 +90,7 @@ def _extract(run: Run, messages: list[MessageEntry]) -> list[_Fact]:
         f"{number}. ({day_of(m)}) {m.payload.speaker or 'The user'}: {one_line(m.text)}"
         for number, m in enumerate(messages, 1)
     )
-    facts = _ask(run, run.words("extract", messages="\n".join(lines)), _Facts).facts
+    facts = _ask(run, run.words("extract", messages="\n".join(lines)), _Facts, len(messages)).facts
     for fact in facts:
         if not 0 < len(fact.text.strip()) <= _FACT_CHARS:
             raise _Unusable(f"a fact is empty, or over {_FACT_CHARS:,} characters")
@@ -125,7 +125,8 @@ def _compare(
         known="\n".join(lines[: len(known)]) or "(none)",
         new="\n".join(lines[len(known) :]),
     )
-    changes = [change for change in _ask(run, prompt, _Changes).changes if change.fact in numbers]
+    replied = _ask(run, prompt, _Changes, numbers[-1]).changes
+    changes = [change for change in replied if change.fact in numbers]
     changes.sort(key=lambda change: change.fact)
     if [change.fact for change in changes] != numbers:
         raise _Unusable("it does not have one change for each new fact")
@@ -162,10 +163,18 @@ def _store(
     run.steps.step(ValueEntry, ValueInput("store"), write, atomic=True)
 
 
-def _ask(run: Run, prompt: str, kind: type[T]) -> T:
+def _ask(run: Run, prompt: str, kind: type[T], highest: int) -> T:
     transcript, shape = run.transcript(prompt, tools=()), shape_of(kind)
-    transcript.output = Output(with_root_inlined(shape.schema), retries=0)
+    transcript.output = Output(_bounded(with_root_inlined(shape.schema), highest), retries=0)
     try:
         return cast(T, read_output(run.ask(transcript).message.text, shape))
     except Mismatch as mismatch:
         raise _Unusable(mismatch) from None
+
+
+def _bounded(schema: Any, highest: int) -> Any:
+    """A small model numbers its own facts, unless the server holds it to the numbers shown."""
+    if not isinstance(schema, dict):
+        return schema
+    bounds = {"minimum": 1, "maximum": highest} if schema.get("type") == "integer" else {}
+    return {name: _bounded(part, highest) for name, part in schema.items()} | bounds

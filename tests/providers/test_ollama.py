@@ -177,7 +177,7 @@ def test_the_model_distils_a_conversation_and_that_replays(ollama, open_db):
     db = open_db(ollama.entry(format="ollama", maxOutputTokens=300)).for_user("ann")
     (message,) = db.add_messages("c", [{"content": "I live in Paris and work as a nurse."}])
     done = db.distill("c")
-    assert (done.status, done.messages) == ("completed", 1) and done.added, done
+    assert (done.status, done.messages) == ("completed", 1) and done.added, done.error
     assert any("Paris" in fact.content for fact in db.memory.long_term.items())
     assert db.distill("c").run_id is None and db.replay(done.run_id).identical
     db.forget(message.id)
