@@ -170,8 +170,26 @@ CREATE INDEX uses_by_digest ON attachment_uses (digest);
 CREATE VIEW derive_attachment_uses AS
 SELECT DISTINCT seq AS entry, a.value ->> 'digest'
 FROM entries JOIN payloads USING (seq),
-     json_each(body, iif(kind = 'tool', '$.output.attachments', '$.attachments')) AS a
-WHERE kind IN ('run', 'tool', 'message') AND a.value ->> 'digest' IS NOT NULL;
+     json_each(body, CASE kind WHEN 'tool' THEN '$.output' WHEN 'model' THEN '$.exchange'
+                               ELSE '$' END || '.attachments') AS a
+WHERE kind IN ('run', 'tool', 'message', 'model') AND a.value ->> 'digest' IS NOT NULL;
+
+-- LangGraph's checkpoints, and the writes that follow each.
+CREATE TABLE thread_entries (
+  entry         INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,
+  user_id       TEXT NOT NULL,
+  thread        TEXT NOT NULL,
+  namespace     TEXT NOT NULL,
+  checkpoint    TEXT NOT NULL,
+  is_checkpoint INTEGER NOT NULL
+) STRICT;
+
+CREATE INDEX entries_by_thread ON thread_entries (user_id, thread, namespace, checkpoint);
+
+CREATE VIEW derive_thread_entries AS
+SELECT seq AS entry, coalesce(facts ->> 'user', ''), body ->> 'thread', body ->> 'namespace',
+       body ->> 'checkpoint', kind = 'checkpoint'
+FROM entries JOIN payloads USING (seq) WHERE kind IN ('checkpoint', 'writes');
 
 -- One narrow row for each run that has ended, so that sums over many runs stay quick.
 CREATE TABLE run_totals (
@@ -310,8 +328,9 @@ SELECT run_id, step, kind,
        a.value ->> 'text'       AS text,
        recorded_at, seq AS entry
 FROM entries JOIN payloads USING (seq),
-     json_each(body, iif(kind = 'tool', '$.output.attachments', '$.attachments')) AS a
-WHERE kind IN ('run', 'tool', 'message');
+     json_each(body, CASE kind WHEN 'tool' THEN '$.output' WHEN 'model' THEN '$.exchange'
+                               ELSE '$' END || '.attachments') AS a
+WHERE kind IN ('run', 'tool', 'message', 'model');
 
 -- The score that each run has now: its latest, from `feedback` or from an eval.
 CREATE VIEW scores AS
@@ -514,6 +533,25 @@ FROM memory_versions AS m
 JOIN entries AS e ON e.seq = m.entry
 JOIN payloads AS p ON p.seq = m.entry
 WHERE m.tier = 'message' AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry);
+
+CREATE VIEW thread_checkpoints AS
+SELECT thread AS thread_id, namespace, checkpoint AS checkpoint_id, body ->> 'parent' AS parent_id,
+       body -> 'metadata' AS metadata, body ->> 'time' AS created_at, entry,
+       (SELECT name FROM user_names WHERE id = user_id) AS user
+FROM thread_entries JOIN payloads ON seq = entry WHERE is_checkpoint;
+
+-- What changed at a checkpoint. With `keeps`, a list kept that many items, and `data` follows.
+CREATE VIEW thread_values AS
+SELECT thread AS thread_id, namespace, checkpoint AS checkpoint_id,
+       v.value ->> 'channel' AS channel, v.value -> 'value' AS data, v.value ->> 'keeps' AS keeps,
+       entry
+FROM thread_entries JOIN payloads ON seq = entry, json_each(body, '$.values') AS v
+WHERE v.value ->> 'at' IS NULL OR v.value ->> 'keeps' IS NOT NULL;
+
+CREATE VIEW thread_writes AS
+SELECT thread AS thread_id, namespace, checkpoint AS checkpoint_id, body ->> 'task' AS task_id,
+       w.value ->> 'channel' AS channel, w.value -> 'value' AS data, entry
+FROM thread_entries JOIN payloads ON seq = entry, json_each(body, '$.writes') AS w;
 
 CREATE VIEW retractions AS
 SELECT t.id, t.kind, body ->> 'by' AS retracted_by, body ->> 'reason' AS reason,

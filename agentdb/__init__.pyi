@@ -42,6 +42,8 @@ from .observe.status import AgentStatus as AgentStatus
 from .observe.status import Figures as Figures
 from .observe.symptoms import Symptom as Symptom
 from .providers.exchange import Request as Request
+from .recording.decorator import recorded as recorded
+from .recording.recorder import Recording as Recording
 from .removal.report import Erased as Erased
 from .removal.report import Erasure as Erasure
 from .removal.retention import Pruning as Pruning

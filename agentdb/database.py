@@ -11,10 +11,10 @@ import re
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from agentdb.base.generics import Answer
 from agentdb.base.records import Json, as_list
@@ -25,7 +25,7 @@ from agentdb.host import ConfigSource
 from agentdb.host.authority import Authority
 from agentdb.host.listener import Listener
 from agentdb.journal.kinds.knowledge import Recollection
-from agentdb.journal.kinds.runs import Mode, RunFacts, Start
+from agentdb.journal.kinds.runs import Mode, RunEntry, RunFacts, Start
 from agentdb.journal.users import accept_user
 from agentdb.journal.verify import Verification, verify
 
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from agentdb.observe.status import AgentStatus
     from agentdb.observe.symptoms import Symptom
     from agentdb.providers.exchange import Request
+    from agentdb.recording.recorder import Recording
     from agentdb.removal.report import Erasure
     from agentdb.removal.retention import Pruning
     from agentdb.removal.retraction import Retraction
@@ -200,7 +201,7 @@ class AgentDB:
         """
         from agentdb.tools.verdicts import Verdicts
 
-        core, run_id = self._owner_of(run)
+        core, run_id = self._owner_of(run, to_go_on=True)
         verdicts = Verdicts(approve, deny, by)
         return self._execute(core, lambda r: r.resume(run_id), authority, sources, agent, verdicts)
 
@@ -220,7 +221,7 @@ class AgentDB:
 
         current: from `at` on, use today's prompt and tools in place of the recorded ones.
         """
-        core, run_id = self._owner_of(run)
+        core, run_id = self._owner_of(run, to_go_on=True)
 
         def begin(runner: Runner) -> RunResult:
             return runner.fork(run_id, at, instruction, result, current=current)
@@ -282,9 +283,44 @@ class AgentDB:
         work = self._work(*_start_of(task, resume), agent=agent, **options)
         return async_events(self._core, work)
 
-    def _owner_of(self, run: str) -> tuple[Core, str]:
+    def record(
+        self,
+        name: str = "program",
+        *,
+        replay: str | None = None,
+        resume: str | None = None,
+        fork: str | None = None,
+        at: int | None = None,
+        match: Literal["request", "order"] = "request",
+        ignore: Iterable[str] = (),
+        on_unknown: Literal["ask", "retry", "skip"] = "ask",
+        budget_usd: float | None = None,
+        budget_tokens: int | None = None,
+        budget_turns: int | None = None,
+    ) -> AbstractContextManager[Recording]:
+        """Record the calls that clients make to the recording's base URLs, as one run.
+
+        replay, resume, fork: a recorded run whose replies are served. A fork needs `at`.
+        ignore: regular expressions for text in requests that may differ.
+        """
+        from agentdb.recording.recorder import Recorder, wish_for
+
+        wish = wish_for(name, replay, resume, fork, at, match, as_list(ignore))
+        authority = Authority(
+            on_unknown=on_unknown,
+            budget_usd=budget_usd,
+            budget_tokens=budget_tokens,
+            budget_turns=budget_turns,
+        )
+        return Recorder(self._core, wish, authority).opened()
+
+    def _owner_of(self, run: str, *, to_go_on: bool = False) -> tuple[Core, str]:
         """Whoever goes on with a user's run, it reads and writes as that user."""
         (opening,) = self._journal.with_ids([self._journal.resolve_run(run)])
+        if to_go_on and isinstance(opening, RunEntry) and opening.facts.program:
+            raise UsageError(
+                f"Run {opening.id} is a program's. Add its command after --, or use db.record."
+            )
         return self._core.for_owner(opening), str(opening.id)
 
     def _execute(
@@ -641,11 +677,14 @@ class AgentDB:
 
     def prune(self) -> Pruning:
         """Apply the retention settings to traces, and remove the text of hidden memories."""
+        from agentdb.memory.tiers import STORE, TierStore
         from agentdb.removal.retention import prune_traces
 
         with self._core.writing():
             pruning = prune_traces(self._core.shared.journal, self._host)
-            pruning.memories = sum(tier.prune() for tier in self._core.knowledge.tiers)
+            knowledge = self._core.knowledge
+            tiers = [*knowledge.tiers, TierStore(knowledge.versions, STORE)]
+            pruning.memories = sum(tier.prune() for tier in tiers)
             self._core.store.release_free_pages()
         return pruning
 

@@ -45,5 +45,9 @@ class ModelUnavailableError(AgentDBError):
     """An embedder or a reranker could not be loaded, or gave unusable output."""
 
 
+class MismatchError(AgentDBError):
+    """A program did not make the calls that its recording holds."""
+
+
 class PublishError(AgentDBError):
     """The findings endpoint refused a request or could not be reached."""

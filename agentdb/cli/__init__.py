@@ -11,6 +11,7 @@ from agentdb.cli import (
     graph,
     memory,
     operate,
+    programs,
     project,
     removal,
     run,
@@ -18,7 +19,7 @@ from agentdb.cli import (
 )
 
 _AREAS = {
-    "Run": (run, runs),
+    "Run": (run, programs, runs),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
     "Audit": (audit, removal),

@@ -122,7 +122,11 @@ class App:
 
 
 def command(
-    name: str | None = None, group: click.Group | None = None, *, takes_user: bool = True
+    name: str | None = None,
+    group: click.Group | None = None,
+    *,
+    takes_user: bool = True,
+    cls: type[click.Command] = click.Command,
 ) -> Callable[[Callable[..., Any]], click.Command]:
     """The function takes an `App` first, and may return an exit code."""
 
@@ -147,7 +151,7 @@ def command(
                 code = _report(error, app)
             sys.exit(code or 0)
 
-        made = (group.command if group else click.command)(name)(invoke)
+        made = (group.command if group else click.command)(name, cls=cls)(invoke)
         if takes_user:
             made.params.append(
                 click.Option(

@@ -10,6 +10,7 @@ import click
 
 from agentdb.cli.common import PATH, App, command, options, text_or_stdin
 from agentdb.cli.output import err, print_json
+from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
 from agentdb.cli.run_options import (
     EXIT_CODES,
     authority_options,
@@ -126,22 +127,28 @@ def chat(
     return EXIT_CODES[results[-1].status] if results else 0
 
 
-@command()
+@command(cls=TakesACommand)
 @click.argument("run_id", metavar="RUN")
 @click.option("--approve", multiple=True, metavar="ID", help="Let this one call run; repeatable.")
 @click.option("--deny", multiple=True, metavar="ID", help="Refuse this one call; repeatable.")
 @click.option("--reason", metavar="TEXT", help="What the model is told of the denial.")
 @click.option("--by", metavar="WHO", help="Who approves or denies.")
 @unknown_option
+@matching_options
 @authority_options
 @_out
-def resume(app: App, run_id: str, reason: str | None, folder: Path | None, **given: Any) -> int:
+def resume(app: App, run_id: str, program: list[str], **given: Any) -> int:
     """Go on with a paused or crashed run. No finished step is repeated.
 
     \b
       agentdb resume last --budget-usd 2 --grant write_file
       agentdb resume last --deny 9c1e4b7a0f3d5e6a8b2c7d10 --reason "Too much" --by ops
+      agentdb resume last -- python my_agent.py
     """
+    if program:
+        return continue_program(app, "resume", run_id, program, given)
+    refuse_matching(given)
+    reason, folder = given.pop("reason"), given.pop("folder")
     if reason and not given["deny"]:
         raise UsageError("--reason is for --deny.")
     if given["by"] and not (given["approve"] or given["deny"]):
@@ -151,7 +158,7 @@ def resume(app: App, run_id: str, reason: str | None, folder: Path | None, **giv
     return _see_through(app, db, lambda **o: db.resume(run_id, **o), given, folder)
 
 
-@command()
+@command(cls=TakesACommand)
 @click.argument("run_id", metavar="RUN")
 @click.option(
     "--at",
@@ -163,14 +170,20 @@ def resume(app: App, run_id: str, reason: str | None, folder: Path | None, **giv
 @click.option("--instruction", metavar="TEXT", help="Tell the model this from there on.")
 @click.option("--result", metavar="TEXT", help="Use this as the result of that step's tool.")
 @click.option("--current", is_flag=True, help="Use today's prompt and tools from there on.")
+@matching_options
 @authority_options
 @_out
-def fork(app: App, run_id: str, folder: Path | None, **given: Any) -> int:
+def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
     """Branch off a run with another model, instruction or tool result.
 
     \b
       agentdb fork last --at 4 --instruction "Answer in French"
+      agentdb fork last --at 4 -- python my_agent.py
     """
+    if program:
+        return continue_program(app, "fork", run_id, program, given)
+    refuse_matching(given)
+    folder = given.pop("folder")
     db = app.write(create=False)
     return _see_through(app, db, lambda **o: db.fork(run_id, **o), given, folder)
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentdb.cli.common import App
@@ -22,10 +23,13 @@ _FLAGS = {
 }
 
 
-def present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
+def present(
+    app: App, result: "RunResult", given: dict[str, Any], program: Sequence[str] = ()
+) -> None:
+    """`program` is the command of a recorded run, which has printed its own answer."""
     from agentdb.base.passages import Span
 
-    if not app.json:
+    if not (app.json or program):
         if result.answer is not None and result.answer != app.terminal.last_streamed:
             out(result.answer)
         app.terminal.last_streamed = ""
@@ -55,7 +59,7 @@ def present(app: App, result: "RunResult", given: dict[str, Any]) -> None:
             line = shlex.join(["agentdb", "resume", result.id, *_flags_given(app, given, {})])
             err(f"To decide one call alone: {line} --approve ID (or --deny ID) --by WHO")
         for line in _resume_commands(app, result, given):
-            err(f"To go on: {line}")
+            err(f"To go on: {line}" + f" -- {shlex.join(program)}" * bool(program))
 
 
 def _resume_commands(app: App, result: "RunResult", given: dict[str, Any]) -> list[str]:
@@ -73,7 +77,7 @@ def _flags_given(app: App, given: dict[str, Any], needed: dict[str, str]) -> lis
     pairs = [("--db", app.db_path), ("--config", app.config_path)]
     for name, flag in _FLAGS.items():
         if name == "grants":
-            pairs += [(flag, tool) for tool in given[name]]
+            pairs += [(flag, tool) for tool in given.get(name, ())]
         elif flag not in needed:
             pairs.append((flag, given.get(name)))
     return [str(word) for pair in pairs if pair[1] is not None for word in pair]

@@ -9,6 +9,7 @@ import click
 from agentdb.base.text import brief
 from agentdb.cli.common import PATH, App, agent_option, command, limit_option, options
 from agentdb.cli.output import dollars, err, out, print_table
+from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -80,23 +81,34 @@ def trace(
         _list_runs(app, filters)
 
 
-@command()
+@command(cls=TakesACommand)
 @click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--all", "every", is_flag=True, help="Replay every run in the file.")
 @click.option(
     "--current", is_flag=True, help="Use today's prompts and tools, and show what changed."
 )
-def replay(app: App, run_id: str | None, every: bool, current: bool) -> int:
+@matching_options
+def replay(
+    app: App, run_id: str | None, program: list[str], every: bool, current: bool, **given: Any
+) -> int:
     """Execute runs again from their record: no key, network or model.
 
     Exits 1 if a run diverges from its record or cannot be read. RUN is `last` by default.
 
+    A recorded program needs its command. Its own code then runs again, with all its effects:
+    only its model calls and its @recorded functions are answered from the record.
+
     \b
+      agentdb replay last -- python my_agent.py
       agentdb replay --all --db copy.db
       agentdb replay --all --current --db tests/recorded.db
     """
     from agentdb.engine.replay import replay_of
 
+    if program:
+        given |= {"all": every, "current": current}
+        return continue_program(app, "replay", run_id or "last", program, given)
+    refuse_matching(given)
     if every and run_id:
         raise UsageError("Give RUN or --all, not both.")
     if every and app.path.is_dir():

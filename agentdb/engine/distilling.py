@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
+from agentdb.base.records import Json
 from agentdb.base.shapes import Mismatch, shape_of, with_root_inlined
 from agentdb.base.text import one_line
 from agentdb.engine.run import Run
@@ -42,13 +43,8 @@ class _Facts(msgspec.Struct):
 
 
 class _Change(msgspec.Struct):
-    fact: int
     action: Literal["add", "replace", "skip"]
     old: list[int] = []
-
-
-class _Changes(msgspec.Struct):
-    changes: list[_Change]
 
 
 class _Unusable(RunFailed):
@@ -90,7 +86,8 @@ def _extract(run: Run, messages: list[MessageEntry]) -> list[_Fact]:
         f"{number}. ({day_of(m)}) {m.payload.speaker or 'The user'}: {one_line(m.text)}"
         for number, m in enumerate(messages, 1)
     )
-    facts = _ask(run, run.words("extract", messages="\n".join(lines)), _Facts, len(messages)).facts
+    schema = _schema_of(_Facts, len(messages))
+    facts = _ask(run, run.words("extract", messages="\n".join(lines)), _Facts, schema).facts
     for fact in facts:
         if not 0 < len(fact.text.strip()) <= _FACT_CHARS:
             raise _Unusable(f"a fact is empty, or over {_FACT_CHARS:,} characters")
@@ -116,7 +113,7 @@ def _compare(
     """One for each new fact, in order."""
     numbers = list(range(len(known) + 1, len(known) + len(found) + 1))
     if len(known) + len(found) < 2:
-        return [_Change(number, "add") for number in numbers]
+        return [_Change("add") for _ in found]
     dated = [(hit.metadata.get("said", hit.day), hit.content) for hit in known]
     dated += [(day_of(messages[max(fact.messages) - 1]), fact.text) for fact in found]
     lines = [f"{n}. ({day}) {one_line(text)}" for n, (day, text) in enumerate(dated, 1)]
@@ -125,17 +122,20 @@ def _compare(
         known="\n".join(lines[: len(known)]) or "(none)",
         new="\n".join(lines[len(known) :]),
     )
-    replied = _ask(run, prompt, _Changes, numbers[-1]).changes
-    changes = [change for change in replied if change.fact in numbers]
-    changes.sort(key=lambda change: change.fact)
-    if [change.fact for change in changes] != numbers:
+    each = {str(number): _schema_of(_Change, max(number - 1, 1)) for number in numbers}
+    schema = {"type": "object", "properties": each, "required": list(each)}
+    changes = _ask(run, prompt, dict[str, _Change], schema | {"additionalProperties": False})
+    if not changes.keys() >= each.keys():
         raise _Unusable("it does not have one change for each new fact")
-    for change in changes:
+    if not known:  # the first of all has nothing to repeat or to replace
+        changes["1"] = _Change("add")
+    for number in numbers:
+        change = changes[str(number)]
         if change.action == "replace" and not (
-            change.old and all(1 <= number < change.fact for number in change.old)
+            change.old and all(1 <= old < number for old in change.old)
         ):
             raise _Unusable("it replaces no fact, or one that does not come before")
-    return changes
+    return [changes[number] for number in each]
 
 
 def _store(
@@ -163,13 +163,17 @@ def _store(
     run.steps.step(ValueEntry, ValueInput("store"), write, atomic=True)
 
 
-def _ask(run: Run, prompt: str, kind: type[T], highest: int) -> T:
+def _ask(run: Run, prompt: str, kind: type[T], schema: Json) -> T:
     transcript, shape = run.transcript(prompt, tools=()), shape_of(kind)
-    transcript.output = Output(_bounded(with_root_inlined(shape.schema), highest), retries=0)
+    transcript.output = Output(schema, retries=0)
     try:
         return cast(T, read_output(run.ask(transcript).message.text, shape))
     except Mismatch as mismatch:
         raise _Unusable(mismatch) from None
+
+
+def _schema_of(kind: type, highest: int) -> Json:
+    return cast(Json, _bounded(with_root_inlined(shape_of(kind).schema), highest))
 
 
 def _bounded(schema: Any, highest: int) -> Any:

@@ -68,7 +68,7 @@ class ModelCall:
             return self._done("error", ModelOutput(failure=str(failure)))
         except BudgetExhausted as exhausted:
             self._abandon()
-            raise _pause_for(exhausted, self._session.budget) from None
+            raise pause_for(exhausted, self._session.budget) from None
         except BaseException:  # a pause, Ctrl-C, or whatever the listener raises
             self._abandon()
             raise
@@ -191,7 +191,7 @@ def _settings_of(
     return replace(settings, stop=stop, tool_choice=choice, extra_body=extra_body)
 
 
-def _pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:
+def pause_for(exhausted: BudgetExhausted, own: Budget) -> Paused:
     name, budget = exhausted.ceiling, exhausted.budget
     budget.was_met = True
     ceiling, spent = getattr(budget.ceilings, name), getattr(budget.spent, name)

@@ -15,12 +15,15 @@ from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal.kinds.entry import RemovedError
 from agentdb.journal.kinds.runs import Ending, NewSetup, OutcomeEntry
 from agentdb.journal.verify import removal_reason
+from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord, family_of, load_record
 from agentdb.runs.stops import Diverged, EndOfRecord
 
 if TYPE_CHECKING:
     from agentdb.agents.definition import Agent
     from agentdb.tools.sources import Source
+
+_NO_COMMAND = "only the record was checked. To replay the program, add its command after --"
 
 
 class Replayed(msgspec.Struct, frozen=True):
@@ -90,6 +93,9 @@ def _replay(core: Core, record: RunRecord, given: Replaying) -> Replayed:
         run, outcome = Run(core, record, None, given.deps), record.last(OutcomeEntry)
         recorded = outcome.payload if outcome else None
         _require_every_step(record, outcome)
+        if record.facts.program:
+            exchanges_in(record.steps)  # raises if one cannot be rebuilt
+            return result("record-only", recorded.answer if recorded else None, reason=_NO_COMMAND)
         if given.current:
             diff = _set_up_anew(run, given, notes)
         handler, lack = _handler(core.host.root, run, given.agent_of(record))

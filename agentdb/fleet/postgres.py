@@ -17,14 +17,14 @@ VIEWS = (
     *("research_sessions", "session_checkpoints", "decisions", "decision_edges", "provenance"),
     *("memory_history", "messages", "documents", "chunks", "graph_nodes", "graph_edges"),
     *("scores", "baselines", "alerts", "retractions", "removals", "shards", "bases"),
-    *("approvals", "attachments", "users"),
+    *("approvals", "attachments", "users", "thread_checkpoints", "thread_values", "thread_writes"),
 )
 _TYPES = {
     "bigint": r"(\w+_)?(entry|step|tokens)|duration_ms|attempts?|estimated|trial|fork_at|"
-    r"checkpoints|position|chunks|chunk_index|item|line|approved|size",
+    r"checkpoints|position|chunks|chunk_index|item|line|approved|size|keeps",
     "double precision": r"cost_usd|quality|score|confidence|value|expected",
     "timestamptz": r"\w+_at|valid_from|valid_to",
-    "jsonb": r"arguments|alternatives|tags|sources|claims|metadata|properties|metrics",
+    "jsonb": r"arguments|alternatives|tags|sources|claims|metadata|properties|metrics|data",
 }
 _FIXED = """
 CREATE TABLE IF NOT EXISTS files (

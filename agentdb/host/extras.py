@@ -11,6 +11,7 @@ _MODULES = {
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
     "sentry": ("sentry_sdk",),
     "mcp": ("mcp",),
+    "langgraph": ("langgraph.checkpoint.base", "langgraph.types"),
     "dask": ("distributed",),
     "postgres": ("psycopg",),
 }

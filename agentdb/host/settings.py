@@ -68,6 +68,7 @@ class Limits(_Section, frozen=True):
     file_bytes: Count = 50 * _MB
     text_bytes: Count = 2 * _MB
     tool_result_bytes: Count = _MB
+    request_bytes: Count = 64 * _MB
     reply_bytes: Count = 32 * _MB
     attachment_bytes: Count = 20 * _MB
     parallel_tools: Count = 16

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentdb.base.records import Attached
 from agentdb.errors import StoreError
-from agentdb.journal.kinds.steps import ToolStep
+from agentdb.journal.kinds.steps import ModelStep, ToolStep
 from agentdb.store import Store
 
 Blobs = Mapping[str, bytes]  # by digest
@@ -14,6 +14,7 @@ Blobs = Mapping[str, bytes]  # by digest
 
 def attachments_of(payload: Any) -> tuple[Attached, ...]:
     holder = payload.output if isinstance(payload, ToolStep) else payload
+    holder = payload.exchange if isinstance(payload, ModelStep) else holder
     return tuple(getattr(holder, "attachments", ()))
 
 

@@ -284,15 +284,18 @@ class Journal:
         )
         return bool(self.store.value(sql, (json_list(among), seq)))
 
+    def last_removal(self) -> int | None:
+        sql = "SELECT max(seq) FROM entries WHERE kind = 'removal' AND step IS NULL"
+        return cast(int | None, self.store.value(sql))
+
     def undisturbed(self, read: Callable[[], T]) -> T:
         """Call `read`, which need not be one transaction, again if a removal makes it fail."""
-        sql = "SELECT max(seq) FROM entries WHERE kind = 'removal' AND step IS NULL"
         while True:
-            before = self.store.value(sql)
+            before = self.last_removal()
             try:
                 return read()
             except (UsageError, LookupError):
-                if self.store.value(sql) == before:
+                if self.last_removal() == before:
                     raise
 
     @contextmanager

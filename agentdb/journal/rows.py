@@ -26,8 +26,9 @@ PROJECTIONS = {
     "memory_versions": ("memory", "message", "decision"),
     "node_versions": ("graph",),
     "edge_versions": ("graph",),
+    "thread_entries": ("checkpoint", "writes"),
     "run_totals": ("outcome",),
-    "attachment_uses": ("run", "tool", "message"),
+    "attachment_uses": ("run", "tool", "message", "model"),
 }
 
 encode = msgspec.json.Encoder(enc_hook=plain).encode

@@ -49,6 +49,7 @@ class Scope(msgspec.Struct, frozen=True):
     namespaces: dict[str, str] = {}  # a tier that is named here is searched in that one alone
     before: int | None = None  # only messages before this entry
     for_run: bool = False  # a model will be shown the result
+    among: list[int] | None = None  # only these entries
 
 
 def recall(
@@ -176,6 +177,8 @@ class _Search:
         own: bool = False,
         days: Sequence[tuple[str, str]] = (),
     ) -> list[int]:
+        if self._scope.among is not None:
+            among = self._scope.among if among is None else [*{*among} & {*self._scope.among}]
         clauses = []
         parameters: dict[str, Any] = {"among": json_list(among or ()), "before": self._scope.before}
         hint = "" if among is None else "+"  # look the few entries up; do not scan their tier

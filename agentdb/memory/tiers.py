@@ -16,6 +16,7 @@ from agentdb.memory.sameness import fingerprint_of, says_the_same
 from agentdb.memory.versions import Versions, days_between
 
 DEFAULT_NAMESPACE = "default"
+STORE = "store"  # the tier of LangGraph's items, which only its store reads and writes
 _HERE = "tier = :tier AND namespace = :namespace"
 _ALIASES = {"short": "short_term", "long": "long_term", "preferences": "preference"}
 _INFERRED_ABOVE = 0.7

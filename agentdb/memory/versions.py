@@ -194,6 +194,13 @@ class Versions:
         for seq in self.store.column("SELECT entry FROM memory_versions"):
             yield seq, self.in_context(self.journal.get(seq, Entry))
 
+    def namespaces_of(self, seqs: Iterable[int]) -> list[str]:
+        sql = (
+            "SELECT DISTINCT namespace FROM memory_versions "
+            "WHERE entry IN (SELECT value FROM json_each(?))"
+        )
+        return self.store.column(sql, (json_list(seqs),))
+
     def by_seq(self, seqs: Iterable[int]) -> dict[int, Recallable]:
         """Those that still have their text."""
         return {e.seq: e for e in self.journal.fetch(seqs) if e.body and isinstance(e, Recallable)}

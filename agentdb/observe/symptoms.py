@@ -55,6 +55,8 @@ class _Signs:
 
     def no_tool_use(self) -> Iterator[_Sign]:
         steps = self._record.steps
+        if self._record.facts.program:  # its tools, if it has any, are its own affair
+            return
         if not self._answered or any(
             e.status in ("ok", "replaced") and isinstance(e, ToolEntry | ChildrenEntry)
             for e in steps

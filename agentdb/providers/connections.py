@@ -32,10 +32,12 @@ class _Connection:
             if self._is_broken_off:
                 self.break_off()
 
-    def post(self, url: str, content: bytes, headers: dict[str, str]) -> httpx.Response:
+    def send(
+        self, method: str, url: str, content: bytes, headers: dict[str, str]
+    ) -> httpx.Response:
         """Not through `client.stream`, whose cookies one run would leave to the next."""
         request = httpx.Request(
-            "POST",
+            method,
             _parsed(url),
             content=content,
             headers=self._headers | headers,
@@ -64,7 +66,7 @@ class Connections:
                     idle.pop().client.close()
 
     @contextmanager
-    def post(
+    def request(
         self, base_url: str, timeout: float, cancel: Cancel, **request: Any
     ) -> Iterator[httpx.Response]:
         """Raises Cancelled in place of whatever breaking it off causes."""
@@ -76,7 +78,7 @@ class Connections:
         try:
             with (
                 cancel.waking(connection.break_off),
-                closing(connection.post(**request)) as response,
+                closing(connection.send(**request)) as response,
             ):
                 yield response
         except Exception:

@@ -12,6 +12,7 @@ from agentdb.documents.indexer import forget_file
 from agentdb.errors import NotFoundError, RunLockedError, StoreError, UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.knowledge import MemoryEntry, Version
+from agentdb.journal.threads import entries_of_thread
 from agentdb.journal.users import NOBODY
 from agentdb.memory.knowledge import Knowledge
 from agentdb.removal.report import Erasure, Report
@@ -106,6 +107,8 @@ def _targets(knowledge: Knowledge, selection: Selection) -> list[Entry]:
         if selection.id is not None:
             return entries_named(knowledge, selection.id, only_current=False)
         entries = journal.fetch(knowledge.conversations.every_version(str(selection.conversation)))
+        thread = knowledge.host.redactor.text(str(selection.conversation))
+        entries += entries_of_thread(journal, thread, journal.user_id)
         if not entries:
             raise NotFoundError(
                 f'There is no conversation "{selection.conversation}".{hint_of_users(journal)}'

@@ -1,4 +1,4 @@
-"""Keep the rest of a document, a message, a decision or a graph that only mentions erased text."""
+"""Keep the rest of a document, a message, a decision, a graph or a thread that loses a text."""
 
 import re
 from typing import cast
@@ -19,6 +19,8 @@ from agentdb.journal.kinds.knowledge import (
     Said,
     Version,
 )
+from agentdb.journal.kinds.threads import ThreadEntry
+from agentdb.journal.threads import add_revision
 from agentdb.memory.knowledge import Knowledge
 from agentdb.removal.needle import ERASED, without
 from agentdb.removal.searches import Search
@@ -27,6 +29,8 @@ from agentdb.removal.texts import with_texts_changed
 
 def is_worth_revising(journal: Journal, entry: Entry, search: Search) -> bool:
     """It is current, and says more than the text that goes."""
+    if isinstance(entry, ThreadEntry):  # later checkpoints are built on it
+        return search.may_be_revised(entry)
     if not isinstance(entry, DocumentEntry | MessageEntry | DecisionEntry | GraphEntry):
         return False
     if journal.how_ended(entry.seq) or not search.may_be_revised(entry):
@@ -59,6 +63,8 @@ def revise(knowledge: Knowledge, entry: Entry, search: Search, blobs: Blobs) -> 
         # A revised document has brought its own.
         if nodes and not (body.owner and knowledge.graph.of_file(body.owner)):
             knowledge.journal.append(GraphEntry(body=GraphPart(body.owner, nodes, edges)))
+    elif isinstance(entry, ThreadEntry):
+        add_revision(knowledge.journal, entry, body)
     elif isinstance(entry, MessageEntry | DecisionEntry):
         facts = replace(entry.facts, revises=entry.id, occurred_at=entry.occurred_at)
         run_id = entry.run_id

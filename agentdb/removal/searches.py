@@ -25,6 +25,8 @@ from agentdb.journal.kinds.knowledge import (
 )
 from agentdb.journal.kinds.runs import RunEntry, Start
 from agentdb.journal.kinds.steps import SetupEntry, ToolEntry, ValueEntry
+from agentdb.journal.kinds.threads import ThreadEntry
+from agentdb.journal.threads import entries_of_thread
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.versions import EXPERIENCE
 from agentdb.removal.copies import Copies, whole_run
@@ -52,6 +54,7 @@ class Search:
         self._names: set[str] = set()
         self._found: set[int] = set()
         self._scanned = 0
+        self._lost_threads: set[tuple[str, str]] = set()  # each with its user
 
     def scan(self) -> None:
         while True:
@@ -68,7 +71,11 @@ class Search:
 
     def copies(self) -> Copies:
         self.scan()
-        return Copies(self._knowledge, self._seeds(), self._is_copy, self._note)
+        seeds = self._seeds()
+        threads = (e for e in seeds if isinstance(e, ThreadEntry))
+        self._lost_threads = {(e.payload.thread, e.user) for e in threads if self._is_in_frame(e)}
+        seeds += (e for lost in self._lost_threads for e in entries_of_thread(self._journal, *lost))
+        return Copies(self._knowledge, seeds, self._is_copy, self._note)
 
     def holders_up_to(self, seq: int) -> list[Entry]:
         """For the check after erasing."""
@@ -83,6 +90,8 @@ class Search:
         return any(needle.is_in(text) for needle in self._needles)
 
     def may_be_revised(self, entry: Entry) -> bool:
+        if isinstance(entry, ThreadEntry):
+            return (entry.payload.thread, entry.user) not in self._lost_threads
         return True
 
     def is_in_attachment(self, digest: str | None) -> bool:
@@ -94,6 +103,13 @@ class Search:
 
     def _seeds(self) -> list[Entry]:
         return [entry for entry in self._journal.fetch(self._found) if entry.body is not None]
+
+    def _is_in_frame(self, entry: ThreadEntry) -> bool:
+        """A thread cannot go on if its id or the name of a channel or a node reads [erased]."""
+        body = entry.payload
+        frame = [body.thread, body.namespace, getattr(body, "fields", {})]
+        frame += [part.channel for part in getattr(body, "values", getattr(body, "writes", ()))]
+        return any(map(self.places_in, texts_in(frame)))
 
     def _holders(self, since: int) -> Iterator[Entry]:
         def may_hold(kind: str, payload: str) -> bool:
@@ -239,8 +255,9 @@ class TargetSearch(Search):
     def may_be_revised(self, entry: Entry) -> bool:
         return (
             entry.seq not in self._targets
+            and super().may_be_revised(entry)
             and super()._holds(entry)
-            and not self._repeats(entry, "")
+            and (isinstance(entry, ThreadEntry) or not self._repeats(entry, ""))
         )
 
     def other_holders(self, doomed: Collection[int]) -> list[Entry]:

@@ -1,5 +1,8 @@
 """Find where two runs part."""
 
+from itertools import takewhile
+from typing import NamedTuple
+
 import msgspec
 
 from agentdb.base.records import Json, as_json
@@ -11,13 +14,14 @@ from agentdb.journal.kinds.steps import (
     ChildrenStep,
     ModelEntry,
     ModelStep,
-    Prompt,
     SetupEntry,
     SetupStep,
     ToolEntry,
     ToolStep,
 )
+from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord, load_record
+from agentdb.runs.wire_messages import request_of
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -27,13 +31,30 @@ class Difference(msgspec.Struct, frozen=True):
     right: Json
 
 
+class _Run(NamedTuple):
+    record: RunRecord
+    told: dict[int, list[str]]  # by step: what another program had not told a model before
+
+
 def compare(journal: Journal, left_id: str, right_id: str) -> Difference:
-    left, right = load_record(journal, left_id), load_record(journal, right_id)
-    numbers = range(max(len(left.steps), len(right.steps)))
+    left, right = _load(journal, left_id), _load(journal, right_id)
+    numbers = range(max(len(left.record.steps), len(right.record.steps)))
     at = next((n for n in numbers if _essence(left, n) != _essence(right, n)), None)
-    if at is None and _ending(left) != _ending(right):
-        at = len(left.steps)
+    if at is None and _ending(left.record) != _ending(right.record):
+        at = len(left.record.steps)
     return Difference(at is None, at, _side(left, at), _side(right, at))
+
+
+def _load(journal: Journal, run_id: str) -> _Run:
+    record, told, before = load_record(journal, run_id), {}, {""}
+    kept = list(takewhile(lambda step: step.body, record.steps)) if record.facts.program else []
+    for number, exchange in exchanges_in(kept).items():
+        request = request_of(exchange, {})
+        texts = [request.system, *(f"{tool.name}: {tool.description}" for tool in request.tools)]
+        texts += [message.text for message in request.messages if message.role == "user"]
+        told[number] = [text for text in texts if text not in before]
+        before.update(texts)
+    return _Run(record, told)
 
 
 def _ending(record: RunRecord) -> Ending:
@@ -41,18 +62,20 @@ def _ending(record: RunRecord) -> Ending:
     return outcome.body if outcome and outcome.body else Ending()
 
 
-def _side(record: RunRecord, at: int | None) -> Json:
+def _side(run: _Run, at: int | None) -> Json:
+    record = run.record
     return {
         "run_id": record.id,
         "status": record.status,
         "steps": len(record.steps),
         **msgspec.structs.asdict(_ending(record)),
-        "step": None if at is None else _essence(record, at),
+        "step": None if at is None else _essence(run, at),
     }
 
 
-def _essence(record: RunRecord, number: int) -> Json | None:
+def _essence(run: _Run, number: int) -> Json | None:
     """What a step said and did, without the ids and figures that differ between any two runs."""
+    record = run.record
     if number >= len(record.steps):
         return None
     essence: Json
@@ -72,10 +95,11 @@ def _essence(record: RunRecord, number: int) -> Json | None:
                 "attachments": attachments_of(record.opening.body),
             }
             essence |= {name: value for name, value in as_json(extras).items() if value}
-        case ModelEntry(body=ModelStep(input=Prompt(adds=adds), output=output)):
+        case ModelEntry(body=ModelStep(input=prompt, output=output)):
+            told = [item.text for item in prompt.adds if item.text is not None] if prompt else []
             essence = {
                 "model": entry.name,
-                "told": [item.text for item in adds if item.text is not None],
+                "told": told or run.told.get(number, []),
                 "text": entry.message.text or output.failure,
                 "calls": [[call.name, call.arguments] for call in entry.message.tool_calls],
             }

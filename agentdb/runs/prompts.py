@@ -17,6 +17,7 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.providers.exchange import Request
 from agentdb.providers.toolless import without_tools
+from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.messages import (
     compacted,
     history_message,
@@ -25,6 +26,7 @@ from agentdb.runs.messages import (
     with_attachments,
 )
 from agentdb.runs.record import RunRecord, load_record, setup_at
+from agentdb.runs.wire_messages import request_of
 
 
 def prompt_of(journal: Journal, run_id: str, step: int) -> Request:
@@ -35,12 +37,20 @@ def prompt_of(journal: Journal, run_id: str, step: int) -> Request:
             f"Step {step} is no model call. Those are: {', '.join(map(str, asked)) or 'none'}."
         )
     try:
+        if record.facts.program:
+            return _sent_by_program(record, step)
         request = _rebuilt(journal, record, step)
     except RemovedError as lost:
         raise UsageError(
             f"That prompt needs entry {lost.seq}, whose text has been removed."
         ) from None
     return without_tools(request) if asked[step].facts.attempts[-1].without_tools else request
+
+
+def _sent_by_program(record: RunRecord, step: int) -> Request:
+    exchanges = exchanges_in(record.steps[: step + 1])
+    files = (file for earlier in exchanges.values() for file in earlier.exchange.attachments)
+    return request_of(exchanges[step], {str(file.digest): file for file in files})
 
 
 def _rebuilt(journal: Journal, record: RunRecord, step: int) -> Request:

@@ -98,7 +98,8 @@ class RunRecord:
 
     def open_intents(self) -> dict[int, IntentEntry]:
         """By step: tools that were started, and have no outcome."""
-        intents = {e.facts.step: e for e in self.events if isinstance(e, IntentEntry)}
+        events = () if self.facts.program else self.events  # a program's go by their ids
+        intents = {e.facts.step: e for e in events if isinstance(e, IntentEntry)}
         return {n: e for n, e in intents.items() if n >= len(self.steps) and n not in self.ahead}
 
 

@@ -94,7 +94,7 @@ def _detail(entry: Entry) -> str:
     match entry.body:
         case None:
             return "" if isinstance(entry, ResumeEntry) else "(text removed)"
-        case ModelStep(output=ModelOutput(reply=None, failure=why)):
+        case ModelStep(output=ModelOutput(reply=reply, failure=why)) if why or not reply:
             return why or ""
         case ModelStep(output=ModelOutput(reply=Completion(message=message))):
             calls = ", ".join(call.name for call in message.tool_calls)
@@ -105,7 +105,7 @@ def _detail(entry: Entry) -> str:
         case RecallStep():
             return f"{len(entry.reads)} memories and messages"
         case SetupStep(output=setup):
-            return f"{len(setup.tools)} tools"
+            return f"{len(setup.tools)} tools" if setup.wording else ""  # a program has its own
         case FailureStep(input=input, output=failure):
             return f"{input.get('name', 'It')} raised {failure.name}: {failure.message}"
         case Verdict(by=by, reason=reason):

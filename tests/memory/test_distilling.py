@@ -19,12 +19,12 @@ def respond(request):
     if "numbered facts" in prompt:
         lines = re.findall(r"^(\d+)\. .*lives in (\w+)", prompt, re.M)
         new = re.findall(r"^(\d+)\. ", prompt.partition("New:")[2], re.M)
-        changes = []
+        changes = {}
         for number, city in (line for line in lines if line[0] in new):
             old = [(int(n), other) for n, other in lines if int(n) < int(number)]
             action = "add" if not old else "skip" if old[-1][1] == city else "replace"
-            changes.append({"fact": int(number), "action": action, "old": [n for n, _ in old]})
-        return json.dumps({"changes": changes})
+            changes[number] = {"action": action, "old": [n for n, _ in old]}
+        return json.dumps(changes)
     return "You live in " + (re.findall("Paris|Berlin", request.text) or ["a city"])[-1]
 
 
@@ -85,8 +85,8 @@ def test_what_the_assistant_says_or_the_model_makes_up_is_no_fact(db, server):
         ["Paris, I think."],
         ['{"facts": [{"text": "Lives in Paris", "messages": [9]}]}'],
         ['{"facts": [{"text": " ", "messages": [1]}]}'],
-        [None, '{"changes": []}'],
-        [None, '{"changes": [{"fact": 2, "action": "replace", "old": [2]}]}'],
+        [None, "{}"],
+        [None, '{"2": {"action": "replace", "old": [2]}}'],
     ],
 )
 def test_an_unusable_reply_stores_nothing_and_it_can_be_tried_again(replies, db, server):
@@ -114,8 +114,8 @@ def test_a_fact_goes_with_its_message(how, db, server):
         {"text": "The user is a vegetarian.", "messages": [1]},
         {"text": "The user owns a cat.", "messages": [2]},
     ]
-    changes = [{"fact": number, "action": "add"} for number in (1, 2)]
-    replies = iter([json.dumps({"facts": reply}), json.dumps({"changes": changes}), "No meat."])
+    changes = {number: {"action": "add"} for number in (1, 2)}
+    replies = iter([json.dumps({"facts": reply}), json.dumps(changes), "No meat."])
     server.respond = lambda _: next(replies)
     first, _ = say(db, "Vegetables only for Zorblat", "My cat is asleep")
     db.distill("c")

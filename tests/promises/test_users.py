@@ -89,7 +89,7 @@ class World:
             return f'{{"facts": [{{"text": "{self.note()}", "messages": [1]}}]}}'
         if "numbered facts" in request.text:
             last = re.findall(r"\\n(\d+)\. ", request.text)[-1]
-            return f'{{"changes": [{{"fact": {last}, "action": "replace", "old": [1]}}]}}'
+            return f'{{"{last}": {{"action": "replace", "old": [1]}}}}'
         if (
             request.body["messages"][-1]["role"] == "tool"
             or "Find the note" in request.body["messages"][-1]["content"]

@@ -1,12 +1,15 @@
 """A real Ollama server with a real, weak model: these tests judge protocol and accounting only."""
 
 import json
+import re
+import shutil
 import subprocess
 
 import pydantic
 import pytest
-from support import HANDBOOK, assert_sound, cli, cli_json, column, configure, write
+from support import COMMAND, HANDBOOK, assert_sound, cli, cli_json, column, configure, write
 from support.media import png
+from support.recording import CLIENTS, aim_at, client, node_modules
 from support.server import dead_url
 
 import agentdb
@@ -182,3 +185,25 @@ def test_the_model_distils_a_conversation_and_that_replays(ollama, open_db):
     assert db.distill("c").run_id is None and db.replay(done.run_id).identical
     db.forget(message.id)
     assert db.memory.long_term.items() == []
+
+
+def test_unchanged_programs_are_recorded_and_replay_without_the_server(ollama, monkeypatch):
+    names = ["openai_sdk", "anthropic_sdk", "ollama_sdk", "agents_sdk"]
+    programs = {name: client(name) for name in [*names, "pydantic_agent", "langchain_agent"]}
+    programs["node_sdk"] = ["node", CLIENTS / "node_sdk.cjs"]
+    monkeypatch.setenv("NODE_PATH", str(node_modules()))
+    aim_at(monkeypatch, ollama.origin)
+    task, printed = "What is the weather in Oslo?", {}
+    for name, program in programs.items():
+        printed[name] = cli("record", "--db", f"{name}.db", "--", *program, task).stdout
+        calls = cli_json("sql", "--db", f"{name}.db", "SELECT tool, result FROM tool_calls")
+        assert [(call["tool"], call["result"][:3]) for call in calls] == [("weather", "Dry")], name
+    ollama.stop()
+    for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.delenv(variable)
+    for name, program in programs.items():
+        replay = ["replay", "last", "--db", shutil.copy(f"{name}.db", "copy.db"), "--", *program]
+        done = cli(*replay, task)
+        assert done.stdout == printed[name] and "executed" not in done.stderr, name
+        done = subprocess.run([COMMAND, *replay, "And in Bergen?"], capture_output=True, text=True)
+        assert done.returncode == 1 and re.search(r'^\+ +content: "And in', done.stderr, re.M), name

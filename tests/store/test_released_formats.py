@@ -43,6 +43,7 @@ def test_format_1_holds_every_kind_of_entry_and_run(released):
     table = (CHECKOUT / "docs" / "file-format.md").read_text().partition("## Kinds of entry")[2]
     kinds = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", table, re.M)))
     new_in_format_2 = {"failure", "authorship", "verdict", "validation", "user", "distilled"}
+    new_in_format_2 |= {"checkpoint", "writes"}
     assert set(column(released, "SELECT kind FROM entries")) == set(kinds) - new_in_format_2
     runs = released.runs(limit=100)
     assert {run["mode"] for run in runs} == {"standard", "plan", "explore", "iterate"}

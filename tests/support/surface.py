@@ -9,7 +9,7 @@ import click
 from msgspec import inspect as shapes
 
 import agentdb
-from agentdb import errors, testing
+from agentdb import errors, langgraph, testing
 from agentdb.cli import cli
 from agentdb.engine.context import RunMemory
 from agentdb.fleet.mirror import Mirrored
@@ -35,7 +35,7 @@ RESULTS = (
 )
 CONSTRUCTED = (
     *(agentdb.AgentDB, agentdb.Grants, agentdb.Source, agentdb.Passage, agentdb.Reply),
-    agentdb.Request,
+    *(agentdb.Request, langgraph.Saver, langgraph.Store),
 )
 _SHARED_FLAGS = ("db", "config", "as_json", "debug")
 _INTRODUCTION = """# Commands
@@ -103,7 +103,7 @@ def config_keys(shape=None, path=""):
 
 def members():
     """Each public Python name, with its owner's."""
-    for module in (agentdb, testing):
+    for module in (agentdb, testing, langgraph):
         yield from ((module.__name__, name, getattr(module, name)) for name in module.__all__)
     for owner in (errors, *CLASSES):
         public = (name for name in dir(owner) if not name.startswith("_") and not name.isupper())
@@ -130,6 +130,7 @@ def surface():
         lines |= {f"python {owner}.{name}", *parameters(f"{owner}.{name}", value)}
     for struct in RESULTS:
         fields = getattr(struct, "__struct_fields__", ())
+        fields = struct.__match_args__ if struct is agentdb.Recording else fields
         lines |= {f"field {struct.__name__}.{field}" for field in fields}
     for name, command in commands():
         own = (p for p in command.params if p.name not in _SHARED_FLAGS)

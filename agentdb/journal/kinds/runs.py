@@ -23,6 +23,7 @@ class RunFacts(Facts, frozen=True):
     fork_at: int | None = None
     resumes: bool | None = None  # whether a fork was made by `resume`; format 1 does not say
     distils: Literal["asked", "unasked"] | None = None  # the latter by `memory.distill`
+    program: bool = False  # another program takes its steps, through the relay
 
 
 class Instruction(Record, frozen=True):
@@ -48,6 +49,7 @@ class Start(Record, frozen=True):
     resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
     attachments: tuple[Attached, ...] = ()
     distils: Text | None = None  # the conversation that it draws facts from
+    keys: tuple[Ours, ...] = ()  # the names of the vendors' key variables that a program was given
 
 
 class RunEntry(Kind[RunFacts, Start], frozen=True, tag="run"):
@@ -58,7 +60,13 @@ class IntentFacts(Facts, frozen=True):
     step: int
 
 
-class IntentEntry(Kind[IntentFacts, None], frozen=True, tag="intent"):
+class Intended(Record, frozen=True):
+    """Only a recorded function's intent has this, since its step has no number yet."""
+
+    arguments: DataObject
+
+
+class IntentEntry(Kind[IntentFacts, Intended], frozen=True, tag="intent"):
     """That a tool with effects is about to run."""
 
 

@@ -1,7 +1,7 @@
 """The steps of a run. Each has an `input`, which a replay compares, and an `output`."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -188,9 +188,41 @@ class ModelFacts(StepFacts, frozen=True, omit_defaults=False):
     attempts: tuple[Attempt, ...] = ()
 
 
+class Part(Record, frozen=True):
+    """Some items of a list: new ones, or else those that an earlier step has in that same list."""
+
+    new: Data = None
+    step: int | None = None
+    start: int = 0
+    count: int = 0
+
+
+class Delivery(Record, frozen=True):
+    """How a reply reached a program."""
+
+    status: int = 200
+    headers: dict[str, Text] = msgspec.field(default_factory=dict)  # those that bear on retrying
+    text: Text | None = None  # a body that is no JSON object
+    error: Data = None  # the event that a stream failed with
+    cut: Literal["client", "upstream", "unfinished"] | None = None
+    pieces: tuple[int, ...] = ()  # of a cut stream: the length of each piece of its text
+
+
+class Exchange(Record, frozen=True):
+    """Another program's call. Its fields and its reply are lists of objects of one field each."""
+
+    api: Ours  # a wire format, or "embeddings"
+    fields: tuple[Part, ...]
+    messages: tuple[Part, ...]
+    reply: tuple[Part, ...]  # whole, even if it was streamed
+    delivery: Delivery
+    attachments: tuple[Attached, ...] = ()
+
+
 class ModelStep(Record, frozen=True, kw_only=True):
-    input: Prompt | None = None  # None for a call that was abandoned, which is no step
+    input: Prompt | None = None  # None for another program's call, and for an abandoned one
     output: ModelOutput
+    exchange: Exchange | None = None
 
 
 class ModelEntry(Kind[ModelFacts, ModelStep], frozen=True, tag="model"):
@@ -217,6 +249,18 @@ class Scored(Record, frozen=True):
     admitted: bool
 
 
+class Failure(Record, frozen=True):
+    classes: tuple[Ours, ...]  # each as MODULE:NAME, from the exception's own to `Exception`
+    message: Text
+    args: Data = None
+    attributes: Data = None
+    members: tuple["Failure", ...] = ()  # of an exception group
+
+    @property
+    def name(self) -> str:
+        return re.split(r"[:.]", self.classes[0])[-1] if self.classes else "Exception"
+
+
 class ToolInput(Record, frozen=True):
     tool: Text  # a model may call one that does not exist
     arguments: Data
@@ -230,6 +274,8 @@ class ToolOutput(Record, frozen=True):
     readings: tuple[Reading, ...] = ()
     scores: tuple[Scored, ...] = ()
     attachments: tuple[Attached, ...] = ()
+    value: Data = None  # a list of what a recorded function returned, unless that is the text
+    failure: Failure | None = None  # what it raised
 
 
 class ToolFacts(ReadingFacts, frozen=True):
@@ -237,6 +283,7 @@ class ToolFacts(ReadingFacts, frozen=True):
     wrote: Reference | None = None
     granted_by: Ours | None = None
     after_unknown_outcome: Ours | None = None
+    intent: Ours | None = None  # the id of a recorded function's
 
 
 class ToolStep(Record, frozen=True):
@@ -318,18 +365,6 @@ class ValueStep(Record, frozen=True):
 
 class ValueEntry(Kind[ReadingFacts, ValueStep], frozen=True, tag="value"):
     """A handler's own step."""
-
-
-class Failure(Record, frozen=True):
-    classes: tuple[Ours, ...]  # each as MODULE:NAME, from the exception's own to `Exception`
-    message: Text
-    args: Data = None
-    attributes: Data = None
-    members: tuple["Failure", ...] = ()  # of an exception group
-
-    @property
-    def name(self) -> str:
-        return re.split(r"[:.]", self.classes[0])[-1] if self.classes else "Exception"
 
 
 class FailureFacts(ReadingFacts, frozen=True):

@@ -1,0 +1,300 @@
+"""LangGraph's checkpointer."""
+
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint import base
+from msgspec.structs import replace
+
+from agentdb.base.records import new_id
+from agentdb.database import AgentDB, core_of
+from agentdb.errors import UsageError
+from agentdb.journal.kinds.threads import (
+    Checkpoint,
+    CheckpointEntry,
+    Held,
+    ThreadEntry,
+    ThreadFacts,
+    Write,
+    Writes,
+    WritesEntry,
+)
+from agentdb.journal.threads import add_revision, checkpoints_in, entries_at, entries_of_thread
+from agentdb.langgraph.values import CODEC, Values, encoded
+
+E = TypeVar("E", CheckpointEntry, WritesEntry)
+
+Entries = list[ThreadEntry]
+Metadata = base.CheckpointMetadata
+
+_HELD_APART = ("id", "ts", "channel_values")
+
+
+class Saver(base.BaseCheckpointSaver[int]):
+    """Keeps threads in the file, sync and async. Given a user's handle, they are that user's."""
+
+    def __init__(self, db: AgentDB) -> None:
+        super().__init__()
+        self._db = db  # it must stay open
+        self._host, self._journal = core_of(db).host, core_of(db).journal
+        self._values = Values(self._journal)
+
+    def get_tuple(self, config: RunnableConfig) -> base.CheckpointTuple | None:
+        thread, namespace, id = self._place(config)
+        with self._journal.store.transaction(write=False):
+            where = {"thread": thread, "namespace": namespace, "checkpoint": id}
+            found = checkpoints_in(self._journal, where, limit=1)
+            return self._tuple_at(*found[0], config) if found else None
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[base.CheckpointTuple]:
+        given = (config or {}).get("configurable", {})
+        keys = {"thread": "thread_id", "namespace": "checkpoint_ns", "checkpoint": "checkpoint_id"}
+        where = {
+            name: self._stored(given[k]) for name, k in keys.items() if given.get(k) is not None
+        }
+        places = checkpoints_in(
+            self._journal, where, base.get_checkpoint_id(before) if before else None
+        )
+        wanted = CODEC.decode(self._host.redactor.value(encoded(filter or {}, "The filter")))
+        found = (self._tuple_at(*place, config, wanted) for place in places)
+        return islice((each for each in found if each), limit)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: base.Checkpoint,
+        metadata: Metadata,
+        new_versions: base.ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace, parent_id = self._place(config)
+        fields = {name: value for name, value in checkpoint.items() if name not in _HELD_APART}
+        about = encoded(base.get_checkpoint_metadata(config, metadata), "The metadata")
+        with self._journal.store.transaction():
+            self._values.refresh()
+            parent = _checkpoint_in(entries_at(self._journal, thread, namespace, parent_id or ""))
+            before = parent.payload.fields.get("channel_versions", {}) if parent else {}
+            values = []
+            for channel, value in checkpoint["channel_values"].items():
+                version = checkpoint["channel_versions"].get(channel)
+                is_new = (
+                    channel in new_versions or version is None or version != before.get(channel)
+                )
+                values.append(self._values.held(channel, value, parent, is_new))
+            id, fields = checkpoint["id"], encoded(fields, "The checkpoint")
+            body = Checkpoint(
+                thread, namespace, id, parent_id, checkpoint["ts"], fields, about, values
+            )
+            self._values.note(self._append(CheckpointEntry, body), values)
+        return _config(config["configurable"]["thread_id"], namespace, id)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread, namespace, id = self._place(config)
+        stored = [
+            Write(base.WRITES_IDX_MAP.get(name, n), name, encoded(value, f'The channel "{name}"'))
+            for n, (name, value) in enumerate(writes)
+        ]
+        self._append(WritesEntry, Writes(thread, namespace, str(id), task_id, task_path, stored))
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._remove(self._stored(thread_id), lambda entries: entries)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        def of_the_runs(entries: Entries) -> Entries:
+            checkpoints = (e.payload for e in entries if isinstance(e, CheckpointEntry))
+            ids = {
+                c.checkpoint for c in checkpoints if CODEC.decode(c.metadata).get("run_id") in runs
+            }
+            return [entry for entry in entries if entry.payload.checkpoint in ids]
+
+        runs = set(map(str, run_ids))
+        for thread in {place[0] for place in checkpoints_in(self._journal, {})} if runs else ():
+            self._remove(thread, of_the_runs)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise UsageError(f'"{strategy}" is no strategy. Use keep_latest or delete.')
+        for thread in thread_ids:
+            self._remove(
+                self._stored(thread), _outdated if strategy == "keep_latest" else lambda e: e
+            )
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """The copy needs nothing of the source, so either can be erased alone."""
+        journal, target = self._journal, self._stored(target_thread_id)
+        with journal.store.transaction():
+            entries = entries_of_thread(journal, self._stored(source_thread_id), journal.user_id)
+            ids: dict[str | None, str] = {entry.id: new_id() for entry in entries}
+            for entry in entries:
+                body: Any = replace(entry.payload, thread=target)
+                if isinstance(body, Checkpoint):
+                    body = replace(body, values=[replace(h, at=ids.get(h.at)) for h in body.values])
+                journal.append(type(entry)(id=ids[entry.id], facts=ThreadFacts(), body=body))
+
+    async def aget_tuple(self, config: RunnableConfig) -> base.CheckpointTuple | None:
+        return await to_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[base.CheckpointTuple]:
+        found = await to_thread(self.list, config, filter=filter, before=before, limit=limit)
+        while each := await to_thread(lambda: next(found, None)):
+            yield each
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: base.Checkpoint,
+        metadata: Metadata,
+        new_versions: base.ChannelVersions,
+    ) -> RunnableConfig:
+        return await to_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await to_thread(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await to_thread(self.delete_for_runs, run_ids)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await to_thread(self.prune, thread_ids, strategy=strategy)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await to_thread(self.copy_thread, source_thread_id, target_thread_id)
+
+    def _stored(self, name: object) -> str:
+        return self._host.redactor.text(str(name))
+
+    def _place(self, config: RunnableConfig) -> tuple[str, str, str | None]:
+        given = config["configurable"]
+        namespace = self._stored(given.get("checkpoint_ns") or "")
+        return self._stored(given["thread_id"]), namespace, given.get("checkpoint_id") or None
+
+    def _append(self, kind: type[E], body: Any) -> E:
+        entry = self._journal.append(kind(id=new_id(), facts=ThreadFacts(), body=body))
+        if entry.body != body:
+            self._host.notice_once(
+                "A value in a thread's state was redacted, so it will be read as a placeholder."
+            )
+        return entry
+
+    def _tuple_at(
+        self,
+        thread: str,
+        namespace: str,
+        id: str,
+        asked: RunnableConfig | None,
+        wanted: dict[str, Any] | None = None,
+    ) -> base.CheckpointTuple | None:
+        """None if it is gone, or its metadata is not as `wanted`."""
+        with self._journal.store.transaction(write=False):
+            entries = entries_at(self._journal, thread, namespace, id)
+            if (entry := _checkpoint_in(entries)) is None:
+                return None
+            body, metadata = entry.payload, CODEC.decode(entry.payload.metadata)
+            if any(metadata.get(name) != value for name, value in (wanted or {}).items()):
+                return None
+            self._values.refresh()
+            data = {held.channel: self._values.data_of(entry, held) for held in body.values}
+        values = {channel: CODEC.decode(value) for channel, value in data.items()}
+        checkpoint = CODEC.decode(body.fields) | {
+            "id": id,
+            "ts": body.time,
+            "channel_values": values,
+        }
+        thread = (asked or {}).get("configurable", {}).get("thread_id", thread)
+        parent = _config(thread, namespace, body.parent) if body.parent else None
+        config = _config(thread, namespace, id)
+        return base.CheckpointTuple(config, checkpoint, metadata, parent, _writes_in(entries))
+
+    def _remove(self, thread: str, choose: Callable[[Entries], Entries]) -> None:
+        """A checkpoint that stays takes over the values that it shared with one that goes."""
+        journal = self._journal
+        with journal.store.transaction():
+            self._values.refresh()
+            entries = entries_of_thread(journal, thread, journal.user_id)
+            gone: dict[str | None, int] = {entry.id: entry.seq for entry in choose(entries)}
+            revised = []
+            for entry in entries:
+                if isinstance(entry, WritesEntry) or entry.id in gone:
+                    continue
+                values = [
+                    Held(held.channel, self._values.data_of(entry, held))
+                    if held.at in gone
+                    else held
+                    for held in entry.payload.values
+                ]
+                if values != entry.payload.values:
+                    revised.append((entry, replace(entry.payload, values=values)))
+            journal.remove_payloads(
+                [*gone.values(), *(entry.seq for entry, _ in revised)], "pruned"
+            )
+            for entry, body in revised:
+                add_revision(journal, entry, body)
+
+
+def _config(thread: str, namespace: str, id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
+
+
+def _checkpoint_in(entries: Entries) -> CheckpointEntry | None:
+    return next((e for e in reversed(entries) if isinstance(e, CheckpointEntry)), None)
+
+
+def _writes_in(entries: Entries) -> list[tuple[str, str, Any]]:
+    """In the order in which LangGraph applies them."""
+    found: dict[tuple[str, int], tuple[str, Write]] = {}
+    for task in (entry.payload for entry in entries if isinstance(entry, WritesEntry)):
+        for write in task.writes:
+            if write.index < 0 or (task.task, write.index) not in found:
+                found[task.task, write.index] = (task.path, write)
+    ordered = sorted(found.items(), key=lambda pair: (pair[1][0], *pair[0]))
+    return [(task, write.channel, CODEC.decode(write.value)) for (task, _), (_, write) in ordered]
+
+
+def _outdated(entries: Entries) -> Entries:
+    """All but each namespace's latest checkpoint, and those that its delta channels need."""
+    checkpoints = {
+        (e.payload.namespace, e.payload.checkpoint): e.payload
+        for e in entries
+        if isinstance(e, CheckpointEntry)
+    }
+    kept = set()
+    for namespace, id in dict(sorted(checkpoints)).items():
+        link: Checkpoint | None = checkpoints[namespace, id]
+        metadata = CODEC.decode(cast(Checkpoint, link).metadata)
+        deltas = set(metadata.get("counters_since_delta_snapshot") or ())
+        while link and (namespace, link.checkpoint) not in kept:
+            kept.add((namespace, link.checkpoint))
+            deltas -= {held.channel for held in link.values}
+            link = checkpoints.get((namespace, link.parent or "")) if deltas else None
+    return [e for e in entries if (e.payload.namespace, e.payload.checkpoint) not in kept]

@@ -1,0 +1,175 @@
+"""LangGraph's store. An item is a memory of the tier `store`, and is found by our search."""
+
+import operator
+from asyncio import to_thread
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from langgraph.store import base
+
+from agentdb.base.records import Json, new_id
+from agentdb.base.times import format_time
+from agentdb.database import AgentDB, core_of
+from agentdb.errors import UsageError
+from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
+from agentdb.langgraph.values import CODEC, encoded
+from agentdb.memory.recall import Scope
+from agentdb.memory.sameness import fingerprint_of
+from agentdb.memory.tiers import STORE
+
+_HERE = f"tier = '{STORE}'"
+_COMPARISONS = {f"${name}": getattr(operator, name) for name in ("eq", "ne", "gt", "lt")}
+_COMPARISONS |= {"$gte": operator.ge, "$lte": operator.le}
+
+
+class Store(base.BaseStore):
+    """Given a user's handle, items are that user's, and hide shared ones of the same key."""
+
+    supports_ttl = True
+
+    def __init__(self, db: AgentDB) -> None:
+        self._db = db  # it must stay open
+        self._core = core_of(db)
+        self._journal, self._versions = self._core.journal, self._core.knowledge.versions
+
+    def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
+        """Reads see what was there before it. Its writes commit together."""
+        ops = list(ops)
+        results = list(map(self._read, ops))
+        if puts := [op for op in ops if isinstance(op, base.PutOp)]:
+            with self._core.writing(embed=True), self._journal.store.transaction():
+                for put in puts:
+                    self._put(put)
+        return results
+
+    async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
+        return await to_thread(self.batch, list(ops))
+
+    def _read(self, op: base.Op) -> base.Result:
+        if isinstance(op, base.GetOp):
+            where = f"{_HERE} AND namespace = :namespace AND key = :key"
+            found = self._entries(self._versions.valid(where, self._place(op.namespace, op.key)))
+            return base.Item(**_fields_of(found[0])) if found else None
+        if isinstance(op, base.SearchOp):
+            return self._search(op)
+        return self._namespaces(op) if isinstance(op, base.ListNamespacesOp) else None
+
+    def _put(self, op: base.PutOp) -> None:
+        place = self._place(op.namespace, op.key)
+        where = f"{_HERE} AND namespace = :namespace AND key = :key"
+        old = next(iter(self._entries(self._versions.own(where, place))), None)
+        if op.value is None:
+            if old:
+                self._journal.end(old.seq, "deleted")
+            return
+        host, now = self._core.host, self._journal.clock()
+        given = encoded(dict(op.value), f'The item "{place["key"]}"')
+        if (value := host.redactor.value(given)) != given:
+            host.notice_once(
+                "A value of an item was redacted, so it will be read as a placeholder."
+            )
+        whole = msgspec.json.encode([place, value]).decode()
+        host.accept_text(whole, "item")
+        metadata = {"value": value} | ({"created_at": _created_at(old)} if old else {})
+        text = "\n".join(_indexed_texts(value, op.index))
+        body = Remembered(
+            place["namespace"], place["key"], fingerprint_of(whole), text, STORE, metadata
+        )
+        facts = MemoryFacts(format_time(now + timedelta(minutes=op.ttl)) if op.ttl else None)
+        ends = old.seq if old else None
+        self._versions.add(MemoryEntry(id=new_id(), name=STORE, ends=ends, facts=facts, body=body))
+
+    def _search(self, op: base.SearchOp) -> list[base.SearchItem]:
+        """Newest first, or by a query the best first, and then those that it did not find."""
+        under = (
+            "(namespace = :namespace OR namespace BETWEEN :namespace || '.' AND :namespace || '/')"
+        )
+        where = f"{_HERE} AND {under}" if op.namespace_prefix else _HERE
+        place = self._place(op.namespace_prefix, "")
+        prefix = place["namespace"].split(".") if op.namespace_prefix else []
+        wanted = CODEC.decode(
+            self._core.host.redactor.value(encoded(op.filter or {}, "The filter"))
+        )
+        items = {
+            entry.seq: fields
+            for entry in reversed(self._entries(self._versions.valid(where, place)))
+            if list((fields := _fields_of(entry))["namespace"][: len(prefix)]) == prefix
+            if _fits(fields["value"], wanted)
+        }
+        end, scores = op.offset + op.limit, {}
+        if op.query and items and end:
+            hits = self._core.knowledge.recall(op.query, end, Scope([STORE], among=list(items)))
+            scores = {hit.entry: hit.score for hit in hits}
+        page = [*scores, *(seq for seq in items if seq not in scores)][op.offset : end]
+        return [base.SearchItem(**items[seq], score=scores.get(seq)) for seq in page]
+
+    def _namespaces(self, op: base.ListNamespacesOp) -> list[tuple[str, ...]]:
+        names = self._versions.namespaces_of(self._versions.valid(_HERE, {}))
+        found = [tuple(name.split(".")) for name in names]
+        for kind, path in op.match_conditions or ():
+            wanted = [self._core.host.redactor.text(label) for label in path]
+            found = [
+                labels for labels in found if _matches(labels, wanted, at_end=kind == "suffix")
+            ]
+        return sorted({labels[: op.max_depth] for labels in found})[
+            op.offset : op.offset + op.limit
+        ]
+
+    def _entries(self, seqs: list[int]) -> list[MemoryEntry]:
+        return [entry for entry in self._journal.fetch(seqs, MemoryEntry) if entry.body]
+
+    def _place(self, namespace: tuple[str, ...], key: str) -> dict[str, str]:
+        if any("." in label for label in namespace):
+            raise UsageError("A label of a namespace cannot hold a full stop.")
+        redact = self._core.host.redactor.text
+        return {"namespace": ".".join(map(redact, namespace)), "key": redact(key)}
+
+
+def _created_at(entry: MemoryEntry) -> str:
+    return str(entry.payload.metadata.get("created_at", entry.recorded_at))
+
+
+def _fields_of(entry: MemoryEntry) -> Json:
+    body = entry.payload
+    return {
+        "namespace": tuple(body.namespace.split(".")),
+        "key": body.key,
+        "value": CODEC.decode(body.metadata["value"]),
+        "created_at": datetime.fromisoformat(_created_at(entry)),
+        "updated_at": datetime.fromisoformat(entry.recorded_at),
+    }
+
+
+def _indexed_texts(value: Any, paths: list[str] | bool | None) -> Iterator[str]:
+    """Those at the paths or, without any, every text and number with its key."""
+    if isinstance(paths, list):
+        yield from (text for path in paths for text in base.get_text_at_path(value, path))
+    elif paths is None and isinstance(value, dict):
+        for key, item in value.items():
+            if key != "$type":
+                yield from (f"{key}: {text}" for text in _indexed_texts(item, None))
+    elif paths is None and isinstance(value, list):
+        yield from (text for item in value for text in _indexed_texts(item, None))
+    elif paths is None and value is not None:
+        yield str(value)
+
+
+def _fits(value: Any, wanted: Any) -> bool:
+    if not isinstance(wanted, dict):
+        return bool(value == wanted)
+    if not any(str(name).startswith("$") for name in wanted):
+        return isinstance(value, dict) and all(_fits(value.get(k), v) for k, v in wanted.items())
+    if unknown := wanted.keys() - _COMPARISONS.keys():
+        raise UsageError(f"{min(unknown)} is no comparison. Use {', '.join(_COMPARISONS)}.")
+    try:
+        return all(_COMPARISONS[name](value, bound) for name, bound in wanted.items())
+    except TypeError:  # such as a number and a missing field
+        return False
+
+
+def _matches(labels: tuple[str, ...], wanted: list[str], *, at_end: bool) -> bool:
+    part = labels[len(labels) - len(wanted) :] if at_end else labels
+    pairs = zip(part, wanted, strict=False)
+    return len(labels) >= len(wanted) and all(want in ("*", label) for label, want in pairs)

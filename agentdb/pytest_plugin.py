@@ -1,0 +1,89 @@
+"""The fixture `agentdb_recording`. pytest loads this in every project, so it imports little."""
+
+import hashlib
+import re
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from agentdb.recording.recorder import Recorder, Recording
+
+_RECORDER: pytest.StashKey["Recorder"] = pytest.StashKey()
+_HAS_PASSED = pytest.StashKey[bool]()
+_LONGEST_NAME = 100
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--agentdb-record",
+        action="store_true",
+        help="Let tests with agentdb_recording call their providers, and record them anew.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "agentdb(match=, ignore=): how a recording is replayed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A mismatch is the test's failure, even if the test has caught what its client raised."""
+    if (recorder := item.stash.get(_RECORDER, None)) is None:
+        return (yield)
+    try:
+        yield
+    except Exception:
+        _fail_if(recorder.program.stopped)
+        raise
+    _fail_if(recorder.program.stopped or recorder.problem())
+    item.stash[_HAS_PASSED] = True
+
+
+@pytest.fixture
+def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
+    """Serves the test its recorded model calls. With --agentdb-record, records them anew."""
+    from agentdb.core import Core
+    from agentdb.errors import MismatchError
+    from agentdb.recording.recorder import Recorder, Wish
+
+    file, is_recording = _file_of(request.node), request.config.getoption("agentdb_record")
+    if not (is_recording or file.exists()):
+        _fail_if(f"There is no recording at {file}. To make it, run pytest with --agentdb-record.")
+    marker = request.node.get_closest_marker("agentdb")
+    options = marker.kwargs if marker else {}
+    wish = Wish("record", task=request.node.nodeid) if is_recording else Wish("replay", "last")
+    with Core.open(":memory:" if is_recording else file, readonly=not is_recording) as core:
+        request.node.stash[_RECORDER] = recorder = Recorder(core, wish._replace(**options), {})
+        try:
+            with recorder.opened() as recording, ExitStack() as stack:
+                patch = stack.enter_context(pytest.MonkeyPatch.context())
+                for name, value in recording.env.items():
+                    patch.setenv(name, value)
+                yield recording
+        except MismatchError:
+            if request.node.stash.get(_HAS_PASSED, False):  # else it has been reported
+                raise
+        if is_recording and request.node.stash.get(_HAS_PASSED, False):
+            from agentdb.removal.sharing import snapshot
+
+            file.parent.mkdir(parents=True, exist_ok=True)
+            (draft := file.with_suffix(".new")).unlink(missing_ok=True)
+            snapshot(core, draft, None, None)
+            draft.replace(file)
+
+
+def _fail_if(problem: object) -> None:
+    if problem:
+        raise pytest.fail.Exception(str(problem), pytrace=False) from None
+
+
+def _file_of(test: pytest.Item) -> Path:
+    name = test.nodeid.partition("::")[2].replace("::", ".")
+    safe = re.sub(r"[^\w.\[\]-]", "_", name, flags=re.ASCII)[:_LONGEST_NAME]
+    if safe != name:  # two tests must not come to share a file
+        safe += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return test.path.parent / "recordings" / test.path.stem / f"{safe}.db"

@@ -1,0 +1,1 @@
+"""Record, replay and resume other programs, through a relay on loopback."""

@@ -1,0 +1,163 @@
+"""Find the recorded step that answers a program's call. Each answers once."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from agentdb.base.text import brief
+from agentdb.core import Core
+from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.runs import IntentEntry, ResumeEntry, RunEntry
+from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
+from agentdb.recording.comparing import FUNCTION, Essence, Reducer, difference, distance
+from agentdb.runs.exchanges import exchanges_in
+from agentdb.runs.record import RunRecord
+
+_PATIENCE_SECONDS = 5
+
+
+class Playback:
+    def __init__(self, core: Core, record: RunRecord, ignore: Sequence[str]) -> None:
+        self.steps = record.steps
+        self.exchanges = exchanges_in(record.steps)
+        self.reducer = Reducer(core.host.redactor, ignore)
+        self.matcher = core.journal.matcher()
+        self._redactor = core.host.redactor
+        self._changed = threading.Condition()
+        self._all = {n: self.reducer.of_record(rebuilt) for n, rebuilt in self.exchanges.items()}
+        for number, step in record.steps_of(ToolEntry):
+            if step.facts.intent:
+                call = step.payload.input
+                self._all[number] = self.reducer.of_function(call.tool, call.arguments)
+        dropped = _tried_again(core.journal, record)
+        self._waiting = {n: self._all[n] for n in sorted(self._all) if n not in dropped}
+        self._alike: dict[Essence, list[int]] = defaultdict(list)
+        for number, essence in self._waiting.items():
+            self._alike[essence].append(number)
+        self._optional = _optional(core.journal, record)
+
+    @property
+    def unused(self) -> list[int]:
+        with self._changed:
+            return [number for number in self._waiting if number not in self._optional]
+
+    @property
+    def is_used_up(self) -> bool:
+        return not self._waiting
+
+    def take(self, call: Essence) -> int | None:
+        """The first step like it that has not answered yet."""
+        with self._changed:
+            for number in self._alike.get(call, ()):
+                if number in self._waiting:
+                    return self._used(number)
+            found = (n for n, recorded in self._waiting.items() if self.is_same(recorded, call))
+            return self._used(next(found, None))
+
+    def take_next(self, call: Essence) -> int | None:
+        """Whatever it says, the next step of that API or function."""
+
+        def kind(essence: Essence) -> object:
+            return essence.fields[0] if essence.api == FUNCTION else essence.api
+
+        with self._changed:
+            found = (n for n, recorded in self._waiting.items() if kind(recorded) == kind(call))
+            return self._used(next(found, None))
+
+    def await_the_rest(self) -> bool:
+        """Whether the program goes on to ask for every recorded step.
+
+        A call that was under way at a crash has no record, and may come before some that have.
+        Those did not depend on it, so they come while it waits. If not, the program has changed.
+        """
+        with self._changed:
+            while self.unused:
+                if not self._changed.wait(_PATIENCE_SECONDS):
+                    return False
+        return True
+
+    def is_same(self, recorded: Essence, call: Essence) -> bool:
+        """Also if placeholders were made with another key, or of a secret that is unknown here."""
+
+        def same(then: bytes, now: bytes) -> bool:
+            if then == now or b"[REDACTED:" not in then:
+                return then == now
+            real = self._redactor.restore(msgspec.json.decode(now or b"null"), lambda *_: True)
+            return self.matcher.same(msgspec.json.decode(then), real)
+
+        is_alike = recorded.api == call.api and len(recorded.pieces) == len(call.pieces)
+        return is_alike and all(map(same, recorded.pieces, call.pieces))
+
+    def difference_from(self, step: int, call: Essence) -> str:
+        return difference(self._all[step], call)
+
+    def why_none_answers(self, call: Essence) -> str:
+        with self._changed:
+            among = dict(self._waiting or self._all)
+        if not among:
+            return "The record has no calls."
+        if repeated := self._alike.get(call):
+            return f"It repeats step {repeated[-1]} more often than the record does."
+        nearest = min(among, key=lambda number: distance(among[number], call))
+        lead = "" if self._waiting else "Every recorded call has been answered. "
+        return f"{lead}The nearest is step {nearest}:\n{self.difference_from(nearest, call)}"
+
+    def described(self, number: int) -> str:
+        step = self.steps[number]
+        said = f": {brief(step.message.text, 60)}" if isinstance(step, ModelEntry) else ""
+        return f"step {number} ({step.name}{said.rstrip(': ')})"
+
+    def _used(self, number: int | None) -> int | None:
+        if number is not None:
+            del self._waiting[number]
+            self._changed.notify_all()
+        return number
+
+
+def open_intents(record: RunRecord) -> list[IntentEntry]:
+    """Calls of recorded functions that began, and have no outcome."""
+    settled = {step.facts.intent for _, step in record.steps_of(ToolEntry)}
+    return [e for e in record.events if isinstance(e, IntentEntry) and e.id not in settled]
+
+
+def _is_a_failed_call(step: Entry) -> bool:
+    return isinstance(step, ModelEntry) and step.status != "ok"
+
+
+def _tried_again(journal: Journal, record: RunRecord) -> set[int]:
+    """Model calls that failed just before the run stopped. Its resumption made them anew."""
+    runs = {str(step.run_id) for step in record.steps} | {record.id}
+    resumes = [entry for run in runs for entry in journal.of_run(run, ResumeEntry)]
+    dropped: set[int] = set()
+    for resume in resumes:
+        later = [step for step in record.steps if step.seq > resume.seq]
+        if resume.run_id == record.id or (later and later[0].run_id == resume.run_id):
+            last = len(record.steps) - len(later) - 1
+            while _is_a_failed_call(record.steps[last]):
+                dropped.add(last)
+                last -= 1
+    return dropped
+
+
+def _optional(journal: Journal, record: RunRecord) -> set[int]:
+    """Steps that a program need not ask for again.
+
+    Those are failures, calls that a recorded function may have made itself, and what a fork
+    inherits, since a fork is made in order to differ.
+    """
+    ended = {step.facts.intent: step.seq for _, step in record.steps_of(ToolEntry)}
+    begun = [*journal.with_ids(ended), *open_intents(record)]
+    spans = [(intent.seq, ended.get(intent.id, 2**62)) for intent in begun]
+    opening = record.opening
+    while opening.facts.resumes and (parent := journal.with_id(opening.facts.fork_of, RunEntry)):
+        opening = parent
+    inherited = opening.facts.fork_at or 0
+    return {
+        number
+        for number, step in enumerate(record.steps)
+        if number < inherited
+        or _is_a_failed_call(step)
+        or any(start < step.seq < end for start, end in spans)
+    }

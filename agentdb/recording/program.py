@@ -1,0 +1,234 @@
+"""Decide how each call of a program is answered: from the record, live, or not at all."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from agentdb.base.records import Json
+from agentdb.base.text import brief
+from agentdb.core import Core
+from agentdb.engine.model_step import pause_for
+from agentdb.errors import AgentDBError, MismatchError, UsageError
+from agentdb.journal.kinds.runs import IntentEntry, PendingCall
+from agentdb.journal.kinds.steps import Delivery, ToolEntry, ToolFacts, ToolInput, ToolOutput
+from agentdb.providers.budget import BudgetExhausted
+from agentdb.recording.accounts import Accounts
+from agentdb.recording.bodies import Asked
+from agentdb.recording.comparing import Essence
+from agentdb.recording.playback import Playback, open_intents
+from agentdb.recording.upstreams import Upstream
+from agentdb.recording.writer import Answered, Writer
+from agentdb.runs.exchanges import merged
+from agentdb.runs.record import RunRecord
+from agentdb.runs.stops import Paused
+from agentdb.tools.gate import Gate, NotRun
+
+Mode = Literal["record", "replay", "resume", "fork"]
+
+
+class Refused(UsageError):
+    """The program gets this in place of an answer."""
+
+
+class Live(NamedTuple):
+    """What a run needs in order to take new steps. A replay has none of it."""
+
+    writer: Writer
+    accounts: Accounts
+    gate: Gate
+
+
+class _Running(NamedTuple):
+    call: ToolInput
+    facts: ToolFacts
+    since: float
+
+
+class Program:
+    """Once it has stopped, every call is refused, so that the record ends where it can go on."""
+
+    def __init__(
+        self,
+        core: Core,
+        record: RunRecord,
+        mode: Mode,
+        playback: Playback,
+        live: Live | None,
+        *,
+        in_order: bool,
+    ) -> None:
+        self.host = core.host
+        self.playback = playback
+        self.live = live
+        self.stopped: Paused | AgentDBError | None = None
+        self.calls = 0
+        self.differences = 0  # calls that were answered in order, though they differ
+        self._numbers = count(1)
+        self._run_id = record.id
+        self._mode = mode
+        self._in_order = in_order
+        self._lock = threading.Lock()
+        self._unknown = open_intents(record)
+        self._running: dict[str, _Running] = {}
+
+    def stop(self, why: Paused | AgentDBError) -> Refused:
+        self.stopped = self.stopped or why
+        return Refused(str(why))
+
+    def recorded_reply(self, asked: Asked) -> tuple[Json, Delivery] | None:
+        """None if the call is to go to the upstream."""
+        name = self._next_call(asked.model)
+        if self._mode == "record" or (self.live and self.playback.is_used_up):
+            return None
+        call = self.playback.reducer.of_request(asked)
+        if (step := self._step_for(call, name)) is None:
+            self._require_new(call, name)
+            return None
+        rebuilt = self.playback.exchanges[step]
+        return self._restored(merged(rebuilt.reply)), rebuilt.exchange.delivery
+
+    @contextmanager
+    def paying_for(self, upstream: Upstream, asked: Asked) -> Iterator[None]:
+        accounts = self._live.accounts
+        try:
+            with accounts.allowance(upstream, asked):
+                yield
+        except BudgetExhausted as exhausted:
+            raise self.stop(pause_for(exhausted, accounts.budget)) from None
+
+    def add_exchange(
+        self, upstream: Upstream, asked: Asked, reply: Json, delivery: Delivery, since: float
+    ) -> None:
+        output, attempt = self._live.accounts.settle(upstream, asked, reply, delivery)
+        said = output.reply.message.text if output.reply else ""
+        reply = self._without_spelled_secrets(reply, said)
+        with self._writing():
+            answered = Answered(reply, delivery, output, attempt, _ms_since(since))
+            self._live.writer.add_exchange(asked, answered)
+
+    def begin_call(self, name: str, arguments: Json, idempotent: bool) -> ToolOutput | str:
+        """A recorded function's outcome or, if it is to be executed, the id for `end_call`."""
+        call, label = self.playback.reducer.of_function(name, arguments), self._next_call(name)
+        if (step := self._step_for(call, label)) is not None:
+            return self._output_of(step)
+        given = ToolInput(name, arguments, "")
+        if intent := self._take_unknown(call, name):
+            return self._settle(intent, given, idempotent)
+        self._require_new(call, label)
+        with self._writing():
+            id = str(self._live.writer.add_intent(name, arguments).id)
+        self._running[id] = _Running(given, ToolFacts(intent=id), time.perf_counter())
+        return id
+
+    def end_call(self, id: str, output: ToolOutput) -> None:
+        if (running := self._running.pop(id, None)) is None:
+            raise Refused("No such call is running.")
+        facts = msgspec.structs.replace(running.facts, duration_ms=_ms_since(running.since))
+        status = "error" if output.failure else "ok"
+        with self._writing():
+            self._live.writer.add_call(running.call, output, status, facts)
+
+    @property
+    def _live(self) -> Live:
+        assert self.live is not None
+        return self.live
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except AgentDBError as error:
+            raise self.stop(error) from error
+
+    def _next_call(self, what: str) -> str:
+        """Its name in messages."""
+        if self.stopped:
+            raise Refused(str(self.stopped))
+        self.calls = number = next(self._numbers)
+        return f"Call {number} ({brief(what, 60)})"
+
+    def _step_for(self, call: Essence, name: str) -> int | None:
+        if not self._in_order:
+            return self.playback.take(call)
+        step = self.playback.take_next(call)
+        if step is not None and (difference := self.playback.difference_from(step, call)):
+            self.differences += 1
+            self.host.listener.notice(f"{name} differs from step {step}:\n{difference}")
+        return step
+
+    def _require_new(self, call: Essence, name: str) -> None:
+        """Returns if a call without a record may be made."""
+        if self._mode == "replay" or (
+            self._mode == "resume" and not self.playback.await_the_rest()
+        ):
+            why = self.playback.why_none_answers(call)
+            advice = "\nTo go on anyway, use --ignore or --match order, or fork the run."
+            advice *= self._mode == "resume"
+            raise self.stop(MismatchError(f"{name} is not in the record. {why}{advice}"))
+
+    def _take_unknown(self, call: Essence, name: str) -> IntentEntry | None:
+        """The same call, if an earlier process began it and never saw it end."""
+        with self._lock:
+            for intent in (intent for intent in self._unknown if intent.name == name):
+                then = intent.body and self.playback.reducer.of_function(
+                    name, intent.body.arguments
+                )
+                if not then or self._in_order or self.playback.is_same(then, call):
+                    self._unknown.remove(intent)
+                    return intent
+        return None
+
+    def _settle(self, intent: IntentEntry, call: ToolInput, idempotent: bool) -> ToolOutput | str:
+        if self.live is None:
+            raise Refused(f"This call of {call.tool} did not end while it was being recorded.")
+        id, step = str(intent.id), intent.facts.step
+        try:
+            if not idempotent:
+                shown = self.host.redactor.value(call.arguments)
+                pending = PendingCall(id, call.tool, shown, self._run_id, step)
+                self.live.gate.settle_unknown_outcome(pending, step)
+        except Paused as pause:
+            raise self.stop(pause) from None
+        except NotRun as skipped:
+            output, facts = ToolOutput(str(skipped)), ToolFacts(after_unknown_outcome="skip")
+            with self._writing():
+                facts = msgspec.structs.replace(facts, intent=id)
+                self.live.writer.add_call(call, output, skipped.status, facts)
+            return output
+        facts = ToolFacts(after_unknown_outcome="retry", intent=id)
+        self._running[id] = _Running(call, facts, time.perf_counter())
+        return id
+
+    def _output_of(self, step: int) -> ToolOutput:
+        entry = self.playback.steps[step]
+        assert isinstance(entry, ToolEntry)
+        stored = self._restored(msgspec.to_builtins(entry.payload.output))
+        return msgspec.convert(stored, ToolOutput)
+
+    def _restored(self, stored: Json) -> Json:
+        """With the redacted values that the program has sent itself, this time too."""
+        restored: Json = self.host.redactor.restore(stored, lambda *_: True)
+        if b"[REDACTED:" in msgspec.json.encode(restored):
+            self.host.notice_once(
+                "A recorded answer had a value redacted, so the program gets its placeholder."
+            )
+        return restored
+
+    def _without_spelled_secrets(self, reply: Json, said: str) -> Json:
+        """Log probabilities spell out the text, in pieces that redaction cannot recognise."""
+        choices = reply.get("choices")
+        has_some = isinstance(choices, list) and any(
+            isinstance(choice, dict) and choice.get("logprobs") for choice in choices
+        )
+        if has_some and self.host.redactor.text(said) != said:
+            return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
+        return reply
+
+
+def _ms_since(since: float) -> int:
+    return round((time.perf_counter() - since) * 1000)

@@ -1,0 +1,62 @@
+"""Other people's programs, and the addresses that they are given."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.programs import need
+from support.server import Raw, dead_url
+
+CLIENTS = Path(__file__).with_name("clients")
+KEY = "sk-of-the-client-0815"
+
+
+def aim_at(monkeypatch, origin=None):
+    """Every vendor's upstream is `origin` or, without one, an address where nothing listens."""
+    origin = origin or dead_url().removesuffix("/v1")
+    for name in list(os.environ):
+        if name.endswith(("_API_BASE", "_BASE_URL", "_API_URL")):
+            monkeypatch.delenv(name)
+    for name in ("ANTHROPIC_BASE_URL", "OLLAMA_HOST", "GROQ_BASE_URL"):
+        monkeypatch.setenv(name, origin)
+    for name in ("OPENAI_BASE_URL", "OPENROUTER_BASE_URL"):
+        monkeypatch.setenv(name, f"{origin}/v1")
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(name, KEY)
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+
+def client(name):
+    return [sys.executable, CLIENTS / f"{name}.py"]
+
+
+def node_modules():
+    need("node")
+    if not (folder := _NODE_MODULES):
+        pytest.skip(
+            "AGENTDB_TEST_NODE_MODULES does not name a folder with openai and @openai/codex"
+        )
+    return Path(folder)
+
+
+def completion(text=None, *calls):
+    """An unstreamed reply of Chat Completions. A call is a name and its arguments."""
+    functions = [{"name": name, "arguments": json.dumps(given)} for name, given in calls]
+    message = {"role": "assistant", "content": text}
+    if calls:
+        message["tool_calls"] = [
+            {"id": f"call_{f['name']}", "type": "function", "function": f} for f in functions
+        ]
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+    head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "m"}
+    return Raw(
+        head | {"choices": [choice], "usage": usage}, 200, {"content-type": "application/json"}
+    )
+
+
+_NODE_MODULES = os.environ.get("AGENTDB_TEST_NODE_MODULES")  # before each test hides it
