@@ -17,20 +17,23 @@ class TooLargeError(httpx.HTTPError):
 def client_for(url: str, timeout: float) -> httpx.Client:
     """It follows no redirect, which would carry a key along, and uses no proxy for loopback."""
     parts = urlsplit(url)
-    try:
-        loopback = ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        loopback = parts.hostname == "localhost"
     limits = httpx.Timeout(timeout, connect=min(timeout, 10))
     headers = {"user-agent": "agentdb"}
-    if loopback:
+    if is_loopback(parts.hostname or ""):
         # Loading the certificates takes longer than a local call, and plain http needs none.
-        transport = httpx.HTTPTransport(verify=_tls_context(is_needed=parts.scheme != "http"))
+        transport = httpx.HTTPTransport(verify=tls_context(is_needed=parts.scheme != "http"))
         return httpx.Client(transport=transport, timeout=limits, headers=headers)
-    return httpx.Client(timeout=limits, headers=headers, verify=_tls_context(is_needed=True))
+    return httpx.Client(timeout=limits, headers=headers, verify=tls_context(is_needed=True))
 
 
-def _tls_context(*, is_needed: bool) -> ssl.SSLContext:
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def tls_context(*, is_needed: bool) -> ssl.SSLContext:
     return _load_tls(is_needed, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 

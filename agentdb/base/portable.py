@@ -13,8 +13,9 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 from weakref import WeakValueDictionary
 from zoneinfo import ZoneInfo
@@ -149,10 +150,10 @@ class Codec:
     def decode(self, data: Any) -> Any:
         kind = type(data)
         if kind is list:
-            return [self.decode(item) for item in data]
+            return [item if type(item) is str else self.decode(item) for item in data]
         if kind is not dict:
             return data
-        fields = {key: self.decode(item) for key, item in data.items()}
+        fields = {k: item if type(item) is str else self.decode(item) for k, item in data.items()}
         if (name := fields.pop(_TYPE, None)) is None:
             return fields
         try:
@@ -180,13 +181,15 @@ def _array(items: Any, dtype: str, shape: list[int]) -> Any:
     return numpy.array(items, dtype).reshape(shape)[()]
 
 
-def _is_model(kind: type) -> bool:
+@lru_cache
+def _is_model(kind: Any) -> bool:
     """Of pydantic's, which need not be installed."""
     pydantic = sys.modules.get("pydantic.main")
     return pydantic is not None and issubclass(kind, pydantic.BaseModel)
 
 
-def _holds_only_data(kind: type) -> bool:
+@lru_cache
+def _holds_only_data(kind: Any) -> bool:
     if hasattr(kind, "__del__"):
         return False
     if issubclass(kind, msgspec.Struct):
@@ -197,7 +200,8 @@ def _holds_only_data(kind: type) -> bool:
 
 
 def _fields_of(value: Any) -> Json | None:
-    if not _holds_only_data(kind := type(value)):
+    kind: Any = type(value)
+    if not _holds_only_data(kind):
         return None
     if _is_model(kind):
         return _fields_of_model(value)
@@ -235,14 +239,15 @@ def _is_empty_default(field: Any, value: Any) -> bool:
 
 
 def _class(name: str) -> type:
+    if seen := _classes_seen.get(name):
+        return seen
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # getattr could import it
-    found = _classes_seen.get(name, found)
     if found is None:
         raise UnportableError(f"the class {name} is not loaded, so import it first")
-    if not (isinstance(found, type) and _holds_only_data(found)):
+    if not (isinstance(found, type) and _holds_only_data(cast(Any, found))):
         raise UnportableError(f"{name} is no class of plain data")
     return found
 

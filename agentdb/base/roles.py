@@ -51,12 +51,12 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
     if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
         result = changes[role](value) if role and role in changes else value
     elif isinstance(value, msgspec.Struct):
-        fields = {
-            name: changed(field, changes, own)
-            for name, own in roles_of(type(value))
-            if (field := getattr(value, name)) is not None
-        }
-        result = msgspec.structs.replace(value, **fields)
+        fields = {}
+        for name, own in roles_of(type(value)):
+            field = getattr(value, name)
+            if field is not None and (own is None or own in changes):
+                fields[name] = changed(field, changes, own)
+        result = msgspec.structs.replace(value, **fields) if fields else value
     elif isinstance(value, dict):
         result = {key: changed(item, changes, role) for key, item in value.items()}
     else:

@@ -132,7 +132,13 @@ def _common_start(base: _Value, items: list[Any]) -> int:
     count = 0
     with suppress(Exception):  # an array, for one, does not say whether it is equal
         for old, new in zip(base.items or (), items, strict=False):
-            if type(old) is not type(new) or (old == new) is not True:
+            if type(old) is not type(new) or not _is_equal(old, new):
                 break
             count += 1
     return count
+
+
+def _is_equal(old: Any, new: Any) -> bool:
+    if isinstance(old, messages.BaseMessage):  # its own comparison takes several times as long
+        return (vars(old), old.model_extra) == (vars(new), new.model_extra)
+    return (old == new) is True

@@ -32,12 +32,10 @@ class _Connection:
             if self._is_broken_off:
                 self.break_off()
 
-    def send(
-        self, method: str, url: str, content: bytes, headers: dict[str, str]
-    ) -> httpx.Response:
+    def post(self, url: str, content: bytes, headers: dict[str, str]) -> httpx.Response:
         """Not through `client.stream`, whose cookies one run would leave to the next."""
         request = httpx.Request(
-            method,
+            "POST",
             _parsed(url),
             content=content,
             headers=self._headers | headers,
@@ -66,7 +64,7 @@ class Connections:
                     idle.pop().client.close()
 
     @contextmanager
-    def request(
+    def post(
         self, base_url: str, timeout: float, cancel: Cancel, **request: Any
     ) -> Iterator[httpx.Response]:
         """Raises Cancelled in place of whatever breaking it off causes."""
@@ -78,7 +76,7 @@ class Connections:
         try:
             with (
                 cancel.waking(connection.break_off),
-                closing(connection.send(**request)) as response,
+                closing(connection.post(**request)) as response,
             ):
                 yield response
         except Exception:

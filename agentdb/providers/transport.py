@@ -34,11 +34,10 @@ class Transport:
             headers[route.vendor.session_header] = call.request.session
         content = msgspec.json.encode(body)
         try:
-            with self._connections.request(
+            with self._connections.post(
                 route.base_url,
                 route.timeout,
                 call.cancel,
-                method="POST",
                 url=url,
                 content=content,
                 headers=headers,

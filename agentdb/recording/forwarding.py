@@ -6,21 +6,18 @@ from contextlib import AbstractContextManager, suppress
 from itertools import chain
 from typing import Literal
 
-import httpx
 from msgspec.structs import replace
 
 from agentdb.base.cancel import Cancel, Cancelled
-from agentdb.base.http import limited
 from agentdb.base.records import Json
 from agentdb.journal.kinds.steps import Delivery
-from agentdb.providers.connections import Connections
 from agentdb.recording.bodies import Asked, decoded, error_body
 from agentdb.recording.client import Client, HungUp
 from agentdb.recording.program import Program
 from agentdb.recording.streams import STREAMS, Stream
+from agentdb.recording.upstream_http import BrokeOff, Connections, Response, Unreachable
 from agentdb.recording.upstreams import Upstream
 
-_TIMEOUT_SECONDS = 3600  # the client has a limit of its own, and then hangs up
 _FOR_ONE_HOP = frozenset(
     (
         *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"),
@@ -29,7 +26,6 @@ _FOR_ONE_HOP = frozenset(
 )
 _STORED_HEADERS = ("x-should-retry", "retry-after", "retry-after-ms")
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-_UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL)
 
 
 class Forwarding:
@@ -50,16 +46,16 @@ class Forwarding:
     def pass_through(self, path: str, body: bytes) -> None:
         try:
             with self._request(path, body) as response:
-                if self._client.method == "HEAD" or response.status_code in (204, 304):
-                    self._client.respond(response.status_code, _headers_of(response), b"")
+                if self._client.method == "HEAD" or response.status in (204, 304):
+                    self._client.respond(response.status, _headers_of(response), b"")
                     return
-                self._client.begin(response.status_code, _headers_of(response))
-                for chunk in response.iter_bytes():
+                self._client.begin(response.status, _headers_of(response))
+                for chunk in response.chunks():
                     self._client.send(chunk)
                 self._client.send(b"", is_last=True)
-        except _UNREACHABLE as error:
+        except Unreachable as error:
             self._client.respond_with_json(502, self._unreachable(None, error))
-        except (httpx.HTTPError, Cancelled):
+        except (BrokeOff, Cancelled):
             self._client.drop()
 
     def record(self, asked: Asked, path: str, body: bytes) -> None:
@@ -83,14 +79,14 @@ class Forwarding:
             with self._request(path, body) as response:
                 self._headers = _headers_of(response)
                 kept = {name: value for name, value in self._headers if name in _STORED_HEADERS}
-                delivery = Delivery(response.status_code, kept)
+                delivery = Delivery(response.status, kept)
                 self._receive(asked, response)
                 self.cancel.check()  # a reply that we broke off may seem to just end
-        except _UNREACHABLE as error:
+        except Unreachable as error:
             return self._unreachable(asked.api, error), Delivery(502)
         except (Cancelled, HungUp):
             cut = "client"
-        except httpx.HTTPError as error:
+        except BrokeOff as error:
             cut = "upstream"
             self._program.host.notice_once(f"The upstream's reply broke off: {error}.")
         if self._stream:
@@ -109,17 +105,17 @@ class Forwarding:
         cut = delivery.cut or "unfinished"
         return stream.whole(), replace(delivery, cut=cut, pieces=tuple(stream.pieces))
 
-    def _receive(self, asked: Asked, response: httpx.Response) -> None:
-        chunks: Iterator[bytes] = limited(response, self._program.host.config.limits.reply_bytes)
+    def _receive(self, asked: Asked, response: Response) -> None:
+        chunks = _limited(response, self._program.host.config.limits.reply_bytes)
         first = next(chunks, b"")
         # Servers mislabel their replies, so look.
         is_whole = first.lstrip()[:1] in (b"{", b"[", b"<", b"")
         has_lines = asked.api == "ollama" and asked.wants_a_stream
-        if not (response.is_success and asked.api in STREAMS) or (is_whole and not has_lines):
+        if not (response.status < 300 and asked.api in STREAMS) or (is_whole and not has_lines):
             self._held = first + b"".join(chunks)
             return
         self._stream = stream = STREAMS[asked.api]()
-        self._client.begin(response.status_code, self._headers)
+        self._client.begin(response.status, self._headers)
         for chunk in chain([first], chunks):
             stream.feed(chunk)
             self._held += chunk
@@ -127,21 +123,14 @@ class Forwarding:
                 self._client.send(self._held)
                 self._held = b""
 
-    def _request(self, path: str, body: bytes) -> AbstractContextManager[httpx.Response]:
+    def _request(self, path: str, body: bytes) -> AbstractContextManager[Response]:
         given, redactor = self._client.headers, self._program.host.redactor
         for key in (given[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in given):
             if key not in redactor.secrets:  # an error may quote it
                 redactor.learn(key)
         headers = {name: value for name, value in given.items() if name not in _FOR_ONE_HOP}
-        return self._connections.request(
-            self._upstream.url,
-            _TIMEOUT_SECONDS,
-            self.cancel,
-            method=self._client.method,
-            url=self._upstream.address_of(path),
-            content=body,
-            headers=headers | {"accept-encoding": "identity"},
-        )
+        method, url = self._client.method, self._upstream.address_of(path)
+        return self._connections.request(method, url, headers, body, self.cancel)
 
     def _unreachable(self, api: str | None, error: Exception) -> Json:
         host = self._program.host
@@ -150,7 +139,15 @@ class Forwarding:
         return error_body(api, message)
 
 
-def _headers_of(response: httpx.Response) -> list[tuple[str, str]]:
+def _limited(response: Response, most: int) -> Iterator[bytes]:
+    size = 0
+    for chunk in response.chunks():
+        if (size := size + len(chunk)) > most:
+            raise BrokeOff(f"it is over the limit of {most:,} bytes (limits.replyBytes)")
+        yield chunk
+
+
+def _headers_of(response: Response) -> list[tuple[str, str]]:
     """For its body as we pass it on, which is decoded."""
-    pairs = response.headers.multi_items()
+    pairs = response.headers
     return [pair for pair in pairs if pair[0] not in _FOR_ONE_HOP and pair[0] != "content-encoding"]

@@ -12,13 +12,13 @@ import msgspec
 
 from agentdb.base.text import brief
 from agentdb.errors import StoreError
-from agentdb.providers.connections import Connections
 from agentdb.recording.bodies import api_of, error_body, read_request
 from agentdb.recording.client import BadRequest, Client, HungUp
 from agentdb.recording.decorator import BEGIN_PATH, END_PATH, Begin, End
 from agentdb.recording.forwarding import Forwarding
 from agentdb.recording.program import Program, Refused
 from agentdb.recording.serving import serve
+from agentdb.recording.upstream_http import Connections
 from agentdb.recording.upstreams import Upstream, Upstreams
 
 _POLL_SECONDS = 0.02

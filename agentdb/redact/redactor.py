@@ -17,6 +17,7 @@ from agentdb.redact.sealing import decrypt, encrypt
 from agentdb.redact.variables import find_in_field, spellings
 
 MIN_SECRET_CHARS = 8  # a shorter value would match ordinary words
+_SHORT_CHARS, _MOST_CLEAN = 48, 4096
 
 # Given a text, and a function from a label and a value to a placeholder, returns the text redacted.
 Rule = Callable[[str, Callable[[str, str], str]], str]
@@ -49,15 +50,22 @@ class Redactor:
         long_enough = (secret for secret in secrets if len(secret) >= MIN_SECRET_CHARS)
         known = set(self.secrets).union(*map(spellings, long_enough))
         self.secrets = tuple(sorted(known, key=lambda secret: (-len(secret), secret)))
+        self._clean: set[str] = set()  # short texts that need no change, such as keys of dicts
 
     def fingerprint(self, secret: str) -> str:
         return hmac.digest(self._key, secret.encode(errors="replace"), "sha256")[:6].hex()
 
     def text(self, text: str) -> str:
-        text = self.credentials(text)
+        if text in self._clean:
+            return text
+        clean, redacted = self._clean, self.credentials(text)
         for rule in self._rules:
-            text = rule(text, self._placeholder)
-        return text
+            redacted = rule(redacted, self._placeholder)
+        if len(text) <= _SHORT_CHARS and redacted == text:
+            if len(clean) > _MOST_CLEAN:
+                clean.clear()
+            clean.add(text)
+        return redacted
 
     def credentials(self, text: str) -> str:
         text = without_surrogates(text)

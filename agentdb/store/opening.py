@@ -19,6 +19,7 @@ MEMORY = ":memory:"
 SCRATCH = ""  # SQLite's name for a file that has no name, and vanishes with its process
 
 _CACHE_KB = 24_000  # at most; ids are random, so their indexes are read all over
+_PAGE_BYTES = 2048  # a commit writes a page of each index, and a step's text wastes less of one
 _READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 _TAIL = "SELECT max(seq), hash FROM entries"
 
@@ -194,7 +195,8 @@ def _start_log(path: Path, had_log: bool) -> None:
         while True:
             try:
                 if is_new:
-                    connection.pragma("auto_vacuum", "incremental")
+                    connection.pragma("page_size", _PAGE_BYTES)
+                connection.pragma("auto_vacuum", "incremental")
                 connection.pragma("journal_mode", "wal")
             except apsw.BusyError:  # SQLite does not wait for this lock by itself
                 if time.monotonic() > deadline:

@@ -1,6 +1,7 @@
 """What passes through the relay, what the file keeps of it, and what a replay serves."""
 
 import base64
+import gzip
 import json
 import random
 import threading
@@ -380,3 +381,16 @@ def test_it_is_a_run_like_any_other(open_db, server):
     assert db.forget(matching="oslo").complete and b"oslo" not in bytes_on_disk()
     assert [run.result for run in db.replay().runs] == ["unavailable", "record-only"]
     assert db.verify().valid
+
+
+def test_a_proxy_a_login_in_the_address_and_a_compressed_reply(db, server, monkeypatch):
+    packed = gzip.compress(json.dumps(completion("Yes").body).encode())
+    server.script(Raw(packed, headers={"content-encoding": "gzip"}))
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://me:p%40ss@upstream.invalid/v1?version=1")
+    monkeypatch.setenv("http_proxy", server.origin)
+    with db.record() as recording:
+        url = f"{recording.openai_base_url}/chat/completions"
+        assert "Yes" in httpx.post(url, json=chat("Hi"), trust_env=False).text
+    assert server.seen[0].path == "http://upstream.invalid/v1/chat/completions?version=1"
+    assert server.seen[0].headers["authorization"] == "Basic bWU6cEBzcw=="
+    assert "127.0.0.1" in recording.env["no_proxy"] and db.result("last").answer == "Yes"

@@ -106,7 +106,7 @@ def members():
     for module in (agentdb, testing, langgraph):
         yield from ((module.__name__, name, getattr(module, name)) for name in module.__all__)
     for owner in (errors, *CLASSES):
-        public = (name for name in dir(owner) if not name.startswith("_") and not name.isupper())
+        public = (name for name in dir(owner) if name[0].isalpha() and not name.isupper())
         yield from ((owner.__name__, name, getattr(owner, name)) for name in public)
 
 

@@ -5,13 +5,21 @@ table, with the offsets at which agentdb is known to cut a copy of that text sho
 """
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest.mock import patch
+
+import httpx
+from langchain_core.messages import HumanMessage
+from langgraph.graph import START, MessagesState, StateGraph
 
 import agentdb
+from agentdb.langgraph import Saver, Store
 from support import cli, configure, write
 from support.media import png
+from support.recording import completion
 from support.server import Say, Server, call, fail
 
 WAYS = {}
@@ -445,3 +453,47 @@ def attachment(p):
     image = agentdb.Attachment(png(), "image/png", name=p.word)
     tools = [tool_that(lambda: [text, image])]
     p.run(call("look_up"), "Noted.", attachments=[text, image], tools=tools, conversation=p.topic)
+
+
+# Other programs
+
+
+def _recorded_chat(p, content, reply):
+    p.server.script(reply, completion("Noted."))
+    messages = [{"role": "user", "content": content}]
+    with patch.dict(os.environ, OPENAI_BASE_URL=p.server.url), p.db.record() as recording:
+        for _ in range(2):
+            url, body = f"{recording.openai_base_url}/chat/completions", {"messages": messages}
+            messages += [httpx.post(url, json=body).json()["choices"][0]["message"]]
+            messages += [{"role": "tool", "tool_call_id": "call_look_up", "content": "Nothing"}]
+
+
+@way()
+def program_prompt(p):
+    _recorded_chat(p, p.text, completion("Go on."))
+
+
+@way(600)
+def program_reply(p):
+    _recorded_chat(p, p.topic, completion(p.text, ("look_up", {"query": p.shapes})))
+
+
+@way()
+def recorded_function(p):
+    with p.db.record():
+        agentdb.recorded(lambda given: (p.text.encode(), given))(p.shapes)
+
+
+@way()
+def graph_state(p):
+    graph = StateGraph(MessagesState).add_node("node", lambda _: {}).add_edge(START, "node")
+    message = HumanMessage(p.text, additional_kwargs={"shapes": p.shapes})
+    for thread, said in ((p.topic, message), (p.topic, "More"), (p.word, "Hello")):
+        config = {"configurable": {"thread_id": thread, "note": p.word}}
+        graph.compile(Saver(p.db)).invoke({"messages": [said]}, config)
+
+
+@way()
+def store_item(p):
+    Store(p.db).put((p.topic,), "item", {"text": p.text, "shapes": p.shapes})
+    Store(p.db).put((p.topic,), p.word, {"text": "Harmless"}, index=False)
