@@ -1,8 +1,6 @@
 """The program's end of the relay: read one HTTP request from it, and write the response."""
 
-import select
 import socket
-from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
 from io import BufferedIOBase
@@ -10,11 +8,11 @@ from io import BufferedIOBase
 import msgspec
 
 from agentdb.base.records import Json
+from agentdb.recording import http_lines
+from agentdb.recording.http_lines import Headers
 
-Headers = Iterable[tuple[str, str]]
-
+_NO_WAIT = getattr(socket, "MSG_DONTWAIT", 0)
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
-_LONGEST_LINE, _MOST_HEADERS = 65_536, 200
 
 
 class BadRequest(Exception):
@@ -28,7 +26,7 @@ class HungUp(Exception):
 
 
 class Client:
-    """One request. Not http.server's parser, which takes a fifth of a whole call's time."""
+    """One request."""
 
     def __init__(self, connection: socket.socket, reader: BufferedIOBase) -> None:
         self._connection = connection
@@ -39,31 +37,27 @@ class Client:
         self.is_done = False  # the connection can take no further request
 
     def read_head(self) -> None:
-        words = self._line().split()
-        if len(words) != 3 or words[2] != "HTTP/1.1":
+        words, headers = http_lines.read_head(self._reader)
+        if words[2:] != ["HTTP/1.1"]:
             raise BadRequest(400, "The relay speaks only HTTP/1.1.")
         self.method, self.path, _ = words
-        for _ in range(_MOST_HEADERS):
-            if not (line := self._line()):
-                self.is_done = self.headers.get("connection", "").lower() == "close"
-                return
-            name, _, value = line.partition(":")
-            earlier = self.headers.get(name := name.strip().lower())
-            self.headers[name] = f"{earlier}, {value.strip()}" if earlier else value.strip()
-        raise BadRequest(431, "The request has too many headers.")
+        for name, value in headers:
+            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
+        self.is_done = self.headers.get("connection", "").lower() == "close"
 
     def read_body(self, most: int) -> bytes:
         if self.headers.get("expect", "").lower() == "100-continue":
             self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if "chunked" not in self.headers.get("transfer-encoding", "").lower():
-            return self._read(self.headers.get("content-length", "0"), 10, most, most)
-        body = bytearray()
-        while chunk := self._read(self._line().partition(";")[0], 16, most - len(body), most):
-            body += chunk
-            self._line()
-        while self._line():  # trailers
-            pass
-        return bytes(body)
+        body, size = [], 0
+        # All is read, or the client would see a broken pipe and not the reason.
+        for piece in http_lines.read_body(self._reader, self.headers):
+            if (size := size + len(piece)) <= most:
+                body.append(piece)
+        if size > most:
+            raise BadRequest(
+                413, f"The request is over the limit of {most:,} bytes (limits.requestBytes)."
+            )
+        return b"".join(body)
 
     def respond(self, status: int, headers: Headers, body: bytes) -> None:
         head = _head(status, [*headers, ("content-length", str(len(body)))])
@@ -88,45 +82,13 @@ class Client:
             self._connection.shutdown(socket.SHUT_RDWR)
 
     def has_hung_up(self) -> bool:
-        poll = select.poll()
         try:
-            poll.register(self._connection, select.POLLIN)
-            flags = socket.MSG_PEEK | socket.MSG_DONTWAIT
-            return bool(poll.poll(0)) and not self._connection.recv(1, flags)
+            is_readable = http_lines.is_readable(self._connection)
+            return is_readable and not self._connection.recv(1, socket.MSG_PEEK | _NO_WAIT)
         except BlockingIOError:
             return False
         except (OSError, ValueError):
             return True
-
-    def _line(self) -> str:
-        line = self._reader.readline(_LONGEST_LINE)
-        if len(line) == _LONGEST_LINE:
-            raise BadRequest(431, "A line of the request is too long.")
-        if not line.endswith(b"\n"):
-            raise HungUp
-        return line.decode("latin-1").rstrip("\r\n")
-
-    def _read(self, digits: str, base: int, room: int, most: int) -> bytes:
-        try:
-            size = int(digits, base)
-        except ValueError:
-            size = -1
-        if size < 0:
-            raise BadRequest(400, "The length of the request is no number.")
-        if size > room:
-            self._discard(size)  # or the client would see a broken pipe, and not the reason
-            raise BadRequest(
-                413, f"The request is over the limit of {most:,} bytes (limits.requestBytes)."
-            )
-        if len(data := self._reader.read(size)) < size:
-            raise HungUp
-        return data
-
-    def _discard(self, size: int) -> None:
-        self._connection.settimeout(1)
-        with suppress(OSError):
-            while size > 0 and (data := self._reader.read(min(size, 1 << 20))):
-                size -= len(data)
 
     def _write(self, data: bytes) -> None:
         try:
@@ -136,6 +98,4 @@ class Client:
 
 
 def _head(status: int, headers: Headers) -> bytes:
-    lines = [f"HTTP/1.1 {status} {_PHRASES.get(status, 'Unknown')}"]
-    lines += (" ".join(f"{name}: {value}".splitlines()) for name, value in headers)
-    return "\r\n".join([*lines, "", ""]).encode("latin-1", "replace")
+    return http_lines.head_of(f"HTTP/1.1 {status} {_PHRASES.get(status, 'Unknown')}", headers)

@@ -46,7 +46,7 @@ class Forwarding:
     def pass_through(self, path: str, body: bytes) -> None:
         try:
             with self._request(path, body) as response:
-                if self._client.method == "HEAD" or response.status in (204, 304):
+                if not response.has_body:
                     self._client.respond(response.status, _headers_of(response), b"")
                     return
                 self._client.begin(response.status, _headers_of(response))

@@ -16,6 +16,7 @@ from agentdb.recording.bodies import api_of, error_body, read_request
 from agentdb.recording.client import BadRequest, Client, HungUp
 from agentdb.recording.decorator import BEGIN_PATH, END_PATH, Begin, End
 from agentdb.recording.forwarding import Forwarding
+from agentdb.recording.http_lines import EndedEarly, Malformed
 from agentdb.recording.program import Program, Refused
 from agentdb.recording.serving import serve
 from agentdb.recording.upstream_http import Connections
@@ -64,7 +65,7 @@ class Relay(ThreadingTCPServer):
         with self._changed:
             self._open.add(connection.request)
         try:
-            with suppress(HungUp, OSError):
+            with suppress(HungUp, EndedEarly, OSError):
                 while not self._answer(Client(connection.request, connection.rfile)).is_done:
                     pass
         finally:
@@ -89,9 +90,12 @@ class Relay(ThreadingTCPServer):
         except BadRequest as error:
             client.is_done = True
             self._refuse(client, error.status, api, error)
+        except Malformed as error:
+            client.is_done = True
+            self._refuse(client, 400, api, f"The request cannot be read: {error}.")
         except Refused as error:
             self._refuse(client, 400, api, error)
-        except (HungUp, OSError):
+        except (HungUp, EndedEarly, OSError):
             raise
         except Exception as error:  # a call that is not recorded must not seem to have worked
             problem = StoreError(f"A call could not be handled: {type(error).__name__}: {error}")
@@ -150,7 +154,7 @@ class Relay(ThreadingTCPServer):
             raise BadRequest(400, f"The request is not valid: {error}.") from None
         client.respond_with_json(200, {"answer": answer})
 
-    def _refuse(self, client: Client, status: int, api: str | None, why: Exception) -> None:
+    def _refuse(self, client: Client, status: int, api: str | None, why: object) -> None:
         if client.has_begun:
             client.drop()
         else:

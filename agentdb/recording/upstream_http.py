@@ -2,21 +2,23 @@
 
 import base64
 import http.client
-import select
 import socket
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from io import BufferedReader
+from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from agentdb.base.cancel import Cancel
 from agentdb.base.http import is_loopback, tls_context
+from agentdb.recording import http_lines
+from agentdb.recording.http_lines import EndedEarly, Malformed, is_readable
 
 _CONNECT_SECONDS = 10  # after that, the client has a limit of its own, and hangs up
-_READ_BYTES = 1 << 16
 
 
 class Unreachable(Exception):
@@ -27,28 +29,45 @@ class BrokeOff(Exception):
     pass
 
 
+class _Line(NamedTuple):
+    socket: socket.socket
+    reader: BufferedReader
+
+    def close(self) -> None:
+        self.reader.close()
+        self.socket.close()
+
+
 class Response:
-    def __init__(self, response: http.client.HTTPResponse) -> None:
-        self._response = response
-        self.status = response.status
-        self.headers = [(name.lower(), value) for name, value in response.getheaders()]
+    def __init__(self, reader: BufferedReader, method: str) -> None:
+        self.status = 100
+        while self.status < 200:
+            words, self.headers = http_lines.read_head(reader)
+            if not (len(words) > 1 and words[0].startswith("HTTP/") and words[1].isdecimal()):
+                raise Malformed("it is not HTTP")
+            self.status = int(words[1])
+        self._named = named = dict(self.headers)
+        self.has_body = method != "HEAD" and self.status not in (204, 304)
+        self._is_kept_open = words[0] == "HTTP/1.1" and named.get("connection") != "close"
+        self._pieces = http_lines.read_body(reader, named if self.has_body else {})
+        if self.has_body and not http_lines.has_a_length(named):
+            self._pieces, self._is_kept_open = http_lines.read_to_the_end(reader), False
 
     def chunks(self) -> Iterator[bytes]:
         """As they arrive. We ask for no compression, and undo any that comes all the same."""
-        is_packed = dict(self.headers).get("content-encoding") in ("gzip", "deflate")
-        unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        while chunk := self._response.read1(_READ_BYTES):
-            if chunk := unpacker.decompress(chunk) if is_packed else chunk:
-                yield chunk
-        if self._response.length:
-            raise BrokeOff("it ended early")
+        if self._named.get("content-encoding") not in ("gzip", "deflate"):
+            return self._pieces
+        return filter(None, map(zlib.decompressobj(zlib.MAX_WBITS | 32).decompress, self._pieces))
+
+    def leaves_line_free(self) -> bool:
+        return self._is_kept_open and next(self._pieces, None) is None
 
 
 class Connections:
     """They stay open between calls."""
 
     def __init__(self) -> None:
-        self._idle: dict[str, list[http.client.HTTPConnection]] = defaultdict(list)
+        self._idle: dict[str, list[_Line]] = defaultdict(list)
 
     def close(self) -> None:
         for idle in self._idle.values():
@@ -65,41 +84,39 @@ class Connections:
             self._idle[parts.scheme + parts.netloc],
             _proxy_for(parts.scheme, parts.netloc),
         )
+        host = parts.netloc.rpartition("@")[2]
         target = url[url.index(parts.netloc) + len(parts.netloc) :] or "/"
-        headers = _login(parts, "authorization") | headers | {"accept-encoding": "identity"}
+        own = {"host": host, "accept-encoding": "identity"} | _login(parts, "authorization")
+        if body or method not in ("GET", "HEAD"):
+            own["content-length"] = str(len(body))
         if proxy and parts.scheme == "http":
-            target = f"http://{parts.netloc.rpartition('@')[2]}{target}"
-            headers |= _login(proxy, "proxy-authorization")
-        connection = _still_open(idle) or _connected(parts, proxy)
-        line, is_reusable = connection.sock, False
+            target, own = f"http://{host}{target}", own | _login(proxy, "proxy-authorization")
+        head = http_lines.head_of(f"{method} {target} HTTP/1.1", (own | headers).items())
+        line, is_free = _still_open(idle) or _connected(parts, proxy), False
         try:
-            with cancel.waking(lambda: _break_off(line)):
-                connection.request(method, target, body or None, headers)
-                with connection.getresponse() as response:
-                    yield Response(response)
-                    is_reusable = not (response.will_close or response.read(1))
-        except (OSError, http.client.HTTPException, zlib.error, BrokeOff) as error:
+            with cancel.waking(lambda: _break_off(line.socket)):
+                line.socket.sendall(head + body)
+                yield (response := Response(line.reader, method))
+                is_free = response.leaves_line_free()
+        except (OSError, Malformed, EndedEarly, zlib.error) as error:
             cancel.check()
-            raise BrokeOff(str(error) or type(error).__name__) from error
+            raise BrokeOff(str(error)) from error
         finally:
-            if is_reusable and not cancel.is_set():
-                idle.append(connection)
+            if is_free and not cancel.is_set():
+                idle.append(line)
             else:
-                connection.close()
+                line.close()
 
 
-def _still_open(idle: list[http.client.HTTPConnection]) -> http.client.HTTPConnection | None:
+def _still_open(idle: list[_Line]) -> _Line | None:
     with suppress(IndexError):
-        while True:
-            connection, poll = idle.pop(), select.poll()
-            poll.register(connection.sock, select.POLLIN)
-            if not poll.poll(0):  # else the server has closed it meanwhile
-                return connection
-            connection.close()
+        while is_readable((line := idle.pop()).socket):  # the server has closed it meanwhile
+            line.close()
+        return line
     return None
 
 
-def _connected(parts: SplitResult, proxy: SplitResult | None) -> http.client.HTTPConnection:
+def _connected(parts: SplitResult, proxy: SplitResult | None) -> _Line:
     first = proxy or parts
     if proxy and proxy.scheme != "http":
         raise Unreachable(f"a {proxy.scheme} proxy is not supported")
@@ -119,7 +136,7 @@ def _connected(parts: SplitResult, proxy: SplitResult | None) -> http.client.HTT
         connection.close()
         raise Unreachable(str(error)) from error
     connection.sock.settimeout(None)
-    return connection
+    return _Line(connection.sock, connection.sock.makefile("rb"))
 
 
 @lru_cache
