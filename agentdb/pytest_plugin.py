@@ -39,8 +39,15 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except Exception:
         _fail_if(recorder.program.stopped)
         raise
-    _fail_if(recorder.program.stopped or recorder.problem())
+    _fail_if(recorder.program.stopped)
     item.stash[_HAS_PASSED] = True
+
+
+@pytest.fixture(autouse=True)
+def _agentdb_recording_first(request: pytest.FixtureRequest) -> None:
+    """The test's other fixtures may call a model too."""
+    if "agentdb_recording" in request.fixturenames:
+        request.getfixturevalue("agentdb_recording")
 
 
 @pytest.fixture
@@ -55,6 +62,8 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
         _fail_if(f"There is no recording at {file}. To make it, run pytest with --agentdb-record.")
     marker = request.node.get_closest_marker("agentdb")
     options = marker.kwargs if marker else {}
+    if unknown := options.keys() - {"match", "ignore"}:
+        _fail_if(f"The marker agentdb takes match and ignore, and no {min(unknown)}.")
     wish = Wish("record", task=request.node.nodeid) if is_recording else Wish("replay", "last")
     with Core.open(":memory:" if is_recording else file, readonly=not is_recording) as core:
         request.node.stash[_RECORDER] = recorder = Recorder(core, wish._replace(**options), {})

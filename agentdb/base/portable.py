@@ -9,10 +9,10 @@ import math
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, cast
@@ -23,10 +23,12 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from agentdb.base.records import MAX_NESTING, Json
+from agentdb.base.text import ERASED
 from agentdb.errors import UsageError
 
 _TYPE = "$type"
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_PRIVATE, _NO_TEXT = 0xF700, re.compile("[\udc80-\udcff\uf780-\uf7ff]+")
 _FACTORIES: dict[str, Any] = {k.__name__: k for k in (list, dict, set, int, float, str)}
 _FACTORIES["none"] = None
 _classes_seen: WeakValueDictionary[str, type] = WeakValueDictionary()  # local ones have no module
@@ -66,16 +68,19 @@ def _defaultdict_apart(value: defaultdict[Any, Any]) -> Any:
     return [name, dict(value)]
 
 
-def _bytes_apart(data: bytes) -> Any:
-    """As text, so that redaction and erasure can read it."""
-    try:
-        return bytes(data).decode()
-    except UnicodeDecodeError:
-        return [data.decode("latin-1")]
+def _bytes_apart(data: bytes) -> str:
+    """As text, so that redaction and erasure can read it. Other bytes become private characters."""
+    text = bytes(data).decode(errors="surrogateescape")
+    return _NO_TEXT.sub(lambda found: _as_private(found[0].encode(errors="surrogateescape")), text)
 
 
-def _bytes_together(text: Any) -> bytes:
-    return text.encode() if isinstance(text, str) else bytes(text[0].encode("latin-1"))
+def _as_private(data: bytes) -> str:
+    return "".join(chr(_PRIVATE + byte) for byte in data)
+
+
+def _bytes_together(text: str) -> bytes:
+    escapes = {_PRIVATE + byte: 0xDC00 + byte for byte in range(0x80, 0x100)}
+    return text.translate(escapes).encode(errors="surrogateescape")
 
 
 _FORMS = {
@@ -137,7 +142,9 @@ class Codec:
         if (fields := _fields_of(value)) is not None:
             _classes_seen[name := f"{kind.__module__}:{kind.__qualname__}"] = kind
             return {_TYPE: name, **{k: self.encode(item, depth - 1) for k, item in fields.items()}}
-        if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        if (numpy := sys.modules.get("numpy")) and (
+            kind is numpy.ndarray or isinstance(value, numpy.generic)
+        ):
             parts = [value.tolist(), value.dtype.str, list(value.shape)]
             if value.dtype.kind in "biufcU":
                 return {_TYPE: "array", "value": self.encode(parts, depth - 1)}
@@ -163,10 +170,20 @@ class Codec:
         except UnportableError:
             raise
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+            if ERASED in str(data):  # such as a date that `forget` has taken
+                return ERASED
             raise UnportableError(f"a stored {name} cannot be rebuilt ({error})") from error
 
     def _name_by_base(self, value: Any) -> str | None:
         return next((n for n, form in self._more.items() if isinstance(value, form.type)), None)
+
+
+def names_in(data: Any) -> Iterator[str]:
+    """Of the classes in encoded data, and of their fields. It cannot be decoded without them."""
+    if isinstance(data, dict) and _TYPE in data:
+        yield from (data[_TYPE], *data)
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from names_in(item)
 
 
 def _is_a_plain_number(value: Any) -> bool:
@@ -196,7 +213,11 @@ def _holds_only_data(kind: Any) -> bool:
         return not hasattr(kind, "__post_init__")  # one cannot be made without running that
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     is_record = _is_model(kind) or dataclasses.is_dataclass(kind)
-    return is_record or is_named_tuple or issubclass(kind, Enum)
+    return is_record or is_named_tuple or issubclass(kind, Enum) or _is_url(kind)
+
+
+def _is_url(kind: type) -> bool:
+    return kind.__module__ == "pydantic.networks" and kind.__name__.endswith(("Url", "Dsn"))
 
 
 def _fields_of(value: Any) -> Json | None:
@@ -205,8 +226,10 @@ def _fields_of(value: Any) -> Json | None:
         return None
     if _is_model(kind):
         return _fields_of_model(value)
+    if _is_url(kind):
+        return {"url": str(value)}
     if isinstance(value, Enum):
-        return {"name": value.name} if value.name in type(value).__members__ else None
+        return {"flags": value.value} if isinstance(value, Flag) else {"name": value.name}
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
     if isinstance(value, tuple):
@@ -255,8 +278,10 @@ def _class(name: str) -> type:
 def _instance(kind: Any, fields: Json) -> Any:
     if _is_model(kind):
         return _model(kind, fields)
+    if _is_url(kind):
+        return kind(fields["url"])
     if issubclass(kind, Enum):
-        return kind.__members__[fields["name"]]
+        return kind(fields["flags"]) if issubclass(kind, Flag) else kind.__members__[fields["name"]]
     if issubclass(kind, msgspec.Struct):
         return kind(**fields)
     if issubclass(kind, tuple):

@@ -1,6 +1,7 @@
 """Shorten text. A cut falls between words, so that it leaves no half of a name behind."""
 
 ELLIPSIS = "..."
+ERASED = "[erased]"
 _LONGEST_WORD = 80  # a longer one is cut through, as is a script without spaces
 
 

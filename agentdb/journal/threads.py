@@ -37,6 +37,15 @@ def checkpoints_in(
     )
 
 
+def was_erased_since(journal: Journal, thread: str, seq: int) -> bool:
+    """Whether an erasure after that entry has revised the thread, or taken all of it."""
+    sql = "SELECT 1 FROM entries WHERE kind = 'removal' AND step IS NULL AND seq > ? AND status = ?"
+    if not journal.store.value(sql, (seq, "erased")):
+        return False
+    entries = entries_of_thread(journal, thread, journal.user_id)
+    return not entries or any(entry.facts.revises and entry.seq > seq for entry in entries)
+
+
 def add_revision(journal: Journal, entry: ThreadEntry, body: Any) -> None:
     """Others refer to the entry by its id, and find this in its place once its payload is gone."""
     journal.append(replace(entry, ends=entry.position, facts=ThreadFacts(entry.id), body=body))

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar, cast
 
+import msgspec
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
 from msgspec.structs import replace
@@ -22,7 +23,13 @@ from agentdb.journal.kinds.threads import (
     Writes,
     WritesEntry,
 )
-from agentdb.journal.threads import add_revision, checkpoints_in, entries_at, entries_of_thread
+from agentdb.journal.threads import (
+    add_revision,
+    checkpoints_in,
+    entries_at,
+    entries_of_thread,
+    was_erased_since,
+)
 from agentdb.langgraph.values import CODEC, Values, encoded
 
 E = TypeVar("E", CheckpointEntry, WritesEntry)
@@ -31,6 +38,7 @@ Entries = list[ThreadEntry]
 Metadata = base.CheckpointMetadata
 
 _HELD_APART = ("id", "ts", "channel_values")
+_MOST_RUNNING = 10_000
 
 
 class Saver(base.BaseCheckpointSaver[int]):
@@ -41,13 +49,17 @@ class Saver(base.BaseCheckpointSaver[int]):
         self._db = db  # it must stay open
         self._host, self._journal = core_of(db).host, core_of(db).journal
         self._values = Values(self._journal)
+        self._read_at: dict[str | None, int] = {}  # by checkpoint: when the graph read its state
 
     def get_tuple(self, config: RunnableConfig) -> base.CheckpointTuple | None:
         thread, namespace, id = self._place(config)
         with self._journal.store.transaction(write=False):
             where = {"thread": thread, "namespace": namespace, "checkpoint": id}
             found = checkpoints_in(self._journal, where, limit=1)
-            return self._tuple_at(*found[0], config) if found else None
+            if not found:
+                return None
+            self._note_read(found[0][2], self._journal.length())
+            return self._tuple_at(*found[0], config)
 
     def list(
         self,
@@ -80,6 +92,7 @@ class Saver(base.BaseCheckpointSaver[int]):
         fields = {name: value for name, value in checkpoint.items() if name not in _HELD_APART}
         about = encoded(base.get_checkpoint_metadata(config, metadata), "The metadata")
         with self._journal.store.transaction():
+            self._note_read(checkpoint["id"], self._require_not_erased(thread, parent_id))
             self._values.refresh()
             parent = _checkpoint_in(entries_at(self._journal, thread, namespace, parent_id or ""))
             before = parent.payload.fields.get("channel_versions", {}) if parent else {}
@@ -109,7 +122,11 @@ class Saver(base.BaseCheckpointSaver[int]):
             Write(base.WRITES_IDX_MAP.get(name, n), name, encoded(value, f'The channel "{name}"'))
             for n, (name, value) in enumerate(writes)
         ]
-        self._append(WritesEntry, Writes(thread, namespace, str(id), task_id, task_path, stored))
+        with self._journal.store.transaction():
+            self._require_not_erased(thread, id)
+            self._append(
+                WritesEntry, Writes(thread, namespace, str(id), task_id, task_path, stored)
+            )
 
     def delete_thread(self, thread_id: str) -> None:
         self._remove(self._stored(thread_id), lambda entries: entries)
@@ -199,6 +216,21 @@ class Saver(base.BaseCheckpointSaver[int]):
         namespace = self._stored(given.get("checkpoint_ns") or "")
         return self._stored(given["thread_id"]), namespace, given.get("checkpoint_id") or None
 
+    def _note_read(self, checkpoint: str, length: int) -> None:
+        self._read_at[checkpoint] = length
+        if len(self._read_at) > _MOST_RUNNING:
+            del self._read_at[next(iter(self._read_at))]
+
+    def _require_not_erased(self, thread: str, checkpoint: str | None) -> int:
+        """A graph that is running would write the text again. Returns the chain's length."""
+        journal, since = self._journal, self._read_at.get(checkpoint)
+        if since is not None and was_erased_since(journal, thread, since):
+            raise UsageError(
+                "Text of this thread was erased while the graph ran, so its state was not written. "
+                "Invoke it again."
+            )
+        return journal.length()
+
     def _append(self, kind: type[E], body: Any) -> E:
         entry = self._journal.append(kind(id=new_id(), facts=ThreadFacts(), body=body))
         if entry.body != body:
@@ -225,6 +257,8 @@ class Saver(base.BaseCheckpointSaver[int]):
                 return None
             self._values.refresh()
             data = {held.channel: self._values.data_of(entry, held) for held in body.values}
+        if b"[REDACTED:" in msgspec.json.encode(data):
+            self._host.notice_once("A thread's state holds a placeholder for a redacted value.")
         values = {channel: CODEC.decode(value) for channel, value in data.items()}
         checkpoint = CODEC.decode(body.fields) | {
             "id": id,

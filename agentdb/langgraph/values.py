@@ -130,7 +130,7 @@ def _common_start(base: _Value, items: list[Any]) -> int:
     if base.items is None:
         base.items = CODEC.decode(base.data)
     count = 0
-    with suppress(Exception):  # an array, for one, does not say whether it is equal
+    with suppress(Exception):  # an array in a message does not say whether it is equal
         for old, new in zip(base.items or (), items, strict=False):
             if type(old) is not type(new) or not _is_equal(old, new):
                 break
@@ -139,6 +139,7 @@ def _common_start(base: _Value, items: list[Any]) -> int:
 
 
 def _is_equal(old: Any, new: Any) -> bool:
-    if isinstance(old, messages.BaseMessage):  # its own comparison takes several times as long
+    if isinstance(old, messages.BaseMessage):  # these come by the thousand, so speed counts
         return (vars(old), old.model_extra) == (vars(new), new.model_extra)
-    return (old == new) is True
+    # Not `==`, for which 1 is True, and a dataclass may leave out a field.
+    return msgspec.json.encode(CODEC.encode(old)) == msgspec.json.encode(CODEC.encode(new))

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,14 +17,16 @@ from agentdb.base.records import Json, as_list
 from agentdb.engine.failures import exception_of, failure_of
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.steps import ToolOutput
+from agentdb.redact.values import kind_of_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 VARIABLE = "AGENTDB_RECORDING"  # the relay's address
 BEGIN_PATH, END_PATH = "/steps/begin", "/steps/end"
+NEVER_ENDED = ""  # in a replay, in place of a call's id
 
 # What frameworks pass to a tool besides its arguments. It differs from one run to the next.
-_NOT_ARGUMENTS = ("self", "cls", "run_manager", "callbacks")
+_NOT_ARGUMENTS = ("cls", "run_manager", "callbacks")
 _FRAMEWORKS_OWN = re.compile(r"Context|Runtime|RunnableConfig")
 _CODEC = Codec()
 
@@ -32,6 +35,7 @@ class Begin(NamedTuple):
     name: str
     arguments: Json
     idempotent: bool
+    within: str | None  # the call that makes this one
 
 
 class End(NamedTuple):
@@ -40,27 +44,43 @@ class End(NamedTuple):
 
 
 class Steps(Protocol):
-    def begin_call(self, name: str, arguments: Json, idempotent: bool) -> ToolOutput | str: ...
+    def begin_call(self, begin: Begin) -> ToolOutput | str: ...
     def end_call(self, id: str, output: ToolOutput) -> None: ...
 
 
-_here: ContextVar[Steps | None] = ContextVar("recording", default=None)
-_in_this_process: list[Steps] = []  # a new thread does not inherit the context
+class _Open(NamedTuple):
+    steps: Steps
+    url: str
+    process: int
+
+
+_here: ContextVar[_Open | None] = ContextVar("recording", default=None)
+_within: ContextVar[str | None] = ContextVar("recorded call", default=None)
+_all_open: list[_Open] = []  # a new thread does not inherit the context
+_opening = threading.Lock()
+_INHERITED = os.environ.get(VARIABLE)
 
 
 @contextmanager
-def recording_into(steps: Steps) -> Iterator[None]:
-    outer = _here.get()
-    _here.set(steps)
-    _in_this_process.append(steps)
+def recording_into(steps: Steps, url: str) -> Iterator[None]:
+    outer, own = _here.get(), _Open(steps, url, os.getpid())
+    _here.set(own)
+    _change_open(lambda: _all_open.append(own))
     try:
         yield
     finally:
-        _in_this_process.remove(steps)
+        _change_open(lambda: _all_open.remove(own))
         _here.set(outer)
 
 
-os.register_at_fork(after_in_child=_in_this_process.clear)
+def _change_open(change: Callable[[], None]) -> None:
+    """Workers that the program starts find the recording, as long as there is only one."""
+    with _opening:
+        change()
+        if url := _all_open[0].url if len(_all_open) == 1 else _INHERITED:
+            os.environ[VARIABLE] = url
+        else:
+            os.environ.pop(VARIABLE, None)
 
 
 @overload
@@ -85,34 +105,28 @@ def recorded(
     def sync(*arguments: Any, **named: Any) -> Any:
         if (steps := _current()) is None:
             return function(*arguments, **named)
-        if isinstance(id := steps.begin_call(*call.begin(arguments, named)), ToolOutput):
+        if isinstance(id := steps.begin_call(call.begin(arguments, named)), ToolOutput):
             return _value_of(id)
-        try:
-            value = function(*arguments, **named)
-            output = call.output_of(value)
-        except Exception as error:
-            steps.end_call(id, _output_of_error(error))
-            raise
-        steps.end_call(id, output)
-        return value
+        if id == NEVER_ENDED:
+            raise UsageError(f"This call of {function.__name__} never ended in the recording.")
+        with call.executing(steps, id) as returned:
+            returned.append(function(*arguments, **named))
+        return returned[0]
 
     @functools.wraps(function)
     async def awaited(*arguments: Any, **named: Any) -> Any:
-        from asyncio import to_thread
+        from asyncio import Event, to_thread
 
         if (steps := _current()) is None:
             return await function(*arguments, **named)
-        id = await to_thread(steps.begin_call, *call.begin(arguments, named))  # it may wait
+        id = await to_thread(steps.begin_call, call.begin(arguments, named))  # it may wait
         if isinstance(id, ToolOutput):
             return _value_of(id)
-        try:
-            value = await function(*arguments, **named)
-            output = call.output_of(value)
-        except Exception as error:
-            steps.end_call(id, _output_of_error(error))
-            raise
-        steps.end_call(id, output)  # at once: a cancel here would lose an effect's outcome
-        return value
+        if id == NEVER_ENDED:
+            await Event().wait()  # until the program cancels it, as it did then
+        with call.executing(steps, id) as returned:
+            returned.append(await function(*arguments, **named))
+        return returned[0]
 
     return awaited if inspect.iscoroutinefunction(function) else sync
 
@@ -144,9 +158,23 @@ class _Function:
             for name, value in bound.arguments.items()
             if name not in self._ignored and not _is_a_frameworks(value)
         }
-        return Begin(self._name, given, self._idempotent)
+        return Begin(self._name, given, self._idempotent, _within.get())
 
-    def output_of(self, value: Any) -> ToolOutput:
+    @contextmanager
+    def executing(self, steps: Steps, id: str) -> Iterator[list[Any]]:
+        """Commits what the block puts in the list, or the error that it raises."""
+        returned, token = list[Any](), _within.set(id)
+        try:
+            yield returned
+            output = self._output_of(returned[0])
+        except Exception as error:
+            steps.end_call(id, _output_of_error(error))
+            raise
+        finally:
+            _within.reset(token)
+        steps.end_call(id, output)
+
+    def _output_of(self, value: Any) -> ToolOutput:
         try:
             data = _CODEC.encode(value)
         except UnportableError as error:
@@ -168,7 +196,7 @@ def _is_a_frameworks(value: Any) -> bool:
 
 
 def _described(value: Any) -> Any:
-    """An object that is no data, such as a connection, counts only by its type."""
+    """An object that is no data counts by its type, and by its public texts and numbers."""
     try:
         return _CODEC.encode(value)
     except UnportableError:
@@ -176,7 +204,14 @@ def _described(value: Any) -> Any:
             return {str(key): _described(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(_described, value))
-        return ascii(value) if isinstance(value, str) else f"<{type(value).__name__}>"
+        if isinstance(value, str):
+            return ascii(value)
+        fields = getattr(value, "__dict__", {}).items()
+        return {"object": type(value).__name__} | {
+            name: _described(item)
+            for name, item in fields
+            if isinstance(item, str | int | float) and name[0] != "_" and not kind_of_name(name)
+        }
 
 
 def _output_of_error(error: Exception) -> ToolOutput:
@@ -191,15 +226,14 @@ def _value_of(output: ToolOutput) -> Any:
 
 
 def _current() -> Steps | None:
-    if (steps := _here.get()) in _in_this_process:
-        return steps
-    if len(_in_this_process) > 1:
+    found = [own for own in _all_open if own is _here.get()] or _all_open
+    if len(found) > 1:
         raise UsageError(
             "Several recordings are open, and this thread belongs to none. Start it with "
             "contextvars.copy_context().run."
         )
-    if _in_this_process:
-        return _in_this_process[0]
+    for own in found:
+        return own.steps if own.process == os.getpid() else _Remote(own.url)
     return _Remote(url) if (url := os.environ.get(VARIABLE)) else None
 
 
@@ -209,8 +243,8 @@ class _Remote:
     def __init__(self, url: str) -> None:
         self._url = url
 
-    def begin_call(self, name: str, arguments: Json, idempotent: bool) -> ToolOutput | str:
-        answer = self._post(BEGIN_PATH, Begin(name, arguments, idempotent))
+    def begin_call(self, begin: Begin) -> ToolOutput | str:
+        answer = self._post(BEGIN_PATH, begin)
         return cast(ToolOutput | str, msgspec.convert(answer, ToolOutput | str))
 
     def end_call(self, id: str, output: ToolOutput) -> None:

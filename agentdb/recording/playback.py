@@ -1,6 +1,7 @@
 """Find the recorded step that answers a program's call. Each answers once."""
 
 import threading
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -37,6 +38,9 @@ class Playback:
         for number, essence in self._waiting.items():
             self._alike[essence].append(number)
         self._optional = _optional(core.journal, record)
+        ids = (step.facts.intent for _, step in record.steps_of(ToolEntry))
+        self._intents = {intent.id: intent for intent in core.journal.with_ids(ids)}
+        self._overshadowed: set[int] = set()
 
     @property
     def unused(self) -> list[int]:
@@ -50,9 +54,9 @@ class Playback:
     def take(self, call: Essence) -> int | None:
         """The first step like it that has not answered yet."""
         with self._changed:
-            for number in self._alike.get(call, ()):
-                if number in self._waiting:
-                    return self._used(number)
+            alike = [number for number in self._alike.get(call, ()) if number in self._waiting]
+            if alike:
+                return self._used(min(alike, key=lambda number: number in self._overshadowed))
             found = (n for n, recorded in self._waiting.items() if self.is_same(recorded, call))
             return self._used(next(found, None))
 
@@ -65,6 +69,20 @@ class Playback:
         with self._changed:
             found = (n for n, recorded in self._waiting.items() if kind(recorded) == kind(call))
             return self._used(next(found, None))
+
+    def pass_over(self, intent: Entry, end: int | None = None) -> None:
+        """That function is not executed, so the calls that it made itself will not come.
+
+        The relay cannot tell which model calls were its own, so any during it may have been.
+        """
+        with self._changed:
+            for number in range(bisect(self.steps, intent.seq, key=_seq), end or len(self.steps)):
+                if isinstance(step := self.steps[number], ModelEntry):
+                    self._overshadowed.add(number)
+                    self._optional.add(number)
+                elif getattr(step.facts, "within", None) == intent.id and number in self._waiting:
+                    self._used(number)
+            self._changed.notify_all()
 
     def await_the_rest(self) -> bool:
         """Whether the program goes on to ask for every recorded step.
@@ -112,8 +130,14 @@ class Playback:
     def _used(self, number: int | None) -> int | None:
         if number is not None:
             del self._waiting[number]
+            if intent := self._intents.get(getattr(self.steps[number].facts, "intent", None)):
+                self.pass_over(intent, number)
             self._changed.notify_all()
         return number
+
+
+def _seq(step: Entry) -> int:
+    return step.seq
 
 
 def open_intents(record: RunRecord) -> list[IntentEntry]:
@@ -142,22 +166,9 @@ def _tried_again(journal: Journal, record: RunRecord) -> set[int]:
 
 
 def _optional(journal: Journal, record: RunRecord) -> set[int]:
-    """Steps that a program need not ask for again.
-
-    Those are failures, calls that a recorded function may have made itself, and what a fork
-    inherits, since a fork is made in order to differ.
-    """
-    ended = {step.facts.intent: step.seq for _, step in record.steps_of(ToolEntry)}
-    begun = [*journal.with_ids(ended), *open_intents(record)]
-    spans = [(intent.seq, ended.get(intent.id, 2**62)) for intent in begun]
+    """Steps that need not be asked for: failures, and what a fork inherits in order to differ."""
     opening = record.opening
     while opening.facts.resumes and (parent := journal.with_id(opening.facts.fork_of, RunEntry)):
         opening = parent
-    inherited = opening.facts.fork_at or 0
-    return {
-        number
-        for number, step in enumerate(record.steps)
-        if number < inherited
-        or _is_a_failed_call(step)
-        or any(start < step.seq < end for start, end in spans)
-    }
+    failed = (number for number, step in enumerate(record.steps) if _is_a_failed_call(step))
+    return {*range(opening.facts.fork_at or 0), *failed}

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.records import Json
 from agentdb.base.text import brief
@@ -20,6 +21,7 @@ from agentdb.providers.budget import BudgetExhausted
 from agentdb.recording.accounts import Accounts
 from agentdb.recording.bodies import Asked
 from agentdb.recording.comparing import Essence
+from agentdb.recording.decorator import NEVER_ENDED, Begin
 from agentdb.recording.playback import Playback, open_intents
 from agentdb.recording.upstreams import Upstream
 from agentdb.recording.writer import Answered, Writer
@@ -70,6 +72,7 @@ class Program:
         self.differences = 0  # calls that were answered in order, though they differ
         self._numbers = count(1)
         self._run_id = record.id
+        self._has_ended = record.has_ended
         self._mode = mode
         self._in_order = in_order
         self._lock = threading.Lock()
@@ -111,24 +114,27 @@ class Program:
             answered = Answered(reply, delivery, output, attempt, _ms_since(since))
             self._live.writer.add_exchange(asked, answered)
 
-    def begin_call(self, name: str, arguments: Json, idempotent: bool) -> ToolOutput | str:
+    def begin_call(self, begin: Begin) -> ToolOutput | str:
         """A recorded function's outcome or, if it is to be executed, the id for `end_call`."""
+        name, arguments = begin.name, begin.arguments
         call, label = self.playback.reducer.of_function(name, arguments), self._next_call(name)
         if (step := self._step_for(call, label)) is not None:
             return self._output_of(step)
         given = ToolInput(name, arguments, "")
         if intent := self._take_unknown(call, name):
-            return self._settle(intent, given, idempotent)
+            return self._settle(intent, given, begin)
         self._require_new(call, label)
         with self._writing():
             id = str(self._live.writer.add_intent(name, arguments).id)
-        self._running[id] = _Running(given, ToolFacts(intent=id), time.perf_counter())
+        self._running[id] = _Running(
+            given, ToolFacts(intent=id, within=begin.within), time.perf_counter()
+        )
         return id
 
     def end_call(self, id: str, output: ToolOutput) -> None:
         if (running := self._running.pop(id, None)) is None:
             raise Refused("No such call is running.")
-        facts = msgspec.structs.replace(running.facts, duration_ms=_ms_since(running.since))
+        facts = replace(running.facts, duration_ms=_ms_since(running.since))
         status = "error" if output.failure else "ok"
         with self._writing():
             self._live.writer.add_call(running.call, output, status, facts)
@@ -183,24 +189,27 @@ class Program:
                     return intent
         return None
 
-    def _settle(self, intent: IntentEntry, call: ToolInput, idempotent: bool) -> ToolOutput | str:
+    def _settle(self, intent: IntentEntry, call: ToolInput, begin: Begin) -> ToolOutput | str:
+        if self.live is None and self._has_ended:
+            return NEVER_ENDED
         if self.live is None:
-            raise Refused(f"This call of {call.tool} did not end while it was being recorded.")
+            raise self.stop(MismatchError(f"The record ends within this call of {call.tool}."))
         id, step = str(intent.id), intent.facts.step
+        facts = ToolFacts(intent=id, within=begin.within)
         try:
-            if not idempotent:
+            if not begin.idempotent:
                 shown = self.host.redactor.value(call.arguments)
                 pending = PendingCall(id, call.tool, shown, self._run_id, step)
                 self.live.gate.settle_unknown_outcome(pending, step)
         except Paused as pause:
             raise self.stop(pause) from None
         except NotRun as skipped:
-            output, facts = ToolOutput(str(skipped)), ToolFacts(after_unknown_outcome="skip")
+            output, facts = ToolOutput(str(skipped)), replace(facts, after_unknown_outcome="skip")
+            self.playback.pass_over(intent)
             with self._writing():
-                facts = msgspec.structs.replace(facts, intent=id)
                 self.live.writer.add_call(call, output, skipped.status, facts)
             return output
-        facts = ToolFacts(after_unknown_outcome="retry", intent=id)
+        facts = replace(facts, after_unknown_outcome="retry")
         self._running[id] = _Running(call, facts, time.perf_counter())
         return id
 

@@ -107,7 +107,7 @@ class Recorder:
             relay = Relay(program, self._upstreams)
             self.base_urls = self._upstreams.base_urls(relay.url)
             try:
-                with recording_into(program):
+                with recording_into(program, relay.url):
                     yield self._recording(record, relay)
             except BaseException as error:
                 relay.close()

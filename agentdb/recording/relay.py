@@ -145,7 +145,7 @@ class Relay(ThreadingTCPServer):
         answer = None
         try:
             if path == BEGIN_PATH:
-                answer = self._program.begin_call(*msgspec.json.decode(body, type=Begin))
+                answer = self._program.begin_call(msgspec.json.decode(body, type=Begin))
             elif path == END_PATH:
                 self._program.end_call(*msgspec.json.decode(body, type=End))
             else:

@@ -91,7 +91,9 @@ class Upstreams:
 
     def route(self, upstream: Upstream, model: str) -> Route:
         """For the price of a call: the config's for that model, or else its vendor's list."""
-        known = {urlsplit(v.base_url).netloc: name for name, v in VENDORS.items() if v.key_page}
+        known = {
+            urlsplit(v.base_url or "").netloc: name for name, v in VENDORS.items() if v.key_page
+        }
         vendor = known.get(urlsplit(upstream.url).netloc, upstream.vendor)
         entries = (e for e in self._host.config.chain if model in (e.model, *e.models))
         price = next((entry.price for entry in entries if entry.price), None)

@@ -12,11 +12,10 @@ from urllib.parse import quote
 
 import regex
 
+from agentdb.base.text import ERASED
 from agentdb.base.words import UNSPACED
 from agentdb.redact import PLACEHOLDER
 from agentdb.removal.own_wording import own_phrases, own_words
-
-ERASED = "[erased]"
 
 Place = tuple[int, int]  # where something starts and ends in a text
 

@@ -5,6 +5,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from agentdb.base.text import ERASED
 from agentdb.documents.indexer import is_named_by_text, name_by_text
 from agentdb.documents.readers import Document
 from agentdb.journal import Entry, Journal
@@ -22,7 +23,7 @@ from agentdb.journal.kinds.knowledge import (
 from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.journal.threads import add_revision
 from agentdb.memory.knowledge import Knowledge
-from agentdb.removal.needle import ERASED, without
+from agentdb.removal.needle import without
 from agentdb.removal.searches import Search
 from agentdb.removal.texts import with_texts_changed
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 
 from agentdb.base.attachments import readable_text
+from agentdb.base.portable import names_in
 from agentdb.base.roles import Role, values_in
-from agentdb.base.text import one_line
+from agentdb.base.text import ERASED, one_line
 from agentdb.base.words import content_words, words
 from agentdb.documents.indexer import is_named_by_text
 from agentdb.errors import UsageError
@@ -25,13 +26,13 @@ from agentdb.journal.kinds.knowledge import (
 )
 from agentdb.journal.kinds.runs import RunEntry, Start
 from agentdb.journal.kinds.steps import SetupEntry, ToolEntry, ValueEntry
-from agentdb.journal.kinds.threads import ThreadEntry
+from agentdb.journal.kinds.threads import Checkpoint, ThreadEntry
 from agentdb.journal.threads import entries_of_thread
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.versions import EXPERIENCE
 from agentdb.removal.copies import Copies, whole_run
 from agentdb.removal.cut_copies import CutCopies
-from agentdb.removal.needle import ERASED, Needle, Place, word_around
+from agentdb.removal.needle import Needle, Place, word_around
 from agentdb.removal.own_wording import without_own_wording
 from agentdb.removal.targets import graph_of
 from agentdb.removal.texts import texts_in
@@ -105,10 +106,11 @@ class Search:
         return [entry for entry in self._journal.fetch(self._found) if entry.body is not None]
 
     def _is_in_frame(self, entry: ThreadEntry) -> bool:
-        """A thread cannot go on if its id or the name of a channel or a node reads [erased]."""
+        """A thread needs its id, and the names of its channels, nodes and classes."""
         body = entry.payload
         frame = [body.thread, body.namespace, getattr(body, "fields", {})]
-        frame += [part.channel for part in getattr(body, "values", getattr(body, "writes", ()))]
+        for part in body.values if isinstance(body, Checkpoint) else body.writes:
+            frame += [part.channel, *names_in(part.value)]
         return any(map(self.places_in, texts_in(frame)))
 
     def _holders(self, since: int) -> Iterator[Entry]:

@@ -148,9 +148,13 @@ def test_codex_replays_in_order(server, monkeypatch, tmp_path):
 TEST = """
 import os, openai, pytest
 
+@pytest.fixture
+def earlier():
+    assert "/openai/" in os.environ["OPENAI_BASE_URL"]
+
 @pytest.mark.agentdb(ignore=r"\\d+")
 @pytest.mark.parametrize("name", ["a/b"])
-def test_it(agentdb_recording, name):
+def test_it(earlier, agentdb_recording, name):
     messages = [{"role": "user", "content": os.environ["PROMPT"]}]
     try:
         reply = openai.OpenAI().chat.completions.create(model="m", messages=messages)

@@ -1,6 +1,9 @@
 """`@agentdb.recorded`, and going on with a program after it has stopped."""
 
 import asyncio
+import itertools
+import multiprocessing
+import os
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
@@ -162,3 +165,65 @@ def test_what_cannot_be_recorded_is_refused_at_once(db):
         with pytest.raises(UsageError):
             db.record(**options)
     assert db.runs() == []
+
+
+@dataclass
+class Order:
+    id: str
+
+    @agentdb.recorded
+    def pay(self):
+        return f"Receipt {self.id} of {os.getpid()}"
+
+
+class PlainOrder:
+    def __init__(self, id):
+        self.id, self.lock = id, threading.Lock()
+
+    pay = Order.pay
+
+
+@pytest.mark.parametrize("kind", [Order, PlainOrder])
+def test_a_method_goes_by_its_object(kind, db):
+    with db.record():
+        receipts = [kind(id).pay() for id in "AB"]
+    with db.record(replay="last"):
+        assert [kind(id).pay() for id in "BA"] == receipts[::-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_takes_part(db):
+    receipts = []
+    for options in ({}, {"replay": "last"}):
+        with db.record(**options), multiprocessing.get_context("fork").Pool(1) as pool:
+            receipts += pool.map(Order.pay, [Order("A")])
+    assert receipts[0] == receipts[1] and "AGENTDB_RECORDING" not in os.environ
+
+
+def test_an_inner_call_does_not_answer_a_later_one(db, server):
+    numbers = itertools.count()
+    balance = agentdb.recorded(lambda: next(numbers))
+
+    @agentdb.recorded
+    def pay():
+        return balance(), ask(recording, "How much?").text
+
+    server.script(completion("Inner"), completion("Outer"))
+    for options in ({}, {"replay": "last"}):
+        with db.record(**options) as recording:
+            pay()
+            assert balance() == 1 and "Outer" in ask(recording, "How much?").text
+
+
+def test_a_cancelled_call_is_cancelled_again_and_excuses_no_other(db, pay):
+    @agentdb.recorded
+    async def slow():
+        await asyncio.sleep(60)
+
+    for options in ({}, {"replay": "last"}):
+        with db.record(**options):
+            with pytest.raises(TimeoutError):
+                asyncio.run(asyncio.wait_for(slow(), 0.3))
+            pay(1)
+    with pytest.raises(MismatchError, match="unused"), db.record(replay="last"):
+        pass

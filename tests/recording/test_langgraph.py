@@ -4,12 +4,13 @@ import asyncio
 import enum
 import json
 import operator
+import re
 import subprocess
 import sys
 import threading
 from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
@@ -259,3 +260,34 @@ def test_items_are_found_by_meaning_are_their_users_and_expire(open_db, clock):
     assert ann.get(("facts",), "pin") is None and db.prune().memories == 1
     assert db.forget(matching="pizza").complete and b"pizza" not in bytes_on_disk()
     assert len(ann.search(("facts",))) == 2 and db.verify().valid
+
+
+class Holder(TypedDict):
+    held: object
+
+
+def test_an_item_that_only_compares_equal_is_stored_anew(db):
+    graph = graph_of(db, lambda _: {}, Holder)
+    for item in ({"ok": 1}, {"ok": True}, {"a": 1, "b": 2}, {"b": 2, "a": 1}):
+        graph.invoke({"held": [item]}, THREAD)
+        assert repr(graph.get_state(THREAD).values) == repr({"held": [item]})
+
+
+def test_typed_values_are_erased_and_the_thread_goes_on(db):
+    graph, name = graph_of(db, lambda _: {}, Holder), "Zeld\u00e4"
+    kept = [re.I | re.M, pydantic.HttpUrl("https://example.org/")]
+    graph.invoke({"held": [date(1985, 3, 2), name.encode() + b"\xff", *kept]}, THREAD)
+    for text in ("1985-03-02", name):
+        db.forget(matching=text)
+    assert graph.get_state(THREAD).values == {"held": ["[erased]", b"[erased]\xff", *kept]}
+    db.forget(matching="RegexFlag")
+    assert graph.get_state(THREAD).values == {}
+
+
+def test_a_running_graph_does_not_write_erased_text_again(db):
+    echo(db).invoke({"messages": ["I am Ottokar"]}, THREAD)
+    erasing = graph_of(db, lambda _: db.forget(matching="ottokar") and {"messages": ["Done"]})
+    with pytest.raises(UsageError, match="erased while"):
+        erasing.invoke({"messages": ["Go"]}, THREAD, durability="sync")
+    assert b"ottokar" not in bytes_on_disk()
+    assert echo(db).invoke({"messages": ["On"]}, THREAD)["messages"][0].content == "I am [erased]"

@@ -284,6 +284,7 @@ class ToolFacts(ReadingFacts, frozen=True):
     granted_by: Ours | None = None
     after_unknown_outcome: Ours | None = None
     intent: Ours | None = None  # the id of a recorded function's
+    within: Ours | None = None  # the intent of the recorded function that called this one
 
 
 class ToolStep(Record, frozen=True):
