@@ -9,7 +9,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent
 VENV = CHECKOUT / ".venv"
-PYTHON = VENV / "bin" / "python"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "agentdb-installed"
 OLDEST_PYTHON = (3, 11)
 
@@ -24,7 +24,7 @@ def install() -> None:
         sys.exit("agentdb needs Python 3.11 or later.")
     print(f"First use: installing agentdb into {VENV}. This takes a minute.", file=sys.stderr)
     steps = [[str(PYTHON), "-m", "pip", "install", "--quiet", "--editable", str(CHECKOUT)]]
-    if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):
+    if not (PYTHON.exists() and PYTHON.with_stem("pip").exists()):
         steps.insert(0, [sys.executable, "-m", "venv", str(VENV)])
     for step in steps:
         # Standard input and output belong to the command that follows.
@@ -37,4 +37,7 @@ def install() -> None:
 if __name__ == "__main__":
     install()
     # -P: a folder named agentdb in the current one must not stand in for the package.
-    os.execv(PYTHON, [str(PYTHON), "-P", "-m", "agentdb", *sys.argv[1:]])
+    command = [str(PYTHON), "-P", "-m", "agentdb", *sys.argv[1:]]
+    if os.name == "nt":  # there, execv returns to the shell at once
+        sys.exit(subprocess.call(command))
+    os.execv(PYTHON, command)

@@ -499,14 +499,22 @@ class AgentDB:
         min_score: float = 0,
         where: Mapping[str, Any] | None = None,
         collection: str | None = None,
+        sources: Sequence[PathLike] = (),
         rerank: bool = True,
         neighbours: bool = False,
     ) -> list[Hit]:
-        """The best passages, best first. With `neighbours`, each carries its node in the graph."""
+        """The best passages, best first. With `neighbours`, each carries its node in the graph.
+
+        sources: only what was indexed from under these paths.
+        """
+        from agentdb.documents.indexer import real_path, scope_of
         from agentdb.memory.strategy import with_node
 
         knowledge, count = self._core.knowledge, _positive(top_k)
-        hits = knowledge.search(query, count, where=where, collection=collection, rerank=rerank)
+        paths = scope_of(map(real_path, as_list(sources)), self._host.root)
+        hits = knowledge.search(
+            query, count, paths=paths, where=where, collection=collection, rerank=rerank
+        )
         hits = self._journal.handed_out([hit for hit in hits if hit.score >= min_score])
         return [with_node(hit, knowledge.graph) for hit in hits] if neighbours else hits
 

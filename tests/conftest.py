@@ -104,6 +104,7 @@ def servers():
     yield lambda: started.append(Server()) or started[-1]
     for server in started:
         server.stop()
+    assert not [why for server in started for why in server.refused], "a vendor would refuse that"
 
 
 @pytest.fixture

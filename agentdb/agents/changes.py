@@ -42,6 +42,7 @@ def as_set_up_today(
         instructions=instructions,
         provider_settings=_provider_settings_today(host, record, then),
         sources=then.sources if keep_sources else None,
+        version=then.version,
     )
     now = set_up(host, loaded, choices)
     if instructions is None and callable(loaded.definition.instructions):

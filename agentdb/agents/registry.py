@@ -10,6 +10,7 @@ from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.host import Host
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings_file import suggest
+from agentdb.providers.vendors import FAMILIES, Family
 
 DEFAULT_AGENT = "researcher"
 BUILT_IN = Path(__file__).with_name("built_in")
@@ -36,6 +37,8 @@ class FolderAgent(Agent[str]):
     folder: Path
     description = ""
     lists_tools = True  # if not, it has every built-in tool and every MCP server's
+    # Its `allowed-tools`, which other hosts run unasked. Here a file grants nothing.
+    wishes_for: tuple[str, ...] | None = None
     parallel = False  # its read-only calls run at once, as those of an agent in code do
     keywords: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
@@ -98,12 +101,7 @@ def read_agent(folder: Path) -> FolderAgent:
             raise ConfigError(f'{path}: "{keys[0]}" must be a list of words, such as [a, b].')
         return tuple(item.strip() for item in items if item.strip())
 
-    tools = names("tools", "allowed-tools", "tool")
-    if tools is not None:  # "Bash(git:*)" is Bash
-        words = re.sub(r"\([^()]*\)", "", " ".join(tools)).split()
-        tools = tuple(
-            dict.fromkeys(_TOOL_ALIASES.get(word, word.removeprefix("mcp__")) for word in words)
-        )
+    tools = _tools_in(names("tools", "tool"))
     model = ", ".join(names("model") or ())
     description = fields.get("description")
     try:
@@ -112,18 +110,30 @@ def read_agent(folder: Path) -> FolderAgent:
             folder,
             text[match.end() if match else 0 :].strip(),
             tools=tools or (),
-            model=None if model in ("", "inherit") else model,
+            model=None
+            if model in ("", "inherit")
+            else Family(model)
+            if model in FAMILIES
+            else model,
             settings=_settings_in(fields),
         )
     except UsageError as error:
         raise ConfigError(f"{path}: {error}") from None
     agent.description = " ".join(description.split()) if isinstance(description, str) else ""
     agent.lists_tools = tools is not None
+    agent.wishes_for = _tools_in(names("allowed-tools")) if tools is None else None
     agent.parallel = str(fields.get("parallel")).lower() in ("true", "yes")
     agent.keywords = names("keywords") or ()
     agent.files = names("files", "filePatterns", "file_patterns", "file-patterns") or ()
     agent.stages = names("stages") or ()
     return agent
+
+
+def _tools_in(listed: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    if listed is None:
+        return None
+    words = re.sub(r"\([^()]*\)", "", " ".join(listed)).split()  # "Bash(git:*)" is Bash
+    return tuple(dict.fromkeys(_TOOL_ALIASES.get(w, w.removeprefix("mcp__")) for w in words))
 
 
 def _settings_in(fields: dict[str, Any]) -> dict[str, Any]:

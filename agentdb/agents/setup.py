@@ -1,6 +1,6 @@
 """Gather what a run is made of from the host: its agent's code, its tools and its prompts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agentdb.agents.briefing import briefing
 from agentdb.agents.code import AgentCode, code_of
 from agentdb.agents.definition import Agent
 from agentdb.agents.registry import FolderAgent, agent_folders
@@ -26,7 +27,7 @@ from agentdb.tools.mcp_servers import McpServers
 from agentdb.tools.sources import Source
 
 PROMPTS = Path(__file__).with_name("prompts")
-_WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off")
+_WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off", "go_on")
 _WORDING_BY_MODE = {
     "plan": ("plan", "carry_out"),
     "explore": ("plan", "merge"),
@@ -44,6 +45,7 @@ class LoadedAgent:
     tools: dict[str, Tool]
     given: tuple[str, ...]  # the tools that the caller passed
     sources: Sequence[Source]
+    servers: Mapping[str, str]  # the instructions of the MCP servers that it has tools of
 
     @property
     def is_in_code(self) -> bool:
@@ -69,6 +71,7 @@ class Choices:
     sources: str | None = None  # a description in place of that of the agent's sources
     is_child: bool = False  # its answer is for its parent's model, so it has no output type
     distils: bool = False
+    version: int = LOOP_VERSION
 
 
 def load_agent(
@@ -93,12 +96,17 @@ def load_agent(
         host.notice_once(problem)
     variables = (variable for t in by_name.values() for variable in t.secrets.values())
     host.redactor.learn(*filter(None, map(host.variable, variables)))
-    return LoadedAgent(agent, code, by_name, tuple(t.name for t in given), sources)
+    return LoadedAgent(
+        agent, code, by_name, tuple(t.name for t in given), sources, mcp.instructions_for(by_name)
+    )
 
 
 def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
     agent, limits, sources = loaded.definition, host.config.limits, choices.sources
     tools = [t for t in loaded.tools.values() if choices.memory or t.name not in MEMORY_TOOLS]
+    if choices.version < 3 and (only := getattr(agent, "wishes_for", None)) is not None:
+        own = (*only, *loaded.given, *(t.name for t in loaded.code.tools))  # as it was read then
+        tools = [t for t in tools if t.name in own or t.name.partition("__")[0] in only]
     if sources is None:
         sources = "\n".join(
             f"- {s.name} ({', '.join(as_tool(t).name for t in s.tools)}): {s.description}"
@@ -118,9 +126,12 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
             f'tool_choice is "{settings.tool_choice}", which is no tool of {agent.name}, nor one '
             f"of {', '.join(CHOICES)}."
         )
+    prompt = _prompt(host, loaded, choices.instructions, sources)
+    if choices.version >= 3 and isinstance(agent, FolderAgent) and not agent.bare:
+        prompt += briefing(host, agent, loaded.servers, "read_file" in loaded.tools)
     return Setup(
-        version=LOOP_VERSION,
-        prompt=_prompt(host, loaded, choices.instructions, sources),
+        version=choices.version,
+        prompt=prompt,
         wording={name: template(host, name) for name in names},
         tools=tuple(t.spec for t in tools),
         readonly_tools=tuple(t.name for t in tools if t.readonly and not t.protected),

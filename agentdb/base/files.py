@@ -1,11 +1,12 @@
 """Read text as people save it, and write files so that a crash leaves no half of one."""
 
 import codecs
-import fcntl
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
+
+from agentdb.base.system import fcntl
 
 _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -86,7 +87,9 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's list of names, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name == "nt" and path.is_dir():  # Windows opens no folder, and logs its names itself
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         _flush_to_disk(descriptor)
     finally:

@@ -81,6 +81,7 @@ class Reasoning(Record, frozen=True):
     author: str
     blocks: list[Json]
     tied_to_history: bool = False  # the vendor rejects them once earlier messages change
+    tokens: int | None = None  # as the vendor counted it. Its length says little: it is encrypted
 
 
 class Attached(Record, frozen=True):

@@ -29,3 +29,9 @@ def one_line(text: str) -> str:
 def brief(text: str | None, limit: int = 100) -> str:
     """One line of at most `limit` characters."""
     return shortened(one_line(start_of(text or "", 4 * limit)), limit)
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 entry" or "1,200 entries"."""
+    plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"

@@ -4,6 +4,7 @@ import click
 
 from agentdb.cli import (
     audit,
+    chat,
     decisions,
     documents,
     evals,
@@ -19,7 +20,7 @@ from agentdb.cli import (
 )
 
 _AREAS = {
-    "Run": (run, programs, runs),
+    "Run": (run, chat, programs, runs),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
     "Audit": (audit, removal),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentdb.base.text import counted
 from agentdb.cli.common import PATH, App, command, text_or_stdin
 from agentdb.cli.output import err, out, print_csv, print_json, print_table
 from agentdb.errors import AlteredSchemaError, UsageError
@@ -103,7 +104,7 @@ def _verify_folder(app: App, head: str | None, strict: bool, signer: Path | None
     ]
     said = (
         f"{len(result.files) - len(broken):,} of {len(result.files):,} files are valid: "
-        f"{result.entries:,} entries."
+        f"{counted(result.entries, 'entry')}."
     )
     if result.missing_shards:
         err(f"Recorded shards that were not checked here: {', '.join(result.missing_shards)}")
@@ -113,7 +114,7 @@ def _verify_folder(app: App, head: str | None, strict: bool, signer: Path | None
 
 def _verdict(result: "Verification") -> str:
     notes = [
-        f"\n{r.recorded_at[:19]}: entry {r.entry} {r.how} {r.count:,} payloads"
+        f"\n{r.recorded_at[:19]}: entry {r.entry} {r.how} {counted(r.count, 'payload')}"
         for r in result.removals
     ]
     notes += [f"\nSigned by {result.signer}"] if result.signer else []
@@ -123,7 +124,7 @@ def _verdict(result: "Verification") -> str:
         f", {n:,} {how}" for how in ("erased", "pruned", "withheld") if (n := getattr(result, how))
     )
     return (
-        f"Valid: {result.entries:,} entries{removed}.\nHead: {result.head or 'none yet'}"
+        f"Valid: {counted(result.entries, 'entry')}{removed}.\nHead: {result.head or 'none yet'}"
         + "".join(notes)
     )
 

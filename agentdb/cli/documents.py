@@ -66,6 +66,13 @@ def index(
     help="Filter by metadata, or give a JSON filter; repeatable.",
 )
 @click.option("--collection", metavar="NAME", help="Only this collection.")
+@click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    type=PATH,
+    help="Only what was indexed from there; repeatable.",
+)
 @click.option("--rerank/--no-rerank", default=True, help="Use the cross-encoder (default).")
 @click.option("--neighbours", is_flag=True, help="Add each hit's neighbours in the graph.")
 def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None:
@@ -80,6 +87,8 @@ def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None
     if not hits and options["collection"]:
         names = app.core(db).knowledge.library.collections()
         err(f"Collections: {', '.join(names) or 'none'}")
+    if not hits and options["sources"]:
+        err("--source looks only in what is indexed. To index it, run `agentdb index PATH`.")
     app.show(hits, lambda: out("\n\n".join(map(_preview, hits))) if hits else err("Nothing found."))
 
 

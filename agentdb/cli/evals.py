@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentdb.base.text import counted
 from agentdb.cli.common import COUNT, PATH, App, command
 from agentdb.cli.fleet import cluster_options, prepare_for_cluster, shards_folder
 from agentdb.cli.output import err, out, print_table
@@ -147,8 +148,8 @@ def _print_evaluation(result: "Evaluation") -> None:
     if result.metrics:
         print_table(("metric", "score", "baseline"), rows)
     verdict = (
-        f"{'Passed' if result.passed else 'FAILED'}: {result.agent} on {len(result.tasks)} tasks "
-        f"of {result.suite}"
+        f"{'Passed' if result.passed else 'FAILED'}: {result.agent} on "
+        f"{counted(len(result.tasks), 'task')} of {result.suite}"
     )
     out("\n".join([*result.failures, verdict]))
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from agentdb.base.text import counted
 from agentdb.cli.common import (
     PATH,
     App,
@@ -157,7 +158,7 @@ def prune(app: App, tier: str | None, namespace: str | None) -> None:
     count = sum(
         chosen.prune(namespace=namespace) for chosen in _tiers(app.write(create=False), tier)
     )
-    app.show({"pruned": count}, lambda: out(f"Pruned {count:,} memories."))
+    app.show({"pruned": count}, lambda: out(f"Pruned {counted(count, 'memory')}."))
 
 
 @command(group=memory)

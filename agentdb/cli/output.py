@@ -1,5 +1,6 @@
 """Print results. Text from a file or a model can never drive the terminal or a spreadsheet."""
 
+import io
 import re
 import sys
 import unicodedata
@@ -40,6 +41,8 @@ def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
             return value
         return "'" * value.lstrip(" ").startswith(_FORMULA_STARTS) + safe(value)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # it is data, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerows(map(cell, row) for row in (columns, *rows))
 

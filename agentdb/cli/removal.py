@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from agentdb.base.text import brief
+from agentdb.base.text import brief, counted
 from agentdb.cli.common import App, command
 from agentdb.cli.output import err, out
 from agentdb.errors import UsageError
@@ -104,7 +104,8 @@ def prune(app: App) -> None:
     if settings.ttl_days is None and settings.max_entries is None:
         err("Traces are kept: observability.retention sets neither ttlDays nor maxEntries.")
     exported = f" They were exported to {result.exported_to}." if result.exported_to else ""
-    said = f"Pruned {result.memories:,} memories and the traces of {result.runs:,} runs.{exported}"
+    memories, runs = counted(result.memories, "memory"), counted(result.runs, "run")
+    said = f"Pruned {memories} and the traces of {runs}.{exported}"
     app.show(result, lambda: out(said))
 
 
@@ -145,7 +146,7 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
     kinds = ", ".join(f"{kind} ({count:,})" for kind, count in erasure.kinds.items())
     verb = "Erased" if erasure.done else "This would erase"
     say(
-        f"{verb} the text of {erasure.erased:,} entries: {kinds}."
+        f"{verb} the text of {counted(erasure.erased, 'entry')}: {kinds}."
         if kinds
         else f"Nothing in the {'file' if erasure.complete else 'journal'} holds that."
     )

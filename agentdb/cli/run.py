@@ -1,6 +1,8 @@
-"""run, chat, resume and fork."""
+"""run, resume and fork."""
 
-import shlex
+import os
+import select
+import stat
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import PATH, App, command, options, text_or_stdin
+from agentdb.cli.common import PATH, App, command, text_or_stdin
 from agentdb.cli.output import err, print_json
 from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
 from agentdb.cli.run_options import (
     EXIT_CODES,
     authority_options,
     only_set,
-    source_option,
+    setting_options,
     unknown_option,
 )
 from agentdb.cli.run_report import present
@@ -26,11 +28,7 @@ if TYPE_CHECKING:
     from agentdb.database import AgentDB
     from agentdb.runs.result import RunResult
 
-_setting = options(
-    source_option,
-    click.option("--conversation", metavar="ID", help="Continue this conversation."),
-    click.option("--no-memory", is_flag=True, help="Recall nothing, and leave no episode."),
-)
+_UNREAD_INPUT = "Standard input is not read. To send it with the task, add --attach -"
 _out = click.option(
     "--out", "folder", type=PATH, metavar="DIR", help="Write the finding and work log there."
 )
@@ -38,7 +36,7 @@ _out = click.option(
 
 @command()
 @click.argument("words", nargs=-1, metavar="[AGENT] TASK")
-@_setting
+@setting_options
 @click.option(
     "--mode",
     type=click.Choice(["standard", "plan", "explore", "iterate"]),
@@ -89,42 +87,18 @@ def run(
     task = text_or_stdin(words[-1], app.host.config.limits.text_bytes)
     agent = words[0] if len(words) == 2 else None
     db = app.write()
-    return _see_through(
-        app, db, lambda **o: db.run(task, agent=agent, memory=not no_memory, **o), given, folder
-    )
 
+    def start(**options: Any) -> "RunResult":
+        is_input_used = "-" in (words[-1], *attach)
+        try:
+            if not is_input_used and _has_unread_input():
+                app.host.notice_once(_UNREAD_INPUT)
+            return db.run(task, agent=agent, memory=not no_memory, **options)
+        finally:
+            if not is_input_used and _has_unread_input():  # its writer may have been slow
+                app.host.notice_once(_UNREAD_INPUT)
 
-@command()
-@click.argument("agent", required=False)
-@_setting
-@authority_options
-def chat(
-    app: App, agent: str | None, conversation: str | None, no_memory: bool, **given: Any
-) -> int:
-    """Talk with an agent. Each line is a run; /exit or Ctrl-D ends.
-
-    \b
-      agentdb chat --source docs --conversation onboarding
-    """
-    from agentdb.base.records import new_id
-
-    conversation = conversation or f"chat-{new_id()[:8]}"
-    db, results = app.write(), []
-    err(f"To come back to this chat, add --conversation {shlex.quote(conversation)}")
-    while (line := _next_line(app.host.config.limits.text_bytes)) not in ("/exit", "/quit"):
-        if line == "/help":
-            err("Each line is sent to the agent. /exit or Ctrl-D ends the chat.")
-        elif line:
-            chosen: dict[str, Any] = {
-                "agent": agent or "researcher",
-                "conversation": conversation,
-                "memory": not no_memory,
-            }
-            results.append(result := db.run(line, **chosen, **only_set(given)))
-            present(app, result, given)
-    if app.json:
-        print_json(results)
-    return EXIT_CODES[results[-1].status] if results else 0
+    return _see_through(app, db, start, given, folder)
 
 
 @command(cls=TakesACommand)
@@ -237,10 +211,19 @@ def _read_schema(path: Path) -> dict[str, Any]:
     return schema
 
 
-def _next_line(limit: int) -> str:
-    if sys.stdin.isatty():
-        print("> ", end="", file=sys.stderr, flush=True)
-    return (sys.stdin.readline(limit + 2) or "/exit").strip()
+def _has_unread_input() -> bool:
+    """It reads none of it: a script may call `run` inside `while read`."""
+    try:
+        found = os.fstat(0)
+        if stat.S_ISREG(found.st_mode):
+            return os.lseek(0, 0, os.SEEK_CUR) < found.st_size
+        if not (stat.S_ISFIFO(found.st_mode) and hasattr(select, "poll")):
+            return False
+        pipe = select.poll()
+        pipe.register(0, select.POLLIN)
+        return any(events & select.POLLIN for _, events in pipe.poll(0))
+    except OSError:
+        return False
 
 
-COMMANDS = [run, chat, resume, fork]
+COMMANDS = [run, resume, fork]

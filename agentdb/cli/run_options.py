@@ -18,7 +18,7 @@ grant_options = options(
         "grants",
         multiple=True,
         metavar="TOOL",
-        help="Allow a protected tool; repeatable.",
+        help="Allow a protected tool, or as in 'shell:git diff' or edit_file:src; repeatable.",
     ),
     click.option(
         "--on-denied",
@@ -50,6 +50,11 @@ source_option = click.option(
     multiple=True,
     type=PATH,
     help="Index this, and search only there; repeatable.",
+)
+setting_options = options(
+    source_option,
+    click.option("--conversation", metavar="ID", help="Continue this conversation."),
+    click.option("--no-memory", is_flag=True, help="Recall nothing, and leave no episode."),
 )
 unknown_option = click.option(
     "--on-unknown",

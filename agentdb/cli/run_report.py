@@ -31,7 +31,7 @@ def present(
 
     if not (app.json or program):
         if result.answer is not None and result.answer != app.terminal.last_streamed:
-            out(result.answer)
+            app.terminal.show_answer(result.answer)
         app.terminal.last_streamed = ""
         if read := [
             Span(s.source, s.start_line, s.end_line).citation for s in result.sources if not s.cited

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.base.text import brief
+from agentdb.base.text import brief, counted
 from agentdb.cli.common import PATH, App, agent_option, command, limit_option, options
 from agentdb.cli.output import dollars, err, out, print_table
 from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
@@ -240,7 +240,7 @@ def _print_difference(difference: "Difference") -> None:
 
     left, right = difference.left, difference.right
     if difference.identical:
-        out(f"The runs took the same {left['steps']} steps and ended alike.")
+        out(f"The runs took the same {counted(left['steps'], 'step')} and ended alike.")
         return
     out(f"The runs part at step {difference.diverged_at}.")
     lines = difflib.unified_diff(

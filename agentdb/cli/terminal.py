@@ -1,5 +1,6 @@
 """The listener behind the command line: notices and progress on stderr, the answer on stdout."""
 
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -13,8 +14,11 @@ from agentdb.host.listener import Listener
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from agentdb.cli.markdown import MarkdownStream
+
 _QUIET_SECONDS = 0.4  # quick work shows no progress
 _LINE_EVERY_SECONDS = 5  # off a terminal
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Terminal(Listener):
@@ -25,10 +29,12 @@ class Terminal(Listener):
         self._said: set[str] = set()
         self._next_shown: float | None = None
         self._bar: Progress | None = None
+        self._markdown: MarkdownStream | None = None
+        self._shows_activity = sys.stderr.isatty()
 
     def mute(self) -> None:
         """Stream no answers, as for a command that makes many runs."""
-        self._streams = False
+        self._streams = self._shows_activity = False
 
     def notice(self, message: str) -> None:
         err(message)
@@ -37,6 +43,14 @@ class Terminal(Listener):
         if message not in self._said:  # a chat would repeat them at every turn
             self._said.add(message)
             err(message)
+
+    def activity(self, message: str) -> None:
+        if self._shows_activity:
+            click.secho(safe(message), dim=True, err=True)
+
+    def show_answer(self, answer: str) -> None:
+        self._write(answer, is_first=True)
+        self._end_reply(answer)
 
     def progress(self, label: str, done: int, total: int | None) -> None:
         now = time.monotonic()
@@ -53,15 +67,15 @@ class Terminal(Listener):
 
     def text(self, delta: str) -> None:
         if self._streams:
-            self._streaming += delta
+            is_first, self._streaming = not self._streaming, self._streaming + delta
             try:
-                out(delta, end="")
+                self._write(delta, is_first=is_first)
             except BrokenPipeError:  # as after `| head`; that must not fail the run
                 self._streams, self._streaming = False, ""
 
     def end_text(self, *, dropped: bool) -> None:
-        if self._streaming and not self._streaming.endswith("\n"):
-            out()
+        if self._streaming:
+            self._end_reply(self._streaming)
         if dropped:
             err("That reply broke off; its partial text was dropped.")
         self.last_streamed, self._streaming = "" if dropped else self._streaming, ""
@@ -69,19 +83,45 @@ class Terminal(Listener):
     def ask(self, question: str, choices: Sequence[str]) -> str | None:
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
             return None
+        *shown, last = safe(question).split("\n")
+        for line in shown:
+            click.secho(line, fg=_DIFF_COLOURS.get(line[:1]), err=True)
         try:
-            return str(click.prompt(safe(question), type=_Initials(choices), err=True))
+            return str(click.prompt(last, type=_Initials(choices), err=True))
         except click.Abort:
             raise KeyboardInterrupt from None
 
     def close(self) -> None:
+        if self._markdown:
+            self._end_reply("")
         if self._bar:
             self._bar.stop()
         self._bar = self._next_shown = None
 
+    def _write(self, text: str, *, is_first: bool) -> None:
+        """As Markdown on a terminal, unless it is JSON."""
+        if is_first and sys.stdout.isatty() and text.lstrip()[:1] not in ("{", "["):
+            from agentdb.cli.markdown import MarkdownStream
+
+            self._markdown = MarkdownStream()
+        if self._markdown:
+            self._markdown.add(text)
+        else:
+            out(text, end="")
+
+    def _end_reply(self, whole: str) -> None:
+        markdown, self._markdown = self._markdown, None
+        if markdown:
+            markdown.close()
+        elif not whole.endswith("\n"):
+            out()
+
 
 class _Initials(click.Choice[str]):
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        first, *reason = re.split(r"[\s,:]+", value.strip(), maxsplit=1)
+        if "no" in self.choices and first.lower() in ("n", "no") and any(reason):
+            return f"no: {reason[0]}"
         meant = [choice for choice in self.choices if choice.startswith(value.strip().lower())]
         return super().convert(meant[0] if len(meant) == 1 else value, param, ctx)
 

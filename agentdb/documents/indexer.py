@@ -140,6 +140,10 @@ class Indexer:
                     gone.add(origin)
                 elif walk.covers(file):  # the name comes from the file, which has no authority
                     files[file] = None
+        folders = [path for path in paths if path.is_dir()] if include else []
+        for glob in include if folders else ():
+            if not any(next(iter(Walk(folder, [glob], exclude)), None) for folder in folders):
+                self._host.listener.notice(f'--include "{glob}" matches no file.')
         own = {Path(f"{self._store.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}
         read = set()
         for done, file in enumerate(files):

@@ -24,6 +24,9 @@ def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
                 f"The model's reply was cut at its output cap {cuts} times in a row, so there is "
                 "no whole answer. Raise maxOutputTokens, and resume the run."
             )
+        if completion.stop == "end" and not (reply.tool_calls or reply.text.strip()):
+            transcript.say(run.words("go_on"))  # a second empty reply is a provider's fault
+            continue
         if not (reply.tool_calls or is_cut):
             if not reply.text.strip():
                 raise RunFailed(

@@ -93,6 +93,7 @@ class ModelCall:
             run.recalled.memories,
             self._settings,
             transcript.output.schema if transcript.output else None,
+            may_be_empty="go_on" in run.setup.wording,
         )
 
     def _shrink(self, fits: Callable[[Request], bool]) -> Request | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 
-from agentdb.base.text import shortened
+from agentdb.base.text import counted, shortened
 from agentdb.core import Core
 from agentdb.engine.modes import perform
 from agentdb.engine.run import Run
@@ -42,7 +42,9 @@ class Replayed(msgspec.Struct, frozen=True):
     @property
     def summary(self) -> str:
         where = (
-            f", {self.steps} steps" if self.diverged_at is None else f" at step {self.diverged_at}"
+            f", {counted(self.steps, 'step')}"
+            if self.diverged_at is None
+            else f" at step {self.diverged_at}"
         )
         reason, diff = self.reason and f": {self.reason}", self.diff and f"\n{self.diff}"
         return f"{self.run_id[:8]} {self.result}{where}{reason or ''}{diff or ''}"

@@ -166,7 +166,7 @@ class Runner:
         """Only a notice: an agent that this one delegates to may have the tool."""
         given = self._session.authority.get("grants")
         for name in as_list(given) if isinstance(given, Sequence) else ():
-            if name not in agent.tools:
+            if name.partition(":")[0] not in agent.tools:
                 hint = suggest(name, list(agent.tools))
                 self._host.notice_once(
                     f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'

@@ -23,9 +23,9 @@ from agentdb.journal.kinds.steps import Setup
 from agentdb.providers import local
 from agentdb.providers.breaker import Breaker
 from agentdb.providers.budget import Budget
-from agentdb.providers.choice import choose_routes
+from agentdb.providers.choice import choose_routes, model_of_family
 from agentdb.providers.router import Router
-from agentdb.providers.vendors import LOCAL
+from agentdb.providers.vendors import LOCAL, Family
 from agentdb.tools.context import ToolContext
 from agentdb.tools.gate import Gate
 from agentdb.tools.sources import Source
@@ -116,7 +116,9 @@ class Session:
             if model not in self._routers:
                 routes = choose_routes(self.host, provider, named)
                 if model != named and routes[0].provider != LOCAL:
-                    routes = choose_routes(self.host, provider, model)
+                    is_family = isinstance(model, Family)
+                    meant = model_of_family(self.host, str(model), routes) if is_family else model
+                    routes = choose_routes(self.host, provider, meant) if meant else routes
                 fingerprint = self.host.redactor.fingerprint
                 breaker = Breaker(self.host.config.failover, store.cached, store.cache, fingerprint)
                 answer_locally = partial(local.reply, score=self._score)

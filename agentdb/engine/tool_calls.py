@@ -105,6 +105,7 @@ class ToolCalls:
             self._admission,
             lambda agent, task: self._start_child(run, 0, agent, task, ()),
             self._session.cancel,
+            getattr(self._agent.definition, "folder", None),
         )
         source = next((s for s in self._agent.sources if tool in s.tools), None)
         # A token is about four characters, so this keeps a result to a quarter of the window.

@@ -4,6 +4,7 @@ import inspect
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -13,12 +14,13 @@ from agentdb.base.coroutines import OutOfTime, on_a_thread
 from agentdb.base.lazy import lazy
 from agentdb.base.passages import Passage, parse
 from agentdb.base.records import Attached, Json, Message
-from agentdb.base.text import start_of
+from agentdb.base.text import brief, start_of
 from agentdb.engine.control import StreamEvent
 from agentdb.engine.run import Run, ToolRequest
 from agentdb.engine.session import Session
 from agentdb.engine.steps import Done
 from agentdb.errors import AgentDBError, StoreError, UsageError
+from agentdb.host.listener import Listener
 from agentdb.journal.kinds.runs import (
     IntentEntry,
     IntentFacts,
@@ -28,6 +30,7 @@ from agentdb.journal.kinds.runs import (
 from agentdb.journal.kinds.steps import Reading, ToolEntry, ToolFacts, ToolOutput
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.messages import result_message, with_attachments
+from agentdb.tools.built_in.previews import preview_of
 from agentdb.tools.caller import Caller
 from agentdb.tools.context import ToolContext
 from agentdb.tools.definition import Tool, ToolError, ToolResult
@@ -77,6 +80,7 @@ class ToolUse:
             )
         try:
             arguments = self._admitted_arguments(tool)
+            self._show_start(tool)
             return self._done_with(self._execute(tool, arguments), arguments)
         except NotRun as refusal:
             return self._done(refusal.status, str(refusal))
@@ -101,6 +105,8 @@ class ToolUse:
         self._session.cancel.check()
 
     def report(self, entry: ToolEntry) -> None:
+        if entry.status == "error":
+            self._host.listener.activity(f"  It failed: {brief(entry.payload.output.text)}")
         if self._is_streamed:
             result = result_message(entry, self._run.setup.wording)
             text = self._host.redactor.restore(result.text)
@@ -120,10 +126,14 @@ class ToolUse:
 
     def pause_if_it_needs_approval(self) -> None:
         """It asks nobody, and runs nothing."""
-        if (tool := self.tool) and not self._session.gate.is_granted(tool.name):
-            with suppress(Exception):  # the model hears of bad arguments when their turn comes
-                if self._is_protected(tool, self._arguments(tool)):
-                    raise self._session.gate.pause_for(self._pending, self._may_have_run)
+        gate = self._session.gate
+        with suppress(Exception):  # the model hears of bad arguments when their turn comes
+            if tool := self.tool:
+                arguments = self._arguments(tool)
+                if not gate.is_granted(tool.name, arguments) and self._is_protected(
+                    tool, arguments
+                ):
+                    raise gate.pause_for(self._pending, self._may_have_run)
 
     @lazy
     def _pending(self) -> PendingCall:
@@ -143,6 +153,14 @@ class ToolUse:
     def _may_have_run(self) -> bool:
         """Whether this step was begun before, and has no outcome."""
         return self._request.step in self._run.open_intents
+
+    def _show_start(self, tool: Tool) -> None:
+        if type(self._host.listener).activity is Listener.activity:
+            return  # nobody looks, and wording it takes time
+        given, spent = self._pending.arguments.values(), self._session.budget.spent
+        cost = f", ${spent.usd:.4f}" if spent.usd else ""
+        what = brief(" ".join(map(str, given)), 70)
+        self._host.listener.activity(f"* {tool.name} {what} ({spent.tokens:,} tokens{cost} so far)")
 
     def _emit(self, type: Literal["tool_call", "tool_result"], **fields: Any) -> None:
         assert self._session.emit is not None
@@ -167,7 +185,12 @@ class ToolUse:
         if self._is_approved:
             self._facts = replace(self._facts, granted_by="approval")
         elif self._is_protected(tool, arguments):
-            by = self._session.gate.require_grant(self._pending, may_have_run=self._may_have_run)
+            preview = partial(
+                preview_of, self._caller, tool.name if tool.built_in else "", arguments
+            )
+            by = self._session.gate.require_grant(
+                self._pending, arguments, preview, may_have_run=self._may_have_run
+            )
             self._facts = replace(self._facts, granted_by=by)
         return arguments
 

@@ -1,6 +1,5 @@
 """Append runs to a file as JSON lines: each envelope, and then its events."""
 
-import fcntl
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ import msgspec
 
 from agentdb.base.files import sync
 from agentdb.base.records import Json
+from agentdb.base.system import fcntl
 from agentdb.errors import StoreError
 from agentdb.export.envelope import Exported, envelope_of, events_of
 from agentdb.host import Host
@@ -21,10 +21,10 @@ def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if (size := file.seek(0, os.SEEK_END)) and os.pread(
-                file.fileno(), 1, size - 1
-            ) != b"\n":
+            if fcntl:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            if file.read() not in (b"", b"\n"):
                 file.write(b"\n")  # a killed writer left half a line
             for run_id in run_ids:
                 lines = [{"type": "run", **envelope_of(journal, host, run_id)}]

@@ -14,10 +14,11 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from opentelemetry.util.re import parse_env_headers
 
-from agentdb.base.records import Json, as_json
+from agentdb.base.records import Completion, Json, Message, as_json
 from agentdb.export.envelope import Exported, envelope_of, events_of
 from agentdb.host import Host
 from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, StepFacts, ToolEntry
 
 _TIMEOUT_SECONDS = 3
@@ -75,7 +76,8 @@ def send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
 
 
 def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
-    run = envelope_of(journal, host, run_id)
+    run, opening = envelope_of(journal, host, run_id), journal.with_id(run_id, RunEntry)
+    conversation = host.redactor.export(opening and opening.body and opening.body.conversation)
     yield {
         "name": f"invoke_agent {run['agent']}",
         "id": run_id,
@@ -85,19 +87,22 @@ def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
         "attributes": {
             **_usage("invoke_agent", run, run["model"]),
             "gen_ai.agent.name": run["agent"],
+            "gen_ai.conversation.id": conversation,
             "agentdb.run_id": run_id,
             "agentdb.correlation_id": run["correlation_id"],
             "error.type": "run_failed" if run["status"] == "failed" else None,
         },
         "content": {
-            "gen_ai.input.messages": _messages("user", run["input"]),
-            "gen_ai.output.messages": _messages("assistant", run["output"]),
+            "gen_ai.input.messages": _messages(Message("user", run["input"] or "")),
+            "gen_ai.output.messages": _messages(Message("assistant", run["output"] or ""), "stop"),
         },
     }
     for event in events_of(journal, run_id):
         facts = event.entry.facts
         if event.entry.step and isinstance(facts, StepFacts):  # step 0 takes no time
-            yield _step(event, facts.duration_ms or 0)
+            part = _step(event, facts.duration_ms or 0)
+            part["attributes"]["gen_ai.conversation.id"] = conversation
+            yield part
 
 
 def _step(event: Exported, duration_ms: int) -> Json:
@@ -106,8 +111,15 @@ def _step(event: Exported, duration_ms: int) -> Json:
     if isinstance(entry, ModelEntry):
         name, attributes = f"chat {entry.name}", _usage("chat", as_json(entry.facts), entry.name)
         attributes["agentdb.attempts"] = [f"{a.provider} {a.status}" for a in entry.facts.attempts]
-        said = entry.message.text if entry.body else None
-        content = {"gen_ai.output.messages": _messages("assistant", said or None)}
+        attributes |= {
+            "gen_ai.usage.cache_read.input_tokens": entry.facts.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": entry.facts.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": entry.facts.reasoning_tokens,
+        }
+        if reply := entry.body and entry.body.output.reply:
+            reason = _finish_reason(entry, reply)
+            attributes["gen_ai.response.finish_reasons"] = [reason]
+            content = {"gen_ai.output.messages": _messages(reply.message, reason)}
     elif isinstance(entry, ToolEntry):
         name = f"execute_tool {entry.name or 'unknown'}"
         attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": entry.name}
@@ -140,13 +152,23 @@ def _usage(operation: str, figures: Json, model: str | None) -> Json:
     }
 
 
-def _messages(role: str, text: str | None) -> str | None:
+def _finish_reason(entry: ModelEntry, reply: Completion) -> str:
+    if entry.status != "ok":
+        return "error"
     return (
-        text
-        and msgspec.json.encode(
-            [{"role": role, "parts": [{"type": "text", "content": text}]}]
-        ).decode()
+        "length" if reply.stop == "length" else "tool_call" if reply.message.tool_calls else "stop"
     )
+
+
+def _messages(message: Message, finish_reason: str | None = None) -> str | None:
+    parts: list[Json] = [{"type": "text", "content": message.text}] if message.text else []
+    parts += (
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.tool_calls
+    )
+    ending = {"finish_reason": finish_reason} if finish_reason else {}
+    listed = [{"role": message.role, "parts": parts, **ending}]
+    return msgspec.json.encode(listed).decode() if parts else None
 
 
 def _number(name: str, size: int) -> int:

@@ -48,6 +48,11 @@ class Folder:
     ) -> None:
         self._user = user
         self._files = {file.relative_to(path).as_posix(): file for file in files_in(path)}
+        for name in [name for name, file in self._files.items() if not file.stat().st_size]:
+            listener.notice(f"Skipping {name}: it is empty.")
+            del self._files[name]
+        if not self._files:
+            raise UsageError(f"{path} holds only empty .db files.")
         self._config = config
         self._listener = listener
 

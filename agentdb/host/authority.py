@@ -12,6 +12,7 @@ from agentdb.host.settings import Ceilings
 class Grants:
     """Which protected tools a run may use. It is asked at every call.
 
+    A built-in tool can be narrowed, as in "shell:git diff" or "edit_file:src".
     Subclass it to keep grants elsewhere. If `has` raises, the call is denied.
     """
 
@@ -26,6 +27,12 @@ class Grants:
 
     def revoke(self, tool: str) -> None:
         self._tools.discard(tool)
+
+
+def scopes_granted(grants: Grants, tool: str) -> list[str]:
+    """A subclass that keeps its grants elsewhere has none."""
+    narrowed = (name for name in getattr(grants, "_tools", ()) if name.startswith(f"{tool}:"))
+    return sorted(name.partition(":")[2] for name in narrowed if grants.has(name) is True)
 
 
 class Authority(TypedDict, total=False):

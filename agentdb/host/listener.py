@@ -20,6 +20,9 @@ class Listener:
         """Something routine, such as the provider that was chosen."""
         _log.info(message)
 
+    def activity(self, message: str) -> None:
+        """A tool is about to run, or has failed. With what the run has used so far."""
+
     def progress(self, label: str, done: int, total: int | None) -> None:
         """Long work has advanced. It is over when `done` equals `total`."""
 
@@ -30,5 +33,8 @@ class Listener:
         """That reply is over. If `dropped`, it broke off and is no part of the answer."""
 
     def ask(self, question: str, choices: Sequence[str]) -> str | None:
-        """Return one of `choices`, or None if there is nobody to ask."""
+        """Return one of `choices`, or None if there is nobody to ask.
+
+        A denial may give its reason, as in "no: use the staging database".
+        """
         return None

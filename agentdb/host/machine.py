@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
+
+import msgspec
 
 from agentdb.base.files import read_text
 from agentdb.base.lazy import lazy
@@ -21,6 +23,10 @@ from agentdb.redact.variables import secrets_in
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+# A server's are filled in when it starts. In the others, ${...} may be meant as it stands.
+_FILLED_LATER = ("mcp_servers", "rules", "stop")
+
+T = TypeVar("T")
 
 
 def find_root(start: Path) -> Path:
@@ -94,8 +100,28 @@ class Host:
     @lazy
     def config(self) -> Config:
         if isinstance(self._source, Mapping):
-            return convert_known(self._source, Config, "config", self.notice_once)
-        return read_config(self.config_path, self.notice_once) if self.config_path else Config()
+            return self._filled_in(convert_known(self._source, Config, "config", self.notice_once))
+        if self.config_path is None:
+            return Config()
+        return self._filled_in(read_config(self.config_path, self.notice_once))
+
+    def _filled_in(self, setting: T) -> T:
+        """With each ${NAME}. A key or an address that lacks its variable fails when it is used."""
+        result: Any = setting
+        if isinstance(setting, str):
+            try:
+                result = self.expand(setting)
+            except ConfigError as error:
+                self.notice_once(f"The config names a variable, and {error}")
+        elif isinstance(setting, msgspec.Struct):
+            fields = msgspec.structs.asdict(setting).items()
+            filled = {name: self._filled_in(v) for name, v in fields if name not in _FILLED_LATER}
+            result = msgspec.structs.replace(setting, **filled)
+        elif isinstance(setting, list | tuple):
+            result = type(setting)(map(self._filled_in, setting))
+        elif isinstance(setting, dict):
+            result = {name: self._filled_in(value) for name, value in setting.items()}
+        return cast(T, result)
 
     @lazy
     def cache_folder(self) -> Path:

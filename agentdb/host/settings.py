@@ -56,6 +56,7 @@ class Failover(_Section, frozen=True):
     retries: Annotated[int, Meta(ge=0)] = 2
     backoff_ms: Amount = 250
     max_wait_ms: Amount = 20_000
+    patience_ms: Amount = 90_000
 
 
 class Ceilings(_Section, frozen=True):

@@ -8,6 +8,7 @@ import msgspec
 
 from agentdb.agents.registry import agent_folders, read_agent
 from agentdb.base.records import Usage
+from agentdb.base.text import counted
 from agentdb.errors import AgentDBError, ConfigError, UsageError
 from agentdb.host import Host
 from agentdb.host.settings import ProviderEntry
@@ -124,4 +125,4 @@ def _file(host: Host, database: Path, models: Models) -> str:
             check_pin(store, embedder)
     finally:
         store.close()
-    return f"{database}, {result.entries:,} entries, chain valid"
+    return f"{database}, {counted(result.entries, 'entry')}, chain valid"

@@ -1,5 +1,6 @@
 """Decide which providers a run may use, in which order, with which keys."""
 
+import re
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -9,7 +10,9 @@ from agentdb.host import Host
 from agentdb.host.model_settings import Settings, settings_from
 from agentdb.host.settings import ProviderEntry, WireFormat
 from agentdb.host.settings_file import suggest
-from agentdb.providers.vendors import LOCAL, VENDORS, Route, Vendor, server_url
+from agentdb.providers.vendors import FAMILIES, LOCAL, VENDORS, Route, Vendor, server_url
+
+_AT_AZURE = re.compile(r"https://[\w.-]+\.azure\.(?:com|us|cn)(?:/|$)")
 
 
 class MissingKeyError(ConfigError):
@@ -47,9 +50,26 @@ def choose_entries(host: Host, provider: str | None = None) -> list[ProviderEntr
         return [next((entry for entry in known if entry.name == name), ProviderEntry(name))]
     if chain:
         return chain
-    variables = [(n, v.key_variable) for n, v in VENDORS.items() if v.key_page]
+    hosted = {name: vendor for name, vendor in VENDORS.items() if vendor.key_page}
+    variables = [(n, v.key_variable) for n, v in hosted.items() if v.is_chosen_by_its_key]
     variables += [(n, v.host_variable) for n, v in VENDORS.items()]
-    return [ProviderEntry(next((n for n, v in variables if v and host.variable(v)), LOCAL))]
+    chosen = next((n for n, v in variables if v and host.variable(v)), LOCAL)
+    for name, vendor in hosted.items() if chosen == LOCAL else ():
+        if host.variable(str(vendor.key_variable)):
+            host.notice_once(f"{vendor.key_variable} is set. To use it, add --provider {name}.")
+    return [ProviderEntry(chosen)]
+
+
+def model_of_family(host: Host, family: str, routes: list[Route]) -> str | None:
+    """What a skill means by a word such as "sonnet". None leaves it to the primary's own model."""
+    primary = routes[0]
+    own = (route.model for route in routes if route.position == primary.position)
+    if model := next((model for model in own if family in model.lower()), None):
+        return model
+    if primary.provider == "anthropic":
+        return FAMILIES[family]
+    host.notice_once(f'"{family}" is no model of {primary.provider}, so {primary.model} is used.')
+    return None
 
 
 def routes_of(host: Host, entry: ProviderEntry, position: int = 0) -> list[Route]:
@@ -59,6 +79,8 @@ def routes_of(host: Host, entry: ProviderEntry, position: int = 0) -> list[Route
             f"All of them: {', '.join(VENDORS)}."
         )
     models = list(dict.fromkeys(filter(None, (entry.model, *entry.models))))
+    if not (models or vendor.default_model):
+        raise ConfigError(f'Provider "{entry.name}" needs your deployment\'s name. Add --model.')
     key = _key(host, entry, vendor)
     routes = []
     for model in models or [str(vendor.default_model)]:
@@ -94,7 +116,14 @@ def _format(vendor: Vendor, model: str) -> WireFormat:
 
 def _base_url(host: Host, entry: ProviderEntry, vendor: Vendor, format: WireFormat) -> str:
     from_variable = host.variable(vendor.host_variable) if vendor.host_variable else None
-    url = entry.base_url or from_variable or vendor.base_url
+    url = (entry.base_url and host.expand(entry.base_url)) or from_variable or vendor.base_url
+    if vendor.endpoint_variable:
+        if not (url := url or host.variable(vendor.endpoint_variable)):
+            raise MissingKeyError(
+                f'{vendor.endpoint_variable} not set for provider "{entry.name}".'
+            )
+        url = url.rstrip("/").removesuffix("/openai")
+        url += "/openai/v1" * (url.count("/") == 2)
     if not url:
         raise ConfigError(
             f'Provider "{entry.name}" needs a baseUrl. Put this in .agentdb/config.json: '
@@ -123,6 +152,7 @@ def _key(host: Host, entry: ProviderEntry, vendor: Vendor) -> str | None:
     primary = (host.config.chain or choose_entries(host))[0]
     shares_primary = (entry.name, entry.base_url) == (primary.name, primary.base_url)
     redirected = bool(entry.base_url) and (entry.base_url or "").rstrip("/") != vendor.base_url
+    redirected &= not (vendor.endpoint_variable and _AT_AZURE.match(entry.base_url or ""))
     variable = entry.api_key_env or (None if redirected else vendor.key_variable)
     key = (
         entry.api_key
@@ -130,6 +160,10 @@ def _key(host: Host, entry: ProviderEntry, vendor: Vendor) -> str | None:
         or (host.variable(variable) if variable else None)
         or ""
     ).strip()
+    try:
+        key = host.expand(key)
+    except ConfigError as error:
+        raise MissingKeyError(f'No key for provider "{entry.name}": {error}') from None
     if key and not (key.isascii() and key.isprintable()):
         raise ConfigError(
             f'The key for provider "{entry.name}" holds a line break or a character that is not '

@@ -15,6 +15,7 @@ from agentdb.providers.call import Call
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
 from agentdb.providers.growing import Growing
+from agentdb.providers.leaked_calls import with_leaked_calls
 from agentdb.providers.pricing import cost_of, highest_cost, listed_window
 from agentdb.providers.probe import capabilities_in_ollama
 from agentdb.providers.quirks import Quirks
@@ -28,6 +29,8 @@ _ABOUT_ATTACHMENTS = re.compile(
     r"(?i)image|vision|multi-?modal|modalit|mmproj|pdf|\bfile|document|media"
     r"|content.{0,60}string|invalid message format|content type"
 )
+_ALLOWANCE = re.compile(r"Limit (\d+) +Requested (\d+)")
+_A_TOOL = re.compile(r"\btools[.\[](\d+)")
 _REASON_CHARS = 400
 
 
@@ -59,17 +62,17 @@ class Endpoint:
         price = partial(highest_cost, self.route)
         with call.budget.reserve(tokens, self._max_output(request), price) as allowance:
             call.cancel.check()
-            wire = WIRES[self.route.format](self.route, call.bytes_of, self._sent)
+            wire = WIRES[self.route.format](self._quirks.route, call.bytes_of, self._sent)
             status, reason = "interrupted", None
             try:
                 body = self._quirks.without_rejected(wire.body(request, allowance.max_output))
                 self._transport.exchange(wire, body, self._watching_attachments(call, wire))
-                reply, status = wire.reply(), "ok"
+                reply, status = self._with_its_calls(wire.reply(), request, call), "ok"
                 self._require_whole_prompt(wire, counted)
             except Fault as fault:
                 if not wire.generated:
                     _blame_attachments(fault, request)
-                status, reason = fault.kind, self._reason(fault)
+                status, reason = fault.kind, self._reason(fault) + _tool_named(fault, request)
                 raise
             finally:
                 call.record(self._account(wire, status, tokens, allowance.max_output), reason)
@@ -81,12 +84,46 @@ class Endpoint:
 
     def adapt(self, fault: Fault, call: Call) -> bool:
         """Change what the model objected to. Returns whether another attempt is worthwhile."""
+        if fault.kind == "too_large":
+            return self._fit_allowance(fault, call)
         if fault.kind != "context":
+            self._sent = Growing()  # its messages may now be written in another way
             return self._quirks.learn(fault, call.request)
         if not self._fits(call.request):  # the fault has taught us the window
             return self._shrink(call, self._room(call.request))
         tokens = self._tokens(call.request)
         return self._shrink(call, tokens * 0.6) or self._shrink(call, tokens * 0.9)
+
+    def _fit_allowance(self, fault: Fault, call: Call) -> bool:
+        """A limit on tokens a minute holds for the prompt and the cap together, like a window."""
+        if not (figures := _ALLOWANCE.search(str(fault).replace(",", ""))):
+            return False
+        limit, requested = map(int, figures.groups())
+        cap, counted = self._max_output(call.request), self._tokens(call.request) / self._undercount
+        if limit == self._window:  # so our count was too low
+            return self._shrink(call, self._tokens(call.request) * 0.7)
+        self._window = min(limit, self._known_window() or limit)
+        if requested > cap:
+            self._undercount = 1.05 * (requested - cap) / counted
+        self._host.notice_once(
+            f"{self.route.provider} takes {limit:,} tokens in one request, so prompts and replies "
+            "are kept within that."
+        )
+        return self._fits(call.request) or self._shrink(call, self._room(call.request))
+
+    def _with_its_calls(self, reply: Completion, request: Request, call: Call) -> Completion:
+        message = reply.message
+        may_call = request.tools and request.settings.tool_choice != "none"
+        if not may_call or message.tool_calls or reply.stop != "end" or self.route.is_hosted:
+            return reply
+        if (found := with_leaked_calls(message, [tool.name for tool in request.tools])) is None:
+            return reply
+        self._host.notice_once(
+            f"The server of {self.route.model} sends tool calls as text, so they are read from "
+            "there. Its chat template may need mending."
+        )
+        call.on_restart()
+        return Completion(found)
 
     def _require_a_format_for_attachments(self, call: Call) -> None:
         if not WIRES[self.route.format].takes_pdfs:
@@ -190,6 +227,13 @@ class Endpoint:
 
     def _reason(self, fault: Fault) -> str:
         return brief(self._host.redactor.text(str(fault)), _REASON_CHARS)  # redact first, cut after
+
+
+def _tool_named(fault: Fault, request: Request) -> str:
+    """Vendors name a tool only by its place in the list."""
+    place = _A_TOOL.search(f"{fault.parameter} {fault}")
+    tools = request.tools[int(place[1]) :] if place else ()
+    return f" (that tool is {tools[0].name})" if tools else ""
 
 
 def _blame_attachments(fault: Fault, request: Request) -> None:

@@ -24,6 +24,7 @@ class Request(msgspec.Struct, frozen=True):
     memories: tuple[Passage, ...] = ()
     settings: Settings = Settings()
     output_schema: Json | None = None
+    may_be_empty: bool = False  # after tool results, since the loop can tell the model to go on
 
     @property
     def attachments(self) -> list[Attached]:

@@ -24,21 +24,27 @@ FaultKind = Literal[
     "invalid",
 ]
 
+_BAD_KEY = "api key not valid|incorrect api key"
+
 # The first row that matches wins. Codes are matched whole; wording anywhere in the message.
 _SIGNS: tuple[tuple[FaultKind, str, str | None], ...] = (
     ("bad_tool_call", "tool_use_failed", "error parsing tool call"),
     (
         "no_credit",
         r"insufficient_quota|credit_balance_exhausted|\w+_spend_limit_(exceeded|reached)"
-        "|organization_usage_limit_exceeded|billing_error|CreditsError|(Monthly|User)LimitError",
-        "credit balance|(specified|reached your) .{0,40}usage limits",
+        "|organization_usage_limit_exceeded|billing_error|billing_hard_limit_reached|billing_not_active"
+        "|CreditsError|(Monthly|User)LimitError",
+        "credit balance|billing hard limit|insufficient balance"
+        "|(specified|reached your) .{0,40}usage limits",
     ),
     ("quota", "(Go|Free)UsageLimitError", None),
     (
         "context",
         "context_length_exceeded|exceed_context_size_error|request_too_large",
         "prompt is too long|maximum context length|exceeds? .{0,30}context (window|length|size)"
-        "|exceeds? context limit|than the context length|context length of only",
+        "|exceeds? context limit|than the context length|context length of only"
+        "|reduce the length of the messages|exceeds the maximum number of tokens allowed"
+        "|input is too long|maximum prompt length|too large for model with",
     ),
     (
         "no_tools",
@@ -49,13 +55,17 @@ _SIGNS: tuple[tuple[FaultKind, str, str | None], ...] = (
     ),
     (
         "no_such_model",
-        "model_not_found|not_found_error|model_decommissioned|ModelError",
+        "model_not_found|not_found_error|model_decommissioned|DeploymentNotFound|ModelError",
         "model .{1,200} not found|is not a valid model|unexpected endpoint",
     ),
-    ("refusal", "content_filter|content_policy_violation", "requires moderation|was flagged"),
+    (
+        "refusal",
+        r"content_filter|invalid_prompt|\w+_policy(_violation)?|ResponsibleAIPolicyViolation",
+        "requires moderation|was flagged",
+    ),
     ("rate_limit", "rate_limit_exceeded|slow_down|rate_limit_error|RateLimitError", None),
     ("outage", "overloaded_error|server_is_overloaded|server_error", None),
-    ("auth", "authentication_error|invalid_api_key|AuthError", None),
+    ("auth", "authentication_error|invalid_api_key|AuthError|API_KEY_INVALID", _BAD_KEY),
     ("forbidden", "permission_error|RegionError|FreeTierError", None),
 )
 _BY_STATUS: dict[int, FaultKind] = {
@@ -86,6 +96,12 @@ class Fault(Exception):
         self.may_retry = may_retry  # the server's own word, if it gave one
         self.parameter = parameter
 
+    @property
+    def passes_by_itself(self) -> bool:
+        """Within a minute or so, as when a provider is busy."""
+        is_busy = self.kind == "outage" and re.search(r"(?i)^HTTP 529|overloaded", str(self))
+        return self.may_retry is not False and bool(is_busy or self.kind == "rate_limit")
+
 
 def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Fault:
     """`body` is decoded JSON or plain text. Status 200 stands for an error inside a stream."""
@@ -99,6 +115,8 @@ def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
     codes = [
         str(c) for c in (fields.get("code"), fields.get("type"), details.get("error_code")) if c
     ]
+    if isinstance(listed := fields.get("details"), list):  # Google's
+        codes += [str(detail.get("reason")) for detail in listed if isinstance(detail, dict)]
     message = str(fields.get("message") or fields.get("detail") or error or "no reason given")
     if raw := metadata.get("raw"):
         message += f": {raw}"

@@ -1,6 +1,7 @@
 """Ask a provider for its list of models: that tests the address, the key and the name for free."""
 
 from contextlib import suppress
+from difflib import SequenceMatcher
 
 import httpx
 
@@ -8,6 +9,8 @@ from agentdb.base.http import client_for
 from agentdb.providers.faults import classify
 from agentdb.providers.vendors import Route
 from agentdb.providers.wire import WIRES
+
+_NAMED = 40
 
 
 def probe(route: Route) -> str | None:
@@ -26,17 +29,26 @@ def probe(route: Route) -> str | None:
     try:
         listing = response.json()
         names = [
-            str(m["name" if native else "id"])
+            str(m["name" if native else "id"]).removeprefix("models/")  # as Gemini lists them
             for m in listing["models" if native else "data"] or ()
         ]
     except (ValueError, LookupError, TypeError):
         return f"{url} gives no list of models. Correct baseUrl."
     # Listings add a tag or a date to the name that a request may use.
-    if listing.get("has_more") or any(
-        n == route.model or n.startswith((f"{route.model}:", f"{route.model}-2")) for n in names
+    lists_others = route.provider == "azure"  # models, and not the user's deployments
+    if (
+        lists_others
+        or listing.get("has_more")
+        or any(
+            n == route.model or n.startswith((f"{route.model}:", f"{route.model}-2")) for n in names
+        )
     ):
         return None
-    return f"the server does not list that model. It has: {', '.join(names[:20]) or 'none'}."
+    names.sort(key=lambda name: -SequenceMatcher(None, name, route.model).ratio())
+    more = f", and {len(names) - _NAMED:,} more at {url}" * (len(names) > _NAMED)
+    return (
+        f"the server does not list that model. It has: {', '.join(names[:_NAMED]) or 'none'}{more}."
+    )
 
 
 def capabilities_in_ollama(route: Route) -> list[str] | None:

@@ -1,16 +1,18 @@
 """What one model has refused, and how later requests do without it. Each change gets a notice."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agentdb.base.records import Json
+from agentdb.base.records import Json, ToolSpec
 from agentdb.providers.exchange import Request
 from agentdb.providers.faults import Fault
 from agentdb.providers.toolless import without_tools
-from agentdb.providers.vendors import Route
+from agentdb.providers.vendors import Need, Route
 from agentdb.providers.wire import WIRES
+from agentdb.providers.wire.tool_schemas import fitted_tool
 
 # A request works without these, so one is dropped if a server objects to it by name.
 _OPTIONAL = ("stream_options", "include", "store", "truncate", "shift")
@@ -22,20 +24,29 @@ _WORDS_FOR = {
     "reasoning_effort": {"effort", "think", "thinking"},
     "stop": {"stop_sequences"},
 }
+_ASKING_FOR: dict[Need, str] = {
+    "reasoning_content": r"(?i)missing .?reasoning_content|reasoning_content.{0,60}(must|missing)",
+    "thought_signature": r"missing a .?thought_signature",
+    "mistral": r"with a length of 9|role 'user' after role 'tool'",
+}
 _ANY_FORMAT_TAKES = ("max_output_tokens", "extra_body")
 
 
 class Quirks:
     def __init__(self, route: Route, notice: Callable[[str], None]) -> None:
         self.refuses_tools = False
-        self._route = route
+        self.route = route
         self._notice = notice
         self._name = f"{route.provider} ({route.model})"
         self._rejected: set[str] = set()
+        self._tools: tuple[tuple[ToolSpec, ...], tuple[ToolSpec, ...]] = ((), ())  # given, fitted
 
     def fitted(self, request: Request) -> Request:
         """The request as this model gets it, with its provider's settings under the run's."""
-        route, settings = self._route, self._route.settings | request.settings
+        route, settings = self.route, self.route.settings | request.settings
+        if (tools := self._tools)[0] != request.tools:
+            tools = self._tools = (request.tools, tuple(map(fitted_tool, request.tools)))
+        request = replace(request, tools=tools[1])
         if _REASONING in self._rejected:
             messages = [replace(message, reasoning=None) for message in request.messages]
             request = replace(request, messages=messages)
@@ -76,15 +87,24 @@ class Quirks:
                 "searching first, then answering without them."
             )
             return True
+        if fault.kind == "invalid" and (need := self._need_in(fault)):
+            self.route = dataclasses.replace(self.route, learnt=self.route.learnt | {need})
+            return True
         if fault.kind == "invalid" and (part := self._objection(fault, self.fitted(request))):
             self._rejected.add(part)
             self._notice(f"{self._name} rejects {part}; asking again without it.")
             return True
         return False
 
+    def _need_in(self, fault: Fault) -> Need | None:
+        """A gateway does not say which vendor is behind it, but passes on that vendor's errors."""
+        named = (need for need, words in _ASKING_FOR.items() if re.search(words, str(fault)))
+        new = (need for need in named if need not in self.route.needs)
+        return next(new, None) if self.route.format == "chat" else None
+
     def _keeps_unusable_tools(self) -> bool:
         """Anthropic wants the tools that a history has used, and for OpenAI it keeps the cache."""
-        return self._route.format == "anthropic" or self._route.vendor.takes_schema_with_tools
+        return self.route.format == "anthropic" or self.route.vendor.takes_schema_with_tools
 
     def _objection(self, fault: Fault, sent: Request) -> str | None:
         words = set(re.findall(r"\w+", f"{fault.parameter} {fault}"))
@@ -92,8 +112,8 @@ class Quirks:
             *_OPTIONAL,
             *(name for name in sent.settings.given if name not in _ANY_FORMAT_TAKES),
         ]
-        if self._route.format == "chat":
-            parts.append(self._route.vendor.cap_field)
+        if self.route.format == "chat":
+            parts.append(self.route.vendor.cap_field)
         if sent.output_schema:
             parts.append(_SCHEMA)
         if any(message.reasoning for message in sent.messages):

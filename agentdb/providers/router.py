@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from agentdb.providers.transport import Transport
 
 _RETRIED = ("outage", "unreachable", "rate_limit", "bad_tool_call")
-_FINAL = ("refusal", "invalid")  # another provider would only hide these
-_NEXT_PROVIDER = (*WHOLE_PROVIDER, "too_large")  # no other model of this one would do better
+# No other model of this provider would do better.
+_NEXT_PROVIDER = (*WHOLE_PROVIDER, "too_large", "invalid")
+_PATIENT_TRIES, _SLOWER = 5, 8  # with the default back-off, they wait from 2 to 32 seconds
 _ADAPTATIONS = 6
 
 
@@ -82,7 +83,7 @@ class Router:
             call.record_free(self.routes[0], "ok")
             call.on_text(reply.message.text)
             return reply
-        waiting, reasons = list(self._endpoints), []
+        waiting, reasons = list(self._endpoints), list[str]()
         while waiting:
             endpoint = waiting.pop(0)
             route = endpoint.route
@@ -94,13 +95,14 @@ class Router:
                     self._host.notice_once(f"Skipping {_name(route)}: its circuit is open.")
             else:
                 try:
-                    return self._persist(endpoint, call)
+                    return self._persist(endpoint, call, is_last=last_resort)
                 except Fault as fault:
                     reason = f"{fault.kind}: {call.errors[-1]}"
-                    if fault.kind in _FINAL:
-                        raise CallFailed(f"{_name(route)} failed: {reason}") from fault
                     if fault.kind in _NEXT_PROVIDER:
                         waiting = [e for e in waiting if e.route.position != route.position]
+                    is_alone = fault.kind == "invalid" and not (waiting or reasons)
+                    if is_alone or fault.kind == "refusal":  # another provider would hide that
+                        raise CallFailed(f"{_name(route)} failed: {reason}") from fault
                 if waiting:
                     self._host.listener.notice(_moving_on(route, waiting[0].route, reason))
             reasons.append(f"\n  {_name(route)}: {reason}")
@@ -112,13 +114,15 @@ class Router:
             )
         raise CallFailed("All providers exhausted:" + "".join(reasons))
 
-    def _persist(self, endpoint: "Endpoint", call: Call) -> Completion:
-        """Try one model for as long as that makes sense."""
+    def _persist(self, endpoint: "Endpoint", call: Call, *, is_last: bool) -> Completion:
+        """Try one model for as long as that makes sense: longer, if no other is left."""
         route, retries, adaptations = endpoint.route, 0, 0
+        patience = self._settings.patience_ms / 1000 if is_last and self._settings.retries else 0
         if cost_of(route, Usage()) is None:
             self._host.notice_once(
                 f"The price of {_name(route)} is unknown, so only the token and turn ceilings can "
-                'be checked before a call. Set "price" in its config entry.'
+                'be checked before a call. Set "price" in its config entry'
+                + (", or upgrade genai-prices." if route.vendor.price_list else ".")
             )
         while True:
             try:
@@ -129,8 +133,12 @@ class Router:
                 if adaptations < _ADAPTATIONS and endpoint.adapt(fault, call):
                     adaptations += 1
                     continue
-                if (wait := self._wait(fault, retries)) is None or self._breaker.why_open(route):
+                wait = None if self._breaker.why_open(route) else self._wait(fault, retries)
+                if patience and fault.passes_by_itself:
+                    wait = self._patient_wait(fault, retries, patience)
+                if wait is None:
                     raise
+                patience = max(patience - wait, 0)
                 retries += 1
                 self._host.listener.notice(
                     f"{route.provider}: {call.errors[-1]}. Trying again in {wait:.1f} s."
@@ -139,6 +147,14 @@ class Router:
             else:
                 self._breaker.succeeded(route)
                 return reply
+
+    def _patient_wait(self, fault: Fault, retries: int, patience: float) -> float | None:
+        backoff = self._settings.backoff_ms / 1000 * _SLOWER * 2.0**retries
+        wait = (
+            backoff * random.uniform(0.8, 1.2) if fault.retry_after is None else fault.retry_after
+        )
+        has_tries = retries < max(_PATIENT_TRIES, self._settings.retries)
+        return wait if has_tries and wait <= patience else None
 
     def _wait(self, fault: Fault, retries: int) -> float | None:
         """Seconds to wait before trying the same model again, or None to give up on it."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _TABLE_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
 _OTHER_TOKENIZERS = 1.35  # other vendors' vocabularies split the same text more finely
+_ENCRYPTED = re.compile(r"[\w+/=-]{64,}")
 _PER_MESSAGE = 8
 _FOR_TOOL_USE = 400  # the instructions that vendors add when a request has tools
 # One token each: a few letters, a run of blanks, or any other byte.
@@ -63,8 +64,11 @@ class TokenCounter:
         if message.attachments:
             total += sum(item.tokens for item in message.attachments)
         if message.tool_calls:
-            parts = (message.tool_calls, message.reasoning)
-            total += self.text(msgspec.json.encode(parts).decode())
+            total += self.text(msgspec.json.encode(message.tool_calls).decode())
+        if (thought := message.reasoning) and thought.tokens is not None:
+            total += thought.tokens
+        elif thought:
+            total += self.text(_ENCRYPTED.sub("", msgspec.json.encode(thought.blocks).decode()))
         return total
 
     def _load(self) -> None:

@@ -1,12 +1,21 @@
 """Vendors, as rows of data, and the routes that a config makes of them."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import urlsplit
 
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Price, WireFormat
 
 LOCAL = "local"
+FAMILIES = {"haiku": "claude-haiku-4-5", "sonnet": "claude-sonnet-5", "opus": "claude-opus-5"}
+
+# What some servers of Chat Completions want beyond that format, or in place of it.
+Need = Literal["reasoning_content", "thought_signature", "cache_marks", "mistral"]
+
+
+class Family(str):
+    """In a skill, a word such as "sonnet", which is no model's id."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,10 @@ class Vendor:
     session_header: str | None = None
     # Others refuse an output schema beside tools, or hold the model to it so that it calls none.
     takes_schema_with_tools: bool = False
+    needs_by_model: dict[str, Need] = field(default_factory=dict)  # by prefix
+    endpoint_variable: str | None = None  # the address of the user's own resource
+    # Else it must be named: a key that some other tool uses must not start to cost money here.
+    is_chosen_by_its_key: bool = True
 
 
 # With no config, the first vendor whose variable is set is chosen.
@@ -65,6 +78,7 @@ VENDORS = {
         key_variable="OPENROUTER_API_KEY",
         key_page="https://openrouter.ai/settings/keys",
         price_list="openrouter",
+        needs_by_model={"anthropic/": "cache_marks"},
     ),
     "opencode-go": Vendor(
         "https://opencode.ai/zen/go/v1",
@@ -78,6 +92,7 @@ VENDORS = {
             "grok": "responses",
         },
         session_header="x-opencode-session",
+        needs_by_model={"deepseek": "reasoning_content", "kimi": "reasoning_content"},
     ),
     "opencode": Vendor(
         "https://opencode.ai/zen/v1",
@@ -92,6 +107,56 @@ VENDORS = {
             "grok": "responses",
         },
         session_header="x-opencode-session",
+        needs_by_model={"deepseek": "reasoning_content", "kimi": "reasoning_content"},
+    ),
+    "gemini": Vendor(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "gemini-3.8-flash",
+        key_variable="GEMINI_API_KEY",
+        key_page="https://aistudio.google.com/apikey",
+        price_list="google",
+        max_output_tokens=16384,
+        needs_by_model={"": "thought_signature"},
+        is_chosen_by_its_key=False,
+    ),
+    "mistral": Vendor(
+        "https://api.mistral.ai/v1",
+        "mistral-medium-latest",
+        key_variable="MISTRAL_API_KEY",
+        key_page="https://console.mistral.ai/api-keys",
+        price_list="mistral",
+        needs_by_model={"": "mistral"},
+        is_chosen_by_its_key=False,
+    ),
+    "deepseek": Vendor(
+        "https://api.deepseek.com/v1",
+        "deepseek-flash",
+        key_variable="DEEPSEEK_API_KEY",
+        key_page="https://platform.deepseek.com/api_keys",
+        price_list="deepseek",
+        needs_by_model={"": "reasoning_content"},
+        is_chosen_by_its_key=False,
+    ),
+    "xai": Vendor(
+        "https://api.x.ai/v1",
+        "grok-4.7",
+        key_variable="XAI_API_KEY",
+        key_page="https://console.x.ai",
+        price_list="x-ai",
+        is_chosen_by_its_key=False,
+    ),
+    "azure": Vendor(
+        None,
+        None,  # a model is one of the user's own deployments
+        "responses",
+        key_variable="AZURE_OPENAI_API_KEY",
+        key_page="https://ai.azure.com",
+        price_list="azure",
+        cap_field="max_completion_tokens",
+        max_output_tokens=16384,
+        takes_schema_with_tools=True,
+        endpoint_variable="AZURE_OPENAI_ENDPOINT",
+        is_chosen_by_its_key=False,
     ),
     "ollama": Vendor(
         "http://127.0.0.1:11434",
@@ -128,10 +193,16 @@ class Route:
     context_window: int | None = None
     settings: Settings = field(default_factory=Settings)
     timeout: float = 300
+    learnt: frozenset[Need] = frozenset()  # from its errors
 
     @property
     def vendor(self) -> Vendor:
         return VENDORS[self.provider]
+
+    @property
+    def needs(self) -> set[Need]:
+        listed = self.vendor.needs_by_model.items()
+        return {need for prefix, need in listed if self.model.startswith(prefix)} | self.learnt
 
     @property
     def author(self) -> str:

@@ -61,7 +61,7 @@ def _passing_on_signals(process: subprocess.Popen[bytes]) -> Iterator[list[int]]
         received.append(number)
         process.send_signal(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    numbers = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
     before = {
         n: signal.signal(n, pass_on) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
     }
@@ -73,6 +73,8 @@ def _passing_on_signals(process: subprocess.Popen[bytes]) -> Iterator[list[int]]
 
 
 def _is_in_the_foreground() -> bool:
+    if not hasattr(os, "tcgetpgrp"):  # a console of Windows' sends Ctrl-C to all its processes
+        return True
     for stream in (0, 1, 2):
         with suppress(OSError):
             return os.tcgetpgrp(stream) == os.getpgrp()

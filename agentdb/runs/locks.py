@@ -3,15 +3,15 @@
 The system frees the locks of a process that dies.
 """
 
-import fcntl
 import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
+from agentdb.base.system import at_fork, fcntl
 from agentdb.errors import RunLockedError, StoreError
 from agentdb.store import Store
 
@@ -60,7 +60,7 @@ def is_locked(store: Store, run_id: str) -> bool:
 def _try_lock(store: Store, name: str) -> AbstractContextManager[bool]:
     if store.in_memory:
         return _try_memory_lock((store.identity, name))
-    return _try_file_lock(_path(store, name))
+    return (_try_file_lock if fcntl else _try_portable_lock)(_path(store, name))
 
 
 def _path(store: Store, name: str) -> Path:
@@ -104,10 +104,24 @@ def _try_file_lock(path: Path) -> Iterator[bool]:
     yield False
 
 
+@contextmanager
+def _try_portable_lock(path: Path) -> Iterator[bool]:
+    import filelock
+
+    try:
+        held = filelock.FileLock(path, timeout=0).acquire()
+    except filelock.Timeout:
+        held = None
+    except OSError as error:
+        raise StoreError(f"Cannot create {path}: {error.strerror}.") from error
+    with held or nullcontext():
+        yield held is not None
+
+
 def _leave_to_parent() -> None:
     """A forked child that kept the lock would keep a dead parent's run from being resumed."""
     while _held:
         _held.pop().close()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+at_fork(after_in_child=_leave_to_parent)

@@ -23,8 +23,8 @@ from agentdb.journal.kinds.steps import Setup, SetupEntry, ToolEntry
 E = TypeVar("E", bound=Entry)
 
 # Raise it when the order of steps changes, and keep the old order replayable. Version 1 takes a
-# reply that was cut at the output cap as it is.
-LOOP_VERSION = 2
+# reply that was cut at the output cap as it is. Version 2 has no briefing in its prompt.
+LOOP_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import msgspec
 
 from agentdb.base.records import Completion, Json, as_json
-from agentdb.base.text import brief
+from agentdb.base.text import brief, counted
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import (
     Ending,
@@ -105,7 +105,9 @@ def _detail(entry: Entry) -> str:
         case RecallStep():
             return f"{len(entry.reads)} memories and messages"
         case SetupStep(output=setup):
-            return f"{len(setup.tools)} tools" if setup.wording else ""  # a program has its own
+            return (
+                f"{counted(len(setup.tools), 'tool')}" if setup.wording else ""
+            )  # a program has its own
         case FailureStep(input=input, output=failure):
             return f"{input.get('name', 'It')} raised {failure.name}: {failure.message}"
         case Verdict(by=by, reason=reason):

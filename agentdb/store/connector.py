@@ -8,6 +8,7 @@ from pathlib import Path
 
 import apsw
 
+from agentdb.base.system import at_fork
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.store.faults import LostLogError, explain
 from agentdb.store.opening import Link, open_file
@@ -136,6 +137,4 @@ def _in_forked_child() -> None:
     _after_fork()
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child
-)
+at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child)

@@ -9,7 +9,6 @@ them. A `LinuxGuard` backs each of SQLite's locks with one. https://sqlite.org/w
 describes the bytes that SQLite locks, and the `-shm` file.
 """
 
-import fcntl
 import os
 import random
 import struct
@@ -23,6 +22,7 @@ from typing import ClassVar, NamedTuple
 
 import apsw
 
+from agentdb.base.system import at_fork, fcntl
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
 from agentdb.store.watch import LinuxWatch, Watch
 
@@ -295,7 +295,7 @@ def guard_for(path: Path) -> Guard:
 @cache
 def _has_open_file_locks() -> bool:
     """Some sandboxes call themselves Linux, and lack them."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or fcntl is None:
         return False
     with suppress(OSError), Path("/proc/self/exe").open("rb") as any_file:
         fcntl.fcntl(any_file, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 1, 0))
@@ -334,4 +334,4 @@ def _holding(descriptor: int, kind: int, where: _Bytes) -> Iterator[None]:
 
 
 _chance = random.SystemRandom()  # it leaves the program's own seeded generator alone
-os.register_at_fork(after_in_child=LinuxGuard.abandon_stand_ins)
+at_fork(after_in_child=LinuxGuard.abandon_stand_ins)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from agentdb.base.cancel import Cancel
@@ -21,6 +22,7 @@ class Caller:
     admission: Callable[[], Admission]  # how much evidence the prompt has room for now
     delegate: Callable[[str, str], ChildOutput]  # runs an agent on a task, as a child run
     cancel: Cancel
+    own_folder: Path | None  # its agent's, whose files it may read
 
     @property
     def host(self) -> Host:

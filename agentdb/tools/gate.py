@@ -1,15 +1,18 @@
 """Decide whether a tool call may run. It lies below the CLI and the API, and it fails closed."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
+from agentdb.base.records import Json
 from agentdb.host import Host
-from agentdb.host.authority import Authority, Grants
+from agentdb.host.authority import Authority, Grants, scopes_granted
 from agentdb.journal.kinds.runs import PauseFacts, PendingCall
 from agentdb.runs.stops import Paused
+from agentdb.tools.scopes import NARROWABLE, check_grant, is_within
 
+_HOW = "Answer yes for this call, always for this tool from now on, or no, perhaps with a reason."
 _SKIPPED = (
     "The process stopped while this call was running, so whether it took effect is unknown. "
     "The user chose not to run it again."
@@ -28,6 +31,8 @@ class Gate:
     def __init__(self, host: Host, authority: Authority) -> None:
         given = authority.get("grants", ())
         self._grants = Grants(given) if isinstance(given, Sequence | set | frozenset) else given
+        for grant in given if isinstance(given, Sequence | set | frozenset) else ():
+            check_grant(given if isinstance(given, str) else str(grant))
         self._host = host
         self._on_denied = authority.get("on_denied", "ask")
         self._on_unknown = authority.get("on_unknown", "ask")
@@ -48,22 +53,34 @@ class Gate:
             message = f"{problem} Check what it did, then choose: retry, or skip."
             raise Paused(message, PauseFacts("unknown_outcome"))
 
-    def is_granted(self, tool: str) -> bool | None:
+    def is_granted(self, tool: str, arguments: Json) -> bool | None:
         """None if there are no grants to ask or to add to."""
+        if (grants := self._grants) is None:
+            return None
         try:
-            return None if self._grants is None else self._grants.has(tool) is True
+            scopes = scopes_granted(grants, tool) if tool in NARROWABLE else []
+            return grants.has(tool) is True or is_within(tool, arguments, scopes, self._host.root)
         except Exception as error:
             self._host.listener.notice(f"The grant store failed, so {tool} is denied: {error}")
             return None
 
-    def require_grant(self, call: PendingCall, *, may_have_run: bool) -> str:
+    def require_grant(
+        self,
+        call: PendingCall,
+        arguments: Json,
+        preview: Callable[[], str | None],
+        *,
+        may_have_run: bool,
+    ) -> str:
         """Returns what allows it: a `grant`, or the `user`."""
-        if granted := self.is_granted(call.tool):
+        if granted := self.is_granted(call.tool, arguments):
             return "grant"
         grants = None if granted is None else self._grants
         answer = None
         if grants is not None and self._on_denied == "ask":
-            answer = self._ask(f"Allow {self._described(call)}?", ("no", "yes", "always"))
+            shown = self._host.redactor.credentials(preview() or "")
+            question = f"{shown}\n{_HOW}\nAllow {call.tool if shown else self._described(call)}?"
+            answer = self._ask(question.lstrip("\n"), ("no", "yes", "always"))
             if answer == "always":
                 grants.grant(call.tool)
         if answer in ("yes", "always"):
@@ -72,6 +89,11 @@ class Gate:
             raise self.pause_for(call, may_have_run)
         if answer is None:
             self._host.notice_once(f"Denied {call.tool}. To allow it, add --grant {call.tool}.")
+        if reason := (answer or "").partition(":")[2].strip():
+            raise NotRun("denied", f"Denied by the user. The reason: {reason}")
+        if scopes := ", ".join(scopes_granted(grants, call.tool) if grants else ()):
+            plainly = ", with no redirection or substitution" * (call.tool == "shell")
+            raise NotRun("denied", f"Denied: {call.tool} is granted only for {scopes}{plainly}.")
         raise NotRun("denied", f"Denied: the user has not granted {call.tool} to this run.")
 
     def pause_for(self, call: PendingCall, may_have_run: bool) -> Paused:

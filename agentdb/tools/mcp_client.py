@@ -14,16 +14,19 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
 
 from agentdb.base.attachments import Attachment, media_type_of
 from agentdb.host import Host
 from agentdb.host.settings import McpServer
 from agentdb.tools.definition import ToolError
 
+_LOST = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+
 
 class Connection:
-    def __init__(self, host: Host, settings: McpServer, lifetime: ExitStack) -> None:
-        """Raises ToolError if the server cannot be reached. `lifetime` ends the connection."""
+    def __init__(self, host: Host, settings: McpServer) -> None:
+        """Raises ToolError if the server cannot be reached."""
         self._host = host
         self._settings = settings
         self.has_failed = False
@@ -41,7 +44,8 @@ class Connection:
                 log.seek(0)
                 problem = " ".join([_cause(error), *log.read().strip().splitlines()[-1:]])
             else:
-                lifetime.push(stack.pop_all())
+                self.instructions = self._client.instructions
+                self.close = stack.pop_all().close
                 return
         raise ToolError(problem)
 
@@ -49,13 +53,15 @@ class Connection:
         try:
             result = self._portal.call(self._call, name, arguments)
         except Exception as error:
+            if type(error) is MCPError and error.error.code not in _LOST:  # it has answered
+                raise ToolError(f"The MCP server refused the call: {_cause(error)}") from error
             self.has_failed = True
             raise ToolError(f"The MCP server failed: {_cause(error)}") from error
         parts = list(map(_content_of, result.content))
         text = "\n".join(part for part in parts if isinstance(part, str))
         attachments = [part for part in parts if isinstance(part, Attachment)]
-        if not text and result.structured_content is not None:
-            text = msgspec.json.encode(result.structured_content).decode()
+        if (data := result.structured_content) is not None and not _says_it(parts, data):
+            text = f"{text}\n{msgspec.json.encode(data).decode()}".lstrip("\n")
         if result.is_error:
             raise ToolError("\n".join([text, *(f"[{a.media_type} left out]" for a in attachments)]))
         return [*filter(None, [text]), *attachments] if attachments else text
@@ -94,6 +100,21 @@ class Connection:
     async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         with anyio.fail_after(self._settings.timeout_seconds):
             return await self._client.call_tool(name, arguments)
+
+
+def _says_it(parts: list[str | Attachment], data: Any) -> bool:
+    """Servers usually repeat their structured result as text, or wrap a plain one in `result`."""
+    texts = [part for part in parts if isinstance(part, str)]
+    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    values = list(map(_parsed, texts))
+    return bool(texts) and any(form in ([data], [inner], inner) for form in (texts, values))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
 
 
 def _content_of(part: types.ContentBlock) -> str | Attachment:

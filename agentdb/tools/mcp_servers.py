@@ -1,17 +1,17 @@
 """The MCP servers that the host's config lists, as tools. Each starts when an agent needs it."""
 
-import os
+import hashlib
 import re
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentdb.base.lazy import lazy
 from agentdb.base.records import Json, ToolSpec
+from agentdb.base.system import at_fork
 from agentdb.host import Host
 from agentdb.host.extras import require_extra
 from agentdb.host.settings import McpServer
@@ -48,11 +48,18 @@ class McpServers:
         """Know of no connection, and close none."""
         self._tools: dict[str, list[Tool]] = {}
         self._latest: dict[str, Connection] = {}
-        self._connections = ExitStack()
         self._connecting = threading.Lock()
 
     def close(self) -> None:
-        self._connections.close()
+        while self._latest:
+            self._latest.popitem()[1].close()
+        self._tools.clear()
+
+    def instructions_for(self, tools: Collection[str]) -> dict[str, str]:
+        """By server, for those of which one of these tools is."""
+        with self._connecting:
+            used = [name for name, own in self._tools.items() if any(t.name in tools for t in own)]
+            return {name: text for name in used if (text := self._latest[name].instructions)}
 
     def tools(self, wanted: tuple[str, ...] | None) -> list[Tool]:
         """Those that an agent lists, as SERVER__TOOL or as SERVER; all, if it has no list."""
@@ -70,19 +77,20 @@ class McpServers:
 
         with self._connecting:
             if server not in self._tools or self._latest[server].has_failed:
+                if self._tools.pop(server, None) is not None:
+                    self._latest.pop(server).close()
                 try:
-                    connection = self._latest[server] = Connection(
-                        self._host, settings, self._connections
-                    )
+                    connection = self._latest[server] = Connection(self._host, settings)
                 except ToolError as error:
                     said = f'Going on without the MCP server "{server}": {error}'
                     self._host.notice_once(self._host.redactor.text(said))
                     return []
+                names = _tool_names(server, [listed.name for listed in connection.tools])
                 # A server's own hints are not asked: only the host can vouch for a tool.
                 self._tools[server] = [
                     _RemoteTool(
                         partial(connection.call, listed.name),
-                        _tool_name(server, listed.name),
+                        names[listed.name],
                         protected=settings.protected and listed.name not in settings.open_tools,
                         description=listed.description or "",
                         parameters=listed.input_schema,
@@ -101,7 +109,18 @@ def _in_forked_child() -> None:
 
 _all_servers: weakref.WeakSet[McpServers] = weakref.WeakSet()
 _inherited: list[object] = []
-os.register_at_fork(after_in_child=_in_forked_child)
+at_fork(after_in_child=_in_forked_child)
+
+
+def _tool_names(server: str, tools: list[str]) -> dict[str, str]:
+    """Of two that would get the same name, the one that needed no change keeps it."""
+    names: dict[str, str] = {}
+    for tool in sorted(tools, key=lambda tool: (not _tool_name(server, tool).endswith(tool), tool)):
+        name = _tool_name(server, tool)
+        if name in names.values():
+            name = f"{name[:57]}_{hashlib.sha256(tool.encode()).hexdigest()[:6]}"
+        names[tool] = name
+    return names
 
 
 def _tool_name(server: str, tool: str) -> str:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import apsw
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 from support import HANDBOOK, cli, cli_json, column, configure, write
 from support.media import png
 from support.programs import need_ssh_keygen
 
 import agentdb
 from agentdb.errors import StoreError, UsageError
+from agentdb.langgraph import Saver
 
 CACHES = ("vectors", "vector_blocks", "unembedded", "memory_use", "cache_info")
 
@@ -67,9 +69,12 @@ def test_each_of_a_thousand_single_edits_is_caught(history):
         pass
 
     db, _ = history
+    nodes = StateGraph(MessagesState).add_node("node", lambda _: {}).add_edge(START, "node")
+    graph = nodes.compile(Saver(db))
     for shade in range(2):
         image = agentdb.Attachment(png(shade), "image/png")
         db.for_user(f"user {shade}").add_messages("c", [{"content": "See", "attachments": [image]}])
+        graph.invoke({"messages": ["Hello"]}, {"configurable": {"thread_id": f"thread {shade}"}})
     db.forget(matching="Tuesday")
     db.snapshot("copy.db")
     chance, caught = random.Random(7), []

@@ -146,3 +146,29 @@ def test_a_key_that_comes_through_a_variable_with_a_default_is_redacted(open_db)
     write(".env", "SHOP_LOGIN=tok-4711-0815")
     shop = SHOP | {"env": {"SHOP_TOKEN": "${SHOP_LOGIN:-none}"}}
     assert "4711" not in open_db(mcpServers={"shop": shop}).remember("It is tok-4711-0815").content
+
+
+def test_nothing_that_a_server_says_is_lost_and_a_refusal_restarts_nothing(open_db, server):
+    db = open_db(server.entry(), mcpServers={"shop": SHOP | {"protected": False}})
+    names = ("user_get", "picky", "order")
+    server.script(*(call(f"shop__{name}") for name in names), "One.")
+    db.run("Go")
+    process, refused, found = server.seen[-1].results
+    assert "colour is missing" in refused and "One order" in found and "4711" in found
+    assert "Stock is counted in boxes." in server.seen[0].system
+    offered = [tool["function"]["name"] for tool in server.seen[0].body["tools"]]
+    (dotted,) = (name for name in offered if name.startswith("shop__user_get_"))
+    server.script(call("shop__user_get"), call(dotted), "Two.")
+    db.run("Again")
+    assert server.seen[-1].results == [process, "dotted"]
+
+
+def test_a_server_that_hung_is_ended_when_it_is_replaced(open_db, server):
+    shop = SHOP | {"protected": False, "timeoutSeconds": 12}
+    db = open_db(server.entry(), mcpServers={"shop": shop})
+    server.script(call("shop__user_get"), call("shop__break_down", how="hang"), "One.", "Two.")
+    db.run("Go")
+    process = Path("/proc", server.seen[-1].results[0])
+    assert process.exists()
+    db.run("Again")
+    assert not process.exists()

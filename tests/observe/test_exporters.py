@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support import cli, configure, write
-from support.server import Raw, call, dead_url, fail
+from support.server import Raw, call, dead_url, events, fail
 
 KEY = "sk-" + "Ab1" * 12
 
@@ -80,3 +80,23 @@ def test_no_exporter_can_fail_a_run(open_db, heard):
     settings = {"tracePath": "logs/t.ndjson", "otel": {"endpoint": dead_url()}}
     assert open_db(observability=settings).run("Go").status == "completed"
     assert "ndjson export failed" in heard and "otel export failed" in heard
+
+
+def test_spans_follow_the_conventions_for_messages_caches_and_conversations(
+    open_db, server, receiver
+):
+    usage = {"prompt_tokens": 90, "prompt_tokens_details": {"cached_tokens": 64}}
+    ending = {"choices": [{"delta": {"content": "Done."}, "finish_reason": "stop"}], "usage": usage}
+    server.script(call("list_files"), events(ending))
+    otel = {"endpoint": receiver.origin, "captureContent": True}
+    open_db(server.entry(), observability={"otel": otel}).run("Go", conversation="talk")
+    sent = ExportTraceServiceRequest.FromString(receiver.seen[0].body)
+    spans = sent.resource_spans[0].scope_spans[0].spans
+    first, last = ({a.key: a.value for a in s.attributes} for s in spans if s.name == "chat m")
+    (calling,), (answer,) = (
+        json.loads(span["gen_ai.output.messages"].string_value) for span in (first, last)
+    )
+    assert (calling["finish_reason"], calling["parts"][0]["name"]) == ("tool_call", "list_files")
+    assert (answer["finish_reason"], answer["parts"][0]["content"]) == ("stop", "Done.")
+    assert last["gen_ai.usage.cache_read.input_tokens"].int_value == 64
+    assert last["gen_ai.conversation.id"].string_value == "talk"

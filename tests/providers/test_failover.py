@@ -145,7 +145,9 @@ def test_an_unreachable_primary_a_redirect_a_silence_and_a_flood_all_fail_over(
     assert (len(errors), elsewhere.seen) == (5, [])
 
 
-def test_an_invalid_request_stops_unless_a_named_parameter_can_go(open_db, server, fallback):
+def test_an_invalid_request_goes_to_another_unless_a_named_parameter_can_go(
+    open_db, server, fallback
+):
     server.script(
         fail(400, "Unknown parameter: 'stream_options'."),
         fail(400, "Use 'max_completion_tokens' instead.", param="max_tokens"),
@@ -154,7 +156,7 @@ def test_an_invalid_request_stops_unless_a_named_parameter_can_go(open_db, serve
         fail(400, "messages is wrong"),
     )
     run = open_db(server.entry(), fallback.entry()).run("Go")
-    assert (run.status, fallback.seen) == ("failed", [])
+    assert run.answer == "From the fallback."
     assert "a thought" in server.seen[-2].text and "a thought" not in server.seen[-1].text
     assert server.seen[-1].body.keys() == {
         "model",

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from support import assert_sound, column
-from support.server import Cut, Raw, Say, call, fail
+from support.server import Cut, Raw, Say, call, events, fail
 
 from agentdb.providers.faults import classify
 
@@ -12,10 +12,6 @@ FORMATS = ["chat", "responses", "anthropic", "ollama"]
 def add(a: int, b: int) -> int:
     """Add two numbers."""
     return a + b
-
-
-def events(*chunks):
-    return Raw("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks))
 
 
 def chat_calls(*deltas):

@@ -9,8 +9,8 @@ import pydantic
 _OLDER_ANTHROPIC = ("temperature", "top_p")
 
 
-def validate(request):
-    body = request.body
+def validate(request, body=None):
+    body = body or request.body
     if request.path.endswith("/api/chat"):
         return _validate_ollama(body)
     format = request.path.rpartition("/")[2]

@@ -9,6 +9,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support import strict
+
 
 @dataclass
 class Say:
@@ -80,6 +82,10 @@ def fail(status, message="it failed", headers=None, **fields):
     return Raw({"error": {"message": message, **fields}}, status, headers or {})
 
 
+def events(*chunks):
+    return Raw("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks))
+
+
 def free_port():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -101,6 +107,10 @@ def await_port(port):
 class Server:
     def __init__(self):
         self.seen = []
+        self.is_strict = True  # with agentdb's own requests
+        self.vendor = None
+        self.refused = []
+        self._thoughts = set()
         self.respond = lambda request: (
             self._script.popleft() if self._script else fail(400, "unscripted")
         )
@@ -116,7 +126,20 @@ class Server:
         self._script.extend(replies)
 
     def entry(self, name="custom-local", **fields):
+        self.vendor = name
         return {"name": name, "model": "m", "baseUrl": self.url, **fields}
+
+    def answer(self, request):
+        is_ours = request.headers.get("user-agent") == "agentdb" and request.method == "POST"
+        if self.is_strict and is_ours and request.path.endswith(tuple(_FORMATS)):
+            try:
+                strict.check(request, self.vendor, self._thoughts)
+            except (AssertionError, ValueError, LookupError) as error:
+                self.refused.append(f"{error!r}"[:1500])
+                return fail(400, str(error))
+        reply = self.respond(request)
+        self._thoughts.add(getattr(reply, "thinking", None))
+        return reply
 
     def stop(self):
         self._http.shutdown()
@@ -134,7 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(content or "{}") if is_json else content
         request = Seen(self.command, self.path, headers, body)
         self.server.owner.seen.append(request)
-        reply = self.server.owner.respond(request)
+        reply = self.server.owner.answer(request)
         reply = Say(reply) if isinstance(reply, str) else reply
         if not isinstance(reply, Raw):
             reply = Raw(_stream(reply, request), headers={"content-type": "text/event-stream"})
@@ -235,9 +258,9 @@ def _anthropic(say, pieces, calls):
 
 
 def _responses(say, pieces, calls):
-    items = [{"type": "reasoning", "id": "rs_1", "encrypted_content": say.thinking}] * bool(
-        say.thinking
-    )
+    items = [
+        {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": say.thinking}
+    ] * bool(say.thinking)
     items += [
         {
             "type": "function_call",

@@ -6,9 +6,10 @@ import time
 
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import INVALID_PARAMS, CallToolResult, TextContent, ToolAnnotations
 
-server = MCPServer("shop", log_level="WARNING")
+server = MCPServer("shop", instructions="Stock is counted in boxes.", log_level="WARNING")
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -33,6 +34,27 @@ def photo(path: str) -> Image:
 @server.tool(name="break.down")
 def break_down(how: str) -> str:
     return os._exit(1) if how == "die" else str(time.sleep(30))
+
+
+@server.tool(name="user.get")
+def dotted() -> str:
+    return "dotted"
+
+
+@server.tool()
+def user_get() -> str:
+    return str(os.getpid())
+
+
+@server.tool()
+def picky() -> str:
+    raise MCPError(INVALID_PARAMS, "The colour is missing")
+
+
+@server.tool()
+def order() -> CallToolResult:
+    text = TextContent(type="text", text="One order was found.")
+    return CallToolResult(content=[text], structured_content={"number": 4711})
 
 
 if sys.argv[1:]:

@@ -1,9 +1,10 @@
 """Anthropic's Messages format, with prompt caching."""
 
 import re
+from collections.abc import Mapping
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import Any
 
 from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
 from agentdb.host.model_settings import CHOICES
@@ -20,7 +21,7 @@ class AnthropicMessages(Wire):
     path = "/messages"
     valid_id = re.compile(r"[\w-]{1,128}", re.ASCII)
     ties_reasoning_to_history = True
-    settings: ClassVar = {
+    settings: Mapping[str, str] = {
         "temperature": "temperature",
         "top_p": "top_p",
         "stop": "stop_sequences",
@@ -107,13 +108,13 @@ class AnthropicMessages(Wire):
                 return self._extend(self._blocks[event["index"]], event["delta"])
             case "message_delta":
                 self._take_usage(event.get("usage"), final=True)
-                self._take_stop(event["delta"].get("stop_reason"))
+                self._take_stop(event["delta"])
             case "message_stop":
                 self.finished = True
             case "message":
                 self._blocks = dict(enumerate(event["content"]))
                 self._take_usage(event.get("usage"), final=True)
-                self._take_stop(event.get("stop_reason"))
+                self._take_stop(event)
                 self.finished = True
                 return "".join(block.get("text", "") for block in event["content"])
         return ""
@@ -128,14 +129,14 @@ class AnthropicMessages(Wire):
                     self.generated.append(piece)
         return str(delta.get("text") or "")
 
-    def _take_stop(self, reason: str | None) -> None:
-        if reason in ("max_tokens", "model_context_window_exceeded"):
-            self._stop = "length"
+    def _take_stop(self, ending: Json) -> None:
+        if ending.get("stop_reason") == "refusal" and (details := ending.get("stop_details")):
+            self._refusal = ": ".join(filter(None, map(details.get, ("category", "explanation"))))
+        self._take_ending(ending.get("stop_reason"))
+        if self._stop == "length":
             last = self._blocks[max(self._blocks)] if self._blocks else {}
             if last.get("type") == "tool_use":  # what arrived of its input may look complete
                 self._blocks.pop(max(self._blocks))
-        elif reason == "refusal":
-            self._refusal = ""
 
     def _take_usage(self, usage: Json | None, *, final: bool) -> None:
         if not usage:
@@ -152,6 +153,7 @@ class AnthropicMessages(Wire):
             cached_tokens=read,
             cache_write_tokens=written,
             cache_write_1h_tokens=count(counts, "cache_creation", "ephemeral_1h_input_tokens"),
+            reasoning_tokens=count(counts, "output_tokens_details", "thinking_tokens"),
         )
 
     def _calls(self) -> list[ToolCall]:

@@ -23,19 +23,36 @@ from agentdb.base.records import (
     nested_too_deeply,
 )
 from agentdb.providers.exchange import Request
-from agentdb.providers.faults import Fault, classify
+from agentdb.providers.faults import Fault, FaultKind, classify
 from agentdb.providers.growing import Growing
 from agentdb.providers.vendors import Route
+
+# Why a reply ended, in the words of all vendors.
+_WHOLE = (
+    *("stop", "end", "end_turn", "eos", "eos_token", "stop_sequence", "completed"),
+    *("tool_calls", "tool_call", "tool_use", "function_call"),
+)
+_CUT = (
+    "length",
+    "model_length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_context_window_exceeded",
+)
+_FILTERED = (
+    *("refusal", "content_filter", "sensitive", "safety", "recitation", "blocklist"),
+    *("prohibited_content", "spii"),
+)
 
 
 class Wire(ABC):
     """One exchange: build the request, `feed` it the events of the answer, take the `reply`."""
 
     path: ClassVar[str]
-    valid_id: ClassVar[re.Pattern[str]] = re.compile(r"[\w-]{1,40}", re.ASCII)
+    valid_id = re.compile(r"[\w-]{1,40}", re.ASCII)
     ties_reasoning_to_history: ClassVar[bool] = False
     takes_pdfs: ClassVar[bool] = True
-    settings: ClassVar[Mapping[str, str]]  # the field for each that it has, as in "options.seed"
+    settings: Mapping[str, str]  # the field for each that it has, as in "options.seed"
 
     def __init__(
         self,
@@ -59,11 +76,16 @@ class Wire(ABC):
         self._text: list[str] = []
         self._stop: Stop = "end"
         self._refusal: str | None = None
+        self._odd_ending: str | None = None  # a reason that is not known to mean success
+        self._may_be_empty = False
 
     def headers(self) -> dict[str, str]:
+        if self.route.key and self.route.provider == "azure":
+            return {"api-key": self.route.key}
         return {"authorization": f"Bearer {self.route.key}"} if self.route.key else {}
 
     def body(self, request: Request, max_output: int) -> Json:
+        self._may_be_empty = request.may_be_empty and request.messages[-1].role == "tool"
         body = self._body(request, max_output)
         for name, value in request.settings.given.items():
             if name in self.settings:
@@ -89,6 +111,9 @@ class Wire(ABC):
             raise Fault("outage", "the reply stopped before its end")
         if self._refusal is not None:
             raise Fault("refusal", self._refusal or "the model declined to answer")
+        if self._odd_ending:
+            kind: FaultKind = "bad_tool_call" if "_call" in self._odd_ending else "outage"
+            raise Fault(kind, f'the reply ended with the reason "{self._odd_ending}"')
         calls, blocks = self._calls(), self._reasoning()
         if self._stop == "length":  # the last call may be cut in two; it must not run
             if calls and not calls[-1].arguments:  # cut before its arguments began
@@ -96,11 +121,13 @@ class Wire(ABC):
             calls = [c for c in calls if isinstance(c.arguments, dict)]
             blocks = []
         text = "".join(self._text)
-        if not (calls or text.strip() or self._stop == "length"):
+        if not (calls or text.strip() or self._stop == "length" or self._may_be_empty):
             raise Fault("outage", "the reply was empty")
         reasoning = None
         if calls and blocks:  # a model needs its reasoning back only in the midst of tool use
-            reasoning = Reasoning(self.route.author, blocks, self.ties_reasoning_to_history)
+            tokens = (self.usage.reasoning_tokens or self.usage.output_tokens) if self.usage else 0
+            tied = self.ties_reasoning_to_history
+            reasoning = Reasoning(self.route.author, blocks, tied, tokens or None)
         return Completion(
             Message("assistant", text, _with_distinct_ids(calls), reasoning), self._stop
         )
@@ -125,6 +152,19 @@ class Wire(ABC):
     def _setting(self, name: str, value: Any) -> Any:
         """As this format writes it."""
         return value
+
+    def _take_ending(self, reason: str | None) -> None:
+        """Only a reason that is known to be good counts as success."""
+        reason = str(reason or "stop").lower()
+        if reason in _CUT:
+            self._stop = "length"
+        elif reason in _FILTERED:
+            self._refusal = self._refusal or f"the provider stopped the reply ({reason})"
+        elif reason not in _WHOLE:
+            self._odd_ending = reason
+
+    def _new_id(self, number: int) -> str:
+        return f"call_mapped_{number}"
 
     def _think(self, thought: str) -> None:
         self.generated.append(thought)
@@ -151,7 +191,7 @@ class Wire(ABC):
         def encode(message: Message) -> list[Json]:
             for call in message.tool_calls:
                 keep = call.id not in used and self.valid_id.fullmatch(call.id)
-                renamed[call.id] = call.id if keep else f"call_mapped_{len(used)}"
+                renamed[call.id] = call.id if keep else self._new_id(len(used))
                 used.add(renamed[call.id])
             message = replace(
                 message,

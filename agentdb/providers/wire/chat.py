@@ -1,14 +1,15 @@
 """OpenAI's Chat Completions format, with the variants that other servers speak."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any
 
 from agentdb.base.records import PDF, Attached, Json, Message, ToolCall, Usage
 from agentdb.host.model_settings import CHOICES
 from agentdb.providers.exchange import Request
-from agentdb.providers.faults import Fault, classify
+from agentdb.providers.faults import classify
 from agentdb.providers.wire.base import (
     Wire,
     arguments_text,
@@ -20,6 +21,10 @@ from agentdb.providers.wire.base import (
 from agentdb.providers.wire.schemas import openai_format
 
 _OLLAMA_SMALLEST_WINDOW = 4096
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_NO_SIGNATURE = {
+    "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+}
 
 
 @dataclass
@@ -38,7 +43,7 @@ class _PartialCall:
 class ChatCompletions(Wire):
     path = "/chat/completions"
     valid_id = re.compile(r"\S{1,40}")
-    settings: ClassVar = {
+    settings: Mapping[str, str] = {
         name: name
         for name in ("temperature", "top_p", "seed", "stop", "reasoning_effort", "tool_choice")
     }
@@ -47,23 +52,36 @@ class ChatCompletions(Wire):
         super().__init__(*arguments)
         self._partial: list[_PartialCall] = []
         self._echo: Json = {}  # reasoning fields that this model wants to see again
+        self._needs = self.route.needs
+        if "mistral" in self._needs:
+            self.valid_id = _MISTRAL_ID
+            self.settings = {**self.settings, "seed": "random_seed"}
 
     def _body(self, request: Request, max_output: int) -> Json:
         messages = request.messages
         if request.attachments:
             messages = _with_attachments_after_results(messages)
+        sent = [*system_message(request), *self._encoded(messages)]
+        if "cache_marks" in self._needs:  # one for the tools and the prompt, one for the history
+            sent[0], sent[-1] = _with_cache_mark(sent[0]), _with_cache_mark(sent[-1])
         body = {
             "model": self.route.model,
-            "messages": [*system_message(request), *self._encoded(messages)],
+            "messages": sent,
             "stream": True,
             "stream_options": {"include_usage": True},
             self.route.vendor.cap_field: max_output,
         }
+        if "mistral" in self._needs:
+            body["messages"] = _with_replies_to_results(sent)
+            del body["stream_options"]  # it reports usage unasked
         if request.tools:
             body["tools"] = [function_tool(tool) for tool in request.tools]
         if request.output_schema and (format := openai_format(request.output_schema)):
             body["response_format"] = {"type": "json_schema", "json_schema": format}
         return body
+
+    def _new_id(self, number: int) -> str:
+        return f"id{number:07}" if "mistral" in self._needs else super()._new_id(number)
 
     def _setting(self, name: str, value: Any) -> Any:
         if name == "tool_choice" and value not in CHOICES:
@@ -76,9 +94,15 @@ class ChatCompletions(Wire):
         if message.attachments:
             text = [{"type": "text", "text": message.text}] if message.text else []
             return [{"role": "user", "content": [*text, *map(self._part, message.attachments)]}]
+        # Calls that another model made have no reasoning that this one could have back.
+        wants_some = "reasoning_content" in self._needs and message.role == "assistant"
+        filler = {"reasoning_content": ""} if wants_some else {}
         if not message.tool_calls:
-            return [{"role": message.role, "content": message.text}]
+            return [{"role": message.role, "content": message.text, **filler}]
         echo, *extras = reasoning or [{}] * (len(message.tool_calls) + 1)
+        echo = filler | echo
+        if "thought_signature" in self._needs and not extras[0]:
+            extras[0] = _NO_SIGNATURE
         functions = ({"name": c.name, "arguments": arguments_text(c)} for c in message.tool_calls)
         calls = [
             {"id": call.id, "type": "function", "function": function} | extra
@@ -118,12 +142,8 @@ class ChatCompletions(Wire):
         return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
     def _take_finish(self, reason: str | None, event: Json) -> None:
-        if reason == "error" and not event.get("error"):
-            raise Fault("outage", "the provider ended the reply with an error")
-        if reason == "content_filter":
-            self._refusal = self._refusal or "the provider's content filter stopped the reply"
-        if reason == "length":
-            self._stop = "length"
+        if reason and not event.get("error"):
+            self._take_ending(reason.partition(":")[0])  # Gemini adds a detail
         self.finished |= bool(reason)
 
     def _take_usage(self, usage: Json) -> None:
@@ -134,12 +154,19 @@ class ChatCompletions(Wire):
         self.usage = Usage(
             prompt,
             output,
-            cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
+            cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens")
+            or count(usage, "num_cached_tokens")  # Mistral
+            or count(usage, "prompt_cache_hit_tokens"),  # DeepSeek
             cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
             reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
         )
         if usage.get("cost") is not None:
-            self._take_cost(usage["cost"])
+            # With the user's own key for the upstream, OpenRouter's cost is only its fee.
+            upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
+            if not usage.get("is_byok"):
+                self._take_cost(usage["cost"])
+            elif upstream is not None:
+                self._take_cost(float(usage["cost"]) + float(upstream))
 
     def _take_call(self, delta: Json) -> None:
         function = delta.get("function") or {}
@@ -197,6 +224,22 @@ class ChatCompletions(Wire):
         """The message's fields to send back, then each call's."""
         extras = [{"extra_content": call.extra} if call.extra else {} for call in self._partial]
         return [self._echo, *extras] if self._echo or any(extras) else []
+
+
+def _with_cache_mark(message: Json) -> Json:
+    content = message["content"]
+    *parts, last = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    return message | {"content": [*parts, last | {"cache_control": {"type": "ephemeral"}}]}
+
+
+def _with_replies_to_results(messages: list[Json]) -> list[Json]:
+    """Mistral refuses a user's message that follows a tool's."""
+    ordered: list[Json] = []
+    for message in messages:
+        if message["role"] == "user" and ordered and ordered[-1]["role"] == "tool":
+            ordered.append({"role": "assistant", "content": "Noted."})
+        ordered.append(message)
+    return ordered
 
 
 def _with_attachments_after_results(messages: list[Message]) -> list[Message]:

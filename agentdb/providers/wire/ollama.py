@@ -1,6 +1,7 @@
 """Ollama's own `/api/chat`, the only one of its formats that can set the context window."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 from agentdb.base.records import Json, Message, ToolCall, Usage
 from agentdb.providers.exchange import Request
@@ -17,7 +18,7 @@ from agentdb.providers.wire.base import (
 class OllamaChat(Wire):
     path = "/api/chat"
     takes_pdfs = False
-    settings: ClassVar = {
+    settings: Mapping[str, str] = {
         **{name: f"options.{name}" for name in ("temperature", "top_p", "seed", "stop")},
         "reasoning_effort": "think",
     }
@@ -72,7 +73,7 @@ class OllamaChat(Wire):
             self._think(thinking)
         if event.get("done"):
             self.finished = True
-            self._stop = "length" if event.get("done_reason") == "length" else "end"
+            self._take_ending(event.get("done_reason"))
             usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
             if usage.total:
                 self.usage, self.usage_is_final = usage, True

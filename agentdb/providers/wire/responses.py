@@ -1,7 +1,8 @@
 """OpenAI's Responses format, without state on the server."""
 
 import re
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -18,7 +19,7 @@ _OLLAMA_ID = re.compile(r"resp_\d{2,6}")
 class Responses(Wire):
     path = "/responses"
     valid_id = re.compile(r"[\w-]{1,64}", re.ASCII)
-    settings: ClassVar = {
+    settings: Mapping[str, str] = {
         **{name: name for name in ("temperature", "top_p", "tool_choice")},
         "reasoning_effort": "reasoning.effort",
     }
@@ -112,10 +113,8 @@ class Responses(Wire):
             raise classify({"error": response.get("error") or "the response failed"})
         self.finished = True
         self._items = self._items or response.get("output") or []
-        if reason := (response.get("incomplete_details") or {}).get("reason"):
-            self._stop = "length"
-            if reason == "content_filter":
-                self._refusal = "the provider's content filter stopped the reply"
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        self._take_ending(reason or response.get("status"))
         # Ollama calls a reply complete even if it cut it at the cap.
         if 0 < count(response, "max_output_tokens") <= count(usage, "output_tokens"):
             self._stop = "length"
@@ -135,4 +134,18 @@ class Responses(Wire):
         """All items: a reasoning item is refused without the one that followed it."""
         thoughts = [item for item in self._items if item["type"] == "reasoning"]
         usable = thoughts and all(item.get("encrypted_content") for item in thoughts)
-        return self._items if usable and self._items[-1]["type"] != "reasoning" else []
+        if usable and self._items[-1]["type"] != "reasoning":
+            return self._items
+        if not any(item.get("phase") for item in self._items):
+            return []
+        # Without its phase, the model takes its own commentary for a final answer.
+        kept = (item for item in self._items if item["type"] in ("message", "function_call"))
+        return list(map(_without_id, kept))
+
+
+def _without_id(item: Json) -> Json:
+    """With one, it would be refused for lack of the reasoning that came before it."""
+    if item["type"] == "function_call":
+        return {"type": "function_call"}
+    text = "".join(part.get("text", "") for part in item["content"])
+    return {"type": "message", "role": "assistant", "content": text, "phase": item.get("phase")}

@@ -25,7 +25,7 @@ def read_file(
     """Read a workspace file or a source that search returned, with numbered lines."""
     workspace, library = Workspace(caller), caller.knowledge.library
     try:
-        file = workspace.resolve(path)
+        file = workspace.resolve_to_read(path)
         path, text = workspace.name(file), workspace.redacted_text(file)
         entry = library.latest_in_scope(path, caller.setup.scope)
     except ToolError:  # search shows indexed text wherever it came from, so this may too

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -25,6 +25,7 @@ _PASSED = (
     "TZ",
     "TMPDIR",
     "VIRTUAL_ENV",
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE"),  # on Windows
 )
 _MARK = "AGENTDB_SHELL_CALL"
 _SPARE_BYTES = 65_536  # kept beyond the limit, so that a key on the border is seen whole
@@ -47,11 +48,12 @@ def shell(caller: Caller, command: str) -> str:
         stderr=subprocess.STDOUT,
         start_new_session=True,
     ) as process:
+        collected = _Output(process, host.config.limits.tool_result_bytes + _SPARE_BYTES)
         try:
-            limit = host.config.limits.tool_result_bytes + _SPARE_BYTES
-            output, finished = _collect(process, settings.timeout_seconds, limit, caller.cancel)
+            finished = _wait_for(process, settings.timeout_seconds, caller.cancel)
         finally:
             _end_descendants(process.pid, mark)
+        output = collected.text()
     if not finished and caller.cancel.is_set():
         raise ToolError(f"The command was ended, since the run was stopped. Its output:\n{output}")
     if not finished:
@@ -62,28 +64,46 @@ def shell(caller: Caller, command: str) -> str:
     return f"Exit code {process.returncode}.\n{output}" if process.returncode else output
 
 
-def _collect(
-    process: "subprocess.Popen[bytes]", seconds: float, limit: int, cancel: Cancel
-) -> tuple[str, bool]:
-    """Reads until the command exits, not until the pipe closes: a child may hold that open."""
-    assert process.stdout is not None
-    deadline, output, watched = time.monotonic() + seconds, bytearray(), [process.stdout.fileno()]
-    exited = False
-    while time.monotonic() < deadline and not cancel.is_set():
-        exited = process.poll() is not None
-        if select.select(watched, [], [], 0 if exited else 0.005)[0]:
-            chunk = os.read(watched[0], 65_536)
-            output += chunk[: max(limit - len(output), 0)]
-            watched = watched if chunk else []
-        elif exited:
-            break
-    text = output.decode(errors="replace")
-    if len(output) >= limit:  # its last word may be half of a key, which no pattern would match
-        text = text[: max(text.rfind(" "), text.rfind("\n"), len(text) - _SPARE_BYTES)]
-    return text, exited
+class _Output:
+    """Read on a thread, since Windows cannot wait for a pipe with a time limit."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", limit: int) -> None:
+        assert process.stdout is not None
+        self._data, self._limit = bytearray(), limit
+        pipe = os.dup(process.stdout.fileno())
+        self._reader = threading.Thread(target=self._read, args=(pipe,), daemon=True)
+        self._reader.start()
+
+    def text(self) -> str:
+        self._reader.join(1)  # a child that we could not end may hold the pipe open
+        text = self._data.decode(errors="replace")
+        if len(self._data) >= self._limit:  # its last word may be half of a key
+            text = text[: max(text.rfind(" "), text.rfind("\n"), len(text) - _SPARE_BYTES)]
+        return text
+
+    def _read(self, pipe: int) -> None:
+        try:
+            while chunk := os.read(pipe, 65_536):
+                self._data += chunk[: max(self._limit - len(self._data), 0)]
+        finally:
+            os.close(pipe)
+
+
+def _wait_for(process: "subprocess.Popen[bytes]", seconds: float, cancel: Cancel) -> bool:
+    """Whether it exited by itself."""
+    deadline = time.monotonic() + seconds
+    while process.poll() is None:
+        if time.monotonic() > deadline or cancel.is_set():
+            return False
+        time.sleep(0.002)
+    return True
 
 
 def _end_descendants(group: int, mark: str) -> None:
+    if not hasattr(os, "killpg"):
+        with contextlib.suppress(OSError):
+            subprocess.run(["taskkill", "/T", "/F", "/PID", str(group)], capture_output=True)
+        return
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
     # A daemon leaves the group but keeps its environment. Only Linux lets us look there.

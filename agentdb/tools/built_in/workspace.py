@@ -20,6 +20,7 @@ class Workspace:
     def __init__(self, caller: Caller) -> None:
         self.root = caller.host.root.resolve()
         self._host = caller.host
+        self._own_folder = caller.own_folder and caller.own_folder.resolve()
         self._database = caller.knowledge.journal.store.path
 
     def resolve(self, path: str) -> Path:
@@ -32,6 +33,20 @@ class Workspace:
         if self._is_private(real):
             raise ToolError(f"Refused: {path} holds settings, credentials or agentdb's own state.")
         return real
+
+    def resolve_to_read(self, path: str) -> Path:
+        """Also a file that comes with the agent, by its path from the project or from the skill."""
+        folder = self._own_folder
+        if not (folder and folder.is_relative_to(self.root)) or "\0" in path:
+            return self.resolve(path)
+        for base in (self.root, folder):
+            real = Path(os.path.realpath(base / path))
+            parts = real.relative_to(folder).parts if real.is_relative_to(folder) else (".",)
+            if real.is_file() and not any(part.startswith(".") for part in parts):
+                return self.resolve(path) if self._is_guarded(real) else real
+            if real.exists():
+                break
+        return self.resolve(path)
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
@@ -64,6 +79,9 @@ class Workspace:
             is_env = (part == ".env" or part.startswith(".env.")) and not part.endswith(_TEMPLATES)
             if is_env or part in _PRIVATE_NAMES:
                 return True
+        return self._is_guarded(real)
+
+    def _is_guarded(self, real: Path) -> bool:
         host, database = self._host, self._database.resolve()
         if real.parent == database.parent and f"{real.name}-".startswith(f"{database.name}-"):
             return True
