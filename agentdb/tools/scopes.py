@@ -16,7 +16,9 @@ NARROWABLE = ("shell", "write_file", "edit_file", "fetch_url")
 _PLAIN_WORD = r"""(?:[\w./:=@%+,*?~^-]|'[^'\n]*'|"[^"$`\\\n!]*")"""
 if os.name == "nt":  # cmd.exe knows no single quotes, and gives % and ^ a meaning
     _PLAIN_WORD = r"""(?:[\w./\\:=@+,*?~-]|"[^"%\n!]*")"""
-_COMMAND = re.compile(rf"[ \t]*((?:{_PLAIN_WORD}|[ \t])++)(?:2>&1[ \t]*)?(&&|\|\||[;|]|\Z)")
+_COMMAND = re.compile(
+    rf"[ \t]*((?:(?! 2>&1)(?:{_PLAIN_WORD}|[ \t]))++)(?: 2>&1[ \t]*)?(&&|\|\||[;|]|\Z)"
+)
 
 
 def check_grant(grant: str) -> None:

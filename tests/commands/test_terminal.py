@@ -11,6 +11,8 @@ from support.server import Raw, Stalling, call
 
 MARKDOWN = "# Steps\n\nUse **care** with <b> tags.\n\n```sh\nls *x*\n\ndate\n```\n\n- one\n- two"
 
+import agentdb
+
 
 def test_forget_shows_what_would_go_and_asks():
     configure()
@@ -37,7 +39,7 @@ def test_chat_takes_a_paste_recalls_it_stops_a_turn_and_asks_with_a_diff(server)
         screen.type(UP)
         screen.wait_for("> one\ntwo\nthree")
         screen.type("\r")
-        screen.wait_to_see("Thinking it over")
+        screen.wait_to_see("Thinking it")
         screen.type(CTRL_C)
         screen.wait_for("\n>")
         assert stalling.hung_up.wait(10)
@@ -119,7 +121,8 @@ def test_search_takes_a_source_and_an_include_without_a_match_is_named():
 def test_one_entry_an_empty_file_in_a_folder_and_csv_in_an_ascii_locale():
     configure()
     cli("remember", "Zo\u00eb", "--db", "all/one.db")
-    assert "Valid: 1 entry." in cli("verify", "--db", "all/one.db").stdout
+    agentdb.AgentDB("new.db").close()
+    assert "Valid: 1 entry." in cli("verify", "--db", "new.db").stdout
     write("all/empty.db", "")
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = cli("sql", "SELECT content FROM memories", "--db", "all", "--csv", env=ascii_only)

@@ -51,7 +51,7 @@ def test_failover_between_every_pair_in_mid_run_and_after_compaction(first, open
         primary.script(*(reading(n, 700, f"thought {n}") for n in range(4)), fail(404))
         fallback.script(reading(4, 700, "another thought"), reading(5, 700), "Done.")
         routes = (entry(primary, first, contextWindow=9000), entry(fallback, second))
-        routes[1]["contextWindow"] = 6000
+        routes[1].update(contextWindow=4000, model=f"{routes[1]['model']}2")
         db = open_db(*routes, path=f"{second}.db")
         assert db.run("Read", agent=READER).answer == "Done.", second
         assert "page0 page0" not in fallback.seen[0].text and "page3 " in fallback.seen[0].text

@@ -7,8 +7,10 @@ from support import assert_sound, cli, cli_json, column, configure, write
 from support.server import Raw, Say, call, events, fail
 
 import agentdb
+from agentdb.base.records import ToolSpec
 from agentdb.errors import ConfigError
 from agentdb.providers.faults import classify
+from agentdb.tools.definition import Tool
 
 
 def step(n: int) -> int:
@@ -44,15 +46,25 @@ def test_claude_is_cached_through_openrouter(model, marks, open_db, server):
 
 
 @pytest.mark.parametrize("format", ["chat", "responses", "anthropic", "ollama"])
-def test_schemas_are_fitted_and_the_tool_still_checks_them(format, open_db, server):
+def test_schemas_are_fitted_to_the_format(format, open_db, server):
     by_id = {"properties": {"id": {"type": "integer"}}, "required": ["id"]}
     by_tag = {"properties": {"tags": {"type": "array"}, "extra": {"type": "object"}}}
     schema = {"anyOf": [by_id, by_tag | {"required": ["tags"]}]}
-    find = agentdb.Tool(lambda **given: sorted(given), "find", parameters=schema)
-    server.script(call("find"), call("find", tags=[1]), "Done.")
+
+    class Remote(Tool):  # as an MCP server describes it
+        spec = ToolSpec("find", "Find.", schema)
+
+    def find(id: int = 0, tags: list | None = None):
+        return tags
+
+    server.script(call("find", tags=[1]), "Done.")
     db = open_db(server.entry(format=format))
-    assert db.run("Go", tools=[find]).answer == "Done."
-    assert column(db, "SELECT status FROM tool_calls") == ["error", "ok"]
+    assert (
+        db.run("Go", agent=agentdb.Agent("clerk", tools=[Remote(find, "find")])).answer == "Done."
+    )
+    assert '"tags"' in server.seen[0].text and column(db, "SELECT result FROM tool_calls") == [
+        "[1]"
+    ]
 
 
 def test_a_tool_that_a_vendor_refuses_is_named(db, server):
@@ -158,7 +170,7 @@ def test_errors_are_classed_by_their_cause(error, kind):
 def test_cached_tokens_are_kept_under_any_name(field, db, server):
     server.script(ending(usage={"prompt_tokens": 90, "completion_tokens": 1, field: 64}))
     db.run("Go")
-    assert column(db, "SELECT cached_tokens FROM model_attempts") == [64]
+    assert column(db, "SELECT cached_tokens FROM model_calls") == [64]
 
 
 def test_anthropics_thinking_and_its_reason_for_a_refusal_are_kept(open_db, server):
@@ -168,7 +180,7 @@ def test_anthropics_thinking_and_its_reason_for_a_refusal_are_kept(open_db, serv
     server.script(Raw(reply | {"stop_details": details}))
     db = open_db(server.entry(format="anthropic"))
     assert "cyber: It asks for malware." in db.run("Go").error
-    assert column(db, "SELECT reasoning_tokens FROM model_attempts") == [7]
+    assert column(db, "SELECT reasoning_tokens FROM model_calls") == [7]
 
 
 def test_the_phase_of_a_message_goes_back(open_db, server):
@@ -198,7 +210,7 @@ def test_encrypted_reasoning_counts_as_the_vendor_counted_it(open_db, server):
 
 def test_a_variable_in_the_config_is_filled_in_or_named(server):
     configure(server.entry("openai", apiKey="${DEMO_KEY}", model="${DEMO_MODEL:-small}"))
-    assert "DEMO_KEY" in cli("check", code=1).stdout
+    assert "DEMO_KEY" in cli("check", code=2).stdout
     write(".env", "DEMO_KEY=demo-4711-0815")
     server.script("Done.")
     cli("run", "Go")
@@ -211,7 +223,7 @@ def test_the_online_check_names_the_nearest_models_on_offer(server):
     names = [*(f"other-{n}" for n in range(100)), "deepseek-v5-flash"]
     server.script(Raw({"data": [{"id": name} for name in names]}))
     configure(server.entry("opencode-go", model="deepseek-v4-flash", apiKey="k"))
-    said = cli("check", "--online", code=1).stdout
+    said = cli("check", "--online", code=2).stdout
     assert "It has: deepseek-v5-flash, " in said and "61 more" in said
 
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def test_a_real_shell_does_nothing_else_with_what_a_prefix_lets_through(tail):
 def test_a_path_grant_holds_below_it_and_not_through_a_link(db, server):
     write("tests/a.py", "kept")
     write("src/a.py", "")
-    os.symlink("../tests", "src/link")
+    Path("src/link").symlink_to("../tests")
     paths = ["src/new/b.py", "src/../tests/a.py", "src/link/a.py", "src2/a.py"]
     server.script(*(call("write_file", path=path, content="x") for path in paths), "Done.")
     db.run("Go", grants=["write_file:src"])

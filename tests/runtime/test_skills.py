@@ -1,7 +1,5 @@
 """Skills and instruction files that were written for other hosts."""
 
-import os
-
 import pytest
 from support import assert_sound, column, write
 from support.server import call
@@ -22,7 +20,7 @@ def test_the_projects_instructions_are_always_in_a_folder_agents_prompt(db, serv
 
 
 def test_an_instruction_file_that_leads_out_of_the_project_is_not_read(db, server, tmp_path):
-    os.symlink(write(tmp_path / "private.md", "A private note"), "AGENTS.md")
+    Path("AGENTS.md").symlink_to(write(tmp_path / "private.md", "A private note"))
     server.script("Done.")
     db.run("Go")
     assert "private note" not in server.seen[0].text

@@ -36,6 +36,8 @@ def check(request, vendor, thoughts):
     assert names or not body.get("tool_choice"), "tool_choice without tools"
     if len(request.text) < _TYPED_UP_TO:
         own = _OWN_FIELDS.get(vendor, _ANY_VENDORS) if format == "completions" else ()
+        if format == "completions" and any(thoughts):  # a server takes back what it sends
+            own = (*own, "reasoning_content")
         sdk_types.validate(request, _without(body, own))
 
 
