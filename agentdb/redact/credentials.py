@@ -361,11 +361,7 @@ def _is_too_short(text: str) -> bool:
 @cache
 def _hints() -> Callable[[bytes], list[int] | None]:
     """A function that gives the numbers of the shapes whose hint is in a text."""
-    try:
-        import re2
-    except ImportError:  # it has no wheel for older macOS. Each hint is then looked for in turn
-        each = [re.compile(shape.hint.encode()) for shape in _SHAPES]
-        return lambda text: [number for number, hint in enumerate(each) if hint.search(text)]
+    import re2
 
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # bytes make the smallest automaton

@@ -48,13 +48,7 @@ def _rule(label: str, pattern: re.Pattern[str]) -> Rule:
 
 def _linear(pattern: str) -> re.Pattern[str]:
     """RE2 never backtracks, so no rule and no text can stall a write."""
-    try:
-        import re2
-    except ImportError:
-        raise ConfigError(
-            "Redaction rules of your own need the package google-re2, which is not installed. "
-            "On macOS before 15, installing it takes a C++ compiler and Abseil."
-        ) from None
+    import re2
 
     options = re2.Options()
     options.log_errors = False

@@ -1,4 +1,4 @@
-"""What Windows and older macOS lack is taken away here. That is no run on either of them."""
+"""What Windows lacks is taken away here. That is no run on it."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ from support.server import call
 
 WITHOUT_POSIX = """
 import os, select, signal, sys
-for name in ("fcntl", "termios", "tty", "pty", "pwd", "grp", "resource", "re2"):
+for name in ("fcntl", "termios", "tty", "pty", "pwd", "grp", "resource"):
     sys.modules[name] = None
 del os.fork, os.register_at_fork, os.getuid, os.fchmod, select.poll, signal.SIGHUP, signal.SIGKILL
 import agentdb.cli
@@ -22,7 +22,7 @@ def without_posix(*arguments):
     )
 
 
-def test_a_run_pauses_resumes_and_redacts_without_posix_modules_or_re2(server, open_db):
+def test_a_run_pauses_resumes_and_redacts_without_posix_modules(server, open_db):
     configure(server.entry())
     server.script(call("list_files"), "Done.")
     done = without_posix("run", "Use sk-" + "Ab1" * 12, "--budget-turns", "1")
@@ -30,9 +30,3 @@ def test_a_run_pauses_resumes_and_redacts_without_posix_modules_or_re2(server, o
     assert without_posix("resume", "last").stdout == "Done.\n"
     assert "[REDACTED" in server.seen[0].text
     assert_sound(open_db())
-
-
-def test_rules_of_ones_own_name_the_package_that_they_need():
-    configure(observability={"redaction": {"enabled": True, "rules": ["secret-\\d+"]}})
-    done = without_posix("remember", "secret-1")
-    assert done.returncode == 2 and "google-re2" in done.stderr

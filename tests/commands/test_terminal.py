@@ -9,9 +9,9 @@ from support import COMMAND, HANDBOOK, bytes_on_disk, cli, cli_json, configure, 
 from support.screen import CTRL_C, CTRL_D, UP, Screen
 from support.server import Raw, Stalling, call
 
-MARKDOWN = "# Steps\n\nUse **care** with <b> tags.\n\n```sh\nls *x*\n\ndate\n```\n\n- one\n- two"
-
 import agentdb
+
+MARKDOWN = "# Steps\n\nUse **care** with <b> tags.\n\n```sh\nls *x*\n\ndate\n```\n\n- one\n- two"
 
 
 def test_forget_shows_what_would_go_and_asks():

@@ -1,5 +1,7 @@
 """Skills and instruction files that were written for other hosts."""
 
+from pathlib import Path
+
 import pytest
 from support import assert_sound, column, write
 from support.server import call
