@@ -1,6 +1,6 @@
 BIN := .venv/bin
 FLOORS := .venv/floors
-EXTRAS := pdf,otel,sentry,mcp,postgres,dask,langgraph
+EXTRAS := pdf,office,qdrant,otel,sentry,mcp,postgres,dask,langgraph
 FLOOR_TESTS := tests/commands tests/retrieval tests/store/test_credentials.py \
   tests/providers/test_budget.py tests/observe/test_exporters.py tests/audit/test_verify.py \
   tests/fleet/test_cluster.py tests/fleet/test_mcp.py
@@ -33,7 +33,7 @@ floors: .venv/dev-installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable '.[$(EXTRAS)]'
 	$(BIN)/uv pip install --quiet --python $(FLOORS) \
-	  anthropic hypothesis ollama openai pexpect pyte pytest pytest-xdist
+	  anthropic hypothesis ollama openai pexpect pyte pytest pytest-xdist python-docx
 	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile $(FLOOR_TESTS)
 
 .venv/dev-installed: pyproject.toml

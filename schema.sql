@@ -246,6 +246,14 @@ CREATE TABLE vector_blocks (
   codes   BLOB
 ) STRICT;
 
+-- In a large index, one bit for each dimension of a block's vectors, for a first, coarser scan.
+CREATE TABLE vector_signs (
+  block      INTEGER PRIMARY KEY REFERENCES vector_blocks ON DELETE CASCADE,
+  centre     BLOB NOT NULL,     -- the mean of the index's vectors,
+  centred_at INTEGER NOT NULL,  -- when it had this many blocks
+  signs      BLOB NOT NULL
+) STRICT;
+
 -- Entries that still wait for their vectors.
 CREATE TABLE unembedded (
   entry INTEGER PRIMARY KEY REFERENCES payloads ON DELETE CASCADE,

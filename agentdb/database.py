@@ -151,19 +151,22 @@ class AgentDB:
         conversation: str | None = None,
         memory: bool = True,
         correlation_id: str | None = None,
+        where: Mapping[str, Any] | None = None,
+        collection: str | None = None,
         **authority: Unpack[Authority],
     ) -> RunResult[Answer]:
         """Run a task. A run that fails or pauses is returned with that status, not raised.
 
-        Paths in `sources` are indexed first, and the run searches only there.
+        Paths in `sources` are indexed first, and the run searches only there. `where` and
+        `collection` narrow its searches as they do `search`.
         """
         from agentdb.agents.detection import choose_agent
         from agentdb.base.attachments import blobs_of
-        from agentdb.memory.knowledge import existing_paths
+        from agentdb.memory.knowledge import existing_paths, filter_of_run
         from agentdb.tools.sources import Source
 
         accept, given = self._host.accept_text, as_list(sources)
-        attached = self._host.accept_attachments(attachments)
+        attached, knowledge = self._host.accept_attachments(attachments), self._core.knowledge
         start = Start(
             accept(task, "task"),
             conversation=conversation and accept(conversation, "conversation's id"),
@@ -174,9 +177,12 @@ class AgentDB:
 
         def begin(runner: Runner) -> RunResult:
             loaded = runner.load(choose_agent(self._host, agent, start.task, stage), mode)
-            scope = self._core.knowledge.refresh(paths, memory=memory)
+            scope = knowledge.refresh(paths, memory=memory, collection=collection or "default")
+            only = filter_of_run(knowledge, where, collection)
             facts, blobs = RunFacts(mode), blobs_of(attached)
-            return runner.start(loaded, start, facts, memory=bool(memory), scope=scope, blobs=blobs)
+            return runner.start(
+                loaded, start, facts, memory=bool(memory), scope=scope, only=only, blobs=blobs
+            )
 
         own_sources = [source for source in given if isinstance(source, Source)]
         return self._execute(self._core, begin, authority, own_sources, agent)

@@ -28,7 +28,7 @@ class Heard(agentdb.Listener):
     def notice(self, message):
         self.messages.append(message)
 
-    info = notice
+    info = preview = notice
 
     def text(self, delta):
         self.pieces.append(delta)

@@ -82,6 +82,7 @@ def choices_of(record: RunRecord, setup: Setup) -> Choices:
         output=output,
         is_child=record.facts.parent_run is not None,
         distils=record.facts.distils is not None,
+        only=setup.only,
     )
 
 

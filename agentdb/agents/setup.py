@@ -19,7 +19,7 @@ from agentdb.host import Host
 from agentdb.host.model_settings import CHOICES, Settings
 from agentdb.host.settings_file import suggest
 from agentdb.journal.kinds.runs import Mode
-from agentdb.journal.kinds.steps import Output, Setup
+from agentdb.journal.kinds.steps import DocumentFilter, Output, Setup
 from agentdb.runs.record import LOOP_VERSION, RunRecord
 from agentdb.tools.built_in import MEMORY_TOOLS, built_in_tools
 from agentdb.tools.definition import Tool, as_tool
@@ -72,6 +72,7 @@ class Choices:
     is_child: bool = False  # its answer is for its parent's model, so it has no output type
     distils: bool = False
     version: int = LOOP_VERSION
+    only: DocumentFilter | None = None
 
 
 def load_agent(
@@ -147,6 +148,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         settings=_unless_empty(settings),
         given_settings=_unless_empty(choices.settings),
         provider_settings=_unless_empty(choices.provider_settings),
+        only=choices.only,
     )
 
 

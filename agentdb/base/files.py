@@ -16,6 +16,9 @@ _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff]{5}")
+_NO_NEWS = ("utf-8", "ascii", "iso8859-1")
+_SURE = 0.2  # of chardet's confidence
 _SAMPLE_BYTES = 8192
 _MAX_SETTINGS_BYTES = 50_000_000
 
@@ -35,7 +38,34 @@ def sniff_encoding(data: bytes) -> str | None:
     broken = text.count("\ufffd") - data.count("\ufffd".encode())
     # One damaged byte among good UTF-8 must not turn every other accent into two letters.
     intact = len(text) - len(text.encode("ascii", "ignore")) - broken
-    return "utf-8" if broken <= intact else "cp1252"
+    return "utf-8" if broken <= intact else _guess(data)
+
+
+def doubt_of_encoding(data: bytes) -> str | None:
+    """Why the text that `data` decodes to may be wrong."""
+    if data.isascii() or not (encoding := sniff_encoding(data)):
+        return None
+    if not encoding.startswith("utf"):
+        return f"it is not UTF-8, and {encoding} is a guess"
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeError:
+        return f"some of its bytes are not {encoding}, and became \ufffd"
+    return None
+
+
+def _guess(data: bytes) -> str:
+    import chardet
+
+    ascii_start = len(data) - len(data.lstrip(bytes(range(128))))  # it reads only so much
+    found = chardet.detect(data[max(ascii_start - _SAMPLE_BYTES, 0) :])
+    # A few accents say little, and are most often Western ones.
+    is_sure = found["confidence"] >= _SURE or _FOREIGN_WORD.search(data)
+    with suppress(LookupError):
+        name = codecs.lookup(found["encoding"] or "").name
+        if is_sure and name not in _NO_NEWS and "a".encode(name) == b"a":
+            return name
+    return "cp1252"
 
 
 def _unmarked_utf16(sample: bytes) -> str | None:

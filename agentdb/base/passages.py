@@ -8,11 +8,15 @@ from agentdb.base.roles import Text
 
 GRAPH_PATH = "graph/path"  # the source of a passage whose lines are the edges of one path
 
+PLACE = r"(?:page|slide|cell) \d{1,9}|sheet [^\[\]\n]{1,100}?"  # a part of a document
+
+_HEADING_PLACE = re.compile(rf"({PLACE})(?: > |$)")
+_AT_PLACE = rf"(?:, (?:{PLACE}))?"
 _HEADER = re.compile(r"\[(.+):(\d{1,18})-(\d{1,18})\](?: (.*))?")
 _LINE = re.compile(r"(\d{1,18})\|(?: (.*))?")
 _RANGE = r"L?(\d{1,9})(?: ?[-\u2013] ?L?(\d{1,9}))?"
-_BRACKETS = re.compile(r" ?\[[^\[\]\n]{1,300}:L?\d[\dL\u2013 -]{0,20}\]")
-_ANY_CITATION = re.compile(rf"(?<![\w\]])\[`?([^\[\]\n:`]{{1,300}}):{_RANGE}`?\]")
+_BRACKETS = re.compile(rf" ?\[[^\[\]\n]{{1,300}}:L?\d[\dL\u2013 -]{{0,20}}{_AT_PLACE}\]")
+_ANY_CITATION = re.compile(rf"(?<![\w\]])\[`?([^\[\]\n:`]{{1,300}}):{_RANGE}{_AT_PLACE}`?\]")
 _AFTER_SOURCE = re.compile(f":{_RANGE}")
 _SOURCE_START = re.compile(r"(?<![\w/.-])")  # not in the middle of another name
 
@@ -39,6 +43,15 @@ class Passage(Record, frozen=True):
     @property
     def span(self) -> Span:
         return Span(self.source, self.start_line, self.start_line + self.text.count("\n"))
+
+
+def place_in(heading: str) -> str:
+    """The page, slide, sheet or cell with which a passage's heading starts, if any."""
+    return match[1] if (match := _HEADING_PLACE.match(heading)) else ""
+
+
+def at_place(citation: str, place: str) -> str:
+    return f"{citation[:-1]}, {place}]" if place else citation
 
 
 def render(passage: Passage) -> str:

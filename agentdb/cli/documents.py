@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.base.records import MAX_NESTING, nested_too_deeply
 from agentdb.cli.common import PATH, App, command, min_score_option, top_k_option
+from agentdb.cli.filter_options import filter_options
 from agentdb.cli.output import err, out
-from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.documents.hit import Hit
 
 _PREVIEW_LINES = 8
-_TOO_DEEP = f"--where is nested deeper than {MAX_NESTING} levels."
 
 
 @command()
@@ -27,7 +25,7 @@ _TOO_DEEP = f"--where is nested deeper than {MAX_NESTING} levels."
     "--chunking",
     "strategy",
     type=click.Choice(["auto", "fixed", "markdown"]),
-    help="auto: by section for Markdown, else fixed.",
+    help="auto: by section, row or definition, else fixed.",
 )
 @click.option(
     "--chunk-size", "size", type=int, metavar="TOKENS", help="Of four characters each (512)."
@@ -59,13 +57,7 @@ def index(
 @click.argument("query")
 @top_k_option
 @min_score_option
-@click.option(
-    "--where",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Filter by metadata, or give a JSON filter; repeatable.",
-)
-@click.option("--collection", metavar="NAME", help="Only this collection.")
+@filter_options
 @click.option(
     "--source",
     "sources",
@@ -75,7 +67,7 @@ def index(
 )
 @click.option("--rerank/--no-rerank", default=True, help="Use the cross-encoder (default).")
 @click.option("--neighbours", is_flag=True, help="Add each hit's neighbours in the graph.")
-def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None:
+def search(app: App, query: str, **options: Any) -> None:
     """Search the indexed documents by keyword and meaning.
 
     \b
@@ -83,7 +75,7 @@ def search(app: App, query: str, where: tuple[str, ...], **options: Any) -> None
       agentdb search "what connects ADR-010 and ADR-001?"
     """
     db = app.read()
-    hits = db.search(query, where=_filter(where), **options)
+    hits = db.search(query, **options)
     if not hits and options["collection"]:
         names = app.core(db).knowledge.library.collections()
         err(f"Collections: {', '.join(names) or 'none'}")
@@ -101,31 +93,6 @@ def reindex(app: App) -> None:
     """
     embedded = app.write(create=False).reindex()
     app.show({"embedded": embedded}, lambda: out(f"Embedded {embedded:,} documents and memories."))
-
-
-def _filter(conditions: tuple[str, ...]) -> dict[str, Any]:
-    import json
-
-    where: dict[str, Any] = {}
-    for condition in conditions:
-        key, equals, text = condition.partition("=")
-        try:
-            value = json.loads(condition if condition.startswith("{") else text)
-        except ValueError:
-            value = text
-        except RecursionError:
-            raise UsageError(_TOO_DEEP) from None
-        if nested_too_deeply(value):
-            raise UsageError(_TOO_DEEP)
-        if condition.startswith("{") and isinstance(value, dict):
-            where |= value
-        elif equals and not condition.startswith("{"):  # year=2024 matches the number or the text
-            where.setdefault(key, []).extend(
-                [text] if isinstance(value, list | dict) else [text, value]
-            )
-        else:
-            raise UsageError(f'--where takes KEY=VALUE or a JSON object, not "{condition}".')
-    return where
 
 
 def _preview(hit: "Hit") -> str:

@@ -136,27 +136,32 @@ def batch(
     required=True,
     envvar="AGENTDB_MIRROR_URL",
     metavar="URL",
-    help="postgresql://... (AGENTDB_MIRROR_URL).",
+    help="postgresql://... or qdrant+https://... (AGENTDB_MIRROR_URL).",
 )
 @click.option(
     "--accept-rewritten", is_flag=True, help="Take a file that lacks its last mirrored head."
 )
 def mirror(app: App, paths: tuple[Path, ...], url: str, accept_rewritten: bool) -> int:
-    """Copy files' public tables into Postgres. Only changes are sent.
+    """Copy files' public tables into Postgres, or their chunks into Qdrant.
 
     \b
       agentdb mirror --to postgresql://audit@db.internal/fleet .agentdb received.db
+      agentdb mirror --to qdrant+file:qdrant
     """
     from agentdb.fleet.folder import files_in
     from agentdb.host.extras import require_extra
 
-    require_extra("postgres")
-    from agentdb.fleet import mirror
+    if url.startswith("qdrant"):
+        require_extra("qdrant")
+        from agentdb.fleet.qdrant import mirror
+    else:
+        require_extra("postgres")
+        from agentdb.fleet.mirror import mirror
 
     if missing := next((path for path in paths or [app.path] if not path.exists()), None):
         raise UsageError(f"There is no file or folder {missing}.")
     files = [file for path in paths or [app.path] for file in files_in(path)]
-    results = mirror.mirror(url, files, app.terminal, accept_rewritten=accept_rewritten)
+    results = mirror(url, files, app.terminal, accept_rewritten=accept_rewritten)
     rows = (
         (
             r.file,

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from agentdb.cli.common import COUNT, DOLLARS, PATH, options
+from agentdb.cli.filter_options import filter_options
 
 EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
 
@@ -53,6 +54,7 @@ source_option = click.option(
 )
 setting_options = options(
     source_option,
+    filter_options,
     click.option("--conversation", metavar="ID", help="Continue this conversation."),
     click.option("--no-memory", is_flag=True, help="Recall nothing, and leave no episode."),
 )

@@ -27,15 +27,16 @@ def present(
     app: App, result: "RunResult", given: dict[str, Any], program: Sequence[str] = ()
 ) -> None:
     """`program` is the command of a recorded run, which has printed its own answer."""
-    from agentdb.base.passages import Span
+    from agentdb.base.passages import at_place
 
     if not (app.json or program):
         if result.answer is not None and result.answer != app.terminal.last_streamed:
             app.terminal.show_answer(result.answer)
         app.terminal.last_streamed = ""
-        if read := [
-            Span(s.source, s.start_line, s.end_line).citation for s in result.sources if not s.cited
-        ]:
+        for source in result.sources:
+            if source.cited and source.place not in (result.answer or ""):
+                err(f"{source.span.citation} is in {source.place}.")
+        if read := [at_place(s.span.citation, s.place) for s in result.sources if not s.cited]:
             out(
                 "\n".join(
                     ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:5])]

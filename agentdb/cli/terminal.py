@@ -18,10 +18,13 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 0.4  # quick work shows no progress
 _LINE_EVERY_SECONDS = 5  # off a terminal
+_HOW = "Answer yes for this call, always for this tool from now on, or no, perhaps with a reason."
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Terminal(Listener):
+    _preview = ""
+
     def __init__(self, *, streams: bool) -> None:
         self.last_streamed = ""
         self._streams = streams
@@ -80,9 +83,17 @@ class Terminal(Listener):
             err("That reply broke off; its partial text was dropped.")
         self.last_streamed, self._streaming = "" if dropped else self._streaming, ""
 
+    def preview(self, text: str) -> None:
+        self._preview = text
+
     def ask(self, question: str, choices: Sequence[str]) -> str | None:
+        preview, self._preview = self._preview, ""
         if not (sys.stdin.isatty() and sys.stderr.isatty()):
             return None
+        if preview:  # it stands for the arguments
+            question = f"{preview}\n{_HOW}\n{question.partition(' {')[0]}?"
+        elif "always" in choices:
+            question = f"{_HOW}\n{question}"
         *shown, last = safe(question).split("\n")
         for line in shown:
             click.secho(line, fg=_DIFF_COLOURS.get(line[:1]), err=True)

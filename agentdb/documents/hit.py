@@ -19,7 +19,7 @@ class Hit(msgspec.Struct, frozen=True, kw_only=True):
     start_line: int = 1
     end_line: int = 1
     chunk_index: int = 0
-    heading: str = ""
+    heading: str = ""  # it starts with the page, slide or sheet, and ends with a table's header
     collection: str | None = None
     metadata: Json = {}
     entry: int

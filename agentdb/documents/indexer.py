@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _BATCH_DOCUMENTS = 256
 _BATCH_CHARS = 4_000_000
 _SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
 _NOTICES = 10
+_READERS_VERSION = 2  # raise it when a file would give another text, title or metadata
 
 
 class IndexStats(msgspec.Struct):
@@ -37,6 +39,8 @@ class IndexStats(msgspec.Struct):
     skipped: int = 0
     embedded: int = 0
     extensions: dict[str, int] = {}
+    skipped_files: dict[str, str] = {}  # each with the reason
+    doubts: dict[str, list[str]] = {}  # why a file may not have been read whole, or rightly
 
     @property
     def summary(self) -> str:
@@ -113,6 +117,7 @@ class Indexer:
         self._user = user
         self._folders = Folders(store, host.root, self._user)
         self._stats = IndexStats()
+        self._notices = 0
         self._extensions: Counter[str] = Counter()
 
     def index_paths(
@@ -181,9 +186,9 @@ class Indexer:
         if entries := self._entries_from(name) if is_stamped else []:
             self._stats.unchanged += len(entries)
         else:
-            limit, notice = self._host.config.limits.file_bytes, self._host.listener.notice
+            limit, doubt = self._host.config.limits.file_bytes, partial(self._doubt, name)
             try:
-                entries = self._put(read_documents(path, name, limit, notice))
+                entries = self._put(read_documents(path, name, limit, doubt))
             except Unreadable as why:
                 self._skip(path, str(why))
                 entries, stamp = [], None
@@ -224,13 +229,22 @@ class Indexer:
             return None
         if time.time() - stat.st_ctime < _SETTLED_SECONDS:
             return None
-        settings = (self._chunking, self._host.config.limits.file_bytes)
+        settings = (self._chunking, self._host.config.limits.file_bytes, _READERS_VERSION)
         return repr((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, settings))
 
     def _skip(self, path: Path, why: str) -> None:
         self._stats.skipped += 1
-        if self._stats.skipped <= _NOTICES:
-            self._host.listener.notice(f"Skipped {name_of(path, self._host.root)}: {why}.")
+        self._stats.skipped_files[name := name_of(path, self._host.root)] = why
+        self._tell(f"Skipped {name}: {why}.")
+
+    def _doubt(self, name: str, why: str) -> None:
+        self._stats.doubts.setdefault(name, []).append(why)
+        self._tell(f"Read {name}, but {why}.")
+
+    def _tell(self, notice: str) -> None:
+        self._notices += 1
+        if self._notices <= _NOTICES:
+            self._host.listener.notice(notice)
 
     def _count(self, entries: list[int], extension: str) -> None:
         self._stats.documents += len(entries)
@@ -238,8 +252,10 @@ class Indexer:
         self._extensions[extension or "(none)"] += len(entries)
 
     def _finish(self) -> IndexStats:
-        if (more := self._stats.skipped - _NOTICES) > 0:
-            self._host.listener.notice(f"Skipped {more:,} more files.")
+        if (more := self._notices - _NOTICES) > 0:
+            self._host.listener.notice(
+                f"{more:,} more were skipped or read in doubt. `agentdb index --json` names all."
+            )
         self._stats.embedded = self._library.index.embed_pending()
         self._stats.extensions = dict((+self._extensions).most_common())
         return self._stats

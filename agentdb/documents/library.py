@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import PurePosixPath
 from typing import Any, Literal
 
 import msgspec
@@ -12,17 +11,20 @@ from agentdb.base.passages import Passage
 from agentdb.base.records import each_string, new_id
 from agentdb.base.text import one_line
 from agentdb.documents import filters
+from agentdb.documents.cutting import cut
 from agentdb.documents.hit import Hit
-from agentdb.documents.readers import Document, is_markdown
+from agentdb.documents.parts import has_same_words
+from agentdb.documents.readers import Document
+from agentdb.documents.reranking import lead_and_text, parent_of, reranked
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
-from agentdb.index.chunking import split
 from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import MAX_PIECES, Reader, parts_of
-from agentdb.index.ranking import Candidate, rerank
+from agentdb.index.ranking import Candidate
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Version
+from agentdb.journal.kinds.steps import DocumentFilter, Setup
 from agentdb.journal.users import SHARED
 from agentdb.models.loading import Models
 
@@ -38,21 +40,15 @@ _NOT_HIDDEN = (
 )
 
 
-def piece_of(version: Version, ordinal: int) -> str:
-    """A chunk as it is indexed: after what tells the reader where it stands."""
-    chunk = version.chunks[ordinal]
-    is_file = version.source == version.origin
-    title = version.title or (PurePosixPath(version.source).stem if is_file else "")
-    return "\n".join(filter(None, (title, chunk.heading, version.text[chunk.start : chunk.end])))
-
-
 def _pieces_of(version: Version) -> list[str]:
-    return [piece_of(version, ordinal) for ordinal in range(len(version.chunks))]
+    return ["".join(lead_and_text(version, ordinal)) for ordinal in range(len(version.chunks))]
 
 
 def _passage_of(version: Version, start: int, end: int, heading: str) -> Passage:
     line = version.text.count("\n", 0, start) + 1
-    return Passage(version.source, line, version.text[start:end], heading or version.title)
+    if not heading.startswith(version.title):
+        heading = f"{version.title} > {heading}" if heading else version.title
+    return Passage(version.source, line, version.text[start:end], heading)
 
 
 # Called in the transaction that makes a version current (True) or removes its document (False).
@@ -129,10 +125,17 @@ class Library:
         """The current versions of the documents in a file."""
         return self._current(self._own(), *self._conditions(origin=origin, collection=collection))
 
-    def latest_in_scope(self, source: str, paths: Sequence[str]) -> int | None:
-        return max(
-            self._current(self._visible(), *self._conditions(paths, source=source)), default=None
+    def holds_any(self, where: Mapping[str, Any] | None, collection: str | None) -> bool:
+        conditions = self._conditions((), where, collection=collection)
+        return bool(self._current(self._visible(), *conditions, limit=1))
+
+    def latest_in_scope(self, source: str, setup: Setup) -> int | None:
+        """The current version of a source, if a run that is set up so may find it."""
+        only = setup.only or DocumentFilter()
+        allowed = self._conditions(
+            setup.scope, only.where, source=source, collection=only.collection
         )
+        return max(self._current(self._visible(), *allowed), default=None)
 
     def every_version(
         self, name: str, collection: str | None = None, *, shared: bool = False
@@ -167,11 +170,12 @@ class Library:
         return Reader(user, self._current(self._own(), *conditions) if user else (), int(pieces))
 
     def _conditions(
-        self, paths: Sequence[str] = (), **names: str | None
+        self, paths: Sequence[str] = (), where: Mapping[str, Any] | None = None, **names: str | None
     ) -> list[filters.Condition]:
         """The file holds names redacted, so that is how they are looked up."""
         redact = self._host.redactor.text
         given = [(f"{key} = ?", [redact(name)]) for key, name in names.items() if name is not None]
+        given += [filters.matching(each_string(where, redact))] if where else []
         return [*given, *([filters.under_paths(list(map(redact, paths)))] if paths else [])]
 
     def _current(self, *conditions: filters.Condition, limit: int = -1) -> list[int]:
@@ -213,20 +217,23 @@ class Library:
         use_reranker: bool = True,
     ) -> list[Hit]:
         query = self._host.redactor.text(query).strip()
-        conditions = self._conditions(paths, collection=collection)
-        if where:
-            conditions.append(filters.matching(each_string(where, self._host.redactor.text)))
+        conditions = self._conditions(paths, where, collection=collection)
         entries = self._current(self._visible(), *conditions) if conditions else None
         if not query or entries == [] or self.is_empty():
             return []
         version, reader = cache(self.version), self._reader(conditions)
-        pool = 3 * top_k
+        pool = 2 * top_k + 20
         while True:  # many children may share few parents
             found = self.index.search(query, pool, entries, reader=reader)
-            hits = self._hits(query, self._still_current(found), top_k, use_reranker, version)
-            if len(hits) == top_k or len(found) < pool:
-                return hits
-            pool = 4 * len(found)
+            current = self._still_current(found[:pool])
+            parents: set[tuple[int, int]] = set()
+            for candidate in current:
+                parents.add(parent_of(candidate, version))
+                if len(parents) == top_k:
+                    break
+            if len(parents) == top_k or len(found) < pool:
+                return self._hits(query, current, top_k, use_reranker, version)
+            pool *= 4
 
     def _still_current(self, candidates: list[Candidate]) -> list[Candidate]:
         """The indexes are caches that `verify` does not cover, so the journal has the last word."""
@@ -248,20 +255,12 @@ class Library:
         use_reranker: bool,
         version: Callable[[int], Version],
     ) -> list[Hit]:
-        def piece(candidate: Candidate) -> str:
-            entry, ordinal = parts_of(candidate.item)
-            return piece_of(version(entry), ordinal)
-
-        if use_reranker and candidates and (scorer := self._models.scorer):
-            candidates = rerank(
-                candidates, top_k, lambda some: scorer.relevance(query, list(map(piece, some)))
-            )
+        if use_reranker and candidates and (scorer := self._models.scorer_for(query)):
+            candidates = reranked(scorer, query, candidates, top_k, version)
         hits: dict[tuple[int, int], Hit] = {}
         for candidate in candidates:
-            entry, ordinal = parts_of(candidate.item)
-            parent = (entry, version(entry).chunks[ordinal].parent_start)
-            if parent not in hits:
-                hits[parent] = self._hit(candidate, version(entry))
+            if (parent := parent_of(candidate, version)) not in hits:
+                hits[parent] = self._hit(candidate, version(parent[0]))
             if len(hits) == top_k:
                 break
         return list(hits.values())
@@ -302,7 +301,7 @@ class Library:
         entry, known_hash = self._latest(*fields[:3])
         if entry and known_hash == digest.hexdigest():
             return entry
-        chunks = split(text, chunking, markdown=is_markdown(document.source))
+        chunks = cut(document.source, text, chunking)
         if len(chunks) > MAX_PIECES:
             raise UsageError(f"{fields[1]} has over {MAX_PIECES:,} chunks. Raise the chunk size.")
         collection, source, origin, title, metadata = fields
@@ -311,12 +310,13 @@ class Library:
         )
 
     def _commit(self, version: Version) -> tuple[int, Change]:
-        if retracted := self._store.value(
+        for retracted in self._store.column(
             "SELECT entry FROM document_versions JOIN entries ON ends = entry "
-            "WHERE user_id IN ('', ?) AND source = ? AND content_hash = ? AND +kind = 'tombstone'",
-            (self._journal.user_id, version.source, version.content_hash),
+            "WHERE user_id IN ('', ?) AND source = ? AND collection = ? AND +kind = 'tombstone'",
+            (self._journal.user_id, version.source, version.collection),
         ):
-            return retracted, "skipped"
+            if has_same_words(self.version(retracted).text, version.text):  # however it was read
+                return retracted, "skipped"
         # Looked up again: another process, or this batch, may have written it meanwhile.
         previous, known_hash = self._latest(version.collection, version.source, version.origin)
         if previous and known_hash == version.content_hash:

@@ -1,4 +1,4 @@
-"""Read a file into documents: text, Markdown, code, HTML, PDF or JSON lines."""
+"""Read a file into documents: text, Markdown, code, HTML, PDF, Office, notebooks or JSON lines."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -7,15 +7,26 @@ from typing import Any
 
 import msgspec
 
-from agentdb.base.files import decode_text
+from agentdb.base.files import decode_text, doubt_of_encoding
 from agentdb.base.jsonl import read_lines
 from agentdb.base.records import MAX_NESTING, Json, nested_too_deeply
-from agentdb.errors import MissingExtraError, UsageError
+from agentdb.base.text import shortened
+from agentdb.documents.cutting import blobs_in
+from agentdb.documents.front_matter import fields_of
+from agentdb.documents.parts import joined
+from agentdb.errors import UsageError
 from agentdb.host.extras import require_extra
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
+_OFFICE = (".docx", ".xlsx", ".xlsm", ".pptx")
+_OLD_OFFICE = (".doc", ".xls", ".ppt", ".odt", ".ods", ".odp")
+_PACKING = 20  # an Office file may unpack to this many times the limit for a file
+_TITLE_CHARS = 1000
 _ID_FIELDS = ("id", "_id")
 _TEXT_FIELDS = ("text", "content", "contents", "body")
+
+
+Doubt = Callable[[str], None]  # is told why a file may not have been read whole, or rightly
 
 
 class Unreadable(Exception):
@@ -34,28 +45,41 @@ def is_markdown(source: str) -> bool:
     return source.lower().endswith(_MARKDOWN)
 
 
-def read_documents(
-    path: Path, name: str, max_bytes: int, notice: Callable[[str], None]
-) -> Iterator[Document]:
+def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Iterator[Document]:
     suffix = path.suffix.lower()
     try:
         if suffix in (".jsonl", ".ndjson"):
-            yield from _read_lines(path, name, max_bytes, notice)
+            yield from _read_lines(path, name, max_bytes, doubt)
             return
         if path.stat().st_size > max_bytes:
             raise Unreadable(f"it is over the limit of {max_bytes:,} bytes (limits.fileBytes)")
-        title, text = "", _read_pdf(path) if suffix == ".pdf" else decode_text(path.read_bytes())
+        if suffix == ".pdf":
+            text = _read_pdf(path, doubt)
+        elif suffix in _OFFICE:
+            text = _read_office(path, max_bytes, doubt)
+        else:
+            text = _read_text(path, doubt)
     except OSError as error:
         raise Unreadable(error.strerror) from error
     except UsageError as error:
-        raise Unreadable(str(error)) from error
-    if text is None:
-        raise Unreadable("it is binary")
+        raise Unreadable(str(error).rstrip(".")) from error
+    title, metadata = "", {}
     if suffix in (".html", ".htm", ".xhtml"):
         from agentdb.documents.html_text import html_to_text
 
         title, text = html_to_text(text)
-    yield Document(name, text, title, origin=name)
+    elif suffix == ".ipynb":
+        text = _cells_of(text, doubt)
+    elif suffix in _MARKDOWN:
+        try:
+            metadata = fields_of(text)
+        except ValueError as error:
+            doubt(f"its front matter is taken as plain text, since {error}")
+        if isinstance(metadata.get("title"), str | int | float):
+            title = shortened(str(metadata["title"]), _TITLE_CHARS)
+    if encoded := sum(end - start for start, end in blobs_in(text)):
+        doubt(f"{encoded:,} characters of encoded data are left out of search")
+    yield Document(name, text, title, metadata, name)
 
 
 def from_record(record: Any, default_id: str, origin: str | None = None) -> Document:
@@ -82,9 +106,10 @@ def from_record(record: Any, default_id: str, origin: str | None = None) -> Docu
     return Document(str(id), text if text.strip() else str(title), str(title), metadata, origin)
 
 
-def _read_lines(
-    path: Path, name: str, max_bytes: int, notice: Callable[[str], None]
-) -> Iterator[Document]:
+def _read_lines(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Iterator[Document]:
+    with path.open("rb") as file:
+        if why := doubt_of_encoding(file.read(1 << 20)):
+            doubt(why)
     skipped, first_problem = 0, ""
     ids: set[int] = set()  # hashes, to keep memory small
     for number, record, problem in read_lines(path, max_bytes):
@@ -100,21 +125,69 @@ def _read_lines(
         ids.add(hash(document.source))
         yield document
     if skipped:
-        notice(f"Skipped {skipped:,} of the lines of {name}. The first is {first_problem}.")
+        doubt(f"skipped {skipped:,} of its lines. The first is {first_problem}")
 
 
-def _read_pdf(path: Path) -> str:
-    try:
-        require_extra("pdf")
-    except MissingExtraError as error:
-        raise Unreadable(str(error).rstrip(".")) from None
+def _read_text(path: Path, doubt: Doubt) -> str:
+    if (text := decode_text(data := path.read_bytes())) is None:
+        is_old = path.suffix.lower() in _OLD_OFFICE
+        raise Unreadable("save it as DOCX, XLSX, PPTX or PDF" if is_old else "it is binary")
+    if why := doubt_of_encoding(data):
+        doubt(why)
+    return text
+
+
+def _read_pdf(path: Path, doubt: Doubt) -> str:
+    require_extra("pdf")
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it mends
     try:
-        text = "\n\n".join(page.extract_text() for page in pypdf.PdfReader(path).pages)
+        pages = [page.extract_text() for page in pypdf.PdfReader(path).pages]
     except Exception as error:  # a damaged PDF can raise almost anything
         raise Unreadable(f"it is no readable PDF ({error})") from error
-    if not text.strip():
+    empty = [str(number) for number, page in enumerate(pages, 1) if not page.strip()]
+    if len(empty) == len(pages):
         raise Unreadable("the PDF holds no text; it may be a scan")
+    if empty:
+        doubt(f"these pages hold no text, and may be scans: {', '.join(empty)}")
+    return joined((f"page {number}", page) for number, page in enumerate(pages, 1))
+
+
+def _read_office(path: Path, max_bytes: int, doubt: Doubt) -> str:
+    require_extra("office")
+    from agentdb.documents import office
+
+    suffix = path.suffix.lower()
+    read = {".docx": office.read_docx, ".pptx": office.read_pptx}.get(suffix, office.read_xlsx)
+    try:
+        is_small = office.unpacked_size(path) <= _PACKING * max_bytes
+        text = read(path, doubt) if is_small else ""
+    except Exception as error:  # as with a PDF
+        kind = suffix[1:].upper()
+        raise Unreadable(f"it is no readable {kind}, or has a password ({error})") from error
+    if not is_small or len(text) > max_bytes:
+        raise Unreadable(
+            f"unpacked, it is over the limit of {max_bytes:,} bytes (limits.fileBytes)"
+        )
+    if not text.strip():
+        raise Unreadable("it holds no text")
     return text
+
+
+def _cells_of(notebook: str, doubt: Doubt) -> str:
+    """Each cell's source, and those of its outputs that are text."""
+
+    def text_of(cell: Json) -> str:
+        outputs = (
+            output.get("text") or output.get("data", {}).get("text/plain", "")
+            for output in cell.get("outputs", ())
+        )
+        return "\n".join("".join(lines).rstrip() for lines in (cell["source"], *outputs) if lines)
+
+    try:
+        cells = msgspec.json.decode(notebook)["cells"]
+        return joined((f"cell {number}", text_of(cell)) for number, cell in enumerate(cells, 1))
+    except (msgspec.DecodeError, LookupError, TypeError, AttributeError, RecursionError):
+        doubt("it is no notebook of version 4, so it is taken as plain text")
+        return notebook

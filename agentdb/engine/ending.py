@@ -7,12 +7,14 @@ from msgspec.structs import replace
 from agentdb.base.records import Json, new_id
 from agentdb.base.text import shortened, start_of
 from agentdb.base.words import content_words
+from agentdb.documents.parts import has_parts, place_of
 from agentdb.engine.run import Run
-from agentdb.journal import Entry
+from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.knowledge import (
     Decided,
     DecisionEntry,
     DecisionFacts,
+    DocumentEntry,
     MemoryEntry,
     MemoryFacts,
     MessageEntry,
@@ -61,7 +63,10 @@ def end_run(run: Run, ending: Ending, failed_step: int | None) -> list[Citation]
     columns: Json = {"run_id": record.id, "name": record.agent, "status": status}
     with journal.store.transaction():
         read = journal.fetch({seq for entry in run.steps.record for seq in entry.reads})
+        sources = _with_places(journal, sources)
         if finding:
+            claims = [replace(c, sources=_with_places(journal, c.sources)) for c in finding.claims]
+            finding = replace(finding, claims=claims)
             journal.append(FindingEntry(run_id=record.id, facts=StepFacts("finding"), body=finding))
         log = _work_log(run)
         journal.append(WorkLogEntry(run_id=record.id, facts=StepFacts("worklog"), body=log))
@@ -93,6 +98,17 @@ def end_run(run: Run, ending: Ending, failed_step: int | None) -> list[Citation]
             ProvenanceEntry(id=new_id(), **columns, facts=rests_on, body=Provenance(sources))
         )
     return sources
+
+
+def _with_places(journal: Journal, sources: list[Citation]) -> list[Citation]:
+    cited = {source.entry for source in sources if source.entry and has_parts(source.source)}
+    texts = (
+        {e.seq: e.body.text for e in journal.fetch(cited, DocumentEntry) if e.body} if cited else {}
+    )
+    return [
+        replace(s, place=place_of(texts[s.entry], s.start_line)) if s.entry in texts else s
+        for s in sources
+    ]
 
 
 def _work_log(run: Run) -> WorkLog:

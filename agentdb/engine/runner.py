@@ -41,7 +41,7 @@ from agentdb.journal.kinds.runs import (
     RunFacts,
     Start,
 )
-from agentdb.journal.kinds.steps import ChildOutput, Reading, ToolEntry
+from agentdb.journal.kinds.steps import ChildOutput, DocumentFilter, Reading, ToolEntry
 from agentdb.redact.placeholders import is_personal, placeholders_in
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, load_record, setup_at
@@ -71,10 +71,11 @@ class Runner:
         *,
         memory: bool,
         scope: Sequence[str],
+        only: DocumentFilter | None = None,
         blobs: Blobs | None = None,
     ) -> RunResult:
         self._note_unknown_grants(agent)
-        choices = Choices(facts.mode, memory, scope, distils=facts.distils is not None)
+        choices = Choices(facts.mode, memory, scope, distils=facts.distils is not None, only=only)
         with run_lock(self._store, run_id := new_id()):
             record = open_run(self._session, agent, run_id, facts, start, choices, blobs or {})
             return self._finish(agent, record)
@@ -257,7 +258,12 @@ class Runner:
             )
             settings = inherited.given_settings
             choices = Choices(
-                "standard", inherited.memory, inherited.scope, settings=settings, is_child=True
+                "standard",
+                inherited.memory,
+                inherited.scope,
+                settings=settings,
+                is_child=True,
+                only=inherited.only,
             )
             self._execute(agent, open_run(self._session, agent, run_id, facts, start, choices, {}))
         result = result_of(self._journal, run_id)

@@ -131,7 +131,7 @@ class Session:
             return self._routers[model]
 
     def _score(self, question: str, texts: Sequence[str]) -> list[float] | None:
-        scorer = self.core.knowledge.models.scorer
+        scorer = self.core.knowledge.models.scorer_for(question)
         return scorer.relevance(question, texts) if scorer else None
 
 

@@ -120,4 +120,4 @@ class ToolCalls:
             left = min(left, 1 - last.facts.attempts[-1].usage.total / self._window)
         task = run.start.original_task or run.start.task
         exploit = settings.exploit or left <= _EXPLOIT_BELOW
-        return Admission(run.core.knowledge.models.scorer, task, settings.tokens, exploit)
+        return Admission(run.core.knowledge.models.scorer_for(task), task, settings.tokens, exploit)

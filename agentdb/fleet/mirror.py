@@ -1,18 +1,17 @@
 """Copy files' public tables into Postgres. The file stays the truth, and nothing is read back."""
 
-import socket
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import psycopg
 from psycopg.errors import InsufficientPrivilege, InvalidSchemaName
 
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError
+from agentdb.fleet.mirrored import Mirrored, location_of, rewritten
 from agentdb.fleet.postgres import VIEWS, Connection, columns_of, connect, copy_rows, create_tables
 from agentdb.host.listener import Listener
 from agentdb.index.embedder_pin import stored_pin
@@ -26,15 +25,6 @@ _WITH_TEXT = (
     "SELECT hash FROM entries WHERE hash = ANY(%(hashes)s) AND removed IS NULL "
     "AND (kind != 'document' OR hash IN (SELECT entry_hash FROM documents))"
 )
-
-
-class Mirrored(msgspec.Struct, frozen=True):
-    file: str
-    status: str  # updated, unchanged, rewritten or broken; the last two were left out
-    entries: int = 0  # that were new to the mirror
-    rows: int = 0  # written or deleted
-    diverged_at: int | None = None  # the first entry in which another copy differs from this one
-    reason: str | None = None
 
 
 def mirror(
@@ -81,17 +71,14 @@ class _Copy:
         self._name = name
         self._has_vectors = vectors
         self._id = self._journal.file_id()
-        self._location = f"{socket.gethostname()}:{db.path.resolve()}"
+        self._location = location_of(db.path)
 
     def run(self, accept_rewritten: bool) -> Mirrored:
         if not (found := self._db.verify()).valid:
             return Mirrored(self._name, "broken", reason=found.reason)
         last = self._ask("SELECT head, entries FROM files WHERE location = %s", self._location)
         if last and self._journal.hash_at(last[1]) != last[0] and not accept_rewritten:
-            reason = (
-                f"it no longer holds the head {last[0]}. If that is meant, add --accept-rewritten"
-            )
-            return Mirrored(self._name, "rewritten", reason=reason)
+            return rewritten(self._name, last[0])
         shared = bisect_left(range(1, found.entries + 1), True, key=self._is_new)
         marks, changed, spared = self._changes(shared, found.entries)
         self._copy_entries(shared, marks)

@@ -8,6 +8,8 @@ from agentdb.errors import MissingExtraError
 
 _MODULES = {
     "pdf": ("pypdf",),
+    "office": ("mammoth", "openpyxl", "pptx"),
+    "qdrant": ("qdrant_client",),
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
     "sentry": ("sentry_sdk",),
     "mcp": ("mcp",),

@@ -32,6 +32,9 @@ class Listener:
     def end_text(self, *, dropped: bool) -> None:
         """That reply is over. If `dropped`, it broke off and is no part of the answer."""
 
+    def preview(self, text: str) -> None:
+        """The diff or the command of the call about which `ask` is called next."""
+
     def ask(self, question: str, choices: Sequence[str]) -> str | None:
         """Return one of `choices`, or None if there is nobody to ask.
 

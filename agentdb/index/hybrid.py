@@ -1,6 +1,7 @@
 """A keyword index and a vector index over the same pieces of text, kept in step and fused."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -130,52 +131,58 @@ class HybridIndex:
         """
         pool = max(_POOL, wanted)
         search = partial(self.keywords.search_as, reader) if reader else self.keywords.search
-        bm25 = search(query, 2 * pool, entries)
+        embedder = self._embedder_for(query)
+        with ThreadPoolExecutor(1) as beside:  # the model and SQLite each take a core
+            early = (
+                beside.submit(embedder.embed_query, query) if embedder and not rephrase else None
+            )
+            bm25 = search(query, 2 * pool, entries)
         matched = list(bm25)[:pool]
         if favoured:
             bm25 |= (extra := search(query, pool, favoured))
             matched = list(dict.fromkeys([*matched, *extra]))
-        closeness = self._closeness(
-            rephrase(matched) if rephrase else query, pool, entries, matched, reader, favoured
-        )
+        text, closeness = rephrase(matched) if rephrase else query, {}
+        if embedder and (pin := check_pin(self._store, embedder)):
+            try:
+                vector = early.result() if early else embedder.embed_query(text)
+                _require_usable(vector[None], pin, f"{embedder.name} gave the query")
+            except ModelUnavailableError as error:
+                self._models.lose_embedder(error)
+            else:
+                cosines = self._cosines(vector, pool, entries, matched, reader, favoured)
+                closeness = {i: (c - pin.baseline) / (1 - pin.baseline) for i, c in cosines.items()}
         best = max(bm25.values(), default=1.0)
         if bm25 and not closeness:  # the best of poor matches must not count as a full one
             best /= max(self.keywords.coverage(query, next(iter(bm25))), 0.01)
         items = {*matched, *closeness}
         return best_first([Candidate(i, bm25.get(i, 0) / best, closeness.get(i)) for i in items])
 
-    def _closeness(
+    def _embedder_for(self, query: str) -> "Embedder | None":
+        if not (embedder := self._models.embedder) or not self._models.is_readable(embedder, query):
+            return None
+        if waiting := self.pending():
+            self._host.notice_once(
+                f"{waiting:,} indexed texts have no vectors yet, so only keywords find them. "
+                "Run `agentdb reindex`."
+            )
+        return embedder if check_pin(self._store, embedder) else None
+
+    def _cosines(
         self,
-        query: str,
+        vector: "Floats",
         limit: int,
         entries: Sequence[int] | None,
         also: list[int],
         reader: Reader | None,
         favoured: Sequence[int],
     ) -> dict[int, float]:
-        if not (embedder := self._models.embedder):
-            return {}
-        if waiting := self.pending():
-            self._host.notice_once(
-                f"{waiting:,} indexed texts have no vectors yet, so only keywords find them. "
-                "Run `agentdb reindex`."
-            )
-        if (pin := check_pin(self._store, embedder)) is None:
-            return {}
-        try:
-            vector = embedder.embed_query(query)
-            _require_usable(vector[None], pin, f"{embedder.name} gave the query")
-        except ModelUnavailableError as error:
-            self._models.lose_embedder(error)
-            return {}
         cosines = self.vectors.nearest(vector, limit, entries)
         if reader and reader.own:
             cosines |= self.vectors.nearest_among(vector, limit, reader.own)
             cosines = dict(sorted(cosines.items(), key=lambda pair: -pair[1])[:limit])
         if favoured:
             cosines |= self.vectors.nearest_among(vector, limit, favoured)
-        cosines |= self.vectors.cosines(vector, [item for item in also if item not in cosines])
-        return {item: (c - pin.baseline) / (1 - pin.baseline) for item, c in cosines.items()}
+        return cosines | self.vectors.cosines(vector, [i for i in also if i not in cosines])
 
     def _next_batch(self, after: int) -> dict[int, Embeddable]:
         sql = "SELECT entry FROM unembedded WHERE entry > ? AND space = ? ORDER BY entry LIMIT ?"
@@ -192,6 +199,8 @@ class HybridIndex:
         import numpy as np
 
         pieces = [(e, i, texts) for e in batch for i, texts in enumerate(batch[e].pieces)]
+        for _, _, texts in pieces:
+            self._models.is_readable(embedder, texts[0])
         refused: set[int] = set()
         embedded: set[int] = set()
         for start in range(0, len(pieces), 2 * _BATCH):

@@ -4,23 +4,19 @@ Each term of a user's starts with a mark of that user, so a search reads no othe
 """
 
 import math
-import re
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
-from agentdb.base.words import UNSPACED, content_words, spaced, words
 from agentdb.index.items import ORDINAL_BITS, Reader, item_of, parts_of
+from agentdb.index.terms import TERMS_VERSION, indexed_terms, query_terms
 from agentdb.journal import json_list
-from agentdb.journal.users import NOBODY, SHARED, owner_of
+from agentdb.journal.users import SHARED, owner_of
 from agentdb.store import Store
 
-# A term is removed by giving its text again. So raise this whenever the same entry would give other
-# terms: when `spaced`, `chunking.split` or an entry's pieces change. Indexes are then rebuilt.
-TERMS_VERSION = 1
-
-_MAX_TERMS = 64
-_NO_VOWELS = str.maketrans("ae", "gh")
-# Such as TCK-204, max_retries or v1.2.
-_COMPOUND = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]++(?:[-_./:][A-Za-z0-9]++)+")
+# Scoring a match takes ten times as long as counting it. So in a large index, only the pieces that
+# hold one of the query's rarer terms are scored, though by all of its terms.
+EXACT_UP_TO = 20_000  # pieces
+MOST_SCORED = 2000
 
 
 class KeywordIndex:
@@ -64,39 +60,43 @@ class KeywordIndex:
         """The best items with their scores, best first."""
         if not (terms := query_terms(query)):
             return {}
-        among = f"AND rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:entries))"
-        rows = self._store.rows(
-            f"SELECT rowid, -bm25({self._table}) AS score FROM {self._table} "
-            f"WHERE {self._table} MATCH :terms {'' if entries is None else among} "
-            "ORDER BY score DESC, rowid LIMIT :limit",
-            {
-                "terms": " OR ".join(terms),
-                "entries": json_list(entries or ()),
-                "limit": limit,
-            },
-        )
-        return dict(rows)
+        if not self._is_large(self._row_count(), entries):
+            return self._scored(_any(terms), limit, entries)
+        counts = {term: self._count(term, MOST_SCORED + 1) for term in terms}
+        terms = sorted(filter(counts.__getitem__, terms), key=counts.__getitem__)
+        rare = sum(total <= MOST_SCORED for total in accumulate(map(counts.__getitem__, terms)))
+        scores = self._holding(_any(terms[:rare]), terms[rare:], limit, entries) if rare else {}
+        if len(scores) < limit and terms[rare:]:
+            scores = self._of_common_terms(terms[rare:], limit, entries) | scores
+        return dict(sorted(scores.items(), key=lambda pair: (-pair[1], pair[0]))[:limit])
 
     def search_as(
         self, reader: Reader, query: str, limit: int, entries: Sequence[int] | None
     ) -> dict[int, float]:
         """`search`, in a file with users. A term is as rare as it is in what the reader sees."""
         table, all_rows = self._table, self._row_count()
-        count = f"SELECT count(*) FROM {table} WHERE {table} MATCH ?"
         weighted: list[tuple[str, float]] = []
         for forms in zip(*(query_terms(query, u) for u in {SHARED, reader.user}), strict=True):
-            holding = {form: int(self._store.value(count, (form,))) for form in forms}
+            holding = {form: self._count(form) for form in forms}
             rarity = _rarity(sum(holding.values()), max(reader.pieces, *holding.values()))
             # FTS5 has weighed it by its rarity among everybody's rows, which this undoes.
             weighted += [(f, rarity / _rarity(n, all_rows)) for f, n in holding.items() if n]
         among = f"AND {table}.rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:entries))"
+        conditions, best_shared = "" if entries is None else among, {}
+        if self._is_large(reader.pieces, entries):
+            best_shared = self.search(query, 2 * limit, entries)
+            conditions += (
+                f" AND (+{table}.rowid IN (SELECT value FROM json_each(:shared)) OR "
+                f"{table}.rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:own)))"
+            )
         rows = self._store.rows(
             f"WITH scored AS MATERIALIZED (SELECT {table}.rowid AS item, "
             f"-bm25({table}) * (term.value ->> 1) AS score FROM json_each(:terms) AS term "
             f"CROSS JOIN {table} WHERE {table} MATCH term.value ->> 0 "
-            f"{'' if entries is None else among}) "
+            f"{conditions}) "
             "SELECT item, sum(score) FROM scored GROUP BY item ORDER BY 2 DESC, item LIMIT :limit",
-            {"terms": json_list(weighted), "entries": json_list(entries or ()), "limit": limit},
+            {"terms": json_list(weighted), "entries": json_list(entries or ()), "limit": limit}
+            | {"shared": json_list(best_shared), "own": json_list(reader.own)},
         )
         return dict(rows)
 
@@ -106,10 +106,47 @@ class KeywordIndex:
         sql = f"SELECT count(*) FROM {self._table} WHERE {self._table} MATCH ? AND rowid = ?"
         return sum(int(self._store.value(sql, (term, item))) for term in terms) / len(terms)
 
+    def _is_large(self, rows: int, entries: Sequence[int] | None) -> bool:
+        return rows > EXACT_UP_TO and (entries is None or len(entries) > MOST_SCORED)
+
+    def _of_common_terms(
+        self, terms: list[str], limit: int, entries: Sequence[int] | None
+    ) -> dict[int, float]:
+        """Among the pieces that hold as many of them as leaves enough pieces."""
+        required, *others = sorted(terms, key=self._count)
+        while others and self._count(both := f"{required} AND {others[0]}", limit) == limit:
+            required, others = both, others[1:]
+        return self._holding(required, others, limit, entries)
+
+    def _holding(
+        self, required: str, others: list[str], limit: int, entries: Sequence[int] | None
+    ) -> dict[int, float]:
+        """Scores by all terms. FTS5 has no optional ones, so that takes two queries."""
+        latest = MOST_SCORED if self._count(required, MOST_SCORED + 1) > MOST_SCORED else None
+        scores = self._scored(required, limit, entries, latest)
+        if others:
+            scores |= self._scored(f"{required} AND {_any(others)}", limit, entries, latest)
+        return scores
+
+    def _scored(
+        self, match: str, limit: int, entries: Sequence[int] | None, latest: int | None = None
+    ) -> dict[int, float]:
+        """With `latest`, no more than that many of the matches are scored."""
+        sql = f"SELECT rowid AS item, -bm25({self._table}) AS score FROM {self._table}(:match)"
+        if entries is not None:
+            sql += f" WHERE rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:entries))"
+        if latest:
+            sql = f"SELECT * FROM ({sql} ORDER BY rowid DESC LIMIT {latest})"
+        values = {"match": match, "entries": json_list(entries or ()), "limit": limit}
+        return dict(self._store.rows(f"{sql} ORDER BY score DESC, item LIMIT :limit", values))
+
+    def _count(self, match: str, most: int = -1) -> int:
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM {self._table}(?) LIMIT ?)"
+        return int(self._store.value(sql, (match, most)))
+
     def _rows(self, entry: int, pieces: Iterable[str]) -> list[tuple[int, str]]:
         user = owner_of(self._store, entry)
-        texts = (_marked(words(piece), user) if user else spaced(piece) for piece in pieces)
-        return [(item_of(entry, ordinal), text) for ordinal, text in enumerate(texts)]
+        return [(item_of(entry, n), indexed_terms(piece, user)) for n, piece in enumerate(pieces)]
 
     def _row_count(self) -> int:
         """FTS5 keeps it as the first varint of its record 1. Counting would read every row."""
@@ -121,23 +158,10 @@ class KeywordIndex:
         return count
 
 
+def _any(terms: Sequence[str]) -> str:
+    return f"({' OR '.join(terms)})"
+
+
 def _rarity(holding: int, rows: int) -> float:
     """As FTS5 works it out."""
     return max(math.log(max(rows - holding + 0.5, 0.5) / (holding + 0.5)), 1e-6)
-
-
-def _marked(terms: Iterable[str], user: str) -> str:
-    """The mark has no vowel, so that it does not change how a word is stemmed."""
-    mark = user[:12].translate(_NO_VOWELS).replace(NOBODY, "x")
-    return " ".join(mark + term for term in terms)
-
-
-def query_terms(query: str, user: str = SHARED) -> list[str]:
-    """Quoted words and phrases. Only letters and digits get in, so no text is read as syntax."""
-    chosen = content_words(query) or words(query)
-    chosen += [" ".join(words(compound)) for compound in _COMPOUND.findall(query[:10_000])]
-    lone = [word for word in chosen if re.fullmatch(f"[{UNSPACED}]", word)]
-    if any(re.fullmatch(f"[{UNSPACED}]{{2}}", word) for word in chosen):
-        chosen = [word for word in chosen if word not in lone]  # the ends of longer runs
-    unique = list(dict.fromkeys(chosen))[:_MAX_TERMS]
-    return [f'"{_marked(word.split(), user)}"{"*" * (word in lone)}' for word in unique]

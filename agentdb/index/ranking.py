@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 _PER_CLOSENESS = 3.0
-_PER_LOGIT = 0.08
+_PER_LOGIT = 0.1
 _STEEPNESS = 2.0
-_MIN_DEPTH, _MAX_DEPTH = 24, 100  # how many candidates the reranker reads
+_MAX_DEPTH = 100  # how many candidates the reranker reads at most
 
 
 @dataclass(slots=True)
@@ -38,13 +38,12 @@ def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def rerank(
     candidates: list[Candidate],
-    wanted: int,
+    depth: int,
     score: Callable[[list[Candidate]], list[float]],
     per_logit: float = _PER_LOGIT,
 ) -> list[Candidate]:
     """Alone, the reranker ranks worse than the first stage, so its logit is only added."""
-    depth = min(max(_MIN_DEPTH, wanted), _MAX_DEPTH)
-    logits = score(candidates[:depth])
+    logits = score(candidates[: min(depth, _MAX_DEPTH)])
     for candidate, logit in zip(candidates, logits, strict=False):
         candidate.logit = logit
     lowest = min(logits, default=0.0)

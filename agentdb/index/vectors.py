@@ -1,40 +1,31 @@
-"""Nearest vectors: a SIMD scan of 8-bit codes picks candidates, and sqlite-vec measures them."""
+"""The vectors in the file. A `Scan` of their coarse copies picks candidates for sqlite-vec."""
 
 import random
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numkong
 import numpy as np
-from numpy.typing import NDArray
 
 from agentdb.index.items import ORDINAL_BITS, item_of
+from agentdb.index.signs import signs_of, words_for
+from agentdb.index.vector_scan import BLOCK_BITS, EXACT_UP_TO, Block, Scan, quantise
 from agentdb.journal import json_list
 from agentdb.models.vectors import Floats, are_unit_length
 from agentdb.store import Store
 from agentdb.store.faults import damaged_cache
 
 _SPACE_BITS = 40
-_BLOCK_BITS = 12
 _LABEL = np.dtype([("item", "<i8"), ("scale", "<f4")])
-_SPARE_CANDIDATES = 12  # beyond twice the number wanted, for the rounding in the codes
-
-
-class _Block(NamedTuple):
-    version: int
-    items: NDArray[np.int64]
-    scales: Floats
-    codes: NDArray[np.int8]
+_WITH_SIGNS = "vector_blocks LEFT JOIN vector_signs USING (block)"
+_CENTRE_BLOCKS = 16  # that are sampled to find the centre
 
 
 class VectorIndex:
     def __init__(self, store: Store, space: int) -> None:
         self._store = store
         self._ids = (space << _SPACE_BITS, (space + 1 << _SPACE_BITS) - 1)
-        self._block_range = tuple(id >> _BLOCK_BITS for id in self._ids)
-        self._blocks: dict[int, _Block] = {}
-        self._items = np.empty(0, np.int64)  # of all blocks, in order, like `_scales`
-        self._scales = np.empty(0, np.float32)
+        self._block_range = tuple(id >> BLOCK_BITS for id in self._ids)
+        self._scan: Scan | None = None
+        self._loaded: list[tuple[int, int]] = []  # its blocks' numbers and versions
         self._generation: tuple[int, ...] | None = None
 
     def add(self, items: Sequence[int], vectors: Floats) -> None:
@@ -46,7 +37,7 @@ class VectorIndex:
             ids = range((last or self._ids[0]) + 1, (last or self._ids[0]) + 1 + len(items))
             rows = zip(ids, items, map(bytes, vectors.astype("<f4", copy=False)), strict=True)
             self._store.write_many("INSERT INTO vectors VALUES (?, ?, ?)", rows)
-            self._touch({id >> _BLOCK_BITS for id in ids})
+            self._touch({id >> BLOCK_BITS for id in ids})
 
     def remove(self, entry: int) -> None:
         with self._store.transaction():
@@ -54,7 +45,7 @@ class VectorIndex:
                 "DELETE FROM vectors WHERE item >= ? AND item < ? RETURNING id",
                 (item_of(entry, 0), item_of(entry + 1, 0)),
             )
-            self._touch({id >> _BLOCK_BITS for (id,) in rows})
+            self._touch({id >> BLOCK_BITS for (id,) in rows})
 
     def remove_orphans(self) -> None:
         """Those whose entry has lost its payload."""
@@ -64,7 +55,7 @@ class VectorIndex:
                 f"(SELECT 1 FROM payloads WHERE seq = item >> {ORDINAL_BITS}) RETURNING id",
                 self._ids,
             )
-            self._touch({id >> _BLOCK_BITS for (id,) in rows})
+            self._touch({id >> BLOCK_BITS for (id,) in rows})
 
     def remove_damaged(self, dimensions: int) -> None:
         """Remove every vector that no embedder could have given, and the codes of all."""
@@ -82,25 +73,22 @@ class VectorIndex:
             self._store.write(
                 "DELETE FROM vector_blocks WHERE block BETWEEN ? AND ?", self._block_range
             )
-            sql = f"SELECT DISTINCT id >> {_BLOCK_BITS} FROM vectors WHERE id BETWEEN ? AND ?"
+            sql = f"SELECT DISTINCT id >> {BLOCK_BITS} FROM vectors WHERE id BETWEEN ? AND ?"
             self._touch({block for (block,) in self._store.rows(sql, self._ids)})
 
     def seal(self) -> None:
-        """Store the codes of every changed block but the last, which is still filling."""
-        unsealed = self._store.rows(
-            "SELECT block FROM vector_blocks WHERE labels IS NULL AND block >= ?1 "
-            "AND block < (SELECT max(block) FROM vector_blocks WHERE block <= ?2)",
+        """Store the codes and signs of every changed block but the last, which is still filling."""
+        rows = self._store.rows(
+            f"SELECT block, labels IS NULL, centre, centred_at FROM {_WITH_SIGNS} "
+            "WHERE block BETWEEN ? AND ? ORDER BY block",
             self._block_range,
-        )
-        for (number,) in unsealed:
-            with self._store.transaction():
-                block = self._encode(number, 0)
-                labels = np.empty(len(block.items), _LABEL)
-                labels["item"], labels["scale"] = block.items, block.scales
-                self._store.write(
-                    "UPDATE vector_blocks SET labels = ?, codes = ? WHERE block = ?",
-                    (labels.tobytes(), block.codes.tobytes(), number),
-                )
+        )[:-1]
+        centre, centred_at = next((row[2:] for row in rows if row[2]), (None, 0))
+        if len(rows) << BLOCK_BITS >= EXACT_UP_TO and len(rows) >= 2 * centred_at:
+            centre, centred_at = self._centre_of([row[0] for row in rows]), len(rows)
+        for number, is_unsealed, own_centre, own_centred_at in rows:
+            if is_unsealed or (own_centre, own_centred_at or 0) != (centre, centred_at):
+                self._seal(number, centre, centred_at)
 
     def nearest(
         self, query: Floats, limit: int, entries: Sequence[int] | None = None
@@ -108,21 +96,12 @@ class VectorIndex:
         """The closest items with their cosines, best first."""
         with self._store.transaction(write=False):
             try:
-                self._refresh()
-                code = _quantise(query[None])[1]
-                products = [_dots(block.codes, code) for block in self._blocks.values()]
+                candidates = (
+                    scan.nearest(query, limit, entries) if (scan := self._refresh()) else []
+                )
             except (ValueError, TypeError) as error:  # a row has the wrong length
                 raise damaged_cache(self._store.path) from error
-            if not len(self._items):
-                return {}
-            scores, items = np.concatenate(products) * self._scales, self._items
-            if entries is not None:
-                allowed = np.isin(items >> ORDINAL_BITS, entries)
-                scores, items = scores[allowed], items[allowed]
-            count = 2 * limit + _SPARE_CANDIDATES
-            while len(candidates := _best(items, scores, count)) < limit and count < len(items):
-                count *= 4  # items with several vectors took up the places
-            return dict(list(self.cosines(query, candidates).items())[:limit])
+            return self._measured(query, "item = value", candidates, limit) if candidates else {}
 
     def nearest_among(self, query: Floats, limit: int, entries: Sequence[int]) -> dict[int, float]:
         """`nearest`, in time that depends on those entries alone."""
@@ -147,40 +126,71 @@ class VectorIndex:
             raise damaged_cache(self._store.path)
         return dict(rows)
 
+    def _centre_of(self, blocks: list[int]) -> bytes | None:
+        sampled = map(self._encode, blocks[:: -(-len(blocks) // _CENTRE_BLOCKS)])
+        some = [_floats(block)[::8] for block in sampled if len(block.items)]
+        return np.vstack(some).mean(axis=0).astype("<f4").tobytes() if some else None
+
+    def _seal(self, number: int, centre: bytes | None, centred_at: int) -> None:
+        with self._store.transaction():
+            block = self._encode(number)
+            labels = np.empty(len(block.items), _LABEL)
+            labels["item"], labels["scale"] = block.items, block.scales
+            self._store.write(
+                "REPLACE INTO vector_blocks VALUES (?, ?, ?, ?)",
+                (number, _new_version(), labels.tobytes(), block.codes.tobytes()),
+            )
+            if centre:
+                is_usable = len(centre) == 4 * block.codes.shape[1]  # an empty block has none
+                signs = signs_of(_floats(block), np.frombuffer(centre, "<f4")) if is_usable else b""
+                self._store.write(
+                    "INSERT INTO vector_signs VALUES (?, ?, ?, ?)",
+                    (number, centre, centred_at, bytes(signs)),
+                )
+
     def _touch(self, blocks: set[int]) -> None:
-        rows = ((block, random.SystemRandom().getrandbits(62)) for block in blocks)
+        rows = ((block, _new_version()) for block in blocks)
         self._store.write_many("REPLACE INTO vector_blocks (block, version) VALUES (?, ?)", rows)
 
-    def _refresh(self) -> None:
+    def _refresh(self) -> Scan | None:
         """Load the blocks that have changed, whichever process changed them."""
-        versions = None
-        if (generation := self._store.generation()) != self._generation:
-            versions = self._store.rows(
-                "SELECT block, version FROM vector_blocks WHERE block BETWEEN ? AND ?",
-                self._block_range,
-            )
-        if versions is not None and versions != [(n, b.version) for n, b in self._blocks.items()]:
-            self._blocks = {number: self._load(number, version) for number, version in versions}
-            blocks = self._blocks.values()
-            self._items = np.concatenate([self._items[:0], *(block.items for block in blocks)])
-            self._scales = np.concatenate([self._scales[:0], *(block.scales for block in blocks)])
-        self._generation = generation
+        if (generation := self._store.generation()) == self._generation:
+            return self._scan
+        sql = "SELECT block, version FROM vector_blocks WHERE block BETWEEN ? AND ? ORDER BY block"
+        versions = self._store.rows(sql, self._block_range)
+        changed = [
+            place for place, row in enumerate(versions) if [row] != self._loaded[place : place + 1]
+        ]
+        is_outgrown = self._scan is not None and len(versions) > self._scan.blocks
+        if is_outgrown or 0 in changed or len(versions) < len(self._loaded):
+            self._scan, changed = None, list(range(len(versions)))
+        scan, self._scan, self._loaded = self._scan, None, []  # in case a block is damaged
+        for place in changed:
+            block = self._load(versions[place][0])
+            if scan is None and len(block.items):
+                scan = Scan(len(versions) + len(versions) // 4, block.codes.shape[1])
+            if scan:
+                scan.put(place, block)
+        self._scan, self._loaded, self._generation = scan, versions, generation
+        return scan
 
-    def _load(self, number: int, version: int) -> _Block:
-        if (loaded := self._blocks.get(number)) and loaded.version == version:
-            return loaded
-        sql = "SELECT labels, codes FROM vector_blocks WHERE block = ?"
-        ((labels, codes),) = self._store.rows(sql, (number,))
+    def _load(self, number: int) -> Block:
+        sql = f"SELECT labels, codes, centre, signs FROM {_WITH_SIGNS} WHERE block = ?"
+        ((labels, codes, centre, signs),) = self._store.rows(sql, (number,))
         if not labels:
-            return self._encode(number, version)
+            return self._encode(number)
         fields = np.frombuffer(labels, _LABEL)
         matrix = np.frombuffer(codes, np.int8).reshape(len(fields), -1)
-        return _Block(version, fields["item"], fields["scale"], matrix)
+        block = Block(fields["item"], fields["scale"], matrix)
+        if not signs:
+            return block
+        words = np.frombuffer(signs, "<u8").reshape(words_for(matrix.shape[1]), len(fields))
+        return block._replace(centre=np.frombuffer(centre, "<f4"), signs=words)
 
-    def _encode(self, number: int, version: int) -> _Block:
+    def _encode(self, number: int) -> Block:
         rows = self._store.rows(
             "SELECT item, embedding FROM vectors WHERE id >= ? AND id < ?",
-            (number << _BLOCK_BITS, number + 1 << _BLOCK_BITS),
+            (number << BLOCK_BITS, number + 1 << BLOCK_BITS),
         )
         sizes = {len(blob) for _, blob in rows}
         if len(sizes) > 1 or any(size % 4 or not size for size in sizes):
@@ -189,21 +199,12 @@ class VectorIndex:
         matrix = floats.reshape(len(rows), -1 if rows else 1)
         if not are_unit_length(matrix).all():
             raise damaged_cache(self._store.path)
-        return _Block(version, np.array([item for item, _ in rows], np.int64), *_quantise(matrix))
+        return Block(np.array([item for item, _ in rows], np.int64), *quantise(matrix))
 
 
-def _quantise(vectors: Floats) -> tuple[Floats, NDArray[np.int8]]:
-    scales = np.abs(vectors).max(axis=1) / np.float32(127)
-    return scales, np.rint(vectors / scales[:, None]).astype(np.int8)
+def _floats(block: Block) -> Floats:
+    return block.codes * block.scales[:, None]
 
 
-def _dots(codes: NDArray[np.int8], query: NDArray[np.int8]) -> Floats:
-    if not len(codes):
-        return np.empty(0, np.float32)
-    return np.asarray(numkong.dot(codes, query[0], out_dtype="float32")).reshape(-1)
-
-
-def _best(items: NDArray[np.int64], scores: Floats, count: int) -> list[int]:
-    if count < len(items):
-        items = items[np.argpartition(scores, -count)[-count:]]
-    return list(set(items.tolist()))
+def _new_version() -> int:
+    return random.SystemRandom().getrandbits(62)

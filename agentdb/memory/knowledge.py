@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agentdb.base.records import json_object
 from agentdb.documents.filters import is_under
 from agentdb.documents.hit import Hit
 from agentdb.documents.indexer import Indexer, chunking_of, real_path, scope_of
@@ -16,6 +17,7 @@ from agentdb.index.embedder_pin import drop_vectors, stored_pin
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import Removal
 from agentdb.journal.kinds.knowledge import DocumentEntry, Recollection, Version
+from agentdb.journal.kinds.steps import DocumentFilter
 from agentdb.memory.conversations import Conversations
 from agentdb.memory.decisions import DecisionLog
 from agentdb.memory.graph_tables import GraphTables
@@ -64,10 +66,12 @@ class Knowledge:
         store = self.journal.store
         return Indexer(self.library, store, self.host, collection, chosen, self.journal.enrol())
 
-    def refresh(self, sources: Sequence[Path], *, memory: bool = True) -> list[str]:
+    def refresh(
+        self, sources: Sequence[Path], *, memory: bool = True, collection: str = "default"
+    ) -> list[str]:
         """Bring the sources and the project's memory up to date. Returns where runs may search."""
         if sources:
-            self.host.listener.info(self.indexer("default").index_paths(sources, (), ()).summary)
+            self.host.listener.info(self.indexer(collection).index_paths(sources, (), ()).summary)
         if memory:
             shared = self._shared or self
             refresh_project(shared.tiers.project, shared.graph)
@@ -167,6 +171,18 @@ class Knowledge:
             self.graph.put(
                 version.source, [node] if is_current else [], edges if is_current else []
             )
+
+
+def filter_of_run(
+    knowledge: Knowledge, where: Mapping[str, Any] | None, collection: str | None
+) -> DocumentFilter | None:
+    """Checked before the run starts, since its model could do nothing about a mistake in it."""
+    if not where and collection is None:
+        return None
+    if not knowledge.library.holds_any(where, collection):
+        names = ", ".join(knowledge.library.collections()) or "none"
+        knowledge.host.listener.notice(f"No document matches the filter. Collections: {names}.")
+    return DocumentFilter(json_object(where, "filter"), collection)
 
 
 def existing_paths(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:

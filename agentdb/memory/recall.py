@@ -70,7 +70,7 @@ def _recall(
     turns.weigh_words(search.turns_among(candidates), query, search.speakers)
     search.weigh_dates(candidates)
     candidates = best_first(candidates)
-    if scorer := versions.models.scorer:
+    if scorer := versions.models.scorer_for(query):
         candidates = rerank(
             candidates,
             max(top_k, _DEPTH),

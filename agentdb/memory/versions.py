@@ -216,7 +216,7 @@ class Versions:
     def _pieces(self, seq: int) -> Embeddable:
         entry = self.journal.get(seq, Entry)
         if isinstance(entry, MessageEntry) and entry.body:
-            chunks = split(entry.text, _PIECES, markdown=False)
+            chunks = split(entry.text, _PIECES)
             pieces = [_remarks(entry.text[chunk.start : chunk.end]) for chunk in chunks]
         else:
             pieces = [[piece] for piece in _pieces_of(entry)]
@@ -248,7 +248,7 @@ def _pieces_of(entry: Entry) -> list[str]:
         case _:
             return []
     lead, text = f"{label}: " if label else "", entry.text
-    return [lead + text[c.start : c.end] for c in split(text, _PIECES, markdown=False)]
+    return [lead + text[c.start : c.end] for c in split(text, _PIECES)]
 
 
 def days_between(earlier: str, later: str) -> float:

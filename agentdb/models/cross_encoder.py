@@ -14,6 +14,9 @@ class CrossEncoder:
         self._session = shared_session(folder / card.graph)
         self._window = card.window
 
+    def can_read(self, text: str) -> bool:
+        return self._tokenizer.can_read(text)
+
     def fits(self, query: str, text: str) -> bool:
         query_ids, ids = self._tokenizer.ids(query), self._tokenizer.ids(text)
         whole, _ = self._tokenizer.pair(query_ids, ids, 2 * (self._window + len(query_ids + ids)))

@@ -43,6 +43,9 @@ class InstructionReranker:
         head, room = self._head(query)
         return [*head, *self._tokenizer.ids(f" {text}")[:room], *self._closing]
 
+    def can_read(self, text: str) -> bool:
+        return self._tokenizer.can_read(text)
+
     def fits(self, query: str, text: str) -> bool:
         return len(self._tokenizer.ids(f" {text}")) <= self._head(query)[1]
 

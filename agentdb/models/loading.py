@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from agentdb.models.vectors import Embedder
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # 95% of the relevant abstracts of SciFact's training split score above this.
 _DEFAULT_RERANKER_FLOOR = -6.0
 _DEFAULT_WEIGHTS = "821d1aa69520101d"  # the same model, when a folder holds it
@@ -34,6 +35,24 @@ class Models:
     def scorer(self) -> Scorer | None:
         with self._loading:
             return self._scorer
+
+    def scorer_for(self, text: str) -> Scorer | None:
+        """None too if the reranker cannot read this query or task."""
+        if (scorer := self.scorer) and not scorer.can_read(text):
+            self._host.notice_once(
+                "The reranker cannot read this script, so it is not used for it."
+            )
+            return None
+        return scorer
+
+    def is_readable(self, embedder: "Embedder", text: str) -> bool:
+        if not (readable := embedder.can_read(text)):
+            self._host.notice_once(
+                f"{embedder.name} cannot read the script of some text, so only keywords find it. "
+                f'For other languages, set embedder.model to "{MULTILINGUAL_EMBEDDER}", and run '
+                "`agentdb reindex`."
+            )
+        return readable
 
     def close(self) -> None:
         self.__dict__.pop("_scorer", None)

@@ -28,6 +28,9 @@ class OnnxEmbedder:
     def close(self) -> None:
         """It holds nothing but memory."""
 
+    def can_read(self, text: str) -> bool:
+        return self._tokenizer.can_read(text)
+
     def embed_query(self, text: str) -> Floats:
         return self._embed(self._tokenizer.ids(self._query_prefix + text)[: self._room])
 

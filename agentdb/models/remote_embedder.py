@@ -34,6 +34,9 @@ class RemoteEmbedder:
     def close(self) -> None:
         self._client.close()
 
+    def can_read(self, text: str) -> bool:
+        return True  # its vocabulary is not known here
+
     def embed_query(self, text: str) -> Floats:
         vector: Floats = self._embed([text[: self._window]], self._settings.query_prefix)[0][0]
         return vector

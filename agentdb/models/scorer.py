@@ -10,6 +10,8 @@ from agentdb.host.settings import RerankerSettings
 class Reranker(Protocol):
     def score(self, query: str, texts: Sequence[str]) -> list[float]: ...
 
+    def can_read(self, text: str) -> bool: ...
+
     def fits(self, query: str, text: str) -> bool:
         """Whether `score` would read all of `text`."""
 
@@ -20,6 +22,10 @@ class Scorer:
     def __init__(self, reranker: Reranker, floor: float) -> None:
         self._reranker = reranker
         self.floor = floor
+
+    def can_read(self, text: str) -> bool:
+        """Whether the model knows its script. If not, its scores mean nothing."""
+        return self._reranker.can_read(text)
 
     def relevance(self, query: str, texts: Sequence[str]) -> list[float]:
         """How well each text answers a tool call's query."""

@@ -1,10 +1,15 @@
 """Token ids for a model, with the same behaviour on tokenizers 0.x and 1.x."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import tokenizers
+
+_SAMPLE_CHARS = 1000
+_NOT_LATIN = r"[\u0370-\u1dff\u1f00-\u1fff\u3040-\ud7af]+"
+_DENSE = r"[\u3040-\ud7af]"
 
 
 class Tokenizer:
@@ -33,6 +38,8 @@ class Tokenizer:
             pair.ids[second + len(b) :],
         )
         self._second_type = pair.type_ids[second]
+        rare = self.ids("\U00013000")  # a vocabulary of bytes makes four tokens of a hieroglyph
+        self._unknown = rare[-1] if len(rare) in (1, 2) else None
 
     @property
     def single_overhead(self) -> int:
@@ -41,6 +48,20 @@ class Tokenizer:
     def ids(self, text: str) -> list[int]:
         options = {"encode_special_tokens": True} if self._compiled else {}
         return list(self._tokenizer.encode(text, add_special_tokens=False, **options).ids)
+
+    def can_read(self, text: str) -> bool:
+        """False if it is mostly in a script that the vocabulary lacks, or can only spell out."""
+        if text.isascii() or self._unknown is None:
+            return True
+        sample = text[:_SAMPLE_CHARS]
+        foreign = " ".join(re.findall(_NOT_LATIN, sample))
+        letters = sum(map(str.isalpha, foreign))
+        if 2 * letters <= sum(map(str.isalpha, sample)):
+            return True
+        ids = self.ids(foreign)
+        # In Chinese, Japanese and Korean, one sign is rightly one token.
+        most = 1.5 * letters + 1 if re.search(_DENSE, foreign) else max(0.85 * letters, 3)
+        return ids.count(self._unknown) <= len(ids) / 10 and len(ids) <= most
 
     def template_ids(self, text: str) -> list[int]:
         """For our own prompt text, in which a special token is meant as one."""

@@ -13,6 +13,8 @@ class Embedder(Protocol):
     name: str  # for people
     identity: str  # equal only where vectors can be compared
 
+    def can_read(self, text: str) -> bool: ...
+
     def embed_query(self, text: str) -> Floats: ...
 
     def embed_documents(self, texts: Sequence[str]) -> list[Floats]:

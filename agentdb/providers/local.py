@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from agentdb.base.passages import GRAPH_PATH, Passage, Span, parse
+from agentdb.base.passages import GRAPH_PATH, Passage, Span, at_place, parse, place_in
 from agentdb.base.records import Completion, Message
 from agentdb.base.text import start_of
 from agentdb.base.words import content_words
@@ -27,7 +27,7 @@ _SENTENCE = re.compile(
     r"|[\u3002\uff01\uff1f]|\Z)",
     re.DOTALL,
 )
-_PROSE = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf")
+_PROSE = (".md", ".markdown", ".mdx", ".txt", ".rst", ".html", ".htm", ".pdf", ".docx", ".pptx")
 
 
 class _Sentence(NamedTuple):
@@ -52,7 +52,7 @@ def reply(request: Request, score: Scorer) -> Completion:
         best = [_Sentence(text, Span(GRAPH_PATH, line, line), "") for line, text in edges]
     else:
         best = _best_sentences(request.subject, [*request.memories, *passages], score)
-    return _answer([f'- "{sentence.text}" {sentence.span.citation}' for sentence in best])
+    return _answer([f'- "{s.text}" {at_place(s.span.citation, place_in(s.heading))}' for s in best])
 
 
 def _say(text: str) -> Completion:

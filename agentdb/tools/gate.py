@@ -12,7 +12,6 @@ from agentdb.journal.kinds.runs import PauseFacts, PendingCall
 from agentdb.runs.stops import Paused
 from agentdb.tools.scopes import NARROWABLE, check_grant, is_within
 
-_HOW = "Answer yes for this call, always for this tool from now on, or no, perhaps with a reason."
 _SKIPPED = (
     "The process stopped while this call was running, so whether it took effect is unknown. "
     "The user chose not to run it again."
@@ -79,8 +78,7 @@ class Gate:
         answer = None
         if grants is not None and self._on_denied == "ask":
             shown = self._host.redactor.credentials(preview() or "")
-            question = f"{shown}\n{_HOW}\nAllow {call.tool if shown else self._described(call)}?"
-            answer = self._ask(question.lstrip("\n"), ("no", "yes", "always"))
+            answer = self._ask(f"Allow {self._described(call)}?", ("no", "yes", "always"), shown)
             if answer == "always":
                 grants.grant(call.tool)
         if answer in ("yes", "always"):
@@ -100,8 +98,10 @@ class Gate:
         facts = PauseFacts("approval", grant=call.tool, unknown_outcome=may_have_run)
         return Paused(f"{self._described(call)} needs a grant.", facts, pending=(call,))
 
-    def _ask(self, question: str, choices: Sequence[str]) -> str | None:
+    def _ask(self, question: str, choices: Sequence[str], shown: str = "") -> str | None:
         with self._asking:  # parallel children share one terminal
+            if shown:
+                self._host.listener.preview(shown)
             return self._host.listener.ask(question, choices)
 
     def _described(self, call: PendingCall) -> str:

@@ -54,7 +54,7 @@ class Admission(NamedTuple):
         preface: list[str] = []
         relevance: Sequence[float | None] = [None] * len(found)
         entailment = relevance
-        if scorer := self.scorer:
+        if (scorer := self.scorer) and scorer.can_read(query):
             texts = [f"{e.core.heading}\n{e.core.text}".strip() for e in found]
             local = [e.relevance for e in found if e.relevance is not None]
             if len(local) < len(found):

@@ -145,7 +145,7 @@ def test_the_command_shows_what_will_go_and_needs_a_yes():
     assert f"{NAME} signs" in cli("forget", "--matching", NAME, "--dry-run").stdout
     refused = cli("forget", "--matching", NAME, code=2).stderr
     assert (
-        "would erase the text of 1 entries" in refused
+        "would erase the text of 1 entry" in refused
         and "--yes" in refused
         and STEM in bytes_on_disk()
     )

@@ -116,7 +116,7 @@ def test_removals_since_the_head_are_listed_and_fail_a_strict_check(open_db):
     head = db.verify().head
     assert db.verify(head=head, strict=True).valid and not db.verify(strict=True).valid
     db.forget(second.id)
-    assert cli("verify", "--head", head).stdout.count("erased 1 payloads") == 1
+    assert cli("verify", "--head", head).stdout.count("erased 1 payload\n") == 1
     cli("verify", "--head", head, "--strict", code=1)
     db._core.store.write("INSERT INTO payloads VALUES (:seq, :salt, :body)", payload)
     assert "is back" in db.verify().reason

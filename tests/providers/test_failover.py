@@ -155,7 +155,7 @@ def test_an_invalid_request_goes_to_another_unless_a_named_parameter_can_go(
         fail(400, "Invalid `signature` in `thinking` block"),
         fail(400, "messages is wrong"),
     )
-    run = open_db(server.entry(), fallback.entry()).run("Go")
+    run = open_db(server.entry(), fallback.entry(model="other")).run("Go")
     assert run.answer == "From the fallback."
     assert "a thought" in server.seen[-2].text and "a thought" not in server.seen[-1].text
     assert server.seen[-1].body.keys() == {

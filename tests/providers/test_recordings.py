@@ -107,6 +107,7 @@ def outcome(exchange, server):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_recording(name, data, server):
+    server.is_strict = False  # the requests are empty: only the replies matter
     exchanges = json.loads((data / "recordings" / f"{name}.json").read_text())["exchanges"]
     assert [outcome(exchange, server) for exchange in exchanges] == EXPECTED[name]
 

@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt, rules_block
 from support import cli, column, configure, write
 
 from agentdb.documents.html_text import html_to_text
+from agentdb.documents.outlines import _block_parser
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.settings_file import read_json_or_yaml
-from agentdb.index.chunking import _block_parser
 from agentdb.memory.links import describe
 
 

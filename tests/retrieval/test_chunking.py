@@ -1,29 +1,35 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentdb.documents.cutting import cut
 from agentdb.host.settings import Chunking
-from agentdb.index.chunking import split
 
 LINES = ["# Top", "## Sub", "```", "- item", "", "word " * 30, "x" * 300, "漢字" * 40, "---", "> q"]
+LINES += ["a | b", "--|--", "def f():", "    pass"]
 texts = st.lists(st.sampled_from(LINES), max_size=40).map("\n".join)
 
 
-def pieces(text, size=512, overlap=64, markdown=True):
-    chunks = split(text, Chunking("auto", size, overlap), markdown=markdown)
+def pieces(text, size=512, overlap=64):
+    chunks = cut("a.md", text, Chunking("auto", size, overlap))
     return [(chunk.heading, text[chunk.start : chunk.end]) for chunk in chunks]
 
 
-@given(texts, st.integers(16, 80), st.floats(0, 0.9), st.booleans())
-def test_no_text_is_lost_and_each_child_lies_in_its_parent(text, size, share, markdown):
-    chunks = split(text, Chunking("auto", size, int(size * share)), markdown=markdown)
+@given(
+    texts,
+    st.integers(16, 80),
+    st.floats(0, 0.9),
+    st.sampled_from(["a.md", "a.txt", "a.csv", "a.py"]),
+)
+def test_no_text_is_lost_and_each_child_lies_in_its_parent(text, size, share, name):
+    chunks = cut(name, text, Chunking("auto", size, int(size * share)))
     covered = {offset for chunk in chunks for offset in range(chunk.start, chunk.end)}
     assert all(offset in covered for offset, c in enumerate(text) if not c.isspace())
     assert all(c.parent_start <= c.start < c.end <= c.parent_end for c in chunks)
-    assert markdown or all(chunk.end - chunk.start <= 4 * size for chunk in chunks)
+    assert name in ("a.md", "a.csv") or all(chunk.end - chunk.start <= 4 * size for chunk in chunks)
 
 
 def test_fixed_chunks_have_four_characters_a_token():
-    chunks = split("x" * 4000, Chunking(), markdown=False)
+    chunks = cut("a.txt", "x" * 4000, Chunking())
     assert [(chunk.start, chunk.end) for chunk in chunks] == [(0, 2048), (1792, 3840), (3584, 4000)]
 
 

@@ -8,6 +8,7 @@ from support import HANDBOOK, write
 from support.decoder import export_decoder
 
 from agentdb.host.settings import DEFAULT_RERANKER
+from agentdb.models.loading import MULTILINGUAL_EMBEDDER
 
 FILES = ["*.json", "model.safetensors"]
 QUERY = "How long are backups kept?"
@@ -97,3 +98,41 @@ def test_a_smoke_test_of_none_skips_no_other_gate(flaw, decoder, open_db, heard,
         shutil.copy(decoder / name, "flawed")
     assert open_db(reranker={"model": "flawed", "smokeTest": "none"}).scorer is None
     assert f"tokenizer {flaw}" in heard
+
+
+THAI = {
+    "backups": "ข้อมูลสำรองจะถูกเก็บไว้สามสิบวัน",
+    "canteen": "โรงอาหารเปิดตอนเที่ยงและปิดตอนบ่ายสาม",
+    "parking": "ที่จอดรถอยู่ชั้นใต้ดินของอาคาร",
+}
+
+
+def test_a_script_that_the_models_cannot_read_is_found_by_keywords(open_db, heard):
+    db = open_db(models=True)
+    db.add_documents([{"id": id, "text": text} for id, text in THAI.items()])
+    best, *others = db.search("ข้อมูลสำรอง")
+    assert best.source == "backups" and best.logit is None and all(h.score < 0.5 for h in others)
+    assert MULTILINGUAL_EMBEDDER in heard and "สามสิบวัน" in db.run("ข้อมูลสำรอง").answer
+    embedder = db._core.knowledge.models.embedder
+    foreign = ["Резервные копии", "备份保留多久", "백업 보관 기간", "النسخ الاحتياطية"]
+    assert not any(map(embedder.can_read, foreign))
+    assert all(
+        map(embedder.can_read, ["Größe der Straße", "TNF-α and β cells", "東京 office", "α"])
+    )
+
+
+def test_the_multilingual_embedder_finds_across_languages(open_db, heard):
+    db = open_db(models=True, embedder={"model": MULTILINGUAL_EMBEDDER})
+    db.add_documents([{"id": id, "text": text} for id, text in THAI.items()])
+    asked = {"Где можно припарковать машину?": "parking", "备份保留多久": "backups"}
+    asked |= {"Wann öffnet die Kantine?": "canteen", "เก็บสำเนาข้อมูลนานเท่าไร": "backups"}
+    assert {query: db.search(query)[0].source for query in asked} == asked
+    assert "only keywords" not in heard
+
+
+def test_the_reranker_reads_the_part_that_bears_on_the_query(open_db):
+    filler = "The committee met and went through its usual business. " * 15
+    db = open_db(models=True)
+    db.add_documents([f"{filler}Backups are kept for thirty days. {filler}", filler])
+    hit, other = db.search("How long are backups kept?")
+    assert "thirty" in hit.content and hit.logit > 0 > other.logit

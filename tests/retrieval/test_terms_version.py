@@ -6,10 +6,10 @@ import json
 import pytest
 from support import column
 
-from agentdb.base.words import spaced
+from agentdb.documents.cutting import cut
 from agentdb.host.settings import Chunking
 from agentdb.index import keywords
-from agentdb.index.chunking import split
+from agentdb.index.terms import indexed_terms
 
 TABLES = ("document_terms", "memory_terms")
 LINES = [
@@ -40,6 +40,12 @@ PINS = {
         "markdown": "aef14dc5416d918f",
         "index": "cee41da098655392",
     },
+    2: {
+        "terms": "ad8c9dcd18f82a45",
+        "fixed": "df8af68327a49f8c",
+        "markdown": "7ebdd468ceaed1e8",
+        "index": "ac0ef967348a2742",
+    },
 }
 
 
@@ -51,7 +57,7 @@ def chunks(*, markdown):
     return [
         (chunk.start, chunk.end, chunk.parent_start, chunk.parent_end, chunk.heading)
         for size, overlap in [(16, 4), (256, 32)]
-        for chunk in split(SAMPLE, Chunking("auto", size, overlap), markdown=markdown)
+        for chunk in cut("a.md" if markdown else "a", SAMPLE, Chunking("auto", size, overlap))
     ]
 
 
@@ -72,7 +78,7 @@ def test_terms_and_chunks_change_only_with_the_version(open_db):
     db.add_documents([{"id": "sample.md", "text": SAMPLE}])
     db.remember(SAMPLE, key="sample")
     today = {
-        "terms": digest(spaced(SAMPLE)),
+        "terms": digest(indexed_terms(SAMPLE, "")),
         "fixed": digest(chunks(markdown=False)),
         "markdown": digest(chunks(markdown=True)),
         "index": digest([indexed(db, table) for table in TABLES]),
@@ -88,7 +94,7 @@ def fill(db):
 @pytest.mark.parametrize("which", ["older", "newer"])
 def test_an_index_of_another_version_is_rebuilt(which, open_db, monkeypatch, heard):
     with monkeypatch.context() as then:
-        then.setattr(keywords, "spaced", lambda text: f"{text} stale")
+        then.setattr(keywords, "indexed_terms", lambda text, _: f"{text} stale")
         then.setattr(keywords, "TERMS_VERSION", keywords.TERMS_VERSION + (which == "newer"))
         with open_db() as db:
             fill(db)
@@ -110,7 +116,7 @@ def test_an_index_of_another_version_is_rebuilt(which, open_db, monkeypatch, hea
 
 def test_an_erasure_leaves_no_term_of_another_version(open_db, monkeypatch):
     with monkeypatch.context() as then:
-        then.setattr(keywords, "spaced", lambda text: text.replace("depot", "depotstale"))
+        then.setattr(keywords, "indexed_terms", lambda text, _: text.replace("depot", "depotstale"))
         with open_db() as db:
             fill(db)
     monkeypatch.setattr(keywords, "TERMS_VERSION", keywords.TERMS_VERSION + 1)

@@ -85,12 +85,12 @@ def test_a_terminal_is_asked_and_shown_the_arguments(server):
         [COMMAND, "run", "Go"], stdin=theirs, stdout=theirs, stderr=theirs
     ) as run:
         shown = b""
-        while b"always" not in shown:
+        while b"always):" not in shown:
             shown += os.read(ours, 1000)
         os.write(ours, b"y\n")
     os.close(ours)
     os.close(theirs)
-    assert b'"path":"a.txt"' in shown and run.returncode == 0 and Path("a.txt").exists()
+    assert b"+++ a.txt" in shown and run.returncode == 0 and Path("a.txt").exists()
 
 
 def test_resume_after_approval_does_not_repeat_the_first_of_two_tools(server):

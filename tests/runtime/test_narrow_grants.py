@@ -81,6 +81,6 @@ def test_a_question_shows_the_command_and_a_no_gives_its_reason(db, server, hear
     heard.answers = ["no: use the script"]
     server.script(call("shell", command="echo one\necho two"), "Right.")
     db.run("Go")
-    assert heard.questions[0].startswith("  $ echo one\n  $ echo two\n")
+    assert "  $ echo one\n  $ echo two" in heard
     assert "use the script" in server.seen[1].results[0]
     assert_sound(db)

@@ -216,6 +216,7 @@ async def main() -> None:
 
 
 def test_settings_stack_and_a_change_in_any_shows_in_a_current_replay(open_db, server):
+    server.is_strict = False  # of extra fields
     entry = server.entry(temperature=1, topP=0.5, seed=1, extraBody={"min_p": 0.1})
     agent = agentdb.Agent("a", settings={"temperature": 0, "seed": 2, "max_output_tokens": 77})
     db = open_db(entry)
@@ -235,6 +236,7 @@ def test_settings_stack_and_a_change_in_any_shows_in_a_current_replay(open_db, s
 
 def test_a_resume_keeps_the_settings_and_a_fork_changes_them(db, server, heard):
     write("agents/a/SKILL.md", "---\nsettings: {topP: 0.5}\n---\nHelp.")
+    server.is_strict = False  # of extra fields
     server.script(call("list_files"), "One.", "Two.")
     run = db.run("Go", agent="a", settings={"seed": 1, "extra_body": {"x": 1}}, budget_turns=1)
     with pytest.raises(UsageError, match="fork it"):

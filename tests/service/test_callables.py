@@ -106,7 +106,9 @@ def test_a_recording_from_before_bounds_were_read_still_matches(db, server, monk
         parameters=schema | {"required": ["cents"], "additionalProperties": False},
     )
     with monkeypatch.context() as release:
-        release.setattr(setup, "LOOP_VERSION", 1)
+        release.setattr(
+            "agentdb.engine.runner.Choices", functools.partial(setup.Choices, version=1)
+        )
         server.script("Done.")
         db.run("Go", tools=[then])
     assert db.replay(current=True, tools=[pay]).identical

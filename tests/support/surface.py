@@ -12,7 +12,7 @@ import agentdb
 from agentdb import errors, langgraph, testing
 from agentdb.cli import cli
 from agentdb.engine.context import RunMemory
-from agentdb.fleet.mirror import Mirrored
+from agentdb.fleet.mirrored import Mirrored
 from agentdb.fleet.postgres import VIEWS
 from agentdb.fleet.tasks import Outcome
 from agentdb.host.authority import Authority

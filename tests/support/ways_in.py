@@ -430,6 +430,7 @@ def instructions_settings_and_output_schema(p):
     schema = {"type": "string", "description": p.text}
     settings = {"stop": [p.word], "extra_body": {p.word: p.value}}
     agent = agentdb.Agent("a", lambda: p.text, output=schema, settings=settings)
+    p.server.is_strict = False  # of extra fields
     p.run('"Noted."', agent=agent)
 
 

@@ -126,6 +126,7 @@ class Citation(Record, frozen=True):
     cited: bool  # if not, the answer cited nothing, and this is something that the run read
     verified: bool  # the run really read these lines
     entry: Reference | None
+    place: Text = ""  # such as "page 3", in a document that has pages, slides, sheets or cells
 
     @property
     def span(self) -> Span:

@@ -7,7 +7,7 @@ import msgspec
 
 from agentdb.base.passages import Passage, Span
 from agentdb.base.records import Attached, Attempt, Completion, Json, Message, Record, ToolSpec
-from agentdb.base.roles import Data, Name, Needed, Ours, Reference, Role, Text
+from agentdb.base.roles import Data, DataObject, Name, Needed, Ours, Reference, Role, Text
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Ceilings
 from agentdb.journal.kinds.entry import Facts, Kind
@@ -40,6 +40,11 @@ class Output(Record, frozen=True):
     is_type: bool = False  # what the caller gave was a type, and no mere schema
 
 
+class DocumentFilter(Record, frozen=True):
+    where: DataObject = {}  # noqa: RUF012
+    collection: Text | None = None
+
+
 class Setup(Record, frozen=True):
     """Everything that the loop needs, so that a replay reads no config."""
 
@@ -60,6 +65,7 @@ class Setup(Record, frozen=True):
     settings: Settings | None = None  # the agent's, with `given_settings` over them
     given_settings: Settings | None = None  # the caller's
     provider_settings: Settings | None = None  # the primary's; each call uses the host's own
+    only: DocumentFilter | None = None  # `search` looks only in these documents
 
     @property
     def all_settings(self) -> Settings:

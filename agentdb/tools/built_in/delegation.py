@@ -27,7 +27,7 @@ def delegate(caller: Caller, agent: str, task: str) -> ToolResult:
 
 
 def _judge(caller: Caller, task: str) -> tuple[str | None, list[Scored]]:
-    start, scorer = caller.opening.payload, caller.knowledge.models.scorer
+    start, scorer = caller.opening.payload, caller.knowledge.models.scorer_for(task)
     words, own = set(content_words(task)), set(content_words(start.task))
     echoes = len(words & own) >= _ECHO_OVERLAP * len(words | own)
     doubt = "only echoes the run's own" if echoes else None

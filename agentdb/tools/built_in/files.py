@@ -27,9 +27,9 @@ def read_file(
     try:
         file = workspace.resolve_to_read(path)
         path, text = workspace.name(file), workspace.redacted_text(file)
-        entry = library.latest_in_scope(path, caller.setup.scope)
+        entry = library.latest_in_scope(path, caller.setup)
     except ToolError:  # search shows indexed text wherever it came from, so this may too
-        if (entry := library.latest_in_scope(path, caller.setup.scope)) is None:
+        if (entry := library.latest_in_scope(path, caller.setup)) is None:
             raise
         text = library.version(entry).text
     lines, first = text.removesuffix("\n").split("\n"), max(start_line, 1)

@@ -5,7 +5,7 @@ import msgspec
 from agentdb.base.passages import GRAPH_PATH, Passage, render
 from agentdb.base.text import shortened
 from agentdb.journal.kinds.knowledge import Decided, DecisionEntry, DecisionFacts
-from agentdb.journal.kinds.steps import Reading
+from agentdb.journal.kinds.steps import DocumentFilter, Reading
 from agentdb.memory.graph import Graph
 from agentdb.memory.graph_tables import Subgraph
 from agentdb.memory.showing import memory_line, memory_passage, namespace_of_run, scope_of_run
@@ -25,7 +25,15 @@ _TASK_CHARS = 2000
 def search(caller: Caller, query: str) -> ToolResult:
     """Search the indexed sources by keyword and meaning. Returns the best passages."""
     knowledge, setup = caller.knowledge, caller.setup
-    hits = knowledge.search(query, _HITS, paths=setup.scope, use_memory=setup.memory)
+    only = setup.only or DocumentFilter()
+    hits = knowledge.search(
+        query,
+        _HITS,
+        paths=setup.scope,
+        where=only.where,
+        collection=only.collection,
+        use_memory=setup.memory,
+    )
     if not hits and knowledge.library.is_empty():
         caller.host.notice_once(
             "Nothing is indexed yet. Add --source PATH, or run `agentdb index`."

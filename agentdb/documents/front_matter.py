@@ -1,0 +1,43 @@
+"""The fields at the top of a Markdown note, in YAML or TOML."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from agentdb.base.records import Json, nested_too_deeply
+
+FRONT_MATTER = re.compile(
+    r"(?:---\n(.*?)\n(?:---|\.\.\.)|\+\+\+\n(.*?)\n\+\+\+)[ \t]*(?:\n|\Z)", re.DOTALL
+)
+_MAX_CHARS = 65_536
+
+
+def fields_of(text: str) -> Json:
+    """Raises ValueError, with the reason, where there is front matter that cannot be read."""
+    if not (front := FRONT_MATTER.match(text)):
+        return {}
+    if front.end() > _MAX_CHARS:
+        raise ValueError(f"it is over {_MAX_CHARS:,} characters")
+    try:
+        fields = msgspec.toml.decode(front[2]) if front[1] is None else _yaml(front[1])
+        if not isinstance(fields, dict):
+            return {}  # text between two rules
+        if nested_too_deeply(fields):
+            raise RecursionError
+        return dict(msgspec.json.decode(msgspec.json.encode(fields)))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except (msgspec.MsgspecError, TypeError) as error:
+        raise ValueError(str(error)) from None
+
+
+def _yaml(text: str) -> Any:
+    import yaml
+
+    try:
+        if "*" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise ValueError("it uses aliases")  # a few of them can stand for gigabytes
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(getattr(error, "problem", None) or "it is not YAML") from None
