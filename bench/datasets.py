@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -30,6 +31,13 @@ def scifact_sentences(data: Path) -> list[str]:
     ]
     pairs = (" ".join(some[i : i + 2]) for some in split for i in range(len(some) - 1))
     return list(dict.fromkeys([*(sentence for some in split for sentence in some), *pairs]))
+
+
+def ndcg_at_10(found: list[str], relevant: set[str]) -> float:
+    def gain(hits: list[bool]) -> float:
+        return sum(hit / math.log2(rank) for rank, hit in enumerate(hits[:10], 2))
+
+    return gain([id in relevant for id in dict.fromkeys(found)]) / gain([True] * len(relevant))
 
 
 def locomo(data: Path) -> Iterator[tuple[list[dict[str, Any]], list[dict[str, Any]]]]:

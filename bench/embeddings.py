@@ -13,7 +13,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from agentdb.models.onnx_embedder import OnnxEmbedder
+try:
+    from agentdb.models.onnx_embedder import OnnxEmbedder
+except ImportError:
+    from agentdb.models.onnx_embedder import OnnxEmbedder
 
 CACHE = Path(tempfile.gettempdir(), "agentdb-bench-vectors.db")
 _DIMENSIONS = 384

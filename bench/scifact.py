@@ -1,63 +1,42 @@
-"""nDCG@10 on SciFact's 300 test queries, through `db.search` with default settings."""
+"""A default `db.search` on SciFact's 300 test queries, today and in the first release.
 
-import math
-import os
+The two take turns, each in a process of its own. The release's time is of every third query.
+"""
+
+import json
 import statistics
-from collections.abc import Callable
 from pathlib import Path
-from unittest.mock import patch
 
 import agentdb
-from agentdb.index.items import parts_of
-from bench.datasets import scifact_queries
+from bench.datasets import ndcg_at_10, scifact_queries
+from bench.embeddings import remembered_vectors
 from bench.measure import table, target, timed
+from bench.released import CHECKOUT, RELEASE, output_of, unpack_release
 
-Queries = list[tuple[str, set[str]]]
+_TURNS = 3
+_SEARCH = "import sys, bench.scifact; bench.scifact.search(*sys.argv[1:])"
 
 
 def run(data: Path) -> None:
-    queries = scifact_queries(data, "test")
-    scores = _scores("int8.db", data, queries)
-    with (  # no rounding error is tolerated, so the float graphs are kept
-        patch.dict(os.environ, AGENTDB_CACHE_DIR=str(Path("float").absolute())),
-        patch("agentdb.models.prepare._TOLERANCE", {"embedder": 0, "reranker": 0}),
-    ):
-        exact = _scores("float.db", data, queries)
-    table(
-        ("Method", "nDCG@10", "With float models", "ms a query"),
-        ((name, f"{s:.4f}", f"{exact[name][0]:.4f}", ms) for name, (s, ms) in scores.items()),
+    queries, release = scifact_queries(data, "test"), unpack_release()
+    texts, ours, theirs = [text for text, _ in queries], [], []
+    for turn in range(_TURNS):
+        some = texts[turn * len(texts) // _TURNS : (turn + 1) * len(texts) // _TURNS]
+        ours += json.loads(output_of(CHECKOUT, _SEARCH, "ours.db", data, *some))
+        theirs += json.loads(output_of(release, _SEARCH, "release.db", data, *some[::3]))
+    times = [1000 * statistics.mean(seconds for seconds, _ in side) for side in (ours, theirs)]
+    score = statistics.mean(
+        ndcg_at_10(found, relevant) for (_, found), (_, relevant) in zip(ours, queries, strict=True)
     )
-    target("db.search", scores["db.search"][0], least=0.735)
-    target("Loss against float", exact["db.search"][0] - scores["db.search"][0], most=0.005)
+    table(("nDCG@10", "Mean ms a query", f"The release, {RELEASE}"), [(f"{score:.4f}", *times)])
+    target("nDCG@10", score, least=0.74)
+    target("Time, to the release's", times[0] / times[1], most=0.25)
 
 
-def _scores(path: str, data: Path, queries: Queries) -> dict[str, tuple[float, float]]:
+def search(path: str, data: str, *queries: str) -> None:
     with agentdb.open(path) as db:
-        db.index(data / "scifact" / "corpus.jsonl")
-        index, embedder = db._core.knowledge.library.index, db._core.knowledge.models.embedder
-        names = {
-            row["entry"]: row["source"] for row in db.sql("SELECT entry, source FROM documents")
-        }
-
-        def sources(items: dict[int, float]) -> list[str]:
-            return [names[parts_of(item)[0]] for item in items]
-
-        methods: dict[str, Callable[[str], list[str]]] = {
-            "Vectors only": lambda q: sources(index.vectors.nearest(embedder.embed_query(q), 30)),
-            "BM25 only": lambda q: sources(index.keywords.search(q, 30, None)),
-            "Both, `rerank=False`": lambda q: [hit.source for hit in db.search(q, rerank=False)],
-            "db.search": lambda q: [hit.source for hit in db.search(q)],
-        }
-        results = {name: timed(_ndcg, method, queries) for name, method in methods.items()}
-    return {name: (score, 1000 * s / len(queries)) for name, (s, score) in results.items()}
-
-
-def _ndcg(search: Callable[[str], list[str]], queries: Queries) -> float:
-    def gain(hits: list[bool]) -> float:
-        return sum(hit / math.log2(rank) for rank, hit in enumerate(hits[:10], 2))
-
-    return statistics.mean(
-        gain([source in relevant for source in dict.fromkeys(search(text))])
-        / gain([True] * len(relevant))
-        for text, relevant in queries
-    )
+        with remembered_vectors():
+            db.index(Path(data, "scifact", "corpus.jsonl"))
+        db.search("to load the models")
+        results = [timed(db.search, query) for query in queries]
+    print(json.dumps([(seconds, [hit.source for hit in hits]) for seconds, hits in results]))

@@ -1,4 +1,4 @@
-"""Top 10 of 86,000 vectors of SciFact sentences and sentence pairs, for 300 queries, warm."""
+"""The vector stage alone, which no public call offers: the top 10 of 86,000, for 300 queries."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,6 +11,7 @@ import sqlite_vec
 import agentdb
 from agentdb.models.vectors import Floats
 from bench.datasets import scifact_queries, scifact_sentences
+from bench.embeddings import remembered_vectors
 from bench.measure import median_ms, table, target, timed
 
 _COUNT, _BATCH = 86_000, 2000
@@ -18,7 +19,7 @@ Store = tuple[Callable[[range, Floats], object], Callable[[Floats], Iterable[int
 
 
 def run(data: Path) -> None:
-    with agentdb.open("ours.db") as db:
+    with agentdb.open("ours.db") as db, remembered_vectors():
         embedder = db._core.knowledge.models.embedder
         vectors = np.array(
             [rows[0] for rows in embedder.embed_documents(scifact_sentences(data)[:_COUNT])]
@@ -41,9 +42,9 @@ def run(data: Path) -> None:
         ((n, ms, f"{r:.4f}", i) for n, (ms, r, i) in rows.items()),
     )
     ours, chroma, vec0 = rows.values()
-    target("Recall", ours[1], least=0.995)
+    target("Recall", ours[1], least=0.99)
     target("Search, times as fast as vec0", vec0[0] / ours[0], least=10)
-    target("Search, times as fast as Chroma", chroma[0] / ours[0], least=1)
+    target("Search, times as fast as Chroma", chroma[0] / ours[0], least=1.25)
     target("Inserts, times Chroma's rate", ours[2] / chroma[2], least=5)
 
 

@@ -1,5 +1,8 @@
 """The `agentdb` command: parse, call the API, present."""
 
+import atexit
+import gc
+
 import click
 
 from agentdb.cli import (
@@ -71,4 +74,7 @@ for _modules in _AREAS.values():
 
 
 def main() -> None:
+    # A command is mostly imports, which leave no garbage, and at its end nothing needs freeing.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     cli(prog_name="agentdb")

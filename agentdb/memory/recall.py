@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from agentdb.base.times import Moment
+from agentdb.index.excerpts import best_excerpts
 from agentdb.index.items import item_of, parts_of
 from agentdb.index.ranking import Candidate, best_first, rerank
 from agentdb.journal import json_list
@@ -22,6 +23,7 @@ _TOLD_LATER, _OTHER_TIME = 0.8, 1.8  # taken from one that is not of the days as
 _DAYS_TO_TELL = 7
 _PER_LOGIT = 0.12
 _DEPTH = 32
+_EPISODE_CHARS = 200
 _SPREADING = 40  # the best turns, whose neighbours gain from them
 _FEW = 2000  # up to this many allowed entries, filter before ranking; past it, afterwards
 
@@ -74,7 +76,7 @@ def _recall(
         candidates = rerank(
             candidates,
             max(top_k, _DEPTH),
-            lambda some: scorer.relevance(query, [search.text(c) for c in some]),
+            lambda some: scorer.relevance(query, search.to_rerank(some)),
             _PER_LOGIT,
         )
         turns.weigh_logits(search.turns_among(candidates))
@@ -101,7 +103,17 @@ class _Search:
     def _load(self, seqs: Iterable[int]) -> None:
         self._loaded |= self._versions.by_seq(seq for seq in seqs if seq not in self._loaded)
 
-    def text(self, candidate: Candidate) -> str:
+    def to_rerank(self, candidates: list[Candidate]) -> list[str]:
+        """An episode holds a whole answer, of which the part that bears on the query will do."""
+        texts = list(map(self._text, candidates))
+        entries = self.entries([_entry(candidate) for candidate in candidates])
+        episodes = [number for number, entry in enumerate(entries) if entry.name == "episodic"]
+        excerpts = best_excerpts(self._query, [texts[n] for n in episodes], _EPISODE_CHARS)
+        for number, excerpt in zip(episodes, excerpts, strict=True):
+            texts[number] = excerpt
+        return texts
+
+    def _text(self, candidate: Candidate) -> str:
         seq, ordinal = parts_of(candidate.item)
         pieces = self._versions.in_context(self.entries([seq])[0], turns.prompt_in)
         return pieces[ordinal] if ordinal < len(pieces) else ""
