@@ -8,15 +8,15 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-try:
-    from agentdb.models.onnx_embedder import OnnxEmbedder
-except ImportError:
-    from agentdb.models.onnx_embedder import OnnxEmbedder
+_PACKAGE = "agentdb.models" if find_spec("agentdb.models") else "agentdb.scoring"  # the release's
+OnnxEmbedder = import_module(f"{_PACKAGE}.onnx_embedder").OnnxEmbedder
 
 CACHE = Path(tempfile.gettempdir(), "agentdb-bench-vectors.db")
 _DIMENSIONS = 384

@@ -256,6 +256,7 @@ class Indexer:
             self._host.listener.notice(
                 f"{more:,} more were skipped or read in doubt. `agentdb index --json` names all."
             )
+        self._library.index.keywords.tidy(self._stats.added + self._stats.updated)
         self._stats.embedded = self._library.index.embed_pending()
         self._stats.extensions = dict((+self._extensions).most_common())
         return self._stats

@@ -40,6 +40,11 @@ class KeywordIndex:
         """Until then, a removed term stays in the index's pages, beside a mark that cancels it."""
         self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('optimize')")
 
+    def tidy(self, added: int) -> None:
+        """After many pieces were added. They lie in segments, and a search must open each."""
+        if added >= max(MOST_SCORED, self._row_count() / 4):
+            self.compact()
+
     def clear(self) -> None:
         self._store.reset_keyword_index(self._table)
         self._store.cache(self.version_key, TERMS_VERSION)

@@ -8,23 +8,13 @@ from numpy.typing import NDArray
 
 from agentdb.models.vectors import Floats
 
-Words = NDArray[np.uint64]
+Signs = NDArray[np.uint8]  # a row of packed bits for each vector
 
 
-def signs_of(vectors: Floats, centre: Floats) -> Words:
-    """A column of words for each vector.
-
-    The vectors are centred and turned first, so that each bit splits them about evenly.
-    """
+def signs_of(vectors: Floats, centre: Floats) -> Signs:
+    """The vectors are centred and turned first, so that each bit splits them about evenly."""
     spectrum = np.fft.fft((vectors - centre) * _flips(len(centre)))
-    bits = np.zeros((len(vectors), 8 * words_for(len(centre))), np.uint8)
-    packed = np.packbits(spectrum.real > spectrum.imag, axis=1)  # the Hartley transform's signs
-    bits[:, : packed.shape[1]] = packed
-    return np.ascontiguousarray(bits.view("<u8").T)
-
-
-def words_for(dimensions: int) -> int:
-    return -(-dimensions // 64)
+    return np.packbits(spectrum.real > spectrum.imag, axis=1)  # the Hartley transform's signs
 
 
 @cache

@@ -5,19 +5,19 @@ one, sign bits first choose the few hundred whose codes are compared.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numkong
 import numpy as np
 from numpy.typing import NDArray
 
 from agentdb.index.items import ORDINAL_BITS
-from agentdb.index.signs import Words, signs_of, words_for
+from agentdb.index.signs import Signs, signs_of
 from agentdb.models.vectors import Floats
 
 BLOCK_BITS = 12
 EXACT_UP_TO = 5 << BLOCK_BITS
-_SHORTLIST = 512  # at least. It grows with the number wanted, and with the index
+_SHORTLIST = 400  # at least. It grows with the number wanted, and with the index
 _SAMPLED = 16  # one distance in this many is looked at to find the cut-off
 _FAR = 1 << 15  # beyond any distance
 _NO_ITEM = -1
@@ -30,7 +30,7 @@ class Block(NamedTuple):
     scales: Floats
     codes: NDArray[np.int8]
     centre: Floats | None = None
-    signs: Words | None = None
+    signs: Signs | None = None
 
 
 def quantise(vectors: Floats) -> tuple[Floats, NDArray[np.int8]]:
@@ -47,38 +47,38 @@ class Scan:
         self._items = np.full(rows, _NO_ITEM, np.int64)
         self._scales = np.zeros(rows, np.float32)
         self._codes = np.zeros((rows, dimensions), np.int8)
-        self._signs = np.zeros((words_for(dimensions), rows), np.uint64)
-        self._unsigned = np.full(rows, _FAR, np.uint16)  # 0 for a row that has signs
-        self._unsigned_rows: dict[int, Rows] = {}  # by block
+        self._signs: dict[int, tuple[slice, Any]] = {}  # by block: its rows, packed by numkong
+        self._unsigned: dict[int, slice] = {}
         self._centre: Floats | None = None
         self._end = 0
 
     def put(self, place: int, block: Block) -> None:
         whole = slice(start := place << BLOCK_BITS, place + 1 << BLOCK_BITS)
         used = slice(start, start + len(block.items))
-        self._items[whole], self._unsigned[whole] = _NO_ITEM, _FAR
-        self._unsigned_rows.pop(place, None)
+        self._items[whole] = _NO_ITEM
+        self._signs.pop(place, None)
+        self._unsigned.pop(place, None)
         if not len(block.items):
             return
         if block.codes.shape[1] != self._codes.shape[1]:
             raise ValueError("a block has other dimensions")
         self._items[used], self._scales[used], self._codes[used] = block[:3]
         self._end = max(self._end, used.stop)
-        if (centre := block.centre) is not None and (
-            self._centre is None or not np.array_equal(centre, self._centre)
-        ):
-            self._forget_signs(centre)
-        if block.signs is None:
-            self._unsigned_rows[place] = np.arange(used.start, used.stop)
-        else:
-            self._signs[:, used], self._unsigned[used] = block.signs, 0
+        if block.centre is None or block.signs is None:
+            self._unsigned[place] = used
+            return
+        if self._centre is None or not np.array_equal(block.centre, self._centre):
+            # Signs around different centres cannot be compared.
+            self._unsigned |= {other: rows for other, (rows, _) in self._signs.items()}
+            self._signs, self._centre = {}, block.centre
+        self._signs[place] = (used, numkong.hammings_pack(block.signs, dtype="uint1"))
 
     def nearest(self, query: Floats, wanted: int, entries: Sequence[int] | None) -> list[int]:
         """Items among which the `wanted` nearest are very likely to be."""
         allowed = None
         if entries is not None:
             allowed = np.isin(self._items[: self._end] >> ORDINAL_BITS, entries)
-        count = wanted + 10 + wanted // 8  # some more, for the rounding in the codes
+        count = wanted + 5 + wanted // 8  # some more, for the rounding in the codes
         while True:
             rows = self._shortlist(query, count, allowed)
             items, code = self._items[rows], quantise(query[None])[1][0]
@@ -96,12 +96,12 @@ class Scan:
         self, query: Floats, count: int, allowed: NDArray[np.bool_] | None
     ) -> Rows | slice:
         size = self._end if allowed is None else int(np.count_nonzero(allowed))
-        length = max(_SHORTLIST + 12 * count, size // 128)
+        length = max(_SHORTLIST + 12 * count, size // 160)
         if self._centre is None or size <= max(EXACT_UP_TO, 2 * length):
             return slice(self._end) if allowed is None else np.flatnonzero(allowed)
-        distances = self._unsigned[: self._end].copy()
-        for column, word in zip(self._signs, signs_of(query[None], self._centre), strict=True):
-            distances += np.bitwise_count(column[: self._end] ^ word[0])
+        signs, distances = signs_of(query[None], self._centre), np.full(self._end, _FAR, np.uint32)
+        for signed, packed in self._signs.values():
+            distances[signed] = np.asarray(numkong.hammings_packed(signs, packed))[0]
         if allowed is not None:
             distances[~allowed] = _FAR
         cutoff = np.partition(distances[::_SAMPLED], length // _SAMPLED)[length // _SAMPLED]
@@ -109,13 +109,7 @@ class Scan:
         if len(near) < length // 2:  # the sample misled
             near = np.argpartition(distances, length)[:length]
             near = near[distances[near] < _FAR]
-        rows = np.concatenate([near, *self._unsigned_rows.values()])
+        rows = np.concatenate(
+            [near, *(np.arange(s.start, s.stop) for s in self._unsigned.values())]
+        )
         return rows if allowed is None else rows[allowed[rows]]
-
-    def _forget_signs(self, centre: Floats) -> None:
-        """Signs around different centres cannot be compared."""
-        signed = np.flatnonzero(self._unsigned == 0)
-        for rows in np.split(signed, np.flatnonzero(np.diff(signed >> BLOCK_BITS)) + 1):
-            if len(rows):
-                self._unsigned_rows[int(rows[0]) >> BLOCK_BITS] = rows
-        self._unsigned[:], self._centre = _FAR, centre

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentdb.index.items import ORDINAL_BITS, item_of
-from agentdb.index.signs import signs_of, words_for
+from agentdb.index.signs import signs_of
 from agentdb.index.vector_scan import BLOCK_BITS, EXACT_UP_TO, Block, Scan, quantise
 from agentdb.journal import json_list
 from agentdb.models.vectors import Floats, are_unit_length
@@ -184,8 +184,8 @@ class VectorIndex:
         block = Block(fields["item"], fields["scale"], matrix)
         if not signs:
             return block
-        words = np.frombuffer(signs, "<u8").reshape(words_for(matrix.shape[1]), len(fields))
-        return block._replace(centre=np.frombuffer(centre, "<f4"), signs=words)
+        bits = np.frombuffer(signs, np.uint8).reshape(len(fields), (matrix.shape[1] + 7) // 8)
+        return block._replace(centre=np.frombuffer(centre, "<f4"), signs=bits)
 
     def _encode(self, number: int) -> Block:
         rows = self._store.rows(
