@@ -71,7 +71,7 @@ def _exported(name: str, loader: type, window: int) -> Callable[[list], None]:
         _FirstOutput(loader.from_pretrained(name, attn_implementation="eager")).eval(),
         tuple(sample[key] for key in _INPUTS),
         "float.onnx",
-        input_names=_INPUTS,
+        input_names=list(_INPUTS),
         dynamic_axes={key: {0: "batch", 1: "tokens"} for key in _INPUTS},
         dynamo=False,
     )

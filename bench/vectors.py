@@ -15,6 +15,7 @@ from bench.embeddings import remembered_vectors
 from bench.measure import median_ms, table, target, timed
 
 _COUNT, _BATCH = 86_000, 2000
+_ASKED = {"agentdb": 300, "Chroma": 300, "sqlite-vec `vec0`": 10}  # in each of five turns
 Store = tuple[Callable[[range, Floats], object], Callable[[Floats], Iterable[int]]]
 
 
@@ -36,7 +37,12 @@ def run(data: Path) -> None:
                 len(ids.intersection(search(query)))
                 for ids, query in zip(best, queries, strict=True)
             ]
-            rows[name] = (median_ms(search, queries), np.mean(found) / 10, _COUNT / seconds)
+            rows[name] = (np.mean(found) / 10, _COUNT / seconds)
+        turns = [
+            [median_ms(stores[name][1], queries[: _ASKED[name]]) for name in stores]
+            for _ in range(5)
+        ]
+    rows = {name: (ms, *rows[name]) for name, ms in zip(stores, np.median(turns, 0), strict=True)}
     table(
         ("Store", "Median ms", "Recall", "Inserts a second"),
         ((n, ms, f"{r:.4f}", i) for n, (ms, r, i) in rows.items()),
