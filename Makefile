@@ -1,4 +1,5 @@
 BIN := .venv/bin
+JS := .venv/js/node_modules/.bin
 FLOORS := .venv/floors
 EXTRAS := pdf,office,qdrant,otel,sentry,mcp,postgres,dask,langgraph
 FLOOR_TESTS := tests/commands tests/retrieval tests/store/test_credentials.py \
@@ -7,7 +8,7 @@ FLOOR_TESTS := tests/commands tests/retrieval tests/store/test_credentials.py \
 # Tests start hundreds of processes, which would each compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint format reference floors
+.PHONY: test lint lint-js format reference floors
 
 test: lint
 	$(BIN)/coverage erase
@@ -15,13 +16,23 @@ test: lint
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
-lint: .venv/dev-installed
+lint: .venv/dev-installed lint-js
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lint-js: .venv/dev-installed
+ifeq ($(shell command -v npm),)
+	@echo "Skipped the checks of the viewer's JavaScript: npm is not installed."
+else
+	test -x $(JS)/tsc || npm install --silent --prefix .venv/js @biomejs/biome@2.6.11 typescript@5.9
+	$(JS)/biome check --error-on-warnings
+	$(JS)/tsc --project jsconfig.json
+endif
+
 format: .venv/dev-installed
+	test ! -x $(JS)/biome || $(JS)/biome check --write
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 

@@ -128,13 +128,16 @@ class Core:
         *,
         most: int | None = None,
         seconds: float = math.inf,
+        is_abandoned: Callable[[], bool] = lambda: False,
     ) -> Table:
         """Run a user's read-only statement."""
         if self._shared:
             raise UsageError("SQL sees every user's rows, so it cannot be run for one user.")
         if re.search(r"\bembed\s*\(", sql, re.IGNORECASE):
             self._add_embed()
-        return read_query(self.store, sql, parameters, most=most, seconds=seconds)
+        return read_query(
+            self.store, sql, parameters, most=most, seconds=seconds, is_abandoned=is_abandoned
+        )
 
     def _add_embed(self) -> None:
         from agentdb.index.embedder_pin import check_pin

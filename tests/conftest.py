@@ -11,7 +11,7 @@ from support.server import Server
 
 import agentdb
 
-pytest_plugins = ["support.programs", "support.ollama", "support.cluster"]
+pytest_plugins = ["support.programs", "support.ollama", "support.cluster", "support.browser"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150

@@ -74,6 +74,14 @@ def parse(text: str) -> list[Passage]:
     return [Passage(h[1], int(h[2]), "\n".join(lines), h[4] or "") for h, lines in found if lines]
 
 
+def citation_at(text: str, position: int) -> tuple[Span, int] | None:
+    """The citation that starts there, if one does, and where it ends."""
+    match = _ANY_CITATION.match(text[position : position + 500])
+    if not (match and any(c.isalpha() for c in match[1])):
+        return None
+    return Span(match[1], int(match[2]), int(match[3] or match[2])), position + match.end()
+
+
 def without_citations(text: str) -> str:
     return _BRACKETS.sub("", text)
 

@@ -35,3 +35,8 @@ def counted(number: int, noun: str) -> str:
     """Such as "1 entry" or "1,200 entries"."""
     plural = f"{noun[:-1]}ies" if noun.endswith("ry") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def formula_guard(cell: str) -> str:
+    """What must come before a cell of CSV, so that no spreadsheet takes it for a formula."""
+    return "'" * cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))

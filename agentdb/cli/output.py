@@ -11,7 +11,6 @@ from agentdb.base.text import brief
 
 # Control characters but tab and newline, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def safe(text: str) -> str:
@@ -36,10 +35,12 @@ def print_json(value: Any) -> None:
 def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     import csv
 
+    from agentdb.base.text import formula_guard
+
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        return "'" * value.lstrip(" ").startswith(_FORMULA_STARTS) + safe(value)
+        return formula_guard(value) + safe(value)
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # it is data, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -236,22 +236,13 @@ def _print_replays(replays: list["Replayed"], *, with_answer: bool) -> None:
 
 
 def _print_difference(difference: "Difference") -> None:
-    import difflib
+    from agentdb.runs.diff import differing_lines
 
-    left, right = difference.left, difference.right
     if difference.identical:
-        out(f"The runs took the same {counted(left['steps'], 'step')} and ended alike.")
+        out(f"The runs took the same {counted(difference.left['steps'], 'step')} and ended alike.")
         return
     out(f"The runs part at step {difference.diverged_at}.")
-    lines = difflib.unified_diff(
-        _lines(left), _lines(right), left["run_id"], right["run_id"], lineterm=""
-    )
-    out("\n".join(lines))
-
-
-def _lines(side: dict[str, Any]) -> list[str]:
-    fields = (side["step"] or {}) | {"final answer": side["answer"], "error": side["error"]}
-    return "\n".join(f"{name}: {value}" for name, value in fields.items() if value).split("\n")
+    out("\n".join(differing_lines(difference)))
 
 
 COMMANDS = [runs, trace, replay, diff, export, publish]

@@ -225,6 +225,9 @@ class Journal:
         found = self._select("run_id = ? AND step IS NULL AND +kind = ?", run_id, kind_of(kind))
         return cast(E, found[-1]) if found else None
 
+    def last_seq_of_run(self, run_id: str) -> int:
+        return int(self.store.value("SELECT max(+seq) FROM entries WHERE run_id = ?", (run_id,)))
+
     def steps_before(self, run_id: str, step: int) -> list[Entry]:
         """In the order of their numbers, since tools that ran at once may have ended in any."""
         found = self._select("run_id = ? AND step < ?", run_id, step)

@@ -1,12 +1,13 @@
 """Check that the file still says what was written: the chain, the payloads, the projections."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from hashlib import sha3_256
 
 import apsw
 import msgspec
 
-from agentdb.journal.rows import HASHED_COLUMNS, PROJECTIONS
+from agentdb.journal.rows import HASHED_COLUMNS, PROJECTIONS, json_list
 from agentdb.store import Store, schema
 
 _NEVER = 2**63
@@ -116,6 +117,27 @@ def _check_chain(connection: apsw.Connection) -> dict[str, int]:
                 counts[how] += 1
             previous = hash
     return counts
+
+
+def first_altered(store: Store, seqs: Iterable[int]) -> int | None:
+    """Of these entries, the first that does not match its hash, its neighbours or its text."""
+    rows = store.rows(
+        f"SELECT seq, CAST(json_array({HASHED_COLUMNS}) AS BLOB), CAST(hash AS BLOB), "
+        "prev_hash IS (SELECT hash FROM entries WHERE seq = e.seq - 1) "
+        "AND coalesce(hash = (SELECT prev_hash FROM entries WHERE seq = e.seq + 1), 1), "
+        "CAST(digest AS BLOB), CAST(salt || body AS BLOB) "
+        "FROM entries AS e LEFT JOIN payloads USING (seq) "
+        "WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq",
+        (json_list(seqs),),
+    )
+    for seq, fields, hash, is_linked, digest, payload in rows:
+        if payload is None:
+            has_its_text = digest is None or removal_reason(store, seq) != "missing"
+        else:
+            has_its_text = sha3_256(payload).hexdigest().encode() == digest
+        if not (is_linked and has_its_text and sha3_256(fields).hexdigest().encode() == hash):
+            return int(seq)
+    return None
 
 
 def removal_reason(store: Store, seq: int) -> str:

@@ -103,7 +103,8 @@ def trend_of(journal: Journal, agent: str | None, points: int = 60) -> list[Json
         "WHERE ?1 IS NULL OR agent = ?1), "
         "width AS (SELECT 1 + (max(at) - min(at)) / ?2 AS seconds FROM chosen) "
         "SELECT at / seconds * seconds AS start, seconds, count(*) AS runs, sum(failed) AS errors, "
-        "total(cost_usd) AS cost_usd, avg(coalesce(score, baseline)) AS quality "
+        "iif(count(cost_usd) = count(*), total(cost_usd), NULL) AS cost_usd, "
+        "avg(coalesce(score, baseline)) AS quality "
         "FROM width, chosen LEFT JOIN (SELECT outcome_entry, max(score) AS score FROM scores "
         "GROUP BY 1) ON outcome_entry = chosen.entry GROUP BY 1 ORDER BY 1",
         (agent, points),

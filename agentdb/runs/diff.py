@@ -45,6 +45,19 @@ def compare(journal: Journal, left_id: str, right_id: str) -> Difference:
     return Difference(at is None, at, _side(left, at), _side(right, at))
 
 
+def differing_lines(difference: Difference) -> list[str]:
+    """As a unified diff."""
+    import difflib
+
+    def lines(side: Json) -> list[str]:
+        fields = (side["step"] or {}) | {"final answer": side["answer"], "error": side["error"]}
+        return "\n".join(f"{name}: {value}" for name, value in fields.items() if value).split("\n")
+
+    left, right = difference.left, difference.right
+    names = (left["run_id"], right["run_id"])
+    return list(difflib.unified_diff(lines(left), lines(right), *names, lineterm=""))
+
+
 def _load(journal: Journal, run_id: str) -> _Run:
     record, told, before = load_record(journal, run_id), {}, {""}
     kept = list(takewhile(lambda step: step.body, record.steps)) if record.facts.program else []

@@ -57,6 +57,18 @@ def is_locked(store: Store, run_id: str) -> bool:
         return not is_ours
 
 
+def is_being_executed(store: Store, run_id: str) -> bool:
+    """`is_locked` for a mere onlooker: it creates and removes no file."""
+    if store.in_memory or not fcntl:
+        return is_locked(store, run_id)
+    try:
+        with _path(store, run_id).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def _try_lock(store: Store, name: str) -> AbstractContextManager[bool]:
     if store.in_memory:
         return _try_memory_lock((store.identity, name))

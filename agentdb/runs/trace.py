@@ -53,11 +53,16 @@ class Trace(msgspec.Struct, frozen=True):
     events: list[Event]
 
 
-def trace_of(journal: Journal, run_id: str) -> Trace:
+def trace_of(journal: Journal, run_id: str, *, inherited_children: bool = False) -> Trace:
     record = load_record(journal, run_id)
     children: dict[int | None, list[Trace]] = {}
     for child in children_of(journal, run_id):
         children.setdefault(child.facts.parent_step, []).append(trace_of(journal, str(child.id)))
+    inherited = {(step.run_id, step.step) for step in record.steps if step.run_id != run_id}
+    for origin in {str(id) for id, _ in inherited} if inherited_children else ():
+        for child in children_of(journal, origin):
+            if (origin, step := child.facts.parent_step) in inherited:
+                children.setdefault(step, []).append(trace_of(journal, str(child.id)))
     shown = [*record.steps, *record.ahead.values()]
     shown += [entry for entry in record.events if isinstance(entry, _SHOWN_EVENTS)]
     events = [

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ def read_query(
     *,
     most: int | None = None,
     seconds: float = math.inf,
+    is_abandoned: Callable[[], bool] = lambda: False,
 ) -> Table:
     """The result of one statement. Repeated column names get a number, so none is lost."""
     if "vec_" in sql.lower():
@@ -63,7 +65,9 @@ def read_query(
         cursor.exec_trace = admit
         connection.authorizer = _authorize
         deadline = time.monotonic() + seconds  # checking it also lets Ctrl-C through
-        connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+        connection.set_progress_handler(
+            lambda: time.monotonic() > deadline or is_abandoned(), 100_000
+        )
         try:
             rows = list(islice(cursor.execute(sql, parameters, can_cache=False), most))
         except apsw.InterruptError:

@@ -2,25 +2,30 @@
 
 import base64
 import hashlib
+import re
 from contextlib import suppress
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 from string import Template
 
 import msgspec
 
-from agentdb.base.records import Json
+from agentdb.base.records import Json, as_json
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
 from agentdb.export.copies import write_copy
-from agentdb.web.views import prompt_view, run_view
+from agentdb.web import run_routes
+from agentdb.web.markdown_tree import markdown_tree
+from agentdb.web.request import Request
 
 _STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom", "runs", "waterfall", "trends", "graphs", "memory", "audit", "main")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
 
 
 def render_page(data: Json) -> str:
     """The policy lets only our own script and style run, whatever text `data` holds."""
-    script = "".join((_STATIC / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    script = _one_script()
     style = (_STATIC / "style.css").read_text("utf-8")
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
@@ -33,21 +38,34 @@ def render_page(data: Json) -> str:
 
 def write_run_page(db: AgentDB, run: str, path: Path) -> None:
     """Each message is stored once, so the page grows as the run does and not as its prompts do."""
-    view = run_view(db, {"id": run})
+    view = run_routes.run(Request(db, {"id": run}))
     messages: dict[bytes, int] = {}
-    prompts, trees = {}, [view["trace"]]
-    for tree in trees:
-        for event in tree["events"]:
-            trees += event["children"]
-            if event["kind"] == "model" and event["step"] is not None:
-                with suppress(UsageError):  # its text was removed
-                    prompt = prompt_view(db, {"id": tree["run_id"], "step": str(event["step"])})
-                    encoded = map(msgspec.json.encode, prompt["messages"])
-                    prompt["messages"] = [messages.setdefault(m, len(messages)) for m in encoded]
-                    prompts[f"{tree['run_id']}:{event['step']}"] = prompt
+    prompts = {}
+    for tree in run_routes.trees_in(view["trace"]):
+        for step in (event["step"] for event in tree["events"] if event["kind"] == "model"):
+            with suppress(UsageError):  # its text was removed, or the call was abandoned
+                prompt = run_routes.prompt(Request(db, {"id": tree["run_id"], "step": str(step)}))
+                encoded = map(msgspec.json.encode, prompt["messages"])
+                prompt["messages"] = [messages.setdefault(m, len(messages)) for m in encoded]
+                prompts[f"{tree['run_id']}:{step}"] = prompt
+    # Markdown cuts a text into pieces, in which today's rules might not know a secret.
+    redactor = core_of(db).host.redactor
+    view["answer"] = markdown_tree(redactor.text(view["run"]["answer"] or ""))
+    for tree in run_routes.trees_in(view["trace"]):
+        for event in (event for event in tree["events"] if event["turn"]):
+            message = (event["body"]["output"].get("reply") or {}).get("message", {})
+            event["turn"]["markdown"] = markdown_tree(redactor.text(message.get("text", "")))
     shared = {"run": view, "prompts": prompts, "messages": list(map(msgspec.json.decode, messages))}
-    core = core_of(db)
-    write_copy(core, path, render_page({"shared": core.host.redactor.export(shared)}))
+    write_copy(core_of(db), path, render_page({"shared": redactor.export(as_json(shared))}))
+
+
+@cache
+def _one_script() -> str:
+    """The modules, each after those that it imports. They share one scope, so names are unique."""
+    texts = {path.stem: path.read_text("utf-8") for path in sorted(_STATIC.glob("*.js"))}
+    order = TopologicalSorter({name: _IMPORT.findall(text) for name, text in texts.items()})
+    joined = "".join(_IMPORT.sub("", texts[name]) for name in order.static_order())
+    return re.sub(r"^export ", "", joined, flags=re.MULTILINE)
 
 
 def _digest(text: str) -> str:

@@ -2,19 +2,37 @@
 
 import hmac
 import secrets
+import select
+import socket
+from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+import apsw
 import msgspec
 
 from agentdb.database import AgentDB
 from agentdb.errors import AgentDBError, UsageError
+from agentdb.observe.tallies import Tallies
+from agentdb.web import audit_routes, list_routes, run_routes
 from agentdb.web.page import render_page
-from agentdb.web.views import VIEWS
+from agentdb.web.request import Request
+from agentdb.web.verdict import Verdict
 
+_ROUTES: dict[str, Callable[[Request], Any]] = {
+    route.__name__: route
+    for route in (
+        *(run_routes.run, run_routes.progress, run_routes.checks, run_routes.prompt),
+        *(run_routes.compare, run_routes.attachment),
+        *(list_routes.runs, list_routes.decisions, list_routes.memory, list_routes.messages),
+        *(list_routes.documents, list_routes.knowledge, list_routes.days, list_routes.trends),
+        *(audit_routes.sql, audit_routes.sql_as_csv, audit_routes.chain),
+        *(audit_routes.entries, audit_routes.entry),
+    )
+}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -33,6 +51,12 @@ class Viewer(ThreadingHTTPServer):
         self.config = config
         self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
+        self.tallies = Tallies()
+        self.verdict = Verdict(path, self.open_file)
+
+    def open_file(self) -> AgentDB:
+        """For each request anew: an idle reader would keep `forget` from finishing."""
+        return AgentDB(self.path, config=self.config, readonly=True)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -48,7 +72,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._fail(403, "Open the whole URL that `agentdb ui` printed, with its token.")
         elif url.path == "/":
             self._send(200, "text/html", render_page({"file": self.server.path.name}).encode())
-        elif (name := url.path.removeprefix("/api/")) in VIEWS:
+        elif url.path == "/api/verdict":
+            self._send(200, "application/json", msgspec.json.encode(self.server.verdict.latest()))
+        elif (name := url.path.removeprefix("/api/")) in _ROUTES:
             self._answer(name, query)
         else:
             self._fail(404, "There is no such page.")
@@ -58,15 +84,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, name: str, query: dict[str, str]) -> None:
         try:
-            # Opened for each request: an idle reader would keep `forget` from finishing.
-            with AgentDB(self.server.path, config=self.server.config, readonly=True) as db:
-                body = msgspec.json.encode(VIEWS[name](db, query))
+            with self.server.open_file() as db:
+                request = Request(db, query, self.server.tallies, self._is_abandoned)
+                body = msgspec.json.encode(_ROUTES[name](request))
         except AgentDBError as error:
             self._fail(400, str(error))
-        except (LookupError, TypeError, ValueError) as error:
-            self._fail(400, f"The request lacks {error}, or the file is damaged. See Chain.")
+        except (LookupError, TypeError, ValueError, AttributeError, apsw.Error) as error:
+            self._fail(400, f"This cannot be read ({error}). See Chain for damage to the file.")
         else:
             self._send(200, "application/json", body)
+
+    def _is_abandoned(self) -> bool:
+        try:
+            is_readable = select.select([self.connection], [], [], 0)[0]
+            return bool(is_readable) and not self.connection.recv(1, socket.MSG_PEEK)
+        except OSError:
+            return True
 
     def _fail(self, status: int, message: str) -> None:
         self._send(status, "text/plain", message.encode(errors="replace"))

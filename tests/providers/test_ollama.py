@@ -7,7 +7,9 @@ import subprocess
 
 import pydantic
 import pytest
+from playwright.sync_api import expect
 from support import COMMAND, HANDBOOK, assert_sound, cli, cli_json, column, configure, write
+from support.browser import tile, viewer, visit
 from support.media import png
 from support.recording import CLIENTS, aim_at, client, node_modules
 from support.server import dead_url
@@ -207,3 +209,17 @@ def test_unchanged_programs_are_recorded_and_replay_without_the_server(ollama, m
         assert done.stdout == printed[name] and "executed" not in done.stderr, name
         done = subprocess.run([COMMAND, *replay, "And in Bergen?"], capture_output=True, text=True)
         assert done.returncode == 1 and re.search(r'^\+ +content: "And in', done.stderr, re.M), name
+
+
+def test_the_viewer_shows_its_run_as_sql_does(ollama, open_db, page):
+    db = open_db(ollama.entry(), admission=BRIEF)
+    run = db.run("How long are backups kept?", agent="reader", sources=[HANDBOOK])
+    (row,) = db.sql("SELECT * FROM runs")
+    with viewer() as url:
+        visit(page, url, f"run?id={run.id}")
+        expect(page.locator(".checks")).to_contain_text("entries verify replay: identical")
+        expect(tile(page, "Tokens in")).to_have_text(f"{row['input_tokens']:,}")
+        expect(tile(page, "Tokens out")).to_have_text(f"{row['output_tokens']:,}")
+        replies = page.locator(".turn[data-role=assistant]")
+        expect(replies).to_have_count(len(db.sql("SELECT 1 FROM model_calls")))
+        expect(replies.last).to_contain_text(max(re.findall(r"[a-z]+", row["answer"]), key=len))

@@ -1,20 +1,120 @@
-// What was remembered, now or at any earlier time.
+// What was remembered, now or at any earlier time; messages; and documents.
 
-async function memoryView(query) {
-  const { memories, changes, tiers } = await api("memory", query);
-  const position = query.as_of ? changes.findLastIndex((time) => time <= query.as_of) : changes.length;
-  const travel = (as_of) => go("memory", { ...query, as_of });
+import { api, go } from "./api.js";
+import { h } from "./dom.js";
+import { choiceField, commonFields, filterForm, inUtc, pager, textField } from "./filters.js";
+import { clock, count, ZONE } from "./format.js";
+import { asText, card, clamped, link, markOf, note, runLink, spaced, table, tag, thingLink, when } from "./parts.js";
+
+const TIERS = ["long_term", "short_term", "project", "episodic", "pattern", "residual"];
+const KEYED_BY_US = ["episodic", "pattern", "residual"];
+
+/** @type {[string, (memory: any) => any, string?][]} */
+export const MEMORY_COLUMNS = [
+  ["Memory", (m) => thingLink(m.id)],
+  [
+    "Text",
+    (m) =>
+      spaced([
+        m.key && !KEYED_BY_US.includes(m.tier) && h("b", clamped(m.key, 60)),
+        clamped(m.content),
+        markOf(m.mark),
+      ]),
+    "wide",
+  ],
+  ["Tier", (m) => spaced([tag(m.tier), tag(m.user)])],
+  ["Namespace", (m) => link("memory", { namespace: m.namespace }, m.namespace), "faint wraps"],
+  ["Run", (m) => runLink(m.run_id)],
+  ["From", (m) => when(m.valid_from), "faint"],
+  ["Until", (m) => when(m.valid_to ?? m.expires_at), "faint"],
+];
+
+/** @type {[string, (message: any) => any, string?][]} */
+export const MESSAGE_COLUMNS = [
+  ["Message", (m) => link("entry", { seq: m.entry }, h("code", m.id.slice(0, 8)))],
+  ["Text", (m) => [h("b", asText(m.speaker ?? m.role)), " ", clamped(m.content)], "wide"],
+  [
+    "Conversation",
+    (m) =>
+      spaced([link("messages", { conversation: m.conversation_id, user: m.user }, m.conversation_id), tag(m.user)]),
+    "faint wraps",
+  ],
+  ["Run", (m) => runLink(m.run_id)],
+  ["Said", (m) => when(m.occurred_at), "faint"],
+];
+
+/** @type {[string, (document: any) => any, string?][]} */
+export const DOCUMENT_COLUMNS = [
+  ["Document", (d) => thingLink(d.id)],
+  [
+    "Source",
+    (d) => [link("entry", { seq: d.entry }, d.source), d.title && h("div.faint", clamped(d.title, 140))],
+    "wide",
+  ],
+  [
+    "Collection",
+    (d) => spaced([link("documents", { collection: d.collection }, d.collection), tag(d.user)]),
+    "faint wraps",
+  ],
+  ["Chunks", (d) => count(d.chunks), "number"],
+  ["Indexed", (d) => when(d.recorded_at), "faint"],
+];
+
+function timeline(query, { changes, as_of: then }) {
+  const value = query.as_of
+    ? Math.max(
+        changes.findLastIndex((time) => time <= then),
+        0,
+      )
+    : changes.length;
+  const onchange = (event) => go("memory", { ...query, before: "", skipped: "", as_of: changes[event.target.value] });
+  const slider = h("input", {
+    type: "range",
+    "aria-label": "Earlier states",
+    min: 0,
+    max: changes.length,
+    value,
+    onchange,
+  });
   return [
-    h("div.toolbar", h("h1", "Memory"),
-      chooser("Tier", tiers, query.tier, (tier) => go("memory", { ...query, tier })),
-      searchBox("As of: a time, or 24h", query.as_of, travel)),
-    card(null, h("label.timeline", h("span", clock(changes[0])),
-      h("input", { type: "range", "aria-label": "Earlier states", min: 0, max: changes.length, value: Math.max(position, 0),
-        onchange: (event) => travel(changes[event.target.value]) }), h("span", "now")),
-    table([
-      ["Tier", (m) => h("span.tag", m.tier)], ["Key", (m) => !["episodic", "pattern", "residual"].includes(m.tier) && cut(m.key ?? "", 28), "optional"],
-      ["Text", (m) => h("div.prose", m.content), "wide"], ["Run", (m) => runLink(m.run_id), "optional"],
-      ["From (UTC)", (m) => clock(m.valid_from), "optional"], ["Until", (m) => clock(m.valid_to ?? m.expires_at), "optional"],
-    ], memories, "Nothing was remembered then.")),
+    note(
+      `As of ${clock(then)} in ${ZONE}. The slider has the last ${count(changes.length)} changes; type a time for any other.`,
+    ),
+    h("div.timeline", when(changes[0]), slider, "now"),
   ];
 }
+
+export const memoryScreen = {
+  tab: "Memory",
+  title: "Memory",
+  controls: (query) =>
+    filterForm("memory", [
+      commonFields(query),
+      choiceField("Tier", "tier", query, TIERS),
+      textField("Namespace", "namespace", query),
+      textField("As of", "as_of", query, "2026-03-01 14:00"),
+    ]),
+  async body(query, page) {
+    const found = await api("memory", { size: 100, ...inUtc(query) }, page.signal);
+    return [
+      card(null, timeline(query, found), table(MEMORY_COLUMNS, found.memories, "No memory matches.")),
+      pager("memory", query, found, found.memories, ["memory", "memories"]),
+    ];
+  },
+};
+
+const plainList = (view, title, columns, label, name) => ({
+  tab: title,
+  title,
+  controls: (query) => filterForm(view, [commonFields(query), textField(label, name, query)]),
+  async body(query, page) {
+    const found = await api(view, inUtc(query), page.signal);
+    return [
+      card(null, table(columns, found[view], "Nothing matches.")),
+      pager(view, query, found, found[view], [view.slice(0, -1)]),
+    ];
+  },
+});
+
+export const messagesScreen = plainList("messages", "Messages", MESSAGE_COLUMNS, "Conversation", "conversation");
+export const documentsScreen = plainList("documents", "Documents", DOCUMENT_COLUMNS, "Collection", "collection");

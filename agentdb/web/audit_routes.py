@@ -1,0 +1,129 @@
+"""SQL, the chain, and any one entry with the lines that were cited from it."""
+
+import csv
+import io
+from typing import Any
+
+from agentdb.base.passages import Passage, parse
+from agentdb.base.records import Json
+from agentdb.base.text import formula_guard
+from agentdb.documents.parts import place_of
+from agentdb.errors import NotFoundError, UsageError
+from agentdb.journal import Entry
+from agentdb.journal.kinds.knowledge import Recallable, Version
+from agentdb.journal.kinds.steps import ToolStep
+from agentdb.journal.verify import first_altered
+from agentdb.observe import overviews
+from agentdb.store.query import Table
+from agentdb.web.request import Request
+
+_ROWS, _ENTRIES, _LINES, _READERS = 1000, 25, 400, 25
+_SQL_SECONDS, _CSV_SECONDS = 10, 300
+
+
+def sql(request: Request) -> Json:
+    """With `exact`, numbers come as text, since JavaScript would round the large ones."""
+    start = request.number("start") or 0
+    columns, found = _query(request, start + _ROWS + 1, request.number("seconds") or _SQL_SECONDS)
+    rows = [list(map(_cell, row)) for row in found[start : start + _ROWS]]
+    if "exact" in request.query:
+        rows = [[None if value is None else str(value) for value in row] for row in rows]
+    return {"columns": columns, "rows": rows, "more": len(found) > start + _ROWS}
+
+
+def sql_as_csv(request: Request) -> Json:
+    """Every row."""
+    columns, found = _query(request, None, _CSV_SECONDS)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+        [formula_guard(value) + value if isinstance(value, str) else _cell(value) for value in row]
+        for row in (columns, *found)
+    )
+    return {"csv": text.getvalue(), "rows": len(found)}
+
+
+def entries(request: Request) -> Json:
+    return {
+        "file_id": request.journal.file_id(),
+        "length": request.journal.length(),
+        "entries": overviews.stored_rows(request.journal, request.number("before"), _ENTRIES),
+    }
+
+
+def chain(request: Request) -> Json:
+    """For programs. The page asks for `entries` and the verdict apart."""
+    return entries(request) | {"verification": request.db.verify()}
+
+
+def entry(request: Request) -> Json:
+    journal = request.journal
+    seq = (
+        request.number("seq")
+        or journal.with_ids([journal.resolve(request.required("id"), Entry)])[0].seq
+    )
+    rows = overviews.stored_rows(journal, seq + 1, 1)
+    if not rows or rows[0]["seq"] != seq:
+        raise NotFoundError(f"There is no entry {seq}. The chain has {journal.length():,}.")
+    page = {
+        "row": rows[0],
+        "payload": overviews.stored_payload(journal, seq),
+        "is_intact": first_altered(journal.store, [seq]) is None,
+    }
+    if not page["is_intact"]:  # nothing else about it can be trusted, or perhaps even be read
+        return page
+    found, start = journal.get(seq, Entry), request.number("readers") or 0
+    readers = request.tallies.readers(journal, seq)
+    shown = overviews.rows_at(journal, "runs", readers[start : start + _READERS])
+    marks = overviews.marks_of(journal, [seq, *found.reads, *(run["entry"] for run in shown)])
+    passage = _passage(request, journal.revised(found))
+    return page | {
+        "payload": None if isinstance(found.body, Version) else page["payload"],
+        "about": _about(found),
+        "user": journal.users.name_of(found.user),
+        "passage": passage and _window(request, passage),
+        "reads": found.reads,
+        "readers": [run | {"answer": None} for run in shown],
+        "reader_count": len(readers),
+        "marks": marks,
+    }
+
+
+def _query(request: Request, most: int | None, seconds: int) -> Table:
+    query = request.required("query")
+    return request.core.query(query, most=most, seconds=seconds, is_abandoned=request.is_abandoned)
+
+
+def _cell(value: Any) -> Any:
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def _about(found: Entry) -> Json:
+    names = ("source", "origin", "title", "collection", "namespace", "key", "conversation")
+    fields = {name: getattr(found.body, name, None) for name in (*names, "speaker", "metadata")}
+    return {name: value for name, value in fields.items() if value}
+
+
+def _passage(request: Request, found: Entry) -> Passage | None:
+    if isinstance(found.body, Version):
+        return Passage(found.body.source, 1, found.body.text)
+    if isinstance(found.body, ToolStep):
+        source, line = request.query.get("source"), request.number("from") or 0
+        shown = (p for p in parse(found.body.output.text) if p.source == source)
+        return next((p for p in shown if p.start_line <= line <= p.span.end_line), None)
+    return Passage("", 1, found.text) if found.body and isinstance(found, Recallable) else None
+
+
+def _window(request: Request, passage: Passage) -> Json:
+    """Some of its lines: from `start` on, or else around the cited ones."""
+    lines, cited = passage.text.removesuffix("\n").split("\n"), request.number("from")
+    first, last = passage.start_line, passage.start_line + len(lines) - 1
+    start = max(request.number("start") or (cited or 0) - _LINES // 4, first)
+    if start > last:
+        raise UsageError(f"It has only {last:,} lines.")
+    return {
+        "source": passage.source,
+        "place": place_of(passage.text, cited) if cited else "",
+        "lines": lines[start - first :][:_LINES],
+        "start": start,
+        "first": first,
+        "last": last,
+    }

@@ -1,0 +1,146 @@
+"""One run: its steps, its prompts, whether it holds up, and how it differs from another."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from agentdb.base.records import Json, as_json
+from agentdb.errors import UsageError
+from agentdb.journal import Journal
+from agentdb.journal.attachments import attachments_of
+from agentdb.journal.kinds.runs import Citation, FindingEntry, PauseEntry, ProvenanceEntry
+from agentdb.journal.kinds.steps import SetupEntry, ToolEntry
+from agentdb.journal.verify import first_altered
+from agentdb.observe.overviews import marks_of
+from agentdb.runs.diff import differing_lines
+from agentdb.runs.locks import is_being_executed
+from agentdb.runs.record import RunRecord, family_of, forks_of, load_record, outermost
+from agentdb.runs.result import run_row, spend_of
+from agentdb.runs.trace import trace_of
+from agentdb.web.conversation import turns_of
+from agentdb.web.markdown_tree import markdown_tree
+from agentdb.web.request import Request
+
+
+def run(request: Request) -> Json:
+    journal = request.journal
+    run_id = journal.resolve_run(request.required("id"))
+    with journal.store.transaction(write=False):
+        record, row = load_record(journal, run_id), run_row(journal, run_id)
+        trace = as_json(trace_of(journal, run_id, inherited_children=True))
+        for tree in trees_in(trace):
+            _fill_in(journal, tree)
+        try:
+            symptoms = msgspec.to_builtins(request.db.explain(run_id))
+        except UsageError:  # its steps were removed
+            symptoms = []
+        provenance, finding = record.last(ProvenanceEntry), record.last(FindingEntry)
+        pause = record.last(PauseEntry) if record.status == "paused" else None
+        sources = provenance.body.sources if provenance and provenance.body else []
+        setup = next((step.body for _, step in record.steps_of(SetupEntry)), None)
+        own = {"state": state_of(journal, row), "own_cost_usd": row["cost_usd"]}
+        read = (seq for step in record.steps for seq in step.reads)
+        return {
+            "run": row | own | spend_of(journal, run_id),  # with its children, as `run` reports it
+            "trace": trace,
+            "symptoms": symptoms,
+            "sources": [as_json(s) | {"shown_at": _step_that_showed(record, s)} for s in sources],
+            "answer": markdown_tree(row["answer"] or ""),
+            "is_typed": bool(setup and setup.output.output),
+            "finding": finding and finding.body,
+            "pending": pause.body.pending if pause and pause.body else (),
+            "decision_id": provenance and provenance.facts.decision_id,
+            "forks": [fork.id for fork in forks_of(journal, run_id)],
+            "marks": marks_of(journal, [row["entry"], *read, *(s.entry for s in sources)]),
+            "progress": progress(request),
+        }
+
+
+def trees_in(trace: Json) -> Iterator[Json]:
+    yield trace
+    for event in trace["events"]:
+        for child in event["children"]:
+            yield from trees_in(child)
+
+
+def state_of(journal: Journal, row: Json) -> str:
+    """Its status, but "interrupted" for a run that no process is executing."""
+    if row["status"] != "running" or is_being_executed(
+        journal.store, outermost(journal, row["id"])
+    ):
+        return str(row["status"])
+    status = str(run_row(journal, row["id"])["status"])  # it may have ended just now
+    return "interrupted" if status == "running" else status
+
+
+def progress(request: Request) -> str:
+    """It changes whenever the run's page would."""
+    journal = request.journal
+    run_id = journal.resolve_run(request.required("id"))
+    last = max(journal.last_seq_of_run(id) for id in family_of(journal, run_id))
+    return f"{state_of(journal, run_row(journal, run_id))} {last}"
+
+
+def checks(request: Request) -> Json:
+    journal = request.journal
+    run_id = journal.resolve_run(request.required("id"))
+    records = [load_record(journal, id) for id in family_of(journal, run_id)]
+    seqs = {entry.seq for r in records for entry in (r.opening, *r.steps, *r.events)}
+    setups = (step.body.output for r in records for _, step in r.steps_of(SetupEntry) if step.body)
+    # A replay would execute the agent's own code, and the viewer only reads.
+    has_code = any(setup.handler for setup in setups)
+    return {
+        "entries": len(seqs),
+        "altered": first_altered(journal.store, seqs),
+        "replays": None if has_code else request.db.replay(run_id).runs,
+    }
+
+
+def prompt(request: Request) -> Json:
+    sent = request.db.prompt(request.required("id"), request.number("step") or 0)
+    messages = [{"role": "system", "text": sent.system}, *msgspec.to_builtins(sent.messages)]
+    return {"tools": [tool.name for tool in sent.tools], "messages": messages}
+
+
+def compare(request: Request) -> Json:
+    ids = [request.required(side).strip() for side in ("left", "right")]
+    difference = request.db.diff(*ids)
+    return {
+        "sides": [run(replace(request, query={"id": id})) for id in ids],
+        "diverged_at": difference.diverged_at,
+        "lines": differing_lines(difference)[2:],
+    }
+
+
+def attachment(request: Request) -> Json:
+    """As data, so that the browser never takes it for a page."""
+    return {
+        "base64": base64.b64encode(
+            request.journal.attachments.read(request.required("digest"))
+        ).decode()
+    }
+
+
+def _fill_in(journal: Journal, tree: Json) -> None:
+    record = load_record(journal, tree["run_id"])
+    entries = (*record.steps, *record.ahead.values(), *record.events)
+    bodies, turns = {entry.seq: entry.body for entry in entries}, turns_of(record)
+    marks = marks_of(journal, bodies)
+    tree["is_program"] = record.facts.program
+    tree["attachments"] = as_json(attachments_of(record.opening.body))
+    for event in tree["events"]:
+        seq = event["entry"]
+        event |= {"body": as_json(bodies.get(seq)), "turn": turns.get(seq), "mark": marks.get(seq)}
+
+
+def _step_that_showed(record: RunRecord, source: Citation) -> int | None:
+    for _, step in record.steps_of(ToolEntry):
+        for span in (reading.span for reading in (step.body.output.readings if step.body else ())):
+            if (
+                span.source == source.source
+                and span.start_line <= source.start_line <= span.end_line
+            ):
+                return step.seq
+    return None

@@ -1,0 +1,67 @@
+// Two runs: first where they part, then their steps in line with each other.
+
+import { api } from "./api.js";
+import { h } from "./dom.js";
+import { filterForm, textField } from "./filters.js";
+import { card, folded, note, runLink } from "./parts.js";
+import { outcomeCard, runHeading } from "./run.js";
+import { insideOf } from "./steps.js";
+import { stepLabel } from "./waterfall.js";
+
+const DIFF_TAGS = { "+": "ins", "-": "del", "@": "small" };
+
+function alignedSteps(sides, at) {
+  const steps = sides.map((side) => new Map(side.trace.events.map((event) => [event.step, event])));
+  const numbers = [...new Set(steps.flatMap((some) => [...some.keys()]))].filter((step) => step !== null);
+  const cell = (number, side, n) => {
+    const event = steps[n].get(number);
+    if (!event) return note("no such step");
+    const summary = h("span.label", stepLabel(event));
+    return folded(`${n} ${number}`, summary, () => insideOf(event, side.trace, side), {
+      class: "aside",
+      "data-kind": event.kind,
+    });
+  };
+  const pair = (number) =>
+    h(
+      "div.pair",
+      { "data-marked": number === at },
+      h("span.ordinal", number),
+      sides.map((side, n) => cell(number, side, n)),
+    );
+  return numbers.sort((a, b) => a - b).map(pair);
+}
+
+export const compareScreen = {
+  tab: "Runs",
+  title: "Compare",
+  controls: (query) =>
+    filterForm(
+      "compare",
+      [textField("This run", "left", query), textField("With this one", "right", query)],
+      "Compare",
+    ),
+  async body(query, page) {
+    if (!(query.left && query.right)) return note("Give two ids, or tick two runs in the list.");
+    const { sides, diverged_at: at, lines } = await api("compare", query, page.signal);
+    const [left, right] = sides.map((side) => runLink(side.run.id));
+    const diff = h(
+      "pre.diff",
+      lines.map((line) => h(DIFF_TAGS[line[0]] ?? "span", line)),
+    );
+    return [
+      at === null
+        ? card(null, "The runs took the same steps, and ended alike.")
+        : card(
+            `The runs part at step ${at}`,
+            note("Lines with - are of ", left, ", and those with + of ", right),
+            diff,
+          ),
+      card("Steps", alignedSteps(sides, at)),
+      h(
+        "div.sides",
+        sides.map((side) => h("div.side", runHeading(side, "h2"), outcomeCard(side))),
+      ),
+    ];
+  },
+};

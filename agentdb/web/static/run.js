@@ -1,0 +1,177 @@
+// One run: how it ended, what that rests on, whether it holds up, and its steps.
+
+import { api, DATA, href } from "./api.js";
+import { conversation } from "./conversation.js";
+import { fill, h } from "./dom.js";
+import { count, counted, dollars, duration, score } from "./format.js";
+import { citationOf, markdown } from "./markdown.js";
+import {
+  action,
+  block,
+  card,
+  clamped,
+  decisionLink,
+  entryLink,
+  folded,
+  link,
+  markInWords,
+  note,
+  pill,
+  problem,
+  runLink,
+  spaced,
+  tile,
+  when,
+} from "./parts.js";
+import { waterfall } from "./waterfall.js";
+
+export function runHeading(view, level = "h1") {
+  const { run } = view;
+  const hasChildren = view.trace.events.some((event) => !event.inherited && event.children.length > 0);
+  const includes = [
+    hasChildren && `Tokens and cost include child runs. Its own cost is ${dollars(run.own_cost_usd)}.`,
+    run.fork_of && "Inherited steps are not counted.",
+    run.estimated_cost_usd > 0 && `${dollars(run.estimated_cost_usd)} of the cost is estimated.`,
+  ].filter(Boolean);
+  return [
+    h(`${level}.task`, clamped(run.task ?? "(text removed)", 240)),
+    h(
+      "p.byline",
+      pill(run.state),
+      runLink(run.id),
+      link("runs", { agent: run.agent }, run.agent),
+      run.user && link("runs", { user: run.user }, `for ${run.user}`),
+      run.model && h("span", `${run.provider} / ${run.model}`),
+      when(run.started_at),
+      run.parent_run && h("span", "child of ", runLink(run.parent_run)),
+      run.fork_of && h("span", "fork of ", runLink(run.fork_of), ` at step ${run.fork_at}`),
+      view.forks.length > 0 && h("span", "forked as ", spaced(view.forks.map(runLink))),
+      view.decision_id && h("span", "decision ", decisionLink(view.decision_id)),
+    ),
+    markInWords(view.marks[run.entry]),
+    h(
+      "div.tiles",
+      tile("Time", duration(run.duration_ms) || "–"),
+      tile("Tokens in", count(run.input_tokens)),
+      tile("Tokens out", count(run.output_tokens)),
+      tile("Cost", dollars(run.cost_usd)),
+      tile(run.quality_source === "baseline" ? "Baseline" : "Quality", score(run.quality) || "–"),
+    ),
+    includes.length > 0 && note(includes.join(" ")),
+  ];
+}
+
+export function outcomeCard(view) {
+  const { run, sources, finding } = view;
+  if (run.error !== null) return card("Error", clamped(run.error, 2000));
+  if (run.answer === null) return null;
+  const invented = sources.filter((source) => !source.verified);
+  const read = sources.filter((source) => !source.cited);
+  const chips = (some) => spaced(some.map((source) => citationOf(source, view)));
+  const claim = ({ text, sources: cited }) => {
+    const known = cited.map(
+      (c) =>
+        sources.find((s) => s.source === c.source && s.start_line === c.start_line && s.end_line === c.end_line) ?? c,
+    );
+    return h("li", text, " ", cited.length ? chips(known) : pill("uncited"));
+  };
+  const backed =
+    finding &&
+    `Finding: ${counted(finding.claims.length, "claim")}, ${Math.round(100 * finding.confidence)}% with citations that the run read`;
+  return card(
+    view.is_typed ? "Typed output" : "Answer",
+    invented.length > 0 &&
+      h(
+        "p.problem",
+        `${count(invented.length)} of ${counted(sources.length, "citation")} name lines that the run never read: `,
+        chips(invented),
+      ),
+    view.is_typed ? block("", indented(run.answer)) : markdown(view.answer, view),
+    read.length > 0 && note("It cites nothing. The run read ", chips(read)),
+    !view.is_typed && finding?.claims.length > 0 && folded("finding", backed, () => h("ul", finding.claims.map(claim))),
+  );
+}
+
+/** JSON with a line for each field. Parsing it would round its large numbers. */
+function indented(json) {
+  let depth = 0;
+  const line = () => `\n${"  ".repeat(Math.max(depth, 0))}`;
+  return json.replace(/"(?:[^"\\]|\\.)*"|[{[]\s*[}\]]|\s+|[{}[\],:]/g, (token) => {
+    if ("{[".includes(token)) depth++;
+    if ("}]".includes(token)) depth--;
+    if ("{[,".includes(token)) return token + line();
+    if ("}]".includes(token)) return line() + token;
+    return token === ":" ? ": " : token.trim();
+  });
+}
+
+function nextSteps({ run, pending }) {
+  if (run.state === "interrupted") {
+    return h("p.notice", "No process is executing this run. To go on: ", h("code", `agentdb resume ${run.id}`));
+  }
+  const waiting = (call) => [
+    block(call.tool, call.arguments),
+    note(h("code", `agentdb resume ${run.id} --approve ${call.id} --by WHO`), " (or --deny)"),
+  ];
+  return pending.length > 0 && card("Waiting for approval", pending.map(waiting));
+}
+
+function checksOf(id) {
+  const shown = h("p.checks", "Checking its entries and its replay…");
+  const replayed = (run) => [
+    pill(run.result, `replay: ${run.result}`),
+    run.run_id !== id && [" of child ", runLink(run.run_id)],
+    run.diverged_at !== null && ` at step ${run.diverged_at}`,
+    run.reason && ` (${run.reason})`,
+  ];
+  const show = ({ entries, altered, replays }) => {
+    const notable = replays?.filter((run) => run.run_id === id || run.result !== "identical");
+    const unreplayed = [
+      "Not replayed here, since that would execute its agent's code: ",
+      h("code", `agentdb replay ${id.slice(0, 8)}`),
+    ];
+    const verified = altered
+      ? [pill("broken", "altered"), " at ", entryLink(altered)]
+      : pill("valid", `its ${count(entries)} entries verify`);
+    fill(shown, verified, " ", notable ? spaced(notable.map(replayed)) : unreplayed);
+  };
+  api("checks", { id }).then(show, (error) => fill(shown, problem(error)));
+  return shown;
+}
+
+export const runScreen = {
+  tab: "Runs",
+  async body(query, page) {
+    const view = await api("run", query, page.signal);
+    const { run } = view;
+    page.entitle(run.task ?? run.id);
+    if (["running", "interrupted", "paused"].includes(run.state) && !DATA.shared) {
+      page.updateWhen(async () => (await api("progress", { id: run.id })) !== view.progress);
+    }
+    const isWaterfall = query.as === "waterfall";
+    const way = (text, as) => {
+      const current = isWaterfall === Boolean(as) && "true";
+      return h(
+        "a.button",
+        { href: href("run", { id: run.id, as }), "aria-current": current, "aria-label": text },
+        text,
+      );
+    };
+    const symptom = (s) => h("p", h("strong", `${s.title} (step ${s.step}). `), `${s.cause} ${s.advice}`);
+    return [
+      runHeading(view),
+      !DATA.shared && run.state !== "running" && checksOf(run.id),
+      nextSteps(view),
+      outcomeCard(view),
+      view.symptoms.length > 0 && card("Likely causes", view.symptoms.map(symptom)),
+      h(
+        "div.toolbar",
+        way("Conversation", ""),
+        way("Waterfall", "waterfall"),
+        run.fork_of && action("Compare with its origin", "compare", { left: run.fork_of, right: run.id }),
+        action("Compare with another", "compare", { left: run.id }),
+      ),
+      card(null, isWaterfall ? waterfall(view) : conversation(view.trace, view)),
+    ];
+  },
+};
