@@ -12,7 +12,7 @@ import click
 NAMES = [
     *("steps", "turns", "streams", "startup", "indexing", "scifact", "models", "vectors"),
     *("million", "locomo", "memory", "users", "verify", "linear", "redaction", "erasure"),
-    *("release", "many_runs", "cluster", "relay", "checkpointer", "stores"),
+    *("release", "many_runs", "cluster", "relay", "checkpointer", "stores", "viewer"),
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}
 NEED_DATA |= {"relay", "checkpointer", "stores"}

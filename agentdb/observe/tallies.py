@@ -34,7 +34,8 @@ GROUP BY 1, 2, 3
 """
 _READS = """
 SELECT value, (SELECT seq FROM entries WHERE id = e.run_id)
-FROM entries AS e, json_each(facts, '$.reads') WHERE seq > ? AND seq <= ? AND step IS NOT NULL
+FROM entries AS e, json_each(facts, '$.reads')
+WHERE seq > ? AND seq <= ? AND (step IS NOT NULL OR kind = 'provenance')
 """
 
 Sums = defaultdict[tuple[int, str], Counter[str]]  # by time slot and agent

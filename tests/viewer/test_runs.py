@@ -35,9 +35,10 @@ def test_a_citation_leads_to_its_lines_its_readers_and_its_retraction(page, hist
     readers = column(
         db,
         "SELECT DISTINCT substr(run_id, 1, 8) FROM reads "
-        "JOIN documents AS d ON d.entry = read_entry WHERE source = 'docs/backups.md' AND step IS NOT NULL",
+        "JOIN documents AS d ON d.entry = read_entry WHERE source = 'docs/backups.md' "
+        "AND reads.entry IN (SELECT entry FROM provenance) ORDER BY reads.entry DESC",
     )
-    assert cells(page, "Run") == readers
+    assert cells(page, "Run") == readers and runs["fork"].id[:8] in readers
     db.invalidate("docs/backups.md", by="ops", reason="Outdated")
     page.reload()
     expect(main).to_contain_text("This was retracted by ops: Outdated")

@@ -38,10 +38,11 @@ function sourceFor(cited, view) {
 export function citation(source, text, view) {
   if (!source) return h("code", text);
   if (!source.verified) return h("span.cite", { "data-status": "error" }, text, " ", pill("error", "never read"));
+  const mark = view.marks[source.entry];
   const seq = source.entry ?? source.shown_at;
   const place = { seq, source: source.source, from: source.start_line, to: source.end_line };
   const shown = seq ? link("entry", place, text) : text;
-  return h("span.cite", { "data-status": source.cited ? "ok" : "read" }, shown, markOf(view.marks[source.entry]));
+  return h("span.cite", { "data-status": mark?.how ?? (source.cited ? "ok" : "read") }, shown, markOf(mark));
 }
 
 export function citationOf(source, view) {

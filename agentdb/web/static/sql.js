@@ -5,7 +5,7 @@ import { fill, h } from "./dom.js";
 import { count, counted } from "./format.js";
 import { action, card, clamped, link, note, problem, save, table, tag } from "./parts.js";
 
-const FIRST_QUERY = "SELECT agent, count(*) AS runs, round(sum(cost_usd), 4) AS known_usd\nFROM runs GROUP BY agent";
+const FIRST_QUERY = "SELECT id, agent, status, cost_usd, task\nFROM runs ORDER BY entry DESC LIMIT 20";
 const SECONDS = 120;
 
 function cellOf(value, column) {

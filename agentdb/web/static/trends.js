@@ -6,7 +6,7 @@ import { dateFields, filterForm, whoseFields } from "./filters.js";
 import { count, counted, dayOf, dollars, instantOf, midnight, score, ZONE } from "./format.js";
 import { action, card, link, note, runLink, spaced, table, when } from "./parts.js";
 
-const CHART = { width: 520, height: 190, left: 66, right: 10, top: 16, bottom: 26 };
+const CHART = { width: 520, height: 190, left: 78, right: 10, top: 16, bottom: 26 };
 const FIGURES = ["runs", "completed", "failed", "tokens", "cost_usd", "unpriced", "scored", "score"];
 const COLOURS = 6;
 const MOST_DAYS = 1100;
@@ -87,7 +87,7 @@ const FIGURE_COLUMNS = [
   ["Failed", (row) => count(row.failed), "number"],
   ["Unfinished", (row) => count(row.runs - row.completed - row.failed), "number"],
   ["Tokens", (row) => count(row.tokens), "number"],
-  ["Cost", costOf, "number wraps"],
+  ["Cost", costOf, "number"],
   ["Mean score", (row) => row.scored > 0 && `${score(meanScore(row))} of ${count(row.scored)}`, "number"],
 ];
 
