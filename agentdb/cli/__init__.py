@@ -23,7 +23,7 @@ from agentdb.cli import (
 )
 
 _AREAS = {
-    "Run": (run, chat, programs, runs),
+    "More on runs": (run, chat, programs, runs),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
     "Audit": (audit, removal),
@@ -31,6 +31,8 @@ _AREAS = {
     "Scale and connect": (fleet,),
     "Set up": (project,),
 }
+
+_FIRST = ("run", "record", "trace", "replay", "resume", "ui")  # all that most people need
 
 
 class _ByArea(click.Group):
@@ -47,8 +49,10 @@ class _ByArea(click.Group):
         return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = {"Start with": [self.commands[name] for name in _FIRST]}
         for area, modules in _AREAS.items():
-            commands = [command for module in modules for command in module.COMMANDS]
+            sections[area] = [c for m in modules for c in m.COMMANDS if c.name not in _FIRST]
+        for area, commands in sections.items():
             with formatter.section(area):
                 formatter.write_dl([(str(c.name), c.get_short_help_str(70)) for c in commands])
 

@@ -19,8 +19,11 @@ _LAYOUTS = {
     "code": "py pyi js mjs cjs jsx ts tsx go rs java kt scala c h cc cpp hpp cs rb php swift sh",
 }
 _LAYOUT_OF = {f".{suffix}": name for name, some in _LAYOUTS.items() for suffix in some.split()}
-# Base64 or hex, on one line or wrapped over several.
-_ENCODED = re.compile(r"(?<![\w+/=-])[\w+/=-]{60,}+(?:(?:\n|\\n)[\w+/=-]{60,}+)*+", re.ASCII)
+# On one line, or wrapped over several.
+_ENCODED = re.compile(
+    r"(?<![\w+/=-])[\w+/=-]{60,}+(?:(?:\n|\\n)[\w+/=-]{60,}+)*+(?:\n[\w+/]++=+$)?",
+    re.ASCII | re.MULTILINE,
+)
 _BLOB_CHARS = 256
 
 
@@ -43,14 +46,18 @@ def cut(source: str, text: str, settings: Chunking) -> list[Chunk]:
 
 
 def blobs_in(text: str) -> list[Range]:
-    """Encoded data, which nobody searches for. Long rules and gene sequences have no digits."""
+    """Encoded data, which nobody searches for."""
     runs = (run for run in _ENCODED.finditer(text) if len(run[0]) >= _BLOB_CHARS)
     return [run.span() for run in runs if _is_encoded(run[0])]
 
 
 def _is_encoded(run: str) -> bool:
-    joints = sum(map(run.count, "_-"))  # as in a list of long names or paths
-    return joints < len(run) / 16 and all(re.search(kind, run) for kind in ("[0-9]", "[A-Za-z]"))
+    """A list of paths has too few capitals and digits, and one of hashes has several lines."""
+    sample = run[:4096]
+    digits, capitals = (len(re.findall(kind, sample)) / len(sample) for kind in ("[0-9]", "[A-Z]"))
+    if re.fullmatch(r"[0-9a-fA-F\n]+", sample):
+        return "\n" not in sample and 0 < digits < 1
+    return digits > 0.01 and capitals > 0.25
 
 
 def _outline(text: str, layout: str, settings: Chunking) -> Iterable[Section]:

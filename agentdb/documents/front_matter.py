@@ -1,6 +1,7 @@
 """The fields at the top of a Markdown note, in YAML or TOML."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,8 +9,10 @@ import msgspec
 from agentdb.base.records import Json, nested_too_deeply
 
 FRONT_MATTER = re.compile(
-    r"(?:---\n(.*?)\n(?:---|\.\.\.)|\+\+\+\n(.*?)\n\+\+\+)[ \t]*(?:\n|\Z)", re.DOTALL
+    r"(?:---[ \t]*\n(.*?)^(?:---|\.\.\.)|\+\+\+[ \t]*\n(.*?)^\+\+\+)[ \t]*$\n?",
+    re.DOTALL | re.MULTILINE,
 )
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _MAX_CHARS = 65_536
 
 
@@ -38,6 +41,21 @@ def _yaml(text: str) -> Any:
     try:
         if "*" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
             raise ValueError("it uses aliases")  # a few of them can stand for gigabytes
-        return yaml.safe_load(text)
+        return _value_of(yaml.compose(text, yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise ValueError(getattr(error, "problem", None) or "it is not YAML") from None
+
+
+def _value_of(node: Any) -> Any:
+    """YAML's own rules would make false of NO, and 668 of 01234. Here text stays as written."""
+    if node is None or node.id == "sequence":
+        return node and list(map(_value_of, node.value))
+    if node.id == "mapping":
+        return {str(key.value): _value_of(value) for key, value in node.value}
+    if node.style:  # it is quoted
+        return node.value
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(number := kind(node.value)) == node.value and node.value[-1].isdigit():
+                return number
+    return _WORDS.get(node.value.lower(), node.value)

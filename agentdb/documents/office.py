@@ -1,5 +1,6 @@
 """The text of Word, Excel and PowerPoint files."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,7 @@ from agentdb.base.text import one_line
 from agentdb.documents.parts import joined
 
 Doubt = Callable[[str], None]
+_LIKE_MARKDOWN = re.compile(r" *(?:#|```|~~~|<|[-=+]{2})")  # would change how later lines are read
 
 
 def unpacked_size(path: Path) -> int:
@@ -67,7 +69,7 @@ def read_pptx(path: Path, doubt: Doubt) -> str:
 
     parts, empty = [], []
     for number, slide in enumerate(pptx.Presentation(str(path)).slides, 1):
-        lines = list(_texts_of(slide.shapes))
+        lines = list(_texts_of(slide.shapes, doubt))
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) is not None:
             lines.append(notes.text)
         if not (text := "\n".join(filter(str.strip, lines)).replace("\v", "\n")):
@@ -78,16 +80,19 @@ def read_pptx(path: Path, doubt: Doubt) -> str:
     return joined(parts)
 
 
-def _texts_of(shapes: Iterable[Any]) -> Iterator[str]:
+def _texts_of(shapes: Iterable[Any], doubt: Doubt) -> Iterator[str]:
     for shape in shapes:
         if shape.has_text_frame:
             yield shape.text_frame.text
         elif getattr(shape, "has_table", False):
             yield from (_row(cell.text for cell in row.cells) for row in shape.table.rows)
         elif getattr(shape, "has_chart", False):
-            yield from _chart(shape.chart)
+            try:
+                yield from _chart(shape.chart)
+            except (ValueError, NotImplementedError):
+                doubt(f'the chart "{shape.name}" is of a kind that cannot be read')
         else:
-            yield from _texts_of(getattr(shape, "shapes", ()))  # a group
+            yield from _texts_of(getattr(shape, "shapes", ()), doubt)  # a group
 
 
 def _chart(chart: Any) -> Iterator[str]:
@@ -117,6 +122,8 @@ class _MarkdownWriter(HTMLParser):
         self._tables = 0  # that are open. One within another runs on in its cell
         self._rows = 0
         self._is_item_new = False
+        self._column = 0
+        self._merged: dict[int, int] = {}  # by column: the last row that a merged cell covers
 
     def text(self) -> str:
         return "\n".join(line.rstrip() for line in "".join(self._parts).strip().split("\n"))
@@ -127,10 +134,14 @@ class _MarkdownWriter(HTMLParser):
             self._parts.append(dict(attrs).get("alt") or "")
         elif self._tables == 1 and tag == "table":
             self._parts.append("\n")
-            self._rows = 0
+            self._rows, self._merged = 0, {}
         elif self._tables == 1 and tag == "tr":
             self._parts.append("\n|---|\n|" if self._rows == 1 else "\n|")
-            self._rows += 1
+            self._rows, self._column = self._rows + 1, 0
+        elif self._tables == 1 and tag in ("td", "th"):
+            self._begin_cell(dict(attrs))
+        elif tag == "sup":
+            self._parts.append("^")
         elif self._tables or self._is_item_new:
             self._parts.append(" " * (tag in ("p", "br", "li") and bool(self._tables)))
         elif tag in ("h1", "h2", "h3", "h4", "h5", "h6"):
@@ -142,8 +153,21 @@ class _MarkdownWriter(HTMLParser):
     def handle_endtag(self, tag: str) -> None:
         if self._tables == 1 and tag in ("td", "th"):
             self._parts.append(" |")
+            self._column += 1
         self._tables -= tag == "table"
 
     def handle_data(self, data: str) -> None:
-        self._parts.append(data)
+        starts_a_line = next(filter(None, reversed(self._parts)), "\n").endswith("\n")
+        self._parts.append("\\" * bool(starts_a_line and _LIKE_MARKDOWN.match(data)) + data)
         self._is_item_new = False
+
+    def _begin_cell(self, attributes: dict[str, str | None]) -> None:
+        """The places that merged cells cover stay empty, so each value is under its own header."""
+        while self._merged.get(self._column, 0) >= self._rows:
+            self._parts.append(" |")
+            self._column += 1
+        width, height = (
+            min(int(attributes.get(name) or 1), 1000) for name in ("colspan", "rowspan")
+        )
+        for column in range(self._column, self._column + width):
+            self._merged[column] = self._rows + height - 1

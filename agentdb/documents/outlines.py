@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from statistics import median_low
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentdb.base.text import one_line, shortened
@@ -18,7 +19,7 @@ _HEADER_CHARS = 1000
 _QUOTE_LINES = 8
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _UNDER_A_HEADER = re.compile(r"(?=.*\|)(?=.*-)[ \t|:-]+")
-_HAS_COLUMNS = re.compile(r"^.*[,;|\t].*", re.MULTILINE)
+_SEPARATORS = (r" \| ", r"\t", ";", ",(?! )", ",")  # in a tie, the earlier one
 # A line after a blank one, indented by `depth` at most, that closes no bracket.
 _DEFINITION = r"\n[ \t]*\n(?=[ \t]{{0,{depth}}}(?!end\b)[^\s)\]}}])"
 _NAMING_LINE = re.compile(r"^[^\s#@/*\[<\"'-].*", re.MULTILINE)  # no comment or decorator
@@ -35,8 +36,12 @@ class Section(NamedTuple):
 
 
 def table_outline(text: str) -> list[Section]:
-    header = _HAS_COLUMNS.search(text, 0, 10 * _HEADER_CHARS)
-    under, after = (_header(header[0]), header.start()) if header else ("", 0)
+    """Its header is the first line that has most of the columns. Titles may come before it."""
+    lines = text[: 20 * _HEADER_CHARS].split("\n")[:20]
+    by_separator = ([len(re.findall(each, line)) for line in lines] for each in _SEPARATORS)
+    counts = max(by_separator, key=median_low)
+    number = next((n for n, count in enumerate(counts) if 2 * count > median_low(counts)), 0)
+    under, after = _header(lines[number]), sum(len(line) + 1 for line in lines[:number])
     rows = pairwise(_line_starts(text))
     return [Section("", [Block(row, under if row[0] > after else "") for row in rows])]
 

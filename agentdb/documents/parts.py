@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from agentdb.base.passages import PLACE
 from agentdb.base.text import one_line
 
-_MARK = re.compile(rf"^\f({PLACE})$\n?", re.MULTILINE)
+# A part whose name was erased is still a part of its own.
+_MARK = re.compile(rf"^\f(?:({PLACE})|.{{0,100}}\[erased\].{{0,100}})$\n?", re.MULTILINE)
 
 
 def has_parts(source: str) -> bool:
@@ -24,14 +25,14 @@ def parts_in(text: str) -> Iterator[tuple[str, int, int]]:
     place, start = "", 0
     for mark in _MARK.finditer(text) if "\f" in text else ():
         yield place, start, mark.start()
-        place, start = mark[1], mark.end()
+        place, start = mark[1] or "", mark.end()
     yield place, start, len(text)
 
 
 def place_of(text: str, line: int) -> str:
     lines = 1
     for place, start, end in parts_in(text):
-        lines += bool(place) + text.count("\n", start, end)
+        lines += bool(start) + text.count("\n", start, end)
         if line < lines or end == len(text):
             return place
     return ""

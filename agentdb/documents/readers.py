@@ -178,11 +178,13 @@ def _read_office(path: Path, max_bytes: int, doubt: Doubt) -> str:
 def _cells_of(notebook: str, doubt: Doubt) -> str:
     """Each cell's source, and those of its outputs that are text."""
 
+    def shown_by(output: Json) -> Any:
+        data, error = output.get("data", {}), filter(None, map(output.get, ("ename", "evalue")))
+        texts = (output.get("text"), data.get("text/markdown"), data.get("text/plain"))
+        return next(filter(None, texts), ": ".join(error))
+
     def text_of(cell: Json) -> str:
-        outputs = (
-            output.get("text") or output.get("data", {}).get("text/plain", "")
-            for output in cell.get("outputs", ())
-        )
+        outputs = map(shown_by, cell.get("outputs", ()))
         return "\n".join("".join(lines).rstrip() for lines in (cell["source"], *outputs) if lines)
 
     try:

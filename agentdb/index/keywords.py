@@ -52,6 +52,9 @@ class KeywordIndex:
     def is_of_this_version(self) -> bool:
         return (self._store.cached_as(self.version_key, int) or 1) == TERMS_VERSION
 
+    def is_empty(self) -> bool:
+        return not self._row_count()
+
     def holds_removed(self, text: str) -> bool:
         """Whether a word of `text` still leads to an entry that has lost its payload."""
         sql = (

@@ -22,11 +22,14 @@ _HUMP = re.compile(
     r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z]{3})(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"
 )
 _BROKEN_WORD = re.compile(r"(?<!\w)(\w++)[-\u00ad\u2010] ?\n[ \t]*(?=(\w+))")
-# Accents, the vowel points of Hebrew and Arabic, the tatweel and the soft hyphen.
+# Accents, the vowel points of Hebrew and Arabic, the tatweel, soft hyphens and unseen spaces.
 _OPTIONAL = re.compile(
     r"[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
-    r"\u0610-\u061a\u0640\u064b-\u065f\u0670\u00ad]"
+    r"\u0610-\u061a\u0640\u064b-\u065f\u0670\u00ad\u200b]"
 )
+_RAISED = re.compile(
+    r"[\u00b2\u00b3\u00b9\u2070-\u2079\u2120\u2122]+"
+)  # no part of the word before
 _PLAIN_LETTERS = str.maketrans(
     {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"}
 )
@@ -64,7 +67,7 @@ def _folded(text: str) -> str:
     """Without the differences that people leave out when they type."""
     if text.isascii():
         return text
-    bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", text).casefold())
+    bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", _RAISED.sub(r" \g<0>", text)).casefold())
     return unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)
 
 

@@ -42,7 +42,9 @@ class _Source(NamedTuple):
 
 _SOURCES = {
     "runs": _Source("run", "runs", ("task", "answer"), "e.name", is_one_to_one=True),
-    "decisions": _Source("decision", "decisions", ("task", "decision", "rationale"), "e.name"),
+    "decisions": _Source(
+        "decision", "decisions", ("task", "decision", "rationale", "tags"), "e.name"
+    ),
     "memories": _Source("memory", "memory_history", ("key", "content")),
     "messages": _Source("message", "messages", ("speaker", "content")),
     "documents": _Source(

@@ -52,7 +52,7 @@ def rows_at(journal: Journal, view: str, seqs: Iterable[int]) -> list[Json]:
 def marks_of(journal: Journal, seqs: Iterable[int | None]) -> dict[int, Json]:
     """What has become of those of these entries that no longer stand as they were written."""
     rows = journal.store.rows(
-        "SELECT e.seq, e.digest IS NOT NULL AND p.seq IS NULL, last.seq, "
+        "SELECT e.seq, e.digest IS NOT NULL AND p.seq IS NULL, e.facts ->> 'revises', last.seq, "
         "iif(last.kind IN ('end', 'tombstone'), last.status, iif(last.seq, 'superseded', NULL)), "
         "grounds.body ->> 'by', grounds.body ->> 'reason' "
         "FROM json_each(?) CROSS JOIN entries AS e ON e.seq = value "
@@ -63,13 +63,13 @@ def marks_of(journal: Journal, seqs: Iterable[int | None]) -> dict[int, Json]:
         (json_list(set(seqs)),),
     )
     marks = {}
-    for seq, is_removed, ending, how, by, reason in rows:
+    for seq, is_removed, revises, ending, how, by, reason in rows:
         if is_removed:
             was_revised = how == "superseded" and bool(
                 journal.revised(journal.get(seq, Entry)).body
             )
             how = "partly erased" if was_revised else removal_reason(journal.store, seq)
-        if how:
+        if how := how or (revises and "partly erased"):
             how = "retracted" if how == "invalidated" else how
             marks[seq] = {"how": how, "entry": ending, "by": by, "reason": reason}
     return marks

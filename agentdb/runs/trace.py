@@ -108,7 +108,11 @@ def _detail(entry: Entry) -> str:
             result = "" if entry.status == "ok" else f" {output.text}"
             return msgspec.json.encode(call.arguments).decode() + result
         case RecallStep():
-            return f"{len(entry.reads)} memories and messages"
+            return (
+                "1 memory or message"
+                if len(entry.reads) == 1
+                else f"{len(entry.reads)} memories and messages"
+            )
         case SetupStep(output=setup):
             return (
                 f"{counted(len(setup.tools), 'tool')}" if setup.wording else ""

@@ -57,8 +57,7 @@ def chain(request: Request) -> Json:
 def entry(request: Request) -> Json:
     journal = request.journal
     seq = (
-        request.number("seq")
-        or journal.with_ids([journal.resolve(request.required("id"), Entry)])[0].seq
+        request.number("seq") or journal.with_ids([journal.resolve(request.required("id"))])[0].seq
     )
     rows = overviews.stored_rows(journal, seq + 1, 1)
     if not rows or rows[0]["seq"] != seq:

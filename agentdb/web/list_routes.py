@@ -13,7 +13,7 @@ from agentdb.observe.listings import Filters, Listed, page_of, user_id_of
 from agentdb.observe.status import agents_with_runs, trend_of
 from agentdb.runs.result import spend_of
 from agentdb.web.request import Request
-from agentdb.web.run_routes import state_of
+from agentdb.web.run_routes import ending_mark, state_of
 
 _RUNS, _DECISIONS, _RELATIVES, _EDGES, _MEMORIES, _ROWS, _CHANGES = 50, 40, 200, 150, 300, 50, 1000
 _MAX_SIZE = 10_000
@@ -23,6 +23,9 @@ def runs(request: Request) -> Json:
     journal = request.journal
     page = _page(request, "runs", _RUNS, equal={"status": request.query.get("status")})
     for row in page["runs"]:
+        if row["ended_at"] and not (row["mark"] or row["answer"] or row["error"]):
+            mark = ending_mark(journal, row["id"])
+            row["mark"] = mark and mark | {"how": f"answer {mark['how']}"}
         row |= {
             "answer": None,
             "state": state_of(journal, row),

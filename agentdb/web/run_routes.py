@@ -10,7 +10,14 @@ from agentdb.base.records import Json, as_json
 from agentdb.errors import UsageError
 from agentdb.journal import Journal
 from agentdb.journal.attachments import attachments_of
-from agentdb.journal.kinds.runs import Citation, FindingEntry, PauseEntry, ProvenanceEntry
+from agentdb.journal.kinds.runs import (
+    Citation,
+    FindingEntry,
+    OutcomeEntry,
+    PauseEntry,
+    ProvenanceEntry,
+    ScoreEntry,
+)
 from agentdb.journal.kinds.steps import SetupEntry, ToolEntry
 from agentdb.journal.verify import first_altered
 from agentdb.observe.overviews import marks_of
@@ -38,22 +45,22 @@ def run(request: Request) -> Json:
             symptoms = []
         provenance, finding = record.last(ProvenanceEntry), record.last(FindingEntry)
         pause = record.last(PauseEntry) if record.status == "paused" else None
-        sources = provenance.body.sources if provenance and provenance.body else []
         setup = next((step.body for _, step in record.steps_of(SetupEntry)), None)
         own = {"state": state_of(journal, row), "own_cost_usd": row["cost_usd"]}
-        read = (seq for step in record.steps for seq in step.reads)
         return {
             "run": row | own | spend_of(journal, run_id),  # with its children, as `run` reports it
             "trace": trace,
             "symptoms": symptoms,
-            "sources": [as_json(s) | {"shown_at": _step_that_showed(record, s)} for s in sources],
+            "sources": trace["sources"],
             "answer": markdown_tree(row["answer"] or ""),
             "is_typed": bool(setup and setup.output.output),
             "finding": finding and finding.body,
             "pending": pause.body.pending if pause and pause.body else (),
             "decision_id": provenance and provenance.facts.decision_id,
             "forks": [fork.id for fork in forks_of(journal, run_id)],
-            "marks": marks_of(journal, [row["entry"], *read, *(s.entry for s in sources)]),
+            "marks": trace["marks"],
+            "ending_mark": ending_mark(journal, run_id),
+            "scores": [as_json(e) for e in record.events if isinstance(e, ScoreEntry)],
             "progress": progress(request),
         }
 
@@ -63,6 +70,12 @@ def trees_in(trace: Json) -> Iterator[Json]:
     for event in trace["events"]:
         for child in event["children"]:
             yield from trees_in(child)
+
+
+def ending_mark(journal: Journal, run_id: str) -> Json | None:
+    """What has become of its answer or its error, if that is gone."""
+    outcome = journal.last_of_run(run_id, OutcomeEntry)
+    return marks_of(journal, [outcome.seq]).get(outcome.seq) if outcome else None
 
 
 def state_of(journal: Journal, row: Json) -> str:
@@ -111,6 +124,9 @@ def compare(request: Request) -> Json:
         "sides": [run(replace(request, query={"id": id})) for id in ids],
         "diverged_at": difference.diverged_at,
         "lines": differing_lines(difference)[2:],
+        "is_removed": any(
+            "removed" in (s["step"] or {}) for s in (difference.left, difference.right)
+        ),
     }
 
 
@@ -127,7 +143,25 @@ def _fill_in(journal: Journal, tree: Json) -> None:
     record = load_record(journal, tree["run_id"])
     entries = (*record.steps, *record.ahead.values(), *record.events)
     bodies, turns = {entry.seq: entry.body for entry in entries}, turns_of(record)
-    marks = marks_of(journal, bodies)
+    provenance, read = (
+        record.last(ProvenanceEntry),
+        {s for step in record.steps for s in step.reads},
+    )
+    cited = provenance.body.sources if provenance and provenance.body else []
+    recalled = (
+        {f"memory/{entry.id[:8]}": entry.seq for entry in journal.fetch(read) if entry.id}
+        if any(source.entry is None for source in cited)
+        else {}
+    )
+    tree["sources"] = [
+        as_json(s)
+        | {"entry": s.entry or recalled.get(s.source), "shown_at": _step_that_showed(record, s)}
+        for s in cited
+    ]
+    tree["marks"] = marks = marks_of(
+        journal, [record.opening.seq, *bodies, *read, *(s.entry for s in cited)]
+    )
+    tree["mark"] = marks.get(record.opening.seq)
     tree["is_program"] = record.facts.program
     tree["attachments"] = as_json(attachments_of(record.opening.body))
     for event in tree["events"]:

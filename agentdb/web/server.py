@@ -16,6 +16,7 @@ import msgspec
 
 from agentdb.database import AgentDB
 from agentdb.errors import AgentDBError, UsageError
+from agentdb.host.listener import Listener
 from agentdb.observe.tallies import Tallies
 from agentdb.web import audit_routes, list_routes, run_routes
 from agentdb.web.page import render_page
@@ -41,6 +42,16 @@ _HEADERS = {
 }
 
 
+class _TellsOnce(Listener):
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def notice(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            super().notice(message)
+
+
 class Viewer(ThreadingHTTPServer):
     def __init__(self, path: Path, config: Path | None, port: int) -> None:
         try:
@@ -51,12 +62,13 @@ class Viewer(ThreadingHTTPServer):
         self.config = config
         self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
+        self._listener = _TellsOnce()
         self.tallies = Tallies()
         self.verdict = Verdict(path, self.open_file)
 
     def open_file(self) -> AgentDB:
         """For each request anew: an idle reader would keep `forget` from finishing."""
-        return AgentDB(self.path, config=self.config, readonly=True)
+        return AgentDB(self.path, config=self.config, readonly=True, listener=self._listener)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -22,7 +22,11 @@ def test_every_command_has_an_example_and_every_flag_has_help():
     for name, command in surface.commands():
         assert name in command.help.partition("\b")[2]
         assert all(p.help for p in command.params if isinstance(p, click.Option)), name
-    assert surface.REFERENCE.read_text() == surface.reference(), "run `make reference`"
+
+
+def test_the_generated_pages_are_up_to_date():
+    for page, text in surface.generated_pages().items():
+        assert page.read_text() == text, "run `make reference`"
 
 
 def test_every_config_key_and_variable_is_documented():

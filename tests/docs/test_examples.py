@@ -15,6 +15,7 @@ from support.server import call
 import agentdb
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+ID = r"\b[0-9a-f]{8,64}\b"
 
 
 def blocks(page):
@@ -40,8 +41,10 @@ def stock(query, path=".agentdb/agent.db"):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_examples_run(page, heard):
-    shutil.copytree(HANDBOOK, "docs")
-    shutil.copytree(HANDBOOK, "fixtures/handbook")
+    if page.stem != "tutorial":  # which starts in an empty folder
+        shutil.copytree(HANDBOOK, "docs")
+        shutil.copytree(HANDBOOK, "fixtures/handbook")
+    real_ids = {}  # for those that the page shows
     for language, file, text in blocks(page):
         if file:
             write(file, text)
@@ -49,8 +52,12 @@ def test_the_examples_run(page, heard):
             shell(text)
         elif language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.M):
-                said = without_ids(shell(command))
-                assert all(line in said for line in without_ids(shown).splitlines()), said
+                said = shell(re.sub(ID, lambda id: real_ids.get(id[0], id[0]), command))
+                lines = {without_ids(line): line for line in said.splitlines()}
+                for line in filter(None, shown.splitlines()):
+                    assert without_ids(line) in lines, said
+                    pairs = (re.findall(ID, text) for text in (line, lines[without_ids(line)]))
+                    real_ids.update(zip(*pairs, strict=True))
         elif language == "python":
             exec(text, names := {})
             for name in (name for name in list(names) if name.startswith("test_")):
@@ -61,7 +68,13 @@ def test_the_examples_run(page, heard):
 
 
 def without_ids(text):
-    return re.sub(r"\b[0-9a-f]{8,64}\b", "ID", text)
+    return re.sub(r" \([\d,]+ ms\)", "", re.sub(ID, "ID", text))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_an_example_that_is_not_run_says_why(page):
+    unmarked = re.findall(r"(?<!-->\n)^```text\n.*", page.read_text(), re.M)
+    assert not unmarked or page.stem in ("commands", "signatures")  # these are generated
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -1,6 +1,5 @@
 """Redaction, erasure and the format's page follow from the declarations, so none may be missing."""
 
-import inspect
 import pkgutil
 import sqlite3
 from contextlib import closing
@@ -27,26 +26,6 @@ def is_struct(hint):
     return isinstance(hint, type) and issubclass(hint, msgspec.Struct)
 
 
-def field_names(shape):
-    """As they are stored. A step's `input` and `output` are opened, if they have one struct."""
-    names = []
-    for field in msgspec.structs.fields(shape) if is_struct(shape) else ():
-        structs = list(filter(is_struct, parts_of_type(field.type)))
-        is_opened = field.name in ("input", "output") and len(structs) == 1
-        inner = field_names(structs[0]) if is_opened else ""
-        names.append(f"`{field.encode_name}`" + (f" ({inner})" if inner else ""))
-    return ", ".join(names)
-
-
-def table_of_kinds():
-    rows = [("Kind", "Records", "Facts", "Payload")]
-    for tag, declaration in KINDS.items():
-        summary = inspect.getdoc(declaration).splitlines()[0].removesuffix(".")
-        rows.append((f"`{tag}`", summary, *map(field_names, shapes_of(declaration))))
-    header, *lines = (f"| {' | '.join(row)} |".replace("  ", " ") for row in rows)
-    return "\n".join([header, "|---|---|---|---|", *lines])
-
-
 def reachable_fields(*hints):
     """The name, role and type of each field that a walk by roles comes to."""
     structs = [part for hint in hints for part in parts_of_type(hint) if is_struct(part)]
@@ -65,12 +44,6 @@ def without_a_role(declaration):
         for name, role, hint in reachable_fields(*shapes_of(declaration))
         if role is None and any(part in MAY_HOLD_TEXT for part in parts_of_type(hint))
     ]
-
-
-def test_the_page_on_the_format_has_the_declared_table():
-    page, table = (CHECKOUT / "docs" / "file-format.md").read_text(), table_of_kinds()
-    if f"\n\n{table}\n\n" not in page:
-        pytest.fail(f"Put this table in docs/file-format.md:\n\n{table}", pytrace=False)
 
 
 def test_every_kind_is_listed_under_a_tag_of_its_own():

@@ -200,6 +200,7 @@ def test_code_is_cut_at_definitions(open_db):
         ("Ёлка", "елка"),
         ("Łódź og Tromsø", "lodz"),
         ("indem\u00adnity", "indemnity"),
+        ("Acme\u2122 anvils", "acme"),
     ],
 )
 def test_a_keyword_matches_however_it_is_written(text, query, user, open_db):
@@ -237,3 +238,64 @@ def test_a_run_and_its_children_search_only_what_the_filter_allows(db, server, h
     assert "bluewiki7" in cli("run", "What is the code?", "--where", "team=blue").stdout
     assert "No document matches" in cli("run", "code", "--collection", "wki").stderr
     assert "$near" in cli("run", "code", "--where", '{"a": {"$near": 1}}', code=2).stderr
+
+
+def test_front_matter_stays_as_it_was_written(open_db):
+    fields = "country: NO\nzip: 01234\nat: 12:30\nv: 1.10\non: !!bool x\nn: 7\nq: '7'\nok: true"
+    db = open_db()
+    db.index(
+        write("a.md", f"--- \n{fields}\n---\nWalrus"), write("b.md", "---\n---\na: seal\n\n---\n")
+    )
+    texts = {"country": "NO", "zip": "01234", "at": "12:30", "v": "1.10", "on": "x", "q": "7"}
+    assert db.search("walrus")[0].metadata == texts | {"n": 7, "ok": True}
+    assert db.search("seal")[0].metadata == {}
+
+
+def test_merged_cells_and_raised_digits_keep_their_meaning(open_db):
+    word = docx.Document()
+    word.add_paragraph("# of units: 10").add_run("6").font.superscript = True
+    table = word.add_table(3, 3)
+    table.cell(0, 0).merge(table.cell(0, 1)).text = "Range"
+    table.cell(1, 0).merge(table.cell(2, 0)).text = "North"
+    for row, place, text in ((0, 2, "Max"), (1, 1, "1"), (1, 2, "2"), (2, 1, "3"), (2, 2, "4")):
+        table.cell(row, place).text = text
+    word.save("a.docx")
+    db = open_db()
+    db.index("a.docx")
+    (hit,) = db.search("north")
+    assert hit.heading == "" and hit.content.split("\n") == [
+        *(
+            "\\# of units: 10^6",
+            "",
+            "| Range | | Max |",
+            "|---|",
+            "| North | 1 | 2 |",
+            "| | 3 | 4 |",
+        )
+    ]
+
+
+def test_lists_of_paths_or_hashes_are_no_blobs_and_a_title_is_no_header(open_db):
+    paths = [
+        f"src/main/java/com/example/billing/v2/invoices/handlers/Refund{n}Handler" for n in range(9)
+    ]
+    hashes = [random.Random(n).randbytes(32).hex() for n in range(9)]
+    write("docs/a.txt", "\n".join([*paths, "", *hashes]))
+    write(
+        "docs/b.csv",
+        "Price list, 2024\nname,price\n" + "".join(f"item{n},{n}\n" for n in range(200)),
+    )
+    db = open_db()
+    assert not db.index("docs").doubts and db.search("Refund4Handler") and db.search(hashes[4])
+    assert found(db, "item150") == [("docs/b.csv", "name,price")]
+
+
+def test_a_page_whose_name_is_erased_does_not_join_the_one_before(open_db):
+    db = open_db()
+    db.index(write("a.pdf", pdf("Seal", "Walrus", "Narwhal")))
+    db.forget(matching="page 2")
+    assert [found(db, word)[0][1] for word in ("seal", "walrus", "narwhal")] == [
+        "page 1",
+        "",
+        "page 3",
+    ]

@@ -41,10 +41,10 @@ PINS = {
         "index": "cee41da098655392",
     },
     2: {
-        "terms": "ad8c9dcd18f82a45",
+        "terms": "89f14c85e2bf742f",
         "fixed": "df8af68327a49f8c",
         "markdown": "7ebdd468ceaed1e8",
-        "index": "ac0ef967348a2742",
+        "index": "3c1caeddec970dc5",
     },
 }
 

@@ -1,4 +1,4 @@
-"""What users can rely on. As a script, it rewrites the command reference and adds to the pin."""
+"""What users can rely on. As a script, it rewrites the reference pages and adds to the pin."""
 
 import inspect
 from contextlib import closing
@@ -20,10 +20,9 @@ from agentdb.host.settings import Config
 from agentdb.memory import decisions, facade, graph
 from agentdb.models.scorer import Scorer
 from agentdb.store.schema import ddl
-from support import CHECKOUT
+from support import CHECKOUT, references
 
 PIN = CHECKOUT / "fixtures" / "public-surface.txt"
-REFERENCE = CHECKOUT / "docs" / "commands.md"
 TABLES = (*VIEWS, "memories", "entries", "payloads")
 CLASSES = (
     *(agentdb.AgentDB, agentdb.Context, agentdb.Grants, agentdb.Listener, RunMemory, Scorer),
@@ -91,6 +90,15 @@ def reference():
     return "\n".join(parts)
 
 
+def generated_pages():
+    pages = {
+        "commands": reference(),
+        "signatures": references.signatures(CLASSES),
+        "payloads": references.payloads(),
+    }
+    return {CHECKOUT / "docs" / f"{name}.md": text for name, text in pages.items()}
+
+
 def config_keys(shape=None, path=""):
     shape = shape or shapes.type_info(Config)
     for option in getattr(shape, "types", [shape]):
@@ -151,5 +159,6 @@ def pinned():
 
 
 if __name__ == "__main__":
-    REFERENCE.write_text(reference())
+    for page, text in generated_pages().items():
+        page.write_text(text)
     Path(PIN).write_text("".join(f"{line}\n" for line in sorted(pinned() | surface())))

@@ -253,3 +253,45 @@ def test_it_needs_the_token_and_our_host_and_only_reads(url):
         for path in ("run?", "run?id=nothing&", "runs?before=x&"):
             assert client.get(f"/api/{path}{token}").status_code == 400
     assert "Cannot listen" in cli("ui", "--port", origin.rpartition(":")[2], code=2).stderr
+
+
+def test_a_cited_memory_is_a_link_and_a_childs_citations_are_checked_too(page, db, server, url):
+    fact = db.remember("Deploys freeze on Fridays")
+    cited = f"[memory/{fact.id[:8]}:1]"
+    delegating = call("delegate", agent="auditor", task="Check it")
+    server.script(delegating, "So it is [fake.md:9].", f"On Fridays {cited}, 2*3*4.")
+    run = db.run("When do deploys freeze?")
+    main = visit(page, url, "memory?tier=long_term")
+    page.get_by_role("link", name=fact.id[:8]).click()
+    expect(main).to_contain_text("Read by 1 run")
+    db.invalidate(fact.id, by="ops", reason="Changed")
+    db.invalidate(
+        *column(db, "SELECT id FROM runs WHERE parent_run NOT NULL"), by="ops", reason="Bad"
+    )
+    for score, comment in ((0.2, "Too short"), (0.9, "Fine after all")):
+        db.feedback(run.id, score, comment=comment)
+    visit(page, url, f"run?id={run.id}")
+    expect(page.locator(".nested > .note")).to_contain_text("retracted")
+    expect(page.locator(".nested .cite")).to_contain_text("never read")
+    expect(page.locator(".card", has_text="Scores").locator("p")).to_contain_text(
+        ["Too short", "Fine"]
+    )
+    page.get_by_text("As it was written").click()
+    expect(page.locator("pre").first).to_have_text(run.answer)
+    expect(page.locator(".cite").first).to_contain_text("retracted")
+    page.get_by_role("link", name=cited).first.click()
+    expect(page.locator("mark")).to_have_text("Deploys freeze on Fridays")
+
+
+def test_large_numbers_are_exact_and_an_erased_answer_is_marked(page, db, server, url):
+    @agentdb.tool(protected=True)
+    def refund(order: int) -> str:
+        return "paid"
+
+    server.script(call("refund", order=9007199254740993), "Fine, Zorblatt.")
+    paused, erased = db.run("Refund", tools=[refund], on_denied="pause"), db.run("Greet")
+    db.forget(matching="Zorblatt")
+    visit(page, url, f"run?id={paused.id}")
+    expect(page.locator(".card", has_text="Waiting for")).to_contain_text("9007199254740993")
+    expect(visit(page, url, f"run?id={erased.id}")).to_contain_text("This was erased")
+    expect(visit(page, url, "runs")).to_contain_text("answer erased")

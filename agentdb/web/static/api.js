@@ -4,7 +4,14 @@ import { find } from "./dom.js";
 
 /** @typedef {Record<string, any>} Query */
 
-export const DATA = JSON.parse(find("#data").textContent ?? "");
+/** An integer too large for JavaScript keeps its digits, and `JSON.stringify` writes those. */
+function parsedExactly(text) {
+  const json = /** @type {any} */ (JSON);
+  const isRounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+  return json.parse(text, (_, value, context) => (isRounded(value) && context ? json.rawJSON(context.source) : value));
+}
+
+export const DATA = parsedExactly(find("#data").textContent);
 
 /** @param {Query} values */
 function queryOf(values) {
@@ -25,7 +32,7 @@ export async function api(name, values = {}, signal = undefined) {
   });
   if (response.status === 414) throw new Error("That is too long for an address. Use `agentdb sql -`.");
   if (!response.ok) throw new Error(await response.text());
-  return response.json();
+  return parsedExactly(await response.text());
 }
 
 function fromSharedPage(name, values) {

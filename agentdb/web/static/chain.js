@@ -72,7 +72,7 @@ function entriesCard({ entries, length, file_id: id }) {
           ["Hash", (e) => hash(e.hash)],
         ],
         entries,
-        "The chain is empty.",
+        "No entries.",
       ),
     ),
     h(

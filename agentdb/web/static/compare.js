@@ -17,7 +17,7 @@ function alignedSteps(sides, at) {
     const event = steps[n].get(number);
     if (!event) return note("no such step");
     const summary = h("span.label", stepLabel(event));
-    return folded(`${n} ${number}`, summary, () => insideOf(event, side.trace, side), {
+    return folded(`${n} ${number}`, summary, () => insideOf(event, side.trace), {
       class: "aside",
       "data-kind": event.kind,
     });
@@ -43,12 +43,18 @@ export const compareScreen = {
     ),
   async body(query, page) {
     if (!(query.left && query.right)) return note("Give two ids, or tick two runs in the list.");
-    const { sides, diverged_at: at, lines } = await api("compare", query, page.signal);
+    const { sides, diverged_at: at, lines, is_removed: isRemoved } = await api("compare", query, page.signal);
     const [left, right] = sides.map((side) => runLink(side.run.id));
     const diff = h(
       "pre.diff",
       lines.map((line) => h(DIFF_TAGS[line[0]] ?? "span", line)),
     );
+    if (isRemoved) {
+      return [
+        h("p.notice", `The text of step ${at} has been removed, so the runs cannot be compared from there on.`),
+        card("Steps", alignedSteps(sides, null)),
+      ];
+    }
     return [
       at === null
         ? card(null, "The runs took the same steps, and ended alike.")

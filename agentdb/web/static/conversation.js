@@ -9,24 +9,30 @@ import { stepLabel } from "./waterfall.js";
 
 const turn = (role, heading, ...parts) => h("article.turn", { "data-role": role }, h("div.who", heading), parts);
 
-/** @param {any} view the outermost run */
-export function conversation(trace, view) {
+export function conversation(trace) {
   const task = clamped(trace.task ?? "(text removed)", 2000);
   return h(
     "div.conversation",
     !trace.is_program && turn("user", h("b", "task"), task, attachments(trace.attachments)),
-    trace.events.map((event) => [said(event, trace, view), event.children.map((child) => childRun(child, view))]),
+    trace.events.map((event) => [said(event, trace), event.children.map((child) => childRun(child))]),
   );
 }
 
-function childRun(child, view) {
-  const heading = note("Child run ", runLink(child.run_id), ` of ${child.agent} `, pill(child.status));
-  return h("div.nested", heading, conversation(child, view));
+function childRun(child) {
+  const heading = note(
+    "Child run ",
+    runLink(child.run_id),
+    ` of ${child.agent} `,
+    pill(child.status),
+    " ",
+    markOf(child.mark),
+  );
+  return h("div.nested", heading, conversation(child));
 }
 
-function said(event, trace, view) {
+function said(event, trace) {
   const { kind, body } = event;
-  if (kind === "model") return reply(event, trace, view);
+  if (kind === "model") return reply(event, trace);
   if (kind === "plan" && body) return turn("assistant", h("b", "plan"), planOf(body.output));
   if (kind === "verdict") {
     const verdict = event.facts.approved ? "approved" : "denied";
@@ -38,10 +44,10 @@ function said(event, trace, view) {
   if (isSilent || ["setup", "resume", "outcome"].includes(kind)) return null;
   const attributes = { class: "aside", "data-kind": kind };
   const summary = h("span.label", stepLabel(event));
-  return folded(`said ${event.entry}`, summary, () => insideOf(event, trace, view), attributes);
+  return folded(`said ${event.entry}`, summary, () => insideOf(event, trace), attributes);
 }
 
-function reply(event, trace, view) {
+function reply(event, trace) {
   const { told = [], reasoning = "", markdown: tree = [] } = event.turn ?? {};
   const output = event.body?.output;
   const calls = output?.reply?.message.tool_calls ?? [];
@@ -52,7 +58,7 @@ function reply(event, trace, view) {
       "assistant",
       [heading, h("span.usage", usageOf(event))],
       reasoning && folded(`thought ${event.entry}`, "Reasoning", () => block("", reasoning)),
-      markdown(tree, trace === view.trace ? view : null),
+      markdown(tree, trace),
       calls.map((call) =>
         h("p.call", "Calls ", h("code", call.name, " ", clamped(JSON.stringify(call.arguments), 200))),
       ),

@@ -128,6 +128,7 @@ function lineage(query, found) {
       markInWords(d.mark),
       block("Decision", d.decision),
       block("Rationale", d.rationale),
+      block("Tags", [d.tags].flat().map(asText).join(", ")),
       block("Alternatives", [d.alternatives].flat().map(asText).join("\n")),
     ),
     found.edges.length > 0 && card(null, drawing(found)),

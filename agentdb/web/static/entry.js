@@ -104,7 +104,9 @@ export const entryScreen = {
       h(
         "span",
         `${name}: `,
-        name === "conversation" ? link("messages", { conversation: value }, value) : clamped(asText(value), 200),
+        name === "conversation"
+          ? link("messages", { conversation: value, user: found.user }, value)
+          : clamped(asText(value), 200),
       );
     return [
       heading,

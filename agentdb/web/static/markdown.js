@@ -5,7 +5,7 @@ import { link, markOf, pill } from "./parts.js";
 
 const PLAIN_TAGS = new Set("p br hr pre code em strong s ul li blockquote thead tbody tr th td".split(" "));
 
-/** @param {any} view the run, for what became of its citations */
+/** @param {any} view the run's `sources` and `marks` */
 export function markdown(tree, view) {
   const nodeOf = (node) => {
     if (typeof node === "string") return node;
@@ -31,7 +31,7 @@ function outsideLink(address, words) {
 function sourceFor(cited, view) {
   const name = cited.source.replace(/^\.\//, "");
   const isSame = (s) => s.start_line === cited.start_line && s.end_line === cited.end_line;
-  const alike = view?.sources.filter(isSame) ?? [];
+  const alike = view.sources.filter(isSame);
   return alike.find((s) => s.source === name) ?? alike.find((s) => s.source.endsWith(`/${name}`));
 }
 

@@ -64,7 +64,7 @@ export function runHeading(view, level = "h1") {
 export function outcomeCard(view) {
   const { run, sources, finding } = view;
   if (run.error !== null) return card("Error", clamped(run.error, 2000));
-  if (run.answer === null) return null;
+  if (run.answer === null) return view.ending_mark && card("Answer", markInWords(view.ending_mark));
   const invented = sources.filter((source) => !source.verified);
   const read = sources.filter((source) => !source.cited);
   const chips = (some) => spaced(some.map((source) => citationOf(source, view)));
@@ -87,6 +87,7 @@ export function outcomeCard(view) {
         chips(invented),
       ),
     view.is_typed ? block("", indented(run.answer)) : markdown(view.answer, view),
+    !view.is_typed && folded("written", "As it was written", () => block("", run.answer)),
     read.length > 0 && note("It cites nothing. The run read ", chips(read)),
     !view.is_typed && finding?.claims.length > 0 && folded("finding", backed, () => h("ul", finding.claims.map(claim))),
   );
@@ -157,12 +158,24 @@ export const runScreen = {
         text,
       );
     };
+    const given = (s) =>
+      h(
+        "p",
+        h("strong", score(s.facts.score)),
+        ` from ${s.name}, `,
+        when(s.recorded_at),
+        " ",
+        entryLink(s.seq),
+        " ",
+        clamped(s.body?.comment ?? ""),
+      );
     const symptom = (s) => h("p", h("strong", `${s.title} (step ${s.step}). `), `${s.cause} ${s.advice}`);
     return [
       runHeading(view),
       !DATA.shared && run.state !== "running" && checksOf(run.id),
       nextSteps(view),
       outcomeCard(view),
+      view.scores.length > 0 && card("Scores, the latest last", view.scores.map(given)),
       view.symptoms.length > 0 && card("Likely causes", view.symptoms.map(symptom)),
       h(
         "div.toolbar",
@@ -171,7 +184,7 @@ export const runScreen = {
         run.fork_of && action("Compare with its origin", "compare", { left: run.fork_of, right: run.id }),
         action("Compare with another", "compare", { left: run.id }),
       ),
-      card(null, isWaterfall ? waterfall(view) : conversation(view.trace, view)),
+      card(null, isWaterfall ? waterfall(view) : conversation(view.trace)),
     ];
   },
 };

@@ -34,8 +34,8 @@ export function planOf(plan) {
   ];
 }
 
-export function insideOf(event, trace, view) {
-  const reads = (event.facts.reads ?? []).map((seq) => [entryLink(seq), markOf(view.marks[seq])]);
+export function insideOf(event, trace) {
+  const reads = (event.facts.reads ?? []).map((seq) => [entryLink(seq), markOf(trace.marks[seq])]);
   return [
     contentOf(event, trace),
     reads.length > 0 && note("It read ", spaced(reads)),
@@ -52,8 +52,11 @@ function contentOf(event, trace) {
   if (event.kind === "setup") {
     return [block("System prompt", output.prompt), block("Tools", output.tools.map((tool) => tool.name).join(", "))];
   }
-  if (typeof output?.prompt === "string") return block("Recalled", output.prompt.trim());
-  return [Object.keys(input ?? {}).length > 0 && block("Input", input), block("Output", output ?? event.body)];
+  if (event.kind === "recall" && typeof output.prompt === "string") return block("Recalled", output.prompt.trim());
+  return [
+    Object.keys(input ?? {}).length > 0 && block("Input", input),
+    block("Output", output === undefined ? event.body : (output ?? "null")),
+  ];
 }
 
 function modelCall(event, trace) {

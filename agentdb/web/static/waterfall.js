@@ -50,7 +50,16 @@ export function waterfall(view) {
     const indent = { style: { paddingLeft: `${row.depth * 16}px` } };
     const { child, event } = row;
     if (child)
-      return h("div.child", indent, "↳ ", runLink(child.run_id), ` ${child.agent}: `, clamped(child.task ?? "", 120));
+      return h(
+        "div.child",
+        indent,
+        "↳ ",
+        runLink(child.run_id),
+        ` ${child.agent}: `,
+        clamped(child.task ?? "", 120),
+        " ",
+        markOf(child.mark),
+      );
     const bar = { style: { left: `${share(row.start)}%`, width: `${share(row.end) - share(row.start)}%` } };
     const summary = [
       h("span.ordinal", event.step ?? ""),
@@ -64,7 +73,7 @@ export function waterfall(view) {
       "data-status": event.status,
       "data-inherited": event.inherited,
     };
-    return folded(`step ${event.entry}`, summary, () => insideOf(event, row.trace, view), attributes);
+    return folded(`step ${event.entry}`, summary, () => insideOf(event, row.trace), attributes);
   };
   return h("div.waterfall", rows.map(shown));
 }
