@@ -327,6 +327,29 @@ def document_metadata(p):
         p.db.add_documents([{"text": f"{p.topic} {number}", "metadata": {"about": shape}}])
 
 
+@way(1000)
+def front_matter_and_a_tables_header(p):
+    rows = "".join(f"| {p.topic} | {n} |\n" for n in range(80))
+    front = f"---\ntitle: '{p.word}'\n'{p.word}': 1\n---\n"
+    p.db.index(write(f"docs/{p.topic}.md", f"{front}| {p.text} | n |\n|---|---|\n{rows}"))
+
+
+@way()
+def name_of_a_sheet_that_is_cited(p):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.create_sheet(p.word[:31]).append([f"A row on {p.topic}", "in stock"])
+    book.save(write(f"docs/{p.topic}.xlsx", ""))
+    p.db.index(f"docs/{p.topic}.xlsx")
+    p.run(task=p.topic, provider="local")
+
+
+@way()
+def filter_of_a_run(p):
+    p.run("Noted.", where={p.word: p.value}, collection=p.word)
+
+
 # Memory
 
 
