@@ -74,9 +74,7 @@ class HybridIndex:
 
     def require_current_terms(self, entries: Callable[[], Iterable[tuple[int, list[str]]]]) -> None:
         """Rebuild an index whose terms another version made, before anything is taken out of it."""
-        if self.keywords.is_of_this_version() or (
-            self._store.readonly and self.keywords.is_empty()
-        ):
+        if self.keywords.is_of_this_version() or self.keywords.is_empty():
             return
         if self._store.readonly:
             self._store.notice(

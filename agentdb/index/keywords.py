@@ -26,6 +26,8 @@ class KeywordIndex:
         self.version_key = f"version of {table}"
 
     def add(self, entry: int, pieces: Iterable[str]) -> None:
+        if self.is_empty() and not self.is_of_this_version():
+            self._store.cache(self.version_key, TERMS_VERSION)
         rows = self._rows(entry, pieces)
         self._store.write_many(f"INSERT INTO {self._table} (rowid, terms) VALUES (?, ?)", rows)
 

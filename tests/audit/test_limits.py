@@ -54,7 +54,7 @@ def test_an_endless_tool_result(server):
 
 def test_deep_nesting(server):
     assert "nested" in cli("memory", "import", write("a.json", DEEP), code=2, **CAPPED).stderr
-    assert "Skipped 1" in cli("index", write("a.jsonl", DEEP), **CAPPED).stderr
+    assert "skipped 1" in cli("index", write("a.jsonl", DEEP), **CAPPED).stderr
     write("agents/a/SKILL.md", f"---\nkeywords: {DEEP[95_000:105_000]}\n---\n")
     assert "nested" in cli("agents", **CAPPED).stderr
     assert (

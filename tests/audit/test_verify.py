@@ -16,7 +16,7 @@ import agentdb
 from agentdb.errors import StoreError, UsageError
 from agentdb.langgraph import Saver
 
-CACHES = ("vectors", "vector_blocks", "unembedded", "memory_use", "cache_info")
+CACHES = ("vectors", "vector_blocks", "vector_signs", "unembedded", "memory_use", "cache_info")
 
 
 def test_one_changed_word_in_the_bytes_names_its_entry():

@@ -119,7 +119,10 @@ def test_search_takes_a_source_and_an_include_without_a_match_is_named():
 def test_one_entry_an_empty_file_in_a_folder_and_csv_in_an_ascii_locale():
     configure()
     cli("remember", "Zo\u00eb", "--db", "all/one.db")
-    assert "of 1 entry:" in cli("forget", "--text", "Zo\u00eb", "--db", "all/one.db", code=2).stderr
+    assert (
+        "of 1 entry:"
+        in cli("forget", "--matching", "Zo\u00eb", "--db", "all/one.db", code=2).stderr
+    )
     write("all/empty.db", "")
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = cli("sql", "SELECT content FROM memories", "--db", "all", "--csv", env=ascii_only)

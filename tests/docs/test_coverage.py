@@ -42,7 +42,7 @@ def test_every_table_vendor_and_python_name_is_documented():
     views = set(re.findall(r"CREATE VIEW (?!derive_)(\w+)", ddl()))
     assert views <= set(surface.TABLES) <= set(code_in("sql.md"))
     models = {vendor.default_model for name, vendor in VENDORS.items() if name != "local"}
-    assert {*VENDORS, *models} <= set(code_in("providers.md"))
+    assert {*VENDORS, *models} - {None} <= set(code_in("providers.md"))
     words = {word for code in code_in("python.md") for word in re.findall(r"\w+", code)}
     assert {name for _, name, _ in surface.members()} - words == set()
 
@@ -61,6 +61,7 @@ def test_the_shell_completes_commands():
 
 def test_the_core_imports_no_extra_and_a_missing_one_names_its_command(monkeypatch):
     extras = ("mcp", "distributed", "psycopg", "opentelemetry", "sentry_sdk", "pypdf")
+    extras += ("mammoth", "openpyxl", "pptx", "qdrant_client")
     script = (
         f"import sys, agentdb.cli\nsys.modules.update(dict.fromkeys({extras}))\nagentdb.cli.main()"
     )
@@ -76,6 +77,7 @@ def test_the_core_imports_no_extra_and_a_missing_one_names_its_command(monkeypat
     for extra, arguments in (
         ("mcp", ["mcp"]),
         ("postgres", ["mirror", "--to", "unused"]),
+        ("qdrant", ["mirror", "--to", "qdrant+file:unused"]),
         ("dask", ["batch", tasks, "--scheduler", "unused"]),
     ):
         done = without_extras(*arguments)

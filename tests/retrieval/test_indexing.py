@@ -151,7 +151,7 @@ def test_json_lines_keep_ids_and_metadata_and_survive_bad_lines(open_db, heard):
     db = open_db(limits={"fileBytes": 200})
     db.index(write("a.jsonl", "\r\n".join(lines)))
     assert sources(db) == ["7", "7#3", "a.jsonl#6"] and sources(db, where={"team": "x"}) == ["7"]
-    assert "Skipped 2 of the lines of a.jsonl. The first is line 2" in heard
+    assert "Read a.jsonl, but skipped 2 of its lines. The first is line 2" in heard
     assert db.index(write("a.jsonl", lines[0])).removed == 2
 
 

@@ -19,7 +19,7 @@ PROGRAMS = {
 TESTS = [
     "tests/fleet/test_litestream.py",
     "tests/fleet/test_mirror.py",
-    "tests/observe/test_viewer.py::test_every_other_view",
+    "tests/viewer/test_runs.py::test_a_waterfall_says_what_trace_does",
     "tests/providers/test_ollama.py::test_it_serves_as_the_judge",
 ]
 REASONS = [
