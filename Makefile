@@ -44,7 +44,7 @@ floors: .venv/dev-installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable '.[$(EXTRAS)]'
 	$(BIN)/uv pip install --quiet --python $(FLOORS) \
-	  anthropic hypothesis ollama openai pexpect pyte pytest pytest-xdist python-docx
+	  anthropic build hypothesis ollama openai pexpect playwright pyte pytest pytest-xdist python-docx
 	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile $(FLOOR_TESTS)
 
 .venv/dev-installed: pyproject.toml

@@ -8,6 +8,7 @@ from support.server import call
 
 WITHOUT_POSIX = """
 import os, select, signal, sys
+import platformdirs.unix  # which Windows would not load
 for name in ("fcntl", "termios", "tty", "pty", "pwd", "grp", "resource"):
     sys.modules[name] = None
 del os.fork, os.register_at_fork, os.getuid, os.fchmod, select.poll, signal.SIGHUP, signal.SIGKILL
