@@ -36,6 +36,7 @@ def run(_: Path | None) -> None:
         "agentdb": time_agentdb,
         "LangGraph, keeping only the last text": _langgraph_last,
         "LangGraph, keeping a list of them": _langgraph_list,
+        "LangGraph, with `@task`": _langgraph_tasks,
         "DBOS": _dbos,
         "Bare insert with a hash: the floor": _floor,
     }
@@ -45,7 +46,7 @@ def run(_: Path | None) -> None:
         rows.append((name, *ms, _megabytes(f"{work.__name__}-1000-4.db")))
     table(("", "ms a step, of 100", "ms a step, of 1,000", "MB after 1,000"), rows)
     for column, steps in ((1, "100"), (2, "1,000")):
-        fastest = min(row[column] for row in rows[1:4])
+        fastest = min(row[column] for row in rows[1:-1])
         target(f"A step of {steps}, to the fastest peer's", rows[0][column] / fastest, most=0.5)
     time_agentdb("long.db", 10_000)
     target("The file after 1,000 steps, to their text", rows[0][3] / 1.024, most=3)
@@ -97,6 +98,23 @@ def _langgraph(path: str, steps: int, texts: object) -> float:
         graph = builder.compile(saver)
         config = {"configurable": {"thread_id": "1"}, "recursion_limit": steps + 10}
         return timed(lambda: graph.invoke({"texts": [], "done": 0}, config, durability="sync"))[0]
+
+
+def _langgraph_tasks(path: str, steps: int) -> float:
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.func import entrypoint, task
+
+    step = task(_text)
+
+    def workflow(count: int) -> None:
+        for _ in range(count):
+            step().result()
+
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        saver = SqliteSaver(connection)
+        saver.setup()
+        graph, config = entrypoint(saver)(workflow), {"configurable": {"thread_id": "1"}}
+        return timed(lambda: graph.invoke(steps, config, durability="sync"))[0]
 
 
 def _dbos(path: str, steps: int) -> float:

@@ -1,6 +1,5 @@
 """Files that releases wrote. They are never made again: later versions must cope with them."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 from support import CHECKOUT, assert_sound, bytes_on_disk, column, results
 from support.server import call
 
+from agentdb.journal.kinds import KINDS
 from agentdb.testing import assert_replays
 
 FIXTURES = CHECKOUT / "fixtures"
@@ -40,11 +40,9 @@ def effects():
 
 
 def test_format_1_holds_every_kind_of_entry_and_run(released):
-    table = (CHECKOUT / "docs" / "file-format.md").read_text().partition("## Kinds of entry")[2]
-    kinds = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", table, re.M)))
     new_in_format_2 = {"failure", "authorship", "verdict", "validation", "user", "distilled"}
     new_in_format_2 |= {"checkpoint", "writes"}
-    assert set(column(released, "SELECT kind FROM entries")) == set(kinds) - new_in_format_2
+    assert set(column(released, "SELECT kind FROM entries")) == set(KINDS) - new_in_format_2
     runs = released.runs(limit=100)
     assert {run["mode"] for run in runs} == {"standard", "plan", "explore", "iterate"}
     assert {run["status"] for run in runs} == {"completed", "failed", "paused", "running"}
