@@ -1,16 +1,14 @@
-"""Files that releases wrote. They are never made again: later versions must cope with them."""
+"""Files of format 1. They are never made again: later versions must cope with them."""
 
 import shutil
-from pathlib import Path
 
 import pytest
-from support import CHECKOUT, assert_sound, bytes_on_disk, column, results
+from support import assert_sound, bytes_on_disk, column, results
+from support.released import FIXTURES, KINDS_OF_FORMAT_1, effects, first_run
 from support.server import call
 
-from agentdb.journal.kinds import KINDS
 from agentdb.testing import assert_replays
 
-FIXTURES = CHECKOUT / "fixtures"
 HEAD = "776a9c7a18800c433a1e48d61ec668c0cb5082b49aecaaa47a10badcdcccd94e"
 RUNS_HEAD = "8c4f70a5bc08a4c046803c1fde530603fde2f553401b193407e82a74d0b5bfe9"
 RUNS_SIGNER = FIXTURES / "format-1-runs.pub"
@@ -29,20 +27,8 @@ def runs_file():
     return shutil.copy(FIXTURES / "format-1-runs.db", "copy.db")
 
 
-def first_run(db, task):
-    return column(db, "SELECT id FROM runs WHERE task = ? ORDER BY entry", task)[0]
-
-
-def effects():
-    """What the agents' tools and steps have done in this test."""
-    log = Path("effects.log")
-    return log.read_text().splitlines() if log.exists() else []
-
-
 def test_format_1_holds_every_kind_of_entry_and_run(released):
-    new_in_format_2 = {"failure", "authorship", "verdict", "validation", "user", "distilled"}
-    new_in_format_2 |= {"checkpoint", "writes"}
-    assert set(column(released, "SELECT kind FROM entries")) == set(KINDS) - new_in_format_2
+    assert set(column(released, "SELECT kind FROM entries")) == KINDS_OF_FORMAT_1
     runs = released.runs(limit=100)
     assert {run["mode"] for run in runs} == {"standard", "plan", "explore", "iterate"}
     assert {run["status"] for run in runs} == {"completed", "failed", "paused", "running"}
