@@ -16,7 +16,7 @@ from agentdb.journal.kinds.entry import RemovedError
 from agentdb.journal.kinds.runs import Ending, NewSetup, OutcomeEntry
 from agentdb.journal.verify import removal_reason
 from agentdb.runs.exchanges import exchanges_in
-from agentdb.runs.record import RunRecord, family_of, load_record
+from agentdb.runs.record import RunRecord, family_of, load_record, require_unaltered
 from agentdb.runs.stops import Diverged, EndOfRecord
 
 if TYPE_CHECKING:
@@ -80,7 +80,11 @@ def replay_runs(core: Core, run: str | None, given: Replaying) -> Replay:
         journal.run_ids() if run is None else family_of(journal, journal.resolve_run(run))
     ):
         try:
-            runs.append(_replay(core, load_record(journal, run_id), given))
+            record = load_record(journal, run_id)
+            replayed = _replay(core, record, given)
+            if replayed.result in ("identical", "record-only"):
+                require_unaltered(journal, record)
+            runs.append(replayed)
         except ConfigError:
             raise  # it is the host's, and would stop every run
         except UsageError as error:

@@ -92,6 +92,9 @@ class Runner:
                 self._host.listener.info("That run is complete already.")
                 return result_for_caller(session.core, record, session.agent, session.output)
             agent, at = load_again(session, record), resume_point(record)
+            # Not for a folder agent: there, programs have always denied a call by resuming it.
+            if record.waits_for_approval and isinstance(session.agent, Agent):
+                session.gate.pause_by_default()
             self._note_unknown_grants(agent)
             note_changed_setup(session, agent, record, at)
             changed = self._with_new_settings(record, at)

@@ -58,8 +58,6 @@ class Session:
         self.host = core.host
         control = control or Control()
         self.verdicts = verdicts or Verdicts()
-        if self.verdicts:  # deciding some calls must not deny the others
-            authority = Authority(on_denied="pause") | authority
         self.authority = authority
         self.agent = agent
         self.settings = settings_from(authority.get("settings"))
@@ -67,6 +65,8 @@ class Session:
         self.awaiter = Awaiter(control.loop)
         self.emit = control.emit
         self.gate = Gate(core.host, authority)
+        if self.verdicts:  # deciding some calls must not deny the others
+            self.gate.pause_by_default()
         ceilings = ceilings_of(
             self.host.config.budget,
             authority.get("budget_usd"),

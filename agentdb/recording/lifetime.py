@@ -34,7 +34,7 @@ from agentdb.observe.alerts import judge_run
 from agentdb.recording.playback import open_intents
 from agentdb.removal.retention import prune_if_due
 from agentdb.runs.locks import run_lock
-from agentdb.runs.record import LOOP_VERSION, RunRecord, load_record
+from agentdb.runs.record import LOOP_VERSION, RunRecord, load_record, require_unaltered
 from agentdb.runs.resumption import resumption_of
 from agentdb.runs.stops import Paused
 
@@ -45,6 +45,7 @@ def load_program(core: Core, run_id: str, before: int | None = None) -> RunRecor
         raise UsageError(f"Run {run_id} is no recording of a program, so it takes no command.")
     if lost := record.first_removed(before):
         raise UsageError(f"Run {run_id} needs entry {lost.seq}, whose text has been removed.")
+    require_unaltered(core.journal, record)
     return record
 
 

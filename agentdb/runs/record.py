@@ -19,6 +19,7 @@ from agentdb.journal.kinds.runs import (
     VerdictEntry,
 )
 from agentdb.journal.kinds.steps import Setup, SetupEntry, ToolEntry
+from agentdb.journal.verify import first_altered
 
 E = TypeVar("E", bound=Entry)
 
@@ -73,6 +74,16 @@ class RunRecord:
     def has_ended(self) -> bool:
         return self.status in ("completed", "failed")
 
+    @property
+    def waits_for_approval(self) -> bool:
+        pause = self.last(PauseEntry) if self.status == "paused" else None
+        return pause is not None and pause.facts.reason == "approval"
+
+    @property
+    def seqs(self) -> list[int]:
+        entries = (self.opening, *self.steps, *self.events, *self.ahead.values())
+        return [entry.seq for entry in entries]
+
     def step(self, number: int, kind: type[E]) -> E:
         entry = self.steps[number] if 0 <= number < len(self.steps) else self.opening
         if not isinstance(entry, kind):
@@ -125,6 +136,12 @@ def load_record(journal: Journal, run_id: str) -> RunRecord:
             ahead[steps[-1].step or 0] = steps[-1]
             steps.pop()
     return RunRecord(opening, steps, events, dict(reversed(ahead.items())))
+
+
+def require_unaltered(journal: Journal, record: RunRecord) -> None:
+    """An edited record can still agree with itself, so replaying it would not show the edit."""
+    if seq := first_altered(journal.store, record.seqs):
+        raise DamagedEntryError(seq)
 
 
 def children_of(journal: Journal, run_id: str) -> list[RunEntry]:

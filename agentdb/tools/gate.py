@@ -34,8 +34,14 @@ class Gate:
             check_grant(given if isinstance(given, str) else str(grant))
         self._host = host
         self._on_denied = authority.get("on_denied", "ask")
+        self._is_told_what_to_do = "on_denied" in authority
         self._on_unknown = authority.get("on_unknown", "ask")
         self._asking = threading.Lock()
+
+    def pause_by_default(self) -> None:
+        """Unless the caller chose `on_denied`, a call without a grant waits, and is not denied."""
+        if not self._is_told_what_to_do:
+            self._on_denied = "pause"
 
     def settle_unknown_outcome(self, call: PendingCall, step: int) -> None:
         """For a call that a crash cut short. Returns if it is to be run again."""
@@ -86,7 +92,10 @@ class Gate:
         if self._on_denied == "pause" or may_have_run:  # "denied" would say that it never ran
             raise self.pause_for(call, may_have_run)
         if answer is None:
-            self._host.notice_once(f"Denied {call.tool}. To allow it, add --grant {call.tool}.")
+            self._host.notice_once(
+                f"Denied {call.tool}. To allow it, add --grant {call.tool}, or name it in "
+                "grants= in Python."
+            )
         if reason := (answer or "").partition(":")[2].strip():
             raise NotRun("denied", f"Denied by the user. The reason: {reason}")
         if scopes := ", ".join(scopes_granted(grants, call.tool) if grants else ()):

@@ -100,7 +100,7 @@ def checks(request: Request) -> Json:
     journal = request.journal
     run_id = journal.resolve_run(request.required("id"))
     records = [load_record(journal, id) for id in family_of(journal, run_id)]
-    seqs = {entry.seq for r in records for entry in (r.opening, *r.steps, *r.events)}
+    seqs = {seq for record in records for seq in record.seqs}
     setups = (step.body.output for r in records for _, step in r.steps_of(SetupEntry) if step.body)
     # A replay would execute the agent's own code, and the viewer only reads.
     has_code = any(setup.handler for setup in setups)

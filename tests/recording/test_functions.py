@@ -227,3 +227,12 @@ def test_a_cancelled_call_is_cancelled_again_and_excuses_no_other(db, pay):
             pay(1)
     with pytest.raises(MismatchError, match="unused"), db.record(replay="last"):
         pass
+
+
+def test_an_edited_recording_is_not_served(db, pay):
+    with db.record() as recording:
+        pay(500)
+    db._core.store.write("UPDATE payloads SET body = replace(body, 'tea', 'gin')")
+    with pytest.raises(UsageError, match="is damaged"), db.record(replay=recording.run_id):
+        pay(500)
+    assert db.replay().runs[0].result == "unreadable"

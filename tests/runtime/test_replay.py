@@ -66,6 +66,15 @@ def test_an_unreadable_run_stops_no_other(body, kind, db, server):
     assert "agentdb verify" in replay["runs"][0]["reason"] and not replay["identical"]
 
 
+def test_a_forged_answer_does_not_read_as_identical(db, server):
+    server.script("We paid 4200.", "Two.")
+    db.run("One"), db.run("Two", memory=False)
+    db._core.store.write("UPDATE payloads SET body = replace(body, 'paid 4200', 'paid 1')")
+    forged, other = cli_json("replay", "--all", code=1)["runs"]
+    assert (forged["result"], forged["answer"]) == ("unreadable", None)
+    assert "agentdb verify" in forged["reason"] and other["result"] == "identical"
+
+
 @pytest.mark.parametrize("has_key", [True, False])
 @pytest.mark.parametrize("has_rules", [True, False])
 def test_a_placeholder_matches_only_its_own_value(has_key, has_rules, open_db, server, monkeypatch):

@@ -94,6 +94,17 @@ def test_exactly_the_approved_calls_run_in_whatever_order_they_are_decided(
     assert_sound(db)
 
 
+def test_a_plain_resume_leaves_a_call_waiting_unless_told_to_deny_it(db, server, support, paid):
+    server.script(refunds(500), "Done.")
+    run = db.run("Go", agent=support, on_denied="pause")
+    for _ in range(2):
+        again = db.resume(run.id, agent=support)
+        assert (again.status, again.pending) == ("paused", run.pending)
+    assert db.resume(run.id, agent=support, on_denied="deny").status == "completed"
+    assert paid == [] and column(db, "SELECT status FROM tool_calls") == ["denied"]
+    assert_sound(db)
+
+
 def test_it_holds_for_no_other_run_and_no_other_arguments(db, server, support, paid):
     server.script(refunds(500), refunds(500))
     run, twin = (db.run("Go", agent=support, on_denied="pause") for _ in range(2))
