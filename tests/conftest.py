@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,6 +18,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
 )
 settings.load_profile("seeded")
+
+# A job in the background inherits an ignored SIGINT, and would pass that on to the tests' programs.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _DATA = os.environ.get("AGENTDB_TEST_DATA") and Path(os.environ["AGENTDB_TEST_DATA"]).resolve()
 

@@ -73,6 +73,7 @@ class Cluster:
                 with suppress(TimeoutError):  # its worker has just died, so it is running again
                     delivery = _fetch(future)
                     worker, job = flying.pop(future)
+                    future.release()  # or Dask would run it again if its worker died later
                     job.done(delivery, delivery is None or delivery.worker != worker)
 
     def file(self, delivery: Delivery) -> str | None:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +14,27 @@ from support.history import PRICE
 from support.server import Say, call
 
 SHARDS = ("--db", ".agentdb/shards")
+
+
+def test_a_task_whose_result_has_arrived_is_not_repeated_when_its_worker_dies(cluster, server):
+    flags, processes = cluster(server.entry(price=PRICE))
+    asked = Counter()
+
+    def respond(request):
+        asked[task := request.body["messages"][1]["content"]] += 1
+        time.sleep(1.5)  # so that a wait for the result times out, and its error keeps the future
+        if task == "Task 4" and asked[task] == 1:  # the first four went to both workers
+            while len(cli_json("sql", "SELECT * FROM shards")) < 4:
+                time.sleep(0.1)
+            processes[1].kill()
+            time.sleep(1.5)
+        return "Done."
+
+    server.respond = respond
+    script = "import gc, agentdb.cli; gc.disable(); agentdb.cli.main()"
+    batch = ("batch", write_tasks(5), *flags)
+    subprocess.run([sys.executable, "-c", script, *batch], check=True, timeout=120)
+    assert [asked[f"Task {n}"] for n in range(4)] == [1] * 4
 
 
 def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, server):
@@ -44,7 +66,7 @@ def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, serv
     assert cli_json("status", *SHARDS)[0]["windows"]["all"]["runs"] == 200
 
     shard = result["tasks"][-1]["shard"]
-    assert b"quokka" not in bytes_on_disk(shard) and b"tuesday" not in bytes_on_disk(shard)
+    assert b"quokka" not in bytes_on_disk(shard) and b"at noon" not in bytes_on_disk(shard)
     (base,) = cli_json("sql", "SELECT * FROM bases", "--db", shard)
     assert cli_json("verify", "--head", base["head"])["valid"] and base["head"] != head
     cited = (
