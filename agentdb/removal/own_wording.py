@@ -48,6 +48,8 @@ The tool ran, but its result cannot be shown: |<attachment name=|</attachment>
 Distil new messages into facts.|Messages read: |. Facts added: |, replaced: |, skipped: |
 ) The user: |
 The model's reply is unusable, so nothing of it was stored: |Today is |
+Today is Monday, 20|Today is Tuesday, 20|Today is Wednesday, 20|Today is Thursday, 20
+Today is Friday, 20|Today is Saturday, 20|Today is Sunday, 20
 image/png|image/jpeg|image/gif|image/webp|application/pdf|text/plain|it is not one JSON value
  tries (limits.outputRetries), the answer does not have the output type: |
 """

@@ -1,6 +1,7 @@
 """Erasure and sharing, where they are easy to get wrong."""
 
 import base64
+import calendar
 import html
 import json
 import re
@@ -427,6 +428,17 @@ def test_a_users_words_match_even_where_they_repeat_ours(db, server):
 
 
 FACTS = {"a": "Eve signs", "b": "Tea is at seven", "c": "We have seven cups", "d": "Keep it level"}
+
+
+def test_the_weekday_that_a_run_is_told_is_our_own_wording(open_db, clock):
+    db = open_db(clock=clock)
+    for _ in range(7):
+        clock.advance(days=1)
+        db.run("Go")
+    for day in calendar.day_name:
+        db.remember(f"Today is {day}, so the shop is open")
+        assert db.forget(matching=day).erased == 1
+    assert_sound(db)
 
 
 def test_the_preview_tells_parts_of_words_and_a_flag_spares_them(db):
