@@ -10,6 +10,7 @@ import agentdb
 from agentdb.journal import verify
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
 from agentdb.journal.kinds.steps import ReadingFacts, ValueEntry, ValueInput, ValueStep
+from agentdb.journal.rows import PROJECTIONS
 from bench.measure import NO_MODELS, in_fresh_process, table, target, timed
 
 
@@ -20,7 +21,7 @@ def run(_: Path | None) -> None:
         whole, peak = min(in_fresh_process(_whole, path) for _ in range(2))
         parts = [
             min(in_fresh_process(_part, path, check)[0] for _ in range(2))
-            for check in (verify._check_chain, verify._check_tables, _read_and_hash)
+            for check in (verify._check_chain, _check_tables, _read_and_hash)
         ]
         rows.append((entries, whole, peak, *parts))
     table(
@@ -69,6 +70,10 @@ def _whole(path: str) -> float:
 def _part(path: str, check) -> float:
     with agentdb.open(path, readonly=True) as db, db._core.store.locked() as connection:
         return timed(check, connection)[0]
+
+
+def _check_tables(connection: apsw.Connection) -> None:
+    verify._check_tables(connection, list(PROJECTIONS))
 
 
 def _read_and_hash(connection: apsw.Connection) -> None:
