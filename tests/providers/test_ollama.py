@@ -1,4 +1,8 @@
-"""A real Ollama server with a real, weak model: these tests judge protocol and accounting only."""
+"""A real Ollama server with a real, weak model: these tests judge protocol and accounting only.
+
+Tasks spell out the call to make. Given any choice, the model is close to a tie, which the CPU's
+rounding or the date in the prompt then decides. Ollama's `top_logprobs` shows how close it is.
+"""
 
 import json
 import re
@@ -19,6 +23,7 @@ from agentdb.evals.judge import read_score
 
 FORMATS = ["chat", "responses", "anthropic", "ollama"]
 READER = "---\ntools: [search]\n---\nCall search once, then answer in one sentence.\n"
+BACKUPS = "Search for how long backups are kept."
 BRIEF = {"tokens": 150}  # of search results: reading the prompt takes most of the model's time
 REPLIES = """
 SELECT body -> '$.output.reply' FROM entries JOIN payloads USING (seq)
@@ -57,7 +62,7 @@ def assert_the_model_searched_and_answered(db, run):
 
 def test_the_model_searches_in_each_format_and_copies_replay_without_it(ollama, data, open_db):
     # One test for all formats, since stopping the server drops the prompt that it has cached.
-    task, runs, prompt_sizes = "What is the default timeout?", {}, {}
+    task, runs, prompt_sizes = "Search for the default timeout.", {}, {}
     for format in FORMATS:
         configure(ollama.entry(format=format), admission=BRIEF)
         file = f"{format}.db"
@@ -91,7 +96,7 @@ def test_a_reply_cut_at_the_cap_is_recorded_as_cut(format, ollama, open_db):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_model_without_tools_is_searched_for(format, ollama, open_db, heard):
     db = open_db(ollama.entry(format=format, model="granite-no-tools"), admission=BRIEF)
-    run = db.run("How long are backups kept?", agent="reader", sources=[HANDBOOK])
+    run = db.run(BACKUPS, agent="reader", sources=[HANDBOOK])
     assert run.status == "completed" and "".join(heard.pieces) == run.answer
     assert "does not support tools: searching first" in heard
     assert run.input_tokens > 200 and run.output_tokens > 0
@@ -109,7 +114,7 @@ def test_a_run_fails_over_to_it_from_a_dead_port(ollama, open_db, heard):
         ollama.entry(name="ollama", contextWindow=4096, models=["granite"]),
         admission=BRIEF,
     )
-    run = db.run("How long are backups kept?", agent="reader", sources=[HANDBOOK])
+    run = db.run(BACKUPS, agent="reader", sources=[HANDBOOK])
     assert (run.status, run.provider) == ("completed", "ollama")
     assert "custom-local failed, falling back to ollama: unreachable" in heard
     assert_sound(db)
@@ -159,7 +164,8 @@ def test_its_calls_are_approved_singly_and_its_answer_is_typed(format, ollama, o
 
     agent = agentdb.Agent("support", "Call refund, then answer.", tools=[refund], output=Verdict)
     db, approved = open_db(ollama.entry(format=format, maxOutputTokens=150)), []
-    run = db.run("Refund 500 cents of order A1.", agent=agent, on_denied="pause", memory=False)
+    task = 'Call refund with {"order_id": "A1", "cents": 500}.'
+    run = db.run(task, agent=agent, on_denied="pause", memory=False)
     while run.pending:
         assert paid == approved
         approved.append(run.pending[0].arguments)
@@ -213,7 +219,7 @@ def test_unchanged_programs_are_recorded_and_replay_without_the_server(ollama, m
 
 def test_the_viewer_shows_its_run_as_sql_does(ollama, open_db, page):
     db = open_db(ollama.entry(), admission=BRIEF)
-    run = db.run("How long are backups kept?", agent="reader", sources=[HANDBOOK])
+    run = db.run(BACKUPS, agent="reader", sources=[HANDBOOK])
     (row,) = db.sql("SELECT * FROM runs")
     with viewer() as url:
         visit(page, url, f"run?id={run.id}")
