@@ -402,6 +402,22 @@ def message_speaker_metadata_and_conversation(p):
 
 
 @way()
+def imported_message(p):
+    messages = [{"role": "user", "content": p.text}, {"speaker": p.word, "content": p.topic}]
+    p.db.import_messages(write(f"given/{p.topic}.json", json.dumps(messages)))
+
+
+@way()
+def distilled_fact(p):
+    db = p.db.for_user(p.topic)  # who has no earlier facts, which would take a second reply
+    db.add_messages(p.topic, [{"content": p.topic}])
+    fact = p.text[-900:]  # the limit is 1,000 once redacted, and the word is near the end
+    p.server.script(json.dumps({"facts": [{"text": fact, "messages": [1]}]}))
+    done = db.distill(p.topic)
+    assert done.added, done.error
+
+
+@way()
 def graph_node(p):
     p.db.graph.add_node(p.word)
     p.db.graph.add_node(p.topic, label=p.text)
