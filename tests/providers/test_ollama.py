@@ -1,6 +1,6 @@
 """A real Ollama server with a real, weak model: these tests judge protocol and accounting only.
 
-Tasks spell out the call to make. Given any choice, the model is close to a tie, which the CPU's
+Tasks spell out the call to make. A vaguer one can leave the model close to a tie, which the CPU's
 rounding or the date in the prompt then decides. Ollama's `top_logprobs` shows how close it is.
 """
 
