@@ -33,6 +33,10 @@ CREATE INDEX entries_by_user ON entries (facts ->> 'user', kind)
 CREATE INDEX marks_by_message ON entries (facts ->> 'message') WHERE kind = 'distilled';
 CREATE INDEX messages_by_history ON entries (facts ->> 'history')
   WHERE kind = 'message' AND facts ->> 'history' IS NOT NULL;
+CREATE INDEX replies_by_message ON entries (facts ->> 'previous')
+  WHERE kind = 'message' AND facts ->> 'previous' IS NOT NULL;
+CREATE INDEX copies_by_original ON entries (facts ->> '$.origin.hash')
+  WHERE facts ->> '$.origin.hash' IS NOT NULL;
 CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
 CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 
@@ -191,6 +195,32 @@ SELECT seq AS entry, coalesce(facts ->> 'user', ''), body ->> 'thread', body ->>
        body ->> 'checkpoint', kind = 'checkpoint'
 FROM entries JOIN payloads USING (seq) WHERE kind IN ('checkpoint', 'writes');
 
+-- The entries that were shown an earlier one, rest on it, or wrote it. Erasure follows these.
+CREATE TABLE entry_links (
+  target INTEGER NOT NULL,
+  entry     INTEGER NOT NULL,
+  PRIMARY KEY (target, entry)
+) STRICT, WITHOUT ROWID;
+
+CREATE VIEW derive_entry_links AS
+SELECT DISTINCT n.atom, seq AS entry
+FROM entries, json_tree(json_array(facts -> 'reads', facts -> 'hints', facts -> 'wrote')) AS n
+WHERE n.type = 'integer' AND kind != 'provenance';
+
+-- Keyed fingerprints of what was erased: of its names, and of the sources that must stay out.
+CREATE TABLE erasure_marks (
+  entry INTEGER NOT NULL REFERENCES payloads ON DELETE CASCADE,
+  place INTEGER NOT NULL,
+  mark  TEXT NOT NULL,
+  PRIMARY KEY (entry, place)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX erasures_by_mark ON erasure_marks (mark);
+
+CREATE VIEW derive_erasure_marks AS
+SELECT seq AS entry, m.key, m.value
+FROM entries JOIN payloads USING (seq), json_each(body, '$.marks') AS m WHERE kind = 'erasure';
+
 -- One narrow row for each run that has ended, so that sums over many runs stay quick.
 CREATE TABLE run_totals (
   entry         INTEGER PRIMARY KEY REFERENCES entries,
@@ -207,7 +237,8 @@ CREATE INDEX totals_by_agent ON run_totals
   (agent, ended_at, failed, duration_ms, tokens, cost_usd, baseline);
 
 CREATE VIEW derive_run_totals AS
-SELECT seq AS entry, name, recorded_at, status = 'failed', facts ->> 'duration_ms',
+SELECT seq AS entry, name, coalesce(facts ->> '$.origin.at', recorded_at),
+       status = 'failed', facts ->> 'duration_ms',
        facts ->> 'tokens', CAST(facts ->> 'cost_usd' AS REAL), CAST(facts ->> 'baseline' AS REAL)
 FROM entries WHERE kind = 'outcome' AND step IS NULL;
 
@@ -216,6 +247,7 @@ FROM entries WHERE kind = 'outcome' AND step IS NULL;
 -- an entry, numbered (entry << 20) + its ordinal.
 ------------------------------------------------------------------------------------------------
 
+-- Both have FTS5's option `secure-delete`, so only SQLite 3.42 or later can read them.
 CREATE VIRTUAL TABLE document_terms USING fts5 (
   terms, content = '', tokenize = 'porter unicode61 remove_diacritics 2'
 );
@@ -268,7 +300,7 @@ CREATE TABLE cache_info (
 ) STRICT;
 
 ------------------------------------------------------------------------------------------------
--- Public views.
+-- Public views. Each shows an entry from another file with the time at which it was written there.
 ------------------------------------------------------------------------------------------------
 
 -- One row for each model call, with all its attempts. `step` is NULL for a call that was paid
@@ -286,8 +318,8 @@ SELECT seq AS entry, run_id, step, status,
        json_array_length(facts, '$.attempts') AS attempts,
        facts ->> 'duration_ms'        AS duration_ms,
        body ->> '$.output.reply.message.text' AS reply,
-       recorded_at
-FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'model';
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'model' AND +run_id IS NOT NULL;
 
 CREATE VIEW model_attempts AS
 SELECT seq AS entry, run_id, step,
@@ -300,9 +332,9 @@ SELECT seq AS entry, run_id, step,
        a.value ->> 'cost_usd'     AS cost_usd,
        a.value ->> 'estimated'    AS estimated,
        body ->> ('$.output.errors[' || a.key || ']') AS error,
-       recorded_at
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
 FROM entries LEFT JOIN payloads USING (seq), json_each(facts, '$.attempts') AS a
-WHERE kind = 'model';
+WHERE kind = 'model' AND +run_id IS NOT NULL;
 
 CREATE VIEW tool_calls AS
 SELECT seq AS entry, run_id, step,
@@ -312,8 +344,8 @@ SELECT seq AS entry, run_id, step,
        body ->> '$.output.text'    AS result,
        facts ->> 'granted_by'      AS granted_by,
        facts ->> 'duration_ms'     AS duration_ms,
-       recorded_at
-FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool';
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool' AND +run_id IS NOT NULL;
 
 -- Those who have not been erased. `id` is what their entries' facts have as `user`.
 CREATE VIEW users AS
@@ -323,7 +355,7 @@ SELECT u.name, u.id, recorded_at, entry FROM user_names AS u JOIN entries ON seq
 CREATE VIEW approvals AS
 SELECT run_id, body ->> 'call_id' AS call_id, facts ->> 'step' AS step, name AS tool,
        facts ->> 'approved' AS approved, body ->> 'by' AS decided_by, body ->> 'reason' AS reason,
-       recorded_at, seq AS entry
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'verdict' AND step IS NULL;
 
 -- What came with a task, a tool's result or a message. `digest` joins to `attachment_bytes`.
@@ -334,7 +366,7 @@ SELECT run_id, step, kind,
        a.value ->> 'size'       AS size,
        a.value ->> 'digest'     AS digest,
        a.value ->> 'text'       AS text,
-       recorded_at, seq AS entry
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
 FROM entries JOIN payloads USING (seq),
      json_each(body, CASE kind WHEN 'tool' THEN '$.output' WHEN 'model' THEN '$.exchange'
                                ELSE '$' END || '.attachments') AS a
@@ -343,7 +375,8 @@ WHERE kind IN ('run', 'tool', 'message', 'model');
 -- The score that each run has now: its latest, from `feedback` or from an eval.
 CREATE VIEW scores AS
 SELECT run_id, facts ->> 'score' AS score, name AS source, body ->> 'comment' AS comment,
-       facts ->> 'outcome' AS outcome_entry, recorded_at, seq AS entry
+       facts ->> 'outcome' AS outcome_entry,
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
 FROM entries AS s LEFT JOIN payloads USING (seq)
 WHERE kind = 'score' AND step IS NULL AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = s.seq);
 
@@ -358,16 +391,16 @@ SELECT run_id, name AS agent,
        status               AS kind,  -- cost, quality or burst
        facts ->> 'value'    AS value,
        facts ->> 'expected' AS expected,
-       recorded_at, seq AS entry
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
 FROM entries WHERE entries.kind = 'alert' AND step IS NULL;
 
 -- Tokens and cost are the run's own, so that they can be summed; a child run has its own row.
 CREATE VIEW runs AS
 SELECT r.id, r.name AS agent,
-       p.body ->> 'task' AS task,
+       coalesce(p.body, rest_of_task.body) ->> 'task' AS task,
        coalesce(last.status, 'running') AS status,
-       o.body ->> 'answer' AS answer,
-       o.body ->> 'error'  AS error,
+       coalesce(o.body, rest_of_end.body) ->> 'answer' AS answer,
+       coalesce(o.body, rest_of_end.body) ->> 'error'  AS error,
        r.facts ->> 'mode'  AS mode,
        (SELECT provider FROM model_calls WHERE run_id = r.id ORDER BY entry DESC) AS provider,
        (SELECT model FROM model_calls WHERE run_id = r.id ORDER BY entry DESC)    AS model,
@@ -377,8 +410,9 @@ SELECT r.id, r.name AS agent,
          AS output_tokens,
        (SELECT iif(count(cost_usd) = count(*), total(cost_usd), NULL)
         FROM model_calls WHERE run_id = r.id) AS cost_usd,
-       r.recorded_at AS started_at,
-       iif(last.kind = 'outcome', last.recorded_at, NULL) AS ended_at,
+       coalesce(r.facts ->> '$.origin.at', r.recorded_at) AS started_at,
+       iif(last.kind = 'outcome', coalesce(last.facts ->> '$.origin.at', last.recorded_at), NULL)
+         AS ended_at,
        last.facts ->> 'duration_ms' AS duration_ms,
        coalesce(score.facts ->> 'score', last.facts ->> 'baseline') AS quality,
        coalesce(score.name, iif(last.facts ->> 'baseline' IS NULL, NULL, 'baseline'))
@@ -390,15 +424,22 @@ SELECT r.id, r.name AS agent,
        r.facts ->> 'fork_of'     AS fork_of,
        r.facts ->> 'fork_at'     AS fork_at,
        r.seq AS entry,
-       (SELECT name FROM user_names WHERE id = r.facts ->> 'user') AS user
+       (SELECT name FROM user_names WHERE id = r.facts ->> 'user') AS user,
+       r.facts ->> '$.origin.file' AS origin
 FROM entries AS r
 LEFT JOIN payloads AS p ON p.seq = r.seq
 LEFT JOIN entries AS last ON last.seq = (
   SELECT max(+seq) FROM entries
-  WHERE run_id = r.id AND step IS NULL AND +kind IN ('pause', 'resume', 'outcome'))
+  WHERE run_id = r.id AND step IS NULL AND +kind IN ('pause', 'resume', 'outcome', 'cut'))
 LEFT JOIN entries AS score ON score.seq = (
   SELECT max(+seq) FROM entries WHERE run_id = r.id AND step IS NULL AND +kind = 'score')
 LEFT JOIN payloads AS o ON o.seq = last.seq AND last.kind = 'outcome'
+LEFT JOIN payloads AS rest_of_task ON rest_of_task.seq = iif(p.seq IS NULL, (
+  SELECT max(+seq) FROM entries
+  WHERE run_id = r.id AND step IS NULL AND +kind = 'remainder' AND name = 'run'), NULL)
+LEFT JOIN payloads AS rest_of_end ON rest_of_end.seq = iif(o.seq IS NULL, (
+  SELECT max(+seq) FROM entries
+  WHERE run_id = r.id AND step IS NULL AND +kind = 'remainder' AND name = 'outcome'), NULL)
 WHERE r.kind = 'run' AND r.step IS NULL;
 
 -- Every event of every run, as a tree: a tool call hangs under the model call that asked for
@@ -415,11 +456,12 @@ SELECT seq AS entry,
        facts ->> 'input_tokens'  AS input_tokens,
        facts ->> 'output_tokens' AS output_tokens,
        facts ->> 'cost_usd'      AS cost_usd,
-       recorded_at
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
 FROM entries WHERE +run_id IS NOT NULL;
 
 CREATE VIEW session_checkpoints AS
-SELECT seq AS entry, run_id, step, facts ->> 'stage' AS stage, kind, name, status, recorded_at
+SELECT seq AS entry, run_id, step, facts ->> 'stage' AS stage, kind, name, status,
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
 FROM entries WHERE facts ->> 'stage' IS NOT NULL;
 
 CREATE VIEW research_sessions AS
@@ -440,7 +482,7 @@ SELECT id, run_id, name AS agent,
        body -> 'tags'         AS tags,
        facts ->> 'confidence' AS confidence,
        facts ->> 'during'     AS during_run,
-       recorded_at, d.seq AS entry,
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, d.seq AS entry,
        (SELECT name FROM user_names WHERE id = d.facts ->> 'user') AS user
 FROM entries AS d
 LEFT JOIN payloads AS p ON p.seq = coalesce(  -- after an erasure, a revision holds the text
@@ -451,7 +493,7 @@ CREATE VIEW provenance AS
 SELECT id, run_id, name AS agent, status,
        facts ->> 'decision_id' AS decision_id,
        body -> 'sources'       AS sources,
-       recorded_at, prev_hash, hash, seq AS entry
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, prev_hash, hash, seq AS entry
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'provenance' AND step IS NULL;
 
 CREATE VIEW findings AS
@@ -460,7 +502,7 @@ SELECT run_id,
        body ->> 'summary'    AS summary,
        body -> 'claims'      AS claims,
        body ->> 'confidence' AS confidence,
-       recorded_at, seq AS entry
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'finding' AND step IS NULL;
 
 -- Which earlier entries each step read.
@@ -470,12 +512,12 @@ FROM entries, json_each(facts, '$.reads') AS r;
 
 -- The documents that search sees now. Earlier versions stay in `document_versions`.
 CREATE VIEW documents AS
-SELECT e.id, d.source, d.collection,
+SELECT coalesce(e.id, e.facts ->> 'revises') AS id, d.source, d.collection,
        body ->> 'title' AS title,
        body ->> 'text'  AS text,
        d.metadata,
        e.facts ->> 'chunks' AS chunks,
-       e.recorded_at, d.entry,
+       coalesce(e.facts ->> '$.origin.at', e.recorded_at) AS recorded_at, d.entry,
        (SELECT name FROM user_names WHERE id = d.user_id) AS user
 FROM document_versions AS d
 JOIN entries AS e ON e.seq = d.entry
@@ -509,13 +551,14 @@ WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry);
 
 -- Every version of every memory, with the time in which it was the current one.
 CREATE VIEW memory_history AS
-SELECT e.id, m.tier, m.namespace, m.key,
+SELECT coalesce(e.id, e.facts ->> 'revises') AS id, m.tier, m.namespace, m.key,
        body ->> 'text'     AS content,
        body ->> 'source'   AS source,
        body -> 'metadata'  AS metadata,
        e.run_id,
-       e.recorded_at       AS valid_from,
-       (SELECT min(recorded_at) FROM entries WHERE ends = m.entry) AS valid_to,
+       coalesce(e.facts ->> '$.origin.at', e.recorded_at) AS valid_from,
+       (SELECT min(coalesce(facts ->> '$.origin.at', recorded_at)) FROM entries WHERE ends = m.entry)
+         AS valid_to,
        m.expires_at, m.entry,
        (SELECT name FROM user_names WHERE id = m.user_id) AS user
 FROM memory_versions AS m
@@ -534,8 +577,8 @@ SELECT coalesce(e.id, e.facts ->> 'revises') AS id, m.namespace AS conversation_
        body ->> 'content' AS content,
        body -> 'metadata' AS metadata,
        e.run_id,
-       coalesce(e.facts ->> 'occurred_at', e.recorded_at) AS occurred_at,
-       e.recorded_at, m.entry,
+       coalesce(e.facts ->> 'occurred_at', e.facts ->> '$.origin.at', e.recorded_at) AS occurred_at,
+       coalesce(e.facts ->> '$.origin.at', e.recorded_at) AS recorded_at, m.entry,
        (SELECT name FROM user_names WHERE id = m.user_id) AS user
 FROM memory_versions AS m
 JOIN entries AS e ON e.seq = m.entry
@@ -562,32 +605,35 @@ SELECT thread AS thread_id, namespace, checkpoint AS checkpoint_id, body ->> 'ta
 FROM thread_entries JOIN payloads ON seq = entry, json_each(body, '$.writes') AS w;
 
 CREATE VIEW retractions AS
-SELECT t.id, t.kind, body ->> 'by' AS retracted_by, body ->> 'reason' AS reason,
-       e.recorded_at, t.seq AS retracted_entry, e.seq AS entry
+SELECT coalesce(t.id, t.facts ->> 'revises') AS id, t.kind,
+       body ->> 'by' AS retracted_by, body ->> 'reason' AS reason,
+       coalesce(e.facts ->> '$.origin.at', e.recorded_at) AS recorded_at,
+       t.seq AS retracted_entry, e.seq AS entry
 FROM entries AS e JOIN entries AS t ON t.seq = e.ends LEFT JOIN payloads AS p ON p.seq = e.seq
 WHERE e.kind = 'tombstone' AND e.step IS NULL;
 
--- Payloads that were removed on purpose, in ranges of entries: erased, pruned or withheld.
+-- Payloads that were removed on purpose, in ranges of entries: erased or pruned. A snapshot of
+-- format 1 or 2 may also have withheld some.
 CREATE VIEW removals AS
 SELECT seq AS entry, status AS how, r.value ->> 0 AS first_entry, r.value ->> 1 AS last_entry,
        recorded_at
 FROM entries, json_each(facts, '$.ranges') AS r WHERE kind = 'removal' AND step IS NULL;
 
--- A receipt for each run that a cluster made: the shard that holds it, and that shard's head.
+-- From formats 1 and 2: for each run that a cluster made, the file that holds it, and its head.
 CREATE VIEW shards AS
 SELECT facts ->> 'file' AS shard_id, body ->> 'name' AS name, facts ->> 'head' AS head,
        facts ->> 'run' AS run_id, status, facts ->> 'cost_usd' AS cost_usd,
        recorded_at, seq AS entry
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'shard' AND step IS NULL;
 
--- In a shard: the file that its runs started from, and that file's head at the time.
+-- The files that entries were shared or merged from, each with its head at the time.
 CREATE VIEW bases AS
 SELECT facts ->> 'file' AS base_id, facts ->> 'head' AS head, seq AS entry
 FROM entries WHERE kind = 'base' AND step IS NULL;
 
 CREATE VIEW decision_edges AS
 SELECT facts ->> 'source' AS source_id, name AS relation, facts ->> 'target' AS target_id,
-       recorded_at, seq AS entry
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
 FROM entries WHERE kind = 'link';
 
 -- A node of type 'mention' is only named by an edge. Any real description of it wins.

@@ -3,6 +3,11 @@
 from .agents.definition import Agent as Agent
 from .base.attachments import Attachment as Attachment
 from .base.passages import Passage as Passage
+from .custody.merging import Merge as Merge
+from .custody.report import Erased as Erased
+from .custody.report import Erasure as Erasure
+from .custody.retention import Pruning as Pruning
+from .custody.retraction import Retraction as Retraction
 from .database import AgentDB as AgentDB
 from .database import open as open
 from .documents.hit import Hit as Hit
@@ -44,10 +49,6 @@ from .observe.symptoms import Symptom as Symptom
 from .providers.exchange import Request as Request
 from .recording.decorator import recorded as recorded
 from .recording.recorder import Recording as Recording
-from .removal.report import Erased as Erased
-from .removal.report import Erasure as Erasure
-from .removal.retention import Pruning as Pruning
-from .removal.retraction import Retraction as Retraction
 from .running import Distillation as Distillation
 from .runs.diff import Difference as Difference
 from .runs.result import RunResult as RunResult

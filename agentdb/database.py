@@ -14,6 +14,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mappi
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from agentdb.base.generics import Answer
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
     from agentdb.agents.definition import Agent
     from agentdb.background import Work
     from agentdb.base.attachments import Attachment
+    from agentdb.custody.merging import Merge
+    from agentdb.custody.report import Erasure
+    from agentdb.custody.retention import Pruning
+    from agentdb.custody.retraction import Retraction
     from agentdb.documents.hit import Hit
     from agentdb.documents.indexer import IndexStats
     from agentdb.engine.control import Control, StreamEvent
@@ -52,9 +57,6 @@ if TYPE_CHECKING:
     from agentdb.observe.symptoms import Symptom
     from agentdb.providers.exchange import Request
     from agentdb.recording.recorder import Recording
-    from agentdb.removal.report import Erasure
-    from agentdb.removal.retention import Pruning
-    from agentdb.removal.retraction import Retraction
     from agentdb.running import Distillation
     from agentdb.runs.diff import Difference
     from agentdb.runs.result import RunResult
@@ -613,23 +615,33 @@ class AgentDB:
     # Audit
 
     def verify(
-        self, *, head: str | None = None, strict: bool = False, signer: PathLike | None = None
+        self,
+        *,
+        head: str | None = None,
+        strict: bool = False,
+        signer: PathLike | None = None,
+        against: PathLike | None = None,
     ) -> Verification:
         """Check the schema, the chain, the payloads and the tables.
 
         head: also prove that the file extends it, and list the removals made since.
         strict: fail on those removals; without `head`, on any.
         signer: a public SSH key, or allowed signers, by which the file must be signed.
+        against: a file that runs were shared or merged from. They must be as it has them.
         """
         if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
             raise UsageError("A head is 64 hex digits, as `verify` and `run --json` print it.")
         with self._core.store.transaction(write=False):
             result = verify(self._core.store, head, strict=strict)
-            if signer is None:
-                return result
-            from agentdb.journal.signing import check_signer
+            if signer is not None:
+                from agentdb.journal.signing import check_signer
 
-            return check_signer(self._journal, Path(signer), result)
+                result = check_signer(self._journal, Path(signer), result)
+            if against is not None:
+                from agentdb.custody.comparison import check_against
+
+                result = check_against(self._journal, Path(against), result)
+        return result
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Json]:
         """Run one read-only statement. sqlite-vec's functions, `embed()` and `sha3()` are there."""
@@ -639,60 +651,81 @@ class AgentDB:
         self,
         target: PathLike,
         *,
-        run: str | None = None,
-        user: str | None = None,
+        run: str | EllipsisType = ...,
+        user: str | EllipsisType = ...,
         sign: PathLike | None = None,
     ) -> Verification:
         """Write a copy, safely at any time. Returns the copy's verification.
 
-        run: withhold all text that this run, its children and its fork ancestors do not need.
-            The result's `included` lists what they still show from elsewhere.
-        user: withhold all text that is not this user's. A user's handle always does.
+        run: write a new file with only this run and its children.
+        user: write a new file with only this user's data. A user's handle always does.
         sign: a private SSH key, with which to sign the copy's head.
-        """
-        from agentdb.removal.sharing import snapshot
 
-        if user is not None:
+        The result's `included` lists what such a file shows from elsewhere.
+        """
+        from agentdb.custody.sharing import snapshot
+
+        _refuse_none("Nothing was written", run=run, user=user)
+        if user is not ...:
             return self.for_user(user).snapshot(target, run=run, sign=sign)
-        run_id = None if run is None else self._journal.resolve_run(run)
+        run_id = None if run is ... else self._journal.resolve_run(run)
         return snapshot(self._core, Path(target), run_id, Path(sign) if sign else None)
+
+    def merge(self, path: PathLike, knowledge: bool = False) -> Merge:
+        """Verify another file, and copy in the runs that this one lacks.
+
+        What they read or remembered comes as history, which is not searched or recalled.
+
+        knowledge: also take its current memories, messages and documents, and find them here.
+        """
+        from agentdb.custody.merging import merge
+
+        with self._core.writing():
+            return merge(self._core, Path(path), as_current=knowledge)
 
     def invalidate(self, id: str, *, by: str, reason: str) -> Retraction:
         """Retract a run, decision, memory or document. Returns what depended on it."""
-        from agentdb.removal.retraction import invalidate
+        from agentdb.custody.retraction import invalidate
 
         with self._core.writing():
             return invalidate(self._core.knowledge, id, by, reason)
 
     def forget(
         self,
-        id: str | None = None,
+        id: str | EllipsisType = ...,
         *,
-        conversation: str | None = None,
-        matching: str | None = None,
-        user: str | Iterable[str] | None = None,
-        whole_words: bool = False,
+        conversation: str | EllipsisType = ...,
+        matching: str | EllipsisType = ...,
+        user: str | Iterable[str] | EllipsisType = ...,
+        whole_words: bool = True,
+        derived: bool = False,
         dry_run: bool = False,
     ) -> Erasure:
         """Erase something, and its copies, from the file's bytes. This cannot be undone.
 
         user: alone, all that is theirs, of one user or several. Else, where to look for the rest.
+        derived: also erase all that runs wrote after they were shown it, even if it is gone by now.
 
-        If the result is not `complete`, it names where the text can still be found.
+        If the result is not `complete`, it names where the text may still be found.
         """
-        from agentdb.removal.erasure import Selection, forget
+        from agentdb.custody.erasure import forget
+        from agentdb.custody.selection import Selection
 
-        users = [] if user is None else list(map(accept_user, as_list(user)))
-        if user is not None and not users:  # it must not come to mean everybody
+        _refuse_none(
+            "Nothing was erased", id=id, conversation=conversation, matching=matching, user=user
+        )
+        users = [] if user is ... else list(map(accept_user, as_list(user)))
+        if user is not ... and not users:  # it must not come to mean everybody
             raise UsageError("The list of users is empty. Nothing was erased.")
-        selection = Selection(id, conversation, matching, users)
+        named = [None if given is ... else given for given in (id, conversation, matching)]
+        selection = Selection(named[0], named[1], named[2], users, whole_words)
         with nullcontext() if dry_run else self._core.writing():
-            return forget(self._core, selection, whole_words=whole_words, dry_run=dry_run)
+            return forget(self._core, selection, derived=derived, dry_run=dry_run)
 
     def prune(self) -> Pruning:
         """Apply the retention settings to traces, and remove the text of hidden memories."""
+        from agentdb.custody.retention import prune_traces
         from agentdb.memory.tiers import STORE, TierStore
-        from agentdb.removal.retention import prune_traces
 
         with self._core.writing():
             pruning = prune_traces(self._core.shared.journal, self._host)
@@ -778,6 +811,13 @@ def _start_of(task: str | None, resume: str | None) -> tuple[str, str]:
     if task is None and resume is not None:
         return "resume", resume
     raise UsageError("Give either a task or resume=, the run to go on with.")
+
+
+def _refuse_none(outcome: str, **given: object) -> None:
+    """A variable that happens to be None must not widen what is erased, or what is given away."""
+    for name, value in given.items():
+        if value is None:
+            raise UsageError(f"{name} is None. Give it a value, or leave it out. {outcome}.")
 
 
 def _each(given: Any) -> list[Any]:

@@ -77,7 +77,7 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
             if request.node.stash.get(_HAS_PASSED, False):  # else it has been reported
                 raise
         if is_recording and request.node.stash.get(_HAS_PASSED, False):
-            from agentdb.removal.sharing import snapshot
+            from agentdb.custody.sharing import snapshot
 
             file.parent.mkdir(parents=True, exist_ok=True)
             (draft := file.with_suffix(".new")).unlink(missing_ok=True)

@@ -7,6 +7,8 @@ from typing import Literal
 import msgspec
 
 from agentdb.agents.setup import distiller_agent
+from agentdb.custody.retention import prune_if_due
+from agentdb.custody.targets import hint_of_users
 from agentdb.engine.control import Control
 from agentdb.engine.distilling import counts_of
 from agentdb.engine.runner import Runner
@@ -18,8 +20,6 @@ from agentdb.journal.kinds.runs import RunFacts, Start
 from agentdb.memory.distilled import unread_messages
 from agentdb.observe.alerts import judge_run
 from agentdb.providers.vendors import LOCAL
-from agentdb.removal.retention import prune_if_due
-from agentdb.removal.targets import hint_of_users
 from agentdb.runs.record import RunRecord, load_record
 from agentdb.runs.result import RunResult
 

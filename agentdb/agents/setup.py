@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -12,6 +11,7 @@ from agentdb.agents.briefing import briefing
 from agentdb.agents.code import AgentCode, code_of
 from agentdb.agents.definition import Agent
 from agentdb.agents.registry import FolderAgent, agent_folders
+from agentdb.agents.wording import PROMPTS, users_parts
 from agentdb.base.files import decode_text
 from agentdb.base.shapes import with_root_inlined
 from agentdb.errors import ConfigError, UsageError
@@ -26,7 +26,6 @@ from agentdb.tools.definition import Tool, as_tool
 from agentdb.tools.mcp_servers import McpServers
 from agentdb.tools.sources import Source
 
-PROMPTS = Path(__file__).with_name("prompts")
 _WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off", "go_on")
 _WORDING_BY_MODE = {
     "plan": ("plan", "carry_out"),
@@ -130,7 +129,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
     prompt = _prompt(host, loaded, choices.instructions, sources)
     if choices.version >= 3 and isinstance(agent, FolderAgent) and not agent.bare:
         prompt += briefing(host, agent, loaded.servers, "read_file" in loaded.tools)
-    return Setup(
+    setup = Setup(
         version=choices.version,
         prompt=prompt,
         wording={name: template(host, name) for name in names},
@@ -150,6 +149,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         provider_settings=_unless_empty(choices.provider_settings),
         only=choices.only,
     )
+    return replace(setup, theirs=users_parts(setup))
 
 
 def _prompt(host: Host, loaded: LoadedAgent, instructions: str | None, sources: str) -> str:

@@ -79,14 +79,15 @@ def blobs_of(attached: Iterable[tuple[Attached, bytes]]) -> dict[str, bytes]:
 
 
 def readable_text(data: bytes) -> str:
-    """What a search can see of an image or a PDF: its bytes, and with pypdf a PDF's text."""
-    texts = [data.decode(errors="ignore"), data.replace(b"\0", b"").decode("latin-1")]
+    """A PDF's text and properties. The bytes of an image, or of a PDF's streams, are no words."""
     try:
-        pdf = _open_pdf(data)
-        texts += [*map(str, (pdf.metadata or {}).values()), *(p.extract_text() for p in pdf.pages)]
-    except Exception:  # it is an image, pypdf is missing, or the PDF is damaged
-        pass
-    return "\n".join(texts)
+        pdf = _open_pdf(data) if data.startswith(b"%PDF") else None
+        texts = (
+            [*(pdf.metadata or {}).values(), *(p.extract_text() for p in pdf.pages)] if pdf else []
+        )
+    except Exception:  # pypdf is an extra, and a damaged PDF can raise almost anything
+        return ""
+    return "\n".join(map(str, texts))
 
 
 def _read(path: Path, most_bytes: int) -> Attachment:

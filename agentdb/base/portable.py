@@ -9,7 +9,7 @@ import math
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag
@@ -176,14 +176,6 @@ class Codec:
 
     def _name_by_base(self, value: Any) -> str | None:
         return next((n for n, form in self._more.items() if isinstance(value, form.type)), None)
-
-
-def names_in(data: Any) -> Iterator[str]:
-    """Of the classes in encoded data, and of their fields. It cannot be decoded without them."""
-    if isinstance(data, dict) and _TYPE in data:
-        yield from (data[_TYPE], *data)
-    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        yield from names_in(item)
 
 
 def _is_a_plain_number(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from agentdb.base.roles import Name, Ours, Role, Text
+from agentdb.base.roles import Name, Ours, Role, Text, unless
 from agentdb.errors import UsageError
 
 Json = dict[str, Any]
@@ -88,7 +88,7 @@ class Attached(Record, frozen=True):
     """An attachment. A text is held here, and the bytes of any other under their digest."""
 
     name: Text
-    media_type: Text
+    media_type: Annotated[Text, unless(r"(image|text)/[a-z]+", PDF)]
     size: int
     digest: Ours | None = None
     tokens: int = 0  # an estimate of what the bytes count as in a prompt

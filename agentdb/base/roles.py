@@ -1,9 +1,10 @@
 """Say what each stored field holds, so that no code has to guess that from the field's name.
 
-A field declares its role in its type, as in `task: Text`. Redaction, erasure, snapshots and shards
-all go by those roles, through `changed` and `values_in`.
+A field declares its role in its type, as in `task: Text`. Redaction, erasure, sharing and
+merging all go by those roles, through `changed` and `values_in`.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from functools import cache
@@ -18,7 +19,10 @@ class Role(StrEnum):
     OURS = "an id, a digest, a time or a word of agentdb's own"
     NAME = "the name of a provider or a model"
     TEXT = "users' text"
+    QUOTED = "agentdb's wording, around text that other entries of the run hold"
     DATA = "users' JSON, whose keys and numbers are theirs too"
+    PROTOCOL = "a vendor's JSON, in which users' text stands among the protocol's own words"
+    FRAMEWORK = "the names and counters by which a framework finds its state"
     SCHEMA = "a JSON Schema, in which only the descriptions and values are users' text"
     SEALED = "a vendor's signed blocks, which are kept whole or not at all"
     REFERENCE = "the number of an earlier entry"
@@ -28,16 +32,23 @@ class Role(StrEnum):
 Ours = Annotated[str, Role.OURS]
 Name = Annotated[str, Role.NAME]
 Text = Annotated[str, Role.TEXT]
+Quoted = Annotated[str, Role.QUOTED]
 Data = Annotated[Any, Role.DATA]
 DataObject = Annotated[dict[str, Any], Role.DATA]
 Reference = Annotated[int, Role.REFERENCE]
 Needed = Annotated[int, Role.NEEDED]
 
-_TAKEN_WHOLE = (Role.DATA, Role.SCHEMA, Role.SEALED)  # others apply to each item of a list
+# Other roles apply to each item of a list.
+TAKEN_WHOLE = (Role.DATA, Role.PROTOCOL, Role.FRAMEWORK, Role.SCHEMA, Role.SEALED)
 
 _CONTAINERS = (msgspec.Struct, list, tuple, dict)
 
 Changes = Mapping[Role, Callable[[Any], Any]]
+
+
+def unless(*defaults: str) -> re.Pattern[str]:
+    """For a field's type, beside its role: patterns of the values that agentdb itself gives it."""
+    return re.compile("|".join(defaults))
 
 
 def changed(value: T, changes: Changes, role: Role | None = None) -> T:
@@ -48,13 +59,15 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
     result: Any = value
     if value is None:
         return value
-    if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
+    if not isinstance(value, _CONTAINERS) or role in TAKEN_WHOLE:
         result = changes[role](value) if role and role in changes else value
     elif isinstance(value, msgspec.Struct):
         fields = {}
-        for name, own in roles_of(type(value)):
+        for name, own, ours in roles_of(type(value)):
             field = getattr(value, name)
             if field is not None and (own is None or own in changes):
+                if ours and isinstance(field, str) and ours.fullmatch(field):
+                    continue
                 fields[name] = changed(field, changes, own)
         result = msgspec.structs.replace(value, **fields) if fields else value
     elif isinstance(value, dict):
@@ -69,10 +82,10 @@ def values_in(value: Any, role: Role | None = None) -> Iterator[tuple[Role, Any]
     """Each value in a struct that has a role, with that role."""
     if value is None:
         return
-    if not isinstance(value, _CONTAINERS) or role in _TAKEN_WHOLE:
+    if not isinstance(value, _CONTAINERS) or role in TAKEN_WHOLE:
         yield from [(role, value)] if role else []
     elif isinstance(value, msgspec.Struct):
-        for name, own in roles_of(type(value)):
+        for name, own, _ in roles_of(type(value)):
             yield from values_in(getattr(value, name), own)
     else:
         for item in value.values() if isinstance(value, dict) else value:
@@ -80,15 +93,17 @@ def values_in(value: Any, role: Role | None = None) -> Iterator[tuple[Role, Any]
 
 
 @cache
-def roles_of(struct: type[msgspec.Struct]) -> tuple[tuple[str, Role | None], ...]:
-    """The fields that have a role, or that hold structs whose fields may have one."""
+def roles_of(
+    struct: type[msgspec.Struct],
+) -> tuple[tuple[str, Role | None, re.Pattern[str] | None], ...]:
+    """The fields that have a role, or hold structs whose fields may, each with its `unless`."""
     hints = get_type_hints(struct, include_extras=True)
     fields = []
     for name in struct.__struct_fields__:
         parts = list(parts_of_type(hints[name]))
         role = next((part for part in parts if isinstance(part, Role)), None)
         if role or any(isinstance(p, type) and issubclass(p, msgspec.Struct) for p in parts):
-            fields.append((name, role))
+            fields.append((name, role, next((p for p in parts if isinstance(p, re.Pattern)), None)))
     return tuple(fields)
 
 

@@ -1,4 +1,4 @@
-"""verify, sql and snapshot."""
+"""verify, sql, snapshot and merge."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,11 +28,15 @@ _MAX_QUERY_BYTES = 1_000_000
     metavar="FILE",
     help="Require a signature by this public key, or these allowed signers.",
 )
+@click.option(
+    "--against", type=PATH, metavar="FILE", help="Check shared or merged runs against their origin."
+)
 def verify(app: App, file: Path | None, **demands: Any) -> int:
     """Check that nothing in the file was changed. Exits 1 if it was.
 
     \b
       agentdb verify copy.db
+      agentdb verify one-run.db --against original.db
       agentdb verify folder-of-files
     """
     from agentdb.journal.verify import Verification
@@ -77,7 +81,7 @@ def sql(app: App, query: str, format: str, as_csv: bool) -> None:
 
 @command()
 @click.argument("target", metavar="OUT", type=PATH)
-@click.option("--run", metavar="RUN", help="Withhold all text that this run does not need.")
+@click.option("--run", metavar="RUN", help="Write a new file with only this run.")
 @click.option("--sign", type=PATH, metavar="KEY", help="Sign the copy with this private SSH key.")
 def snapshot(app: App, target: Path, **options: Any) -> int:
     """Write a copy of the file or of one run, safely even while it is in use.
@@ -85,9 +89,9 @@ def snapshot(app: App, target: Path, **options: Any) -> int:
     \b
       agentdb snapshot for-review.db --run last --sign ~/.ssh/id_ed25519
     """
-    result = app.read().snapshot(target, **options)
+    result = app.read().snapshot(target, **{k: v for k, v in options.items() if v is not None})
     lines = [f"Wrote {target}. {_verdict(result)}"]
-    lines += ["It also shows text of these, from outside the run:"] * bool(result.included)
+    lines += ["It also shows text of these, from elsewhere:"] * bool(result.included)
     for item in result.included:
         origin = f" of run {item.run_id[:8]}" if item.run_id and item.kind != "run" else ""
         lines.append(f"  {item.kind} {(item.id or '')[:8]}{origin}  {item.preview}")
@@ -95,9 +99,44 @@ def snapshot(app: App, target: Path, **options: Any) -> int:
     return int(not result.valid)
 
 
-def _verify_folder(app: App, head: str | None, strict: bool, signer: Path | None) -> int:
-    if head:
-        raise UsageError("A head belongs to one file. Name that file with --db.")
+@command(takes_user=False)
+@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
+@click.option(
+    "--knowledge", is_flag=True, help="Also take their current memories, messages and documents."
+)
+def merge(app: App, files: tuple[Path, ...], knowledge: bool) -> int:
+    """Copy in the runs of other files that this one lacks. A folder stands for its files.
+
+    Exits 1 if a run was left out, because it has gone another way in this file.
+
+    \b
+      agentdb merge laptop.db from-ci.db
+    """
+    from agentdb.fleet.folder import files_in
+
+    if missing := next((path for path in files if not path.exists()), None):
+        raise UsageError(f"There is no file or folder {missing}.")
+    db = app.write()
+    found = (f for path in files for f in files_in(path) if f == path or not f.samefile(db.path))
+    results = {str(file): db.merge(file, knowledge) for file in found}
+    lines = []
+    for name, result in results.items():
+        added = f"{counted(len(result.runs), 'run')}, {counted(result.entries, 'entry')}"
+        lines.append(f"{name}: {f'merged {added}' if result.entries else 'nothing new'}.")
+        for why, ids in (
+            ("Left out, since they have gone another way in this file", result.diverged),
+            ("Came without text that was erased in this file", result.kept_out),
+        ):
+            lines += [f"  {why}: {', '.join(id[:8] for id in ids)}"] if ids else []
+    app.show(results, lambda: out("\n".join(lines)))
+    return int(any(result.diverged for result in results.values()))
+
+
+def _verify_folder(
+    app: App, head: str | None, strict: bool, signer: Path | None, against: Path | None
+) -> int:
+    if head or against:
+        raise UsageError("--head and --against are for one file. Name that file with --db.")
     result = app.folder().verify(strict=strict, signer=signer)
     broken = [
         f"{name}: BROKEN: {file.reason}." for name, file in result.files.items() if not file.valid
@@ -118,6 +157,8 @@ def _verdict(result: "Verification") -> str:
         for r in result.removals
     ]
     notes += [f"\nSigned by {result.signer}"] if result.signer else []
+    if result.compared_runs is not None:
+        notes += [f"\nAs the original has them: {counted(result.compared_runs, 'run')}"]
     if not result.valid:
         return f"BROKEN: {result.reason}." + "".join(notes)
     removed = "".join(
@@ -129,4 +170,4 @@ def _verdict(result: "Verification") -> str:
     )
 
 
-COMMANDS = [verify, sql, snapshot]
+COMMANDS = [verify, sql, snapshot, merge]

@@ -7,7 +7,7 @@ import click
 
 from agentdb.base.text import counted
 from agentdb.cli.common import COUNT, PATH, App, command
-from agentdb.cli.fleet import cluster_options, prepare_for_cluster, shards_folder
+from agentdb.cli.fleet import cluster_option, prepare_for_cluster
 from agentdb.cli.output import err, out, print_table
 from agentdb.cli.run_options import authority_options, only_set
 from agentdb.errors import UsageError
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     "--out", "report", type=PATH, metavar="FILE", help="With --replay: the report's path."
 )
 @authority_options
-@cluster_options
+@cluster_option
 def evaluate(
     app: App,
     agent: str,
@@ -50,7 +50,6 @@ def evaluate(
     report: Path | None,
     export_baseline: Path | None,
     scheduler: str | None,
-    shards: Path | None,
     **given: Any,
 ) -> int:
     """Score an agent on a suite, and exit 1 if it got worse.
@@ -68,8 +67,7 @@ def evaluate(
         return _drift(app, agent, limit, report, given)
     db = app.write()
     if scheduler:
-        folder = shards_folder(db, shards)
-        result = _on_cluster(app.core(db), agent, suite, scheduler, folder, dict(given))
+        result = _on_cluster(app.core(db), agent, suite, scheduler, dict(given))
     else:
         result = db.evaluate(agent, suite, **only_set(given))
     app.show(result, lambda: _print_evaluation(result))
@@ -81,7 +79,7 @@ def evaluate(
 
 
 def _on_cluster(
-    core: "Core", agent: str, path: Path, scheduler: str, shards: Path, given: dict[str, Any]
+    core: "Core", agent: str, path: Path, scheduler: str, given: dict[str, Any]
 ) -> "Evaluation":
     prepare_for_cluster(given)
     from agentdb.evals import evaluation
@@ -94,7 +92,7 @@ def _on_cluster(
     trials = evaluation.trials_of(agent, authority, *judge)
 
     def grade_all(suite: "Suite", scope: list[str]) -> list["Grade"]:
-        with connected(core, scheduler, f"{agent} on {suite.name}", shards) as cluster:
+        with connected(core, scheduler, f"{agent} on {suite.name}") as cluster:
             return grade_remotely(cluster, core.host.listener, trials, suite, scope)
 
     return evaluation.evaluate(core, agent, path, grade_all, **options)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command, options
+from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command
 from agentdb.cli.output import dollars, err, print_table
 from agentdb.cli.run_options import (
     grant_options,
@@ -19,17 +19,11 @@ from agentdb.cli.run_options import (
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.database import AgentDB
     from agentdb.fleet.batch import Batch
 
 _UNLIMITED = 10**15
 
-cluster_options = options(
-    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-    click.option(
-        "--shards", type=PATH, metavar="DIR", help="Where its results go (shards, beside the file)."
-    ),
-)
+cluster_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 
 
 @command()
@@ -72,7 +66,7 @@ cluster_options = options(
     metavar="N",
     help="For all tasks together.",
 )
-@cluster_options
+@cluster_option
 def batch(
     app: App,
     tasks: Path,
@@ -84,7 +78,6 @@ def batch(
     tokens: int,
     turns: int,
     scheduler: str | None,
-    shards: Path | None,
     **given: Any,
 ) -> int:
     """Run many tasks under one budget. Run it again to do what is left.
@@ -106,10 +99,10 @@ def batch(
     total = ceilings_of(app.host.config.budget, usd, tokens, turns)
     app.terminal.mute()
     db, name = app.write(), name or tasks.stem
-    core, shards = app.core(db).shared, shards_folder(db, shards)
+    core = app.core(db).shared
     lock = hashlib.sha256(repr(name).encode()).hexdigest()
     app.cleanup.enter_context(run_lock(core.store, lock, f'The batch "{name}"'))
-    work = load_batch(core, tasks, name, total, shards, app.user)
+    work = load_batch(core, tasks, name, total, app.user)
     authority: Any = only_set(given) | {"on_denied": given["on_denied"] or "deny"}
     scope = app.core(db).knowledge.refresh(existing_paths(sources), memory=not no_memory)
     setting = Setting(scope, not no_memory, authority)
@@ -118,7 +111,7 @@ def batch(
             from agentdb.fleet.cluster import connected
             from agentdb.fleet.remote import RemoteBatch
 
-            with connected(core, scheduler, name, shards) as cluster:
+            with connected(core, scheduler, name) as cluster:
                 RemoteBatch(work, setting, cluster).run(jobs)
         else:
             run_here(work, setting, jobs or 4)
@@ -204,10 +197,6 @@ def prepare_for_cluster(given: dict[str, Any]) -> None:
     require_extra("dask")
     if given["grants"]:
         raise UsageError("A worker has its own grants: set AGENTDB_GRANTS=TOOL,TOOL where it runs.")
-
-
-def shards_folder(db: "AgentDB", named: Path | None) -> Path:
-    return (named or db.path.with_name("shards")).absolute()
 
 
 def _summarise(app: App, work: "Batch") -> int:

@@ -11,9 +11,9 @@ from agentdb.cli.output import err, out
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
+    from agentdb.custody.report import Erasure
+    from agentdb.custody.retraction import Retraction
     from agentdb.database import AgentDB
-    from agentdb.removal.report import Erasure
-    from agentdb.removal.retraction import Retraction
 
 T = TypeVar("T")
 
@@ -57,35 +57,43 @@ def invalidate(app: App, id: str, by: str, reason: str) -> None:
     metavar="NAME",
     help="All that is theirs; repeatable. With one of the above: look only among theirs.",
 )
-@click.option("--whole-words", is_flag=True, help="With --matching: not inside longer words.")
+@click.option(
+    "--whole-words/--inside-words",
+    default=True,
+    help="With --matching: whether it also matches inside longer words (no).",
+)
+@click.option("--derived", is_flag=True, help="Also what runs wrote after they were shown it.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
-def forget(app: App, yes: bool, dry_run: bool, **selection: Any) -> int:
+def forget(app: App, yes: bool, dry_run: bool, **given: Any) -> int:
     """Erase something, and its copies, from the file's bytes.
 
-    Exits 1 if the text can still be found in the file, and says where.
+    Exits 1 if the text may still be found in the file, and says where.
 
     \b
       agentdb forget --matching "4111 1111"
-      agentdb forget --conversation support-17 --yes
+      agentdb forget --conversation support-17 --derived --yes
       agentdb forget --user 1042 --user 1077
     """
-    selection["user"] = selection["user"] or None
-    if dry_run or not yes:
-        plans = _in_each_file(app, lambda db: db.forget(**selection, dry_run=True), readonly=True)
-        if dry_run:
-            _show(app, plans, lambda: _describe_all(app, plans, out))
-            return 0
-        _describe_all(app, plans, err)
-        is_empty = not any(plan.erased for plan in plans.values())
-        if not is_empty and app.terminal.ask("Erase it for good?", ("no", "yes")) != "yes":
-            raise UsageError("Nothing was erased. To erase without being asked, add --yes.")
-    results = _in_each_file(app, lambda db: db.forget(**selection), readonly=False)
-    if app.path.is_dir():
-        from agentdb.fleet.shards import erase_receipts
+    selection = {name: value for name, value in given.items() if value not in (None, ())}
 
-        lost = {id for erasure in results.values() for id in erasure.unreplayable_runs}
-        app.folder().each(lambda db: erase_receipts(app.core(db), lost), readonly=False)
+    def plan(**more: Any) -> dict[str, "Erasure"]:
+        asked = selection | more
+        return _in_each_file(app, lambda db: db.forget(**asked, dry_run=True), readonly=True)
+
+    if dry_run:
+        plans = plan()
+        _show(app, plans, lambda: _describe_all(app, plans, out))
+        return 0
+    if not yes:
+        _describe_all(app, plans := plan(), err)
+        if any(each.erased for each in plans.values()) and not _agrees(app, "Erase it for good?"):
+            raise UsageError("Nothing was erased. To erase without being asked, add --yes.")
+        if any(each.shown_to for each in plans.values()) and not selection["derived"]:
+            err("With all that those runs wrote afterwards:")
+            _describe_all(app, plan(derived=True), err)
+            selection["derived"] = _agrees(app, "Erase that too?")
+    results = _in_each_file(app, lambda db: db.forget(**selection), readonly=False)
     _show(app, results, lambda: _describe_all(app, results, out))
     return int(not all(erasure.complete for erasure in results.values()))
 
@@ -109,13 +117,17 @@ def prune(app: App) -> None:
     app.show(result, lambda: out(said))
 
 
+def _agrees(app: App, question: str) -> bool:
+    return app.terminal.ask(question, ("no", "yes")) == "yes"
+
+
 def _in_each_file(app: App, work: "Callable[[AgentDB], T]", *, readonly: bool) -> dict[str, T]:
     from agentdb.journal.kinds.bookkeeping import ReceiptEntry
 
     if app.path.is_dir():
         return app.folder().each(work, readonly=readonly)
     with app.read() if readonly else app.write(create=False) as db:
-        if app.core(db).journal.of_kind(ReceiptEntry):
+        if app.core(db).journal.of_kind(ReceiptEntry):  # from format 1 or 2
             app.host.notice_once(
                 "This leaves out the file's shards. To reach them, name their folder with --db."
             )
@@ -148,7 +160,9 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
     say(
         f"{verb} the text of {counted(erasure.erased, 'entry')}: {kinds}."
         if kinds
-        else f"Nothing in the {'file' if erasure.complete else 'journal'} holds that."
+        else "Nothing in the file holds that."
+        if erasure.complete
+        else "There is nothing to erase."
     )
     for item in erasure.items[:_SHOWN]:
         kept = " (the rest of its text is kept)" if item.revised else ""
@@ -161,7 +175,7 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
             [id[:8] for id in erasure.unreplayable_runs],
         ),
         ("Files it was read from or written to, which are left as they are", erasure.source_files),
-        ("Exports and shards that still hold it", erasure.exports),
+        ("Exports and snapshots that still hold it", erasure.exports),
         (
             "Names of agents, tools, models or users that hold it, and cannot be erased so",
             erasure.names,
@@ -172,19 +186,25 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
             [f"{item.kind} {item.id[:8]}" for item in erasure.others],
         ),
         (
-            "It also matches inside these words, unless you add --whole-words",
+            "Runs that were shown it, and may have repeated it in other words, which --derived "
+            "would erase",
+            [id[:8] for id in erasure.shown_to],
+        ),
+        (
+            "It also matches inside these words",
             [f"{word} ({count:,})" for word, count in erasure.inside_words.items()],
         ),
     ):
         if names:
-            say(f"{title}: {', '.join(names)}")
+            more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
+            say(f"{title}: {', '.join(names[:_SHOWN])}{more}")
     if erasure.unread_attachments:
         say(
             f"Images and PDFs whose pictures were not searched: {erasure.unread_attachments:,}. "
             "To erase one, forget its run or its message."
         )
     if not erasure.complete:
-        say(f"Not complete: the text {'can' if erasure.done else 'could'} still be found.")
+        say(f"Not complete: the text {'may' if erasure.done else 'might'} still be found.")
 
 
 COMMANDS = [invalidate, forget, prune]

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from agentdb.base.text import ERASED
 from agentdb.base.walk import Walk
 from agentdb.documents.folders import Folders
 from agentdb.documents.library import Library
@@ -139,7 +140,7 @@ class Indexer:
                     f"Keeping the documents of {len(others):,} files that were indexed from "
                     f"another project folder, such as {min(others)}."
                 )
-            for origin in (name for name in known if name not in others):
+            for origin in (name for name in known if name not in others and ERASED not in name):
                 file = places[origin]  # refreshed even where today's globs would not pick it
                 if origin not in here or walk.ruled_out(file):
                     gone.add(origin)
@@ -199,14 +200,14 @@ class Indexer:
     def _put(self, documents: Iterable[Document]) -> list[int]:
         entries = []
         for batch in _batches(d for d in documents if d.text.strip()):
-            for entry, change in self._library.put(batch, self._collection, self._chunking):
-                setattr(self._stats, change, getattr(self._stats, change) + 1)
-                if change == "skipped":
-                    source = self._library.version(entry).source
-                    self._host.listener.notice(
-                        f"Skipped {source}: this text of it was invalidated."
-                    )
+            changes = self._library.put(batch, self._collection, self._chunking)
+            for document, (entry, change) in zip(batch, changes, strict=True):
+                if change in ("invalidated", "erased"):
+                    self._stats.skipped += 1
+                    source = self._host.redactor.text(document.source)
+                    self._tell(f"Skipped {source}: this text of it was {change}.")
                 else:
+                    setattr(self._stats, change, getattr(self._stats, change) + 1)
                     entries.append(entry)
         return entries
 

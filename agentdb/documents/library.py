@@ -28,7 +28,7 @@ from agentdb.journal.kinds.steps import DocumentFilter, Setup
 from agentdb.journal.users import SHARED
 from agentdb.models.loading import Models
 
-Change = Literal["added", "updated", "unchanged", "skipped"]
+Change = Literal["added", "updated", "unchanged", "invalidated", "erased"]
 
 _SPACE = 0
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
@@ -94,18 +94,25 @@ class Library:
             for entry in entries:
                 if not self._journal.how_ended(entry):
                     version = self.version(entry)
-                    self.index.remove(entry, _pieces_of(version))
+                    self.index.remove({entry: _pieces_of(version)})
                     self._journal.end(entry, status)
                     self._on_change(version, False)
+
+    def revise(self, entry: DocumentEntry, document: Document, collection: str) -> None:
+        """Add a version that takes the id of one which has ended, or whose text is gone."""
+        version = self._prepare(document, collection, self._host.config.chunking)
+        if isinstance(version, Version):
+            facts = DocumentFacts(len(version.chunks), revises=entry.id)
+            self._add(DocumentEntry(ends=entry.position, facts=facts, body=version))
 
     def make_findable(self, entry: DocumentEntry) -> None:
         self.index.add(entry.seq, _pieces_of(entry.payload))
 
     def unindex(self, entries: Iterable[Entry]) -> None:
         """Call before the payloads of these are removed."""
-        for entry in entries:
-            if isinstance(entry, DocumentEntry) and not self._journal.how_ended(entry.seq):
-                self.index.remove(entry.seq, _pieces_of(entry.payload))
+        documents = (entry for entry in entries if isinstance(entry, DocumentEntry))
+        current = (entry for entry in documents if not self._journal.how_ended(entry.seq))
+        self.index.remove({entry.seq: _pieces_of(entry.payload) for entry in current})
 
     def all_pieces(self) -> Iterator[tuple[int, list[str]]]:
         return ((entry, _pieces_of(self.version(entry))) for entry in self._current())
@@ -269,8 +276,9 @@ class Library:
         entry, ordinal = parts_of(candidate.item)
         chunk = version.chunks[ordinal]
         parent = _passage_of(version, chunk.parent_start, chunk.parent_end, chunk.heading)
+        sql = "SELECT coalesce(id, facts ->> 'revises') FROM entries WHERE seq = ?"
         return Hit(
-            id=f"{self._store.value('SELECT id FROM entries WHERE seq = ?', (entry,))}:{ordinal}",
+            id=f"{self._store.value(sql, (entry,))}:{ordinal}",
             content=parent.text,
             score=round(candidate.score, 6),
             logit=candidate.logit,
@@ -316,20 +324,26 @@ class Library:
             (self._journal.user_id, version.source, version.collection),
         ):
             if has_same_words(self.version(retracted).text, version.text):  # however it was read
-                return retracted, "skipped"
+                return retracted, "invalidated"
         # Looked up again: another process, or this batch, may have written it meanwhile.
         previous, known_hash = self._latest(version.collection, version.source, version.origin)
         if previous and known_hash == version.content_hash:
             return previous, "unchanged"
+        marks = self._journal.marks
+        if marks.exist() and marks.counts([marks.of_source(version, self._journal.user)]):
+            is_revised = previous and self._journal.get(previous, DocumentEntry).is_revision
+            return (previous, "unchanged") if previous and is_revised else (0, "erased")
         if previous:
-            self.index.remove(previous, _pieces_of(self.version(previous)))
+            self.index.remove({previous: _pieces_of(self.version(previous))})
         facts = DocumentFacts(len(version.chunks))
-        entry = self._journal.append(
-            DocumentEntry(id=new_id(), ends=previous, facts=facts, body=version)
-        )
+        entry = self._add(DocumentEntry(id=new_id(), ends=previous, facts=facts, body=version))
+        return entry.seq, "updated" if previous else "added"
+
+    def _add(self, entry: DocumentEntry) -> DocumentEntry:
+        entry = self._journal.append(entry)
         self.make_findable(entry)
         self._on_change(entry.payload, True)
-        return entry.seq, "updated" if previous else "added"
+        return entry
 
     def _latest(self, collection: str, source: str, origin: str | None) -> tuple[int | None, str]:
         rows = self._store.rows(

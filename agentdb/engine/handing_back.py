@@ -9,7 +9,7 @@ from agentdb.agents.definition import Agent
 from agentdb.base.shapes import Mismatch, Shape
 from agentdb.core import Core
 from agentdb.errors import UsageError
-from agentdb.journal.kinds.runs import PauseEntry
+from agentdb.journal.kinds.runs import OutcomeEntry, PauseEntry
 from agentdb.runs.output import read_output
 from agentdb.runs.record import RunRecord
 from agentdb.runs.result import RunResult, result_of
@@ -29,7 +29,8 @@ def result_for_caller(
     pending = [replace(call, arguments=restore(call.arguments)) for call in result.pending]
     answer = restore(result.answer)
     result = replace(result, answer=answer, output=answer, pending=pending)
-    if answer is None:
+    outcome = record.last(OutcomeEntry)
+    if answer is None or (outcome and outcome.body is None):  # what an erasure left has no type
         return result
     if made:
         return replace(result, output=made[0])

@@ -67,7 +67,9 @@ def recall_for(run: Run, window: int | None) -> Done:
     stated = tuple(passage for hit, passage in shown if hit.tier in STATED)
     explicit = (p.entry for p in preferences if p.origin == "explicit")
     reads = sorted({*(hit.entry for hit, _ in shown), *explicit, *earlier})
-    facts = RecallFacts(reads=tuple(reads), hints=tuple(signal.entry for signal in signals))
+    inferred = (p.entry for p in preferences if p.origin == "inferred")
+    hints = sorted({*(signal.entry for signal in signals), *inferred})
+    facts = RecallFacts(reads=tuple(reads), hints=tuple(hints))
     return Done(Recalled(prompt, stated, tuple(history), work), facts)
 
 

@@ -5,6 +5,7 @@ from string import Template
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from agentdb.base.records import Completion, Record, ToolCall
+from agentdb.base.roles import Role, values_in
 from agentdb.core import Core
 from agentdb.engine.steps import Done, Steps
 from agentdb.engine.transcript import Transcript
@@ -80,6 +81,7 @@ class Run:
         self.readings: list[Reading] = []
         self.output: list[Any] = []  # the answer in the output type, once this process has made it
         self._earlier_work: dict[int, list[Entry]] = {}  # by the message that it follows
+        self._recalled: dict[int, Entry] = {}
         self.abstained = False
         self._executor = executor
         self._instructions = list(self.start.instructions)
@@ -116,23 +118,31 @@ class Run:
         if not (self.setup.memory or self.start.conversation):
             return
         self.steps.stage = "recall"
-        entry = self.steps.step(
-            RecallEntry, MemoryRequest(), lambda: self._live.recall(self), repeatable=True
-        )
+        entry = self.steps.step(RecallEntry, MemoryRequest(), self._recall_now, repeatable=True)
         if not isinstance(recalled := entry.payload.output, Recalled):
             raise DamagedEntryError(entry.seq)
         self.recalled = recalled
         self.readings += [Reading(memory.span) for memory in recalled.memories]
         self.history = self.messages(recalled.history)
         for work in recalled.work:
-            steps = sorted(self._fetch(work.steps, Entry), key=lambda step: step.step or 0)
-            self._earlier_work[work.after] = steps
+            self._earlier_work[work.after] = self._fetch(work.steps, Entry)
+
+    def _recall_now(self) -> Done:
+        """It keeps what the step names, which may be erased as soon as that is committed."""
+        done = self._live.recall(self)
+        needed = [seq for role, seq in values_in(done.output) if role is Role.NEEDED]
+        self._recalled = {e.seq: e for e in self.core.journal.fetch(needed)} if needed else {}
+        return done
 
     def messages(self, seqs: Sequence[int]) -> list[MessageEntry]:
-        return sorted(self._fetch(seqs, MessageEntry), key=lambda entry: entry.position)
+        return self._fetch(seqs, MessageEntry)
 
     def _fetch(self, seqs: Sequence[int], kind: type[E]) -> list[E]:
-        entries = self.core.journal.fetch(seqs, kind) if seqs else []
+        """In the order given. A merged file may hold them in another."""
+        found = self._recalled
+        if not found.keys() >= set(seqs):
+            found = {entry.seq: entry for entry in self.core.journal.fetch(seqs)}
+        entries = [entry for seq in seqs if isinstance(entry := found.get(seq), kind)]
         if lost := next((entry for entry in entries if entry.body is None), None):
             raise RemovedError(lost.seq)
         return entries
@@ -188,8 +198,9 @@ class Run:
         number = self.steps.next
         while self._instructions and self._instructions[0].at <= number:
             transcript.say(self._instructions.pop(0).text)
+        prompt = transcript.prompt(self.steps.salt())
         output = self.steps.step(
-            ModelEntry, transcript.prompt(), lambda: self._live.ask(self, transcript, stream)
+            ModelEntry, prompt, lambda: self._live.ask(self, transcript, stream)
         ).payload.output
         transcript.sent(number, output.compaction)
         if (reply := output.reply) is None:

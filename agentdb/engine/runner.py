@@ -87,6 +87,11 @@ class Runner:
             require_same_agent(record, session.agent)
             if record.status != "completed" and (parent := record.facts.parent_run):
                 raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
+            if record.status == "partial":
+                raise UsageError(
+                    f"This file has only the start of run {record.id}, so going on could repeat "
+                    "what it did later. Fork it, or merge the file that it came from."
+                )
             verdicts = session.verdicts.new_entries(self._journal, record)
             if record.status == "completed":
                 self._host.listener.info("That run is complete already.")

@@ -3,6 +3,7 @@
 That one rule gives checkpoints, resume, replay and forks.
 """
 
+import hashlib
 import os
 import sys
 import threading
@@ -68,10 +69,25 @@ class Steps:
         self.matcher = journal.matcher()
         self.next = 1  # step 0, the set-up, is committed with the run's opening
         self.stage = "setup"
+        self._salts, self._salted = hashlib.sha256(), 0  # of the steps before that number
 
     @property
     def is_past_record(self) -> bool:
         return not self.has(self.next)
+
+    def salt(self) -> bytes:
+        """For the digest of the next step's prompt. It is lost with any earlier step's payload.
+
+        Without it, whoever guessed an erased text could check that guess against the digest.
+        """
+        for step in self.record[self._salted : self.next]:
+            self._salts.update(step.salt.encode())
+        self._salted = self.next
+        if self.next < len(self.record):
+            recorded = _as_json(getattr(self.record[self.next].body, "input", None))
+            if not (isinstance(recorded, dict) and recorded.get("salted")):
+                return b""
+        return self._salts.digest()
 
     def has(self, number: int) -> bool:
         return number < len(self.record) or number in self.ahead

@@ -275,7 +275,7 @@ class ToolUse:
         self, status: str, result: str | ToolResult, attached: Sequence[tuple[Attached, bytes]] = ()
     ) -> Done:
         if isinstance(result, str):
-            result = ToolResult(result, readings=())
+            result = ToolResult(result, readings=(), quotes=status in ("denied", "skipped"))
         # Texts become part of the result, so that its limits hold for them too.
         message = with_attachments(Message("tool", result.text), [item for item, _ in attached])
         whole = self._host.redactor.text(message.text) or "(no output)"  # redact first, cut after
@@ -296,7 +296,8 @@ class ToolUse:
         )
         if shown < len(whole):
             output = replace(output, shown=shown, total=len(whole))
-        facts = replace(self._facts, reads=tuple(sorted(reads)), wrote=result.wrote)
+        quotes = result.quotes and not attached
+        facts = replace(self._facts, reads=tuple(sorted(reads)), wrote=result.wrote, quotes=quotes)
         name = self.tool.name if self.tool else None
         return Done(output, facts, status, name, blobs=blobs_of(attached))
 

@@ -88,15 +88,18 @@ class Transcript:
         if message.attachments:
             self._digest.update(msgspec.json.encode(message.attachments))
 
-    def prompt(self) -> Prompt:
-        """What the next model step stores."""
+    def prompt(self, salt: bytes) -> Prompt:
+        """What the next model step stores. Formats 1 and 2 had no `salt`."""
+        digest = self._digest.copy()
+        digest.update(salt)
         return Prompt(
             continues=self._continues,
             tools=self.offered if self._tools_are_new else None,
             typed=self._tools_are_new and self.output is not None,
             system=(self._own_system or None) if self._continues is None else None,
             adds=tuple(self._added),
-            digest=self._digest.hexdigest()[:32],
+            digest=digest.hexdigest()[:32],
+            salted=bool(salt),
         )
 
     def sent(self, step: int, compaction: Compaction | None) -> None:

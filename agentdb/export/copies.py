@@ -1,24 +1,26 @@
 """Copies of a file's text that lie outside it, and that erasing cannot reach."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from itertools import starmap
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
 from agentdb.base.files import sniff_encoding, write_atomically
 from agentdb.core import Core
-from agentdb.errors import UsageError
+from agentdb.errors import AgentDBError, UsageError
 from agentdb.host import Host
-from agentdb.journal import Journal
+from agentdb.journal import Entry, Journal, json_list
+from agentdb.store import Store
 
 _BLOCK, _OVERLAP = 1 << 22, 1 << 14
+_ID = re.compile("[0-9a-f]{24}")
 
 
 def note_copies(journal: Journal, paths: Iterable[Path]) -> None:
     """The list is the host's, since a path inside the file would have no authority."""
-    with contextlib.suppress(OSError):  # a read-only home must not fail an export
+    with suppress(OSError):  # a read-only home must not fail an export
         ledger = _ledger(journal)
         ledger.parent.mkdir(parents=True, exist_ok=True)
         with ledger.open("a", errors="surrogateescape") as file:
@@ -40,23 +42,51 @@ def write_copy(core: Core, path: Path, content: object) -> None:
     note_copies(core.journal, [path])
 
 
-def exports_holding(journal: Journal, host: Host, holds: Callable[[str, bool], bool]) -> list[str]:
-    """`holds` gets a part of a file's text, and whether that file is a database."""
+def exports_holding(
+    journal: Journal,
+    host: Host,
+    erased: Sequence[Entry],
+    ids: Set[str],
+    is_in: Callable[[str], bool] | None,
+) -> list[str]:
+    """Those that have one of these entries, or name one of `ids`. For a text: that hold it."""
     settings, ledger = host.config.observability, _ledger(journal)
     noted = ledger.read_text(errors="surrogateescape").splitlines() if ledger.exists() else []
     paths = [*map(Path, noted), *sorted(host.path(settings.retention.export_path).glob("*.ndjson"))]
     paths += [host.path(settings.trace_path)] if settings.trace_path else []
+
+    def holds(path: Path) -> bool:
+        if is_in:
+            return any(map(is_in, _blocks(path)))
+        try:
+            return _has_a_payload_of(path, erased)
+        except AgentDBError:  # it is no file of ours
+            return any(not ids.isdisjoint(_ID.findall(block)) for block in _blocks(path))
+
     others = (p for p in dict.fromkeys(paths) if p.is_file() and p != journal.store.path.resolve())
-    return [str(path) for path in others if any(starmap(holds, _blocks(path)))]
+    return [str(path) for path in others if holds(path)]
 
 
-def _blocks(path: Path) -> Iterator[tuple[str, bool]]:
-    with contextlib.suppress(OSError), path.open("rb") as file:
+def _has_a_payload_of(path: Path, entries: Sequence[Entry]) -> bool:
+    """A payload keeps its salt wherever it is copied to."""
+    keys = ([e.seq for e in entries], {e.id for e in entries}, {e.run_id for e in entries})
+    with closing(Store(path, readonly=True, notice=lambda _: None)) as copy:
+        salts = copy.column(
+            "SELECT salt FROM payloads WHERE seq IN (SELECT value FROM json_each(?) "
+            "UNION SELECT seq FROM json_each(?) CROSS JOIN entries AS e ON e.id = value "
+            "UNION SELECT seq FROM json_each(?) CROSS JOIN entries ON run_id = value "
+            "UNION SELECT seq FROM entries WHERE facts ->> '$.origin.hash' > '')",
+            list(map(json_list, keys)),
+        )
+    return not {entry.salt for entry in entries}.isdisjoint(salts)
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    with suppress(OSError), path.open("rb") as file:
         block = file.read(_BLOCK)
         encoding = sniff_encoding(block) or "utf-8"
-        is_database = block.startswith(b"SQLite format 3")
         while block:
-            yield block.decode(encoding, "replace"), is_database
+            yield block.decode(encoding, "replace")
             block = (more := file.read(_BLOCK)) and block[-_OVERLAP:] + more
 
 

@@ -1,1 +1,1 @@
-"""Many tasks and many files: batches, clusters, shards, folders and the Postgres mirror."""
+"""Many tasks and many files: batches, clusters, folders and the Postgres mirror."""

@@ -6,17 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agentdb.agents.detection import choose_agent
 from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.engine.session import Group, Session
 from agentdb.errors import ConfigError, UsageError
-from agentdb.fleet.shards import receipts
 from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
 from agentdb.host.authority import Authority
 from agentdb.host.settings import Ceilings
 from agentdb.journal import Journal
-from agentdb.journal.kinds.runs import IntentEntry, RunFacts, Start
+from agentdb.journal.kinds.bookkeeping import ReceiptEntry
+from agentdb.journal.kinds.runs import IntentEntry, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ValueEntry
 from agentdb.providers.budget import Budget
 from agentdb.running import runner_for
@@ -63,9 +65,9 @@ class Batch:
 
 
 def load_batch(
-    core: Core, path: Path, name: str, total: Ceilings, shards: Path, user: str | None = None
+    core: Core, path: Path, name: str, total: Ceilings, user: str | None = None
 ) -> Batch:
-    """What is done and what was spent is read from the file's runs and shards' receipts."""
+    """What is done and what was spent is read from the file's runs."""
     tasks, invalid = read_tasks(core.host, path, name, user)
     batch, journal = Batch(core, tasks, invalid, Budget(total)), core.journal
     by_key = {task.key: task for task in tasks}
@@ -80,12 +82,7 @@ def load_batch(
                 outcome = outcome_of(task, result_of(journal, run_id), earlier=True)
                 batch.outcomes.setdefault(task.line, outcome)
     _skip_erased(batch)
-    by_key |= {core.host.redactor.fingerprint(key): task for key, task in by_key.items()}
-    for receipt in receipts(core, shards):
-        if task := by_key.get(receipt.key or ""):
-            batch.budget.spent += receipt.spend
-            if receipt.status == "completed":
-                batch.outcomes.setdefault(task.line, receipt.outcome(task))
+    _skip_those_in_shards(batch)
     for owner in filter(None, {task.user for task in batch.left}):
         journal.for_user(owner).enrol()  # here, so that every worker knows them by the same id
     for outcome in invalid:
@@ -101,14 +98,29 @@ def _skip_erased(batch: Batch) -> None:
         "AND NOT EXISTS (SELECT 1 FROM payloads WHERE seq = r.seq)"
     )
     erased = dict(rows)
+    marks = batch.core.journal.marks
+    lines = {marks.of_task(task.key): task for task in batch.left} if marks.exist() else {}
+    gone = {lines[str(mark)].line for mark in marks.counts(lines)}
     for task in batch.left:
-        if task.mark in erased:
-            run_id = erased[task.mark]
+        if task.mark in erased or task.line in gone:
+            run_id = erased.get(task.mark) if task.mark else None
             batch.outcomes[task.line] = Outcome(task.line, task.id, "erased", run_id, earlier=True)
-    if "" in erased and any(task.id is None for task in batch.left):
-        batch.core.host.listener.notice(
-            "A batch's run was erased. If its line is still here and has no id, it runs again."
-        )
+
+
+def _skip_those_in_shards(batch: Batch) -> None:
+    """In formats 1 and 2, a cluster's runs lay in other files, and this one has their receipts."""
+    journal, fingerprint = batch.core.journal, batch.core.host.redactor.fingerprint
+    receipts = [
+        r for r in journal.of_kind(ReceiptEntry) if not journal.with_id(r.facts.run, RunEntry)
+    ]
+    tasks = {k: t for t in batch.tasks for k in (t.key, fingerprint(t.key))} if receipts else {}
+    for receipt in receipts:
+        facts, body = receipt.facts, receipt.body
+        if body and (task := tasks.get(body.fingerprint or body.digest or "")):
+            batch.budget.spent += facts.spend
+            if receipt.status == "completed":
+                done = Outcome(task.line, task.id, "completed", facts.run, earlier=True)
+                batch.outcomes.setdefault(task.line, replace(done, cost_usd=facts.cost_usd))
 
 
 def run_here(batch: Batch, setting: Setting, jobs: int) -> None:

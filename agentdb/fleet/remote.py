@@ -1,34 +1,42 @@
 """Run a batch or a suite on a cluster."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import Spend
-from agentdb.errors import AgentDBError
+from agentdb.custody.parcel import pack
+from agentdb.errors import AgentDBError, RunLockedError
 from agentdb.evals.evaluation import Trials
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Suite
 from agentdb.fleet.batch import Batch, Setting
 from agentdb.fleet.cluster import Cluster, Job
 from agentdb.fleet.tasks import Outcome, Task
-from agentdb.fleet.worker import Delivery, do_grading, do_task
+from agentdb.fleet.worker import TaskResult, do_grading, do_task
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Ceilings
+from agentdb.journal import Entry
+from agentdb.journal.kinds.runs import OutcomeEntry, RunEntry
+from agentdb.runs.locks import run_lock
+from agentdb.runs.record import family_of
+from agentdb.runs.result import spent_by
 
 _KILLED = "Every worker that took this task died."
+_MOST_DEATHS = 3
 _GROWTH = 4
 
 
-@dataclass
-class _Paused:
+class _Waiting(NamedTuple):
     task: Task
-    delivery: Delivery
     share: float  # of the budget that is left: what it gets next
+    outcome: Outcome  # if it gets nothing
 
 
 class RemoteBatch:
@@ -36,80 +44,112 @@ class RemoteBatch:
 
     def __init__(self, batch: Batch, setting: Setting, cluster: Cluster) -> None:
         self._batch = batch
+        self._journal = batch.core.journal
         self._setting = setting
         self._cluster = cluster
         self._fresh = batch.left[::-1]
-        self._paused: list[_Paused] = []
-        self._leases: dict[int, Spend] = {}  # by line
-        self._forfeited = Spend()
+        self._waiting: list[_Waiting] = []
+        self._leases: dict[str, Spend] = {}  # by the task's key, like the next three
+        self._runs = {key: [run_id] for key, run_id in batch.unfinished.items()}
+        self._locks: dict[str, ExitStack] = {}  # so that nothing here resumes a run beside a worker
+        self._deaths: Counter[str] = Counter()
+        cluster.on_arrival = self._note_run
 
     def run(self, most: int | None) -> None:
         try:
             self._cluster.run(self._next_job, most)
         finally:
-            for paused in self._paused:
-                self._file(paused.delivery)
+            while self._locks:
+                self._locks.popitem()[1].close()
+            for waiting in self._waiting:
+                self._batch.report(waiting.outcome)
 
-    def _next_job(self, worker: str) -> Job | None:
+    def _next_job(self) -> Job | None:
         """While a run waits for more, nothing new begins."""
-        budget, workers = self._batch.budget, self._cluster.threads
-        taken = sum(self._leases.values(), budget.spent + self._forfeited)
-        most = budget.ceilings
+        budget = self._batch.budget
+        taken, most = sum(self._leases.values(), budget.spent), budget.ceilings
         free = Spend(
             max(most.usd - taken.usd, 0), most.tokens - taken.tokens, most.turns - taken.turns
         )
         if free.tokens < 1 or free.turns < 1:
-            budget.was_met |= not self._leases and bool(self._fresh or self._paused)
-        elif not (self._paused or budget.was_met) and self._fresh:
-            return self._job(
-                self._fresh.pop(), Spend(), free, 1 / (_GROWTH * sum(workers.values()))
-            )
+            budget.was_met |= not self._leases and bool(self._fresh or self._waiting)
         elif not budget.was_met:
-            for paused in self._paused:
-                is_home = paused.delivery.worker == worker
-                can_go = is_home or paused.delivery.worker not in workers
-                if can_go and (paused.share < 1 or not self._leases):
-                    self._paused.remove(paused)
-                    so_far = paused.delivery.spend if is_home else Spend()
-                    return self._job(paused.task, so_far, free, min(paused.share, 1))
+            while self._fresh and not self._waiting:
+                share = 1 / (_GROWTH * sum(self._cluster.threads.values()))
+                if job := self._job(self._fresh.pop(), free, share):
+                    return job
+            for waiting in self._waiting:
+                if waiting.share < 1 or not self._leases:
+                    self._waiting.remove(waiting)
+                    return self._job(waiting.task, free, min(waiting.share, 1))
         return None
 
-    def _job(self, task: Task, so_far: Spend, free: Spend, share: float) -> Job:
+    def _job(self, task: Task, free: Spend, share: float) -> Job | None:
+        """None if its run is being executed here."""
+        journal, runs = self._journal, self._runs.setdefault(task.key, [])
+        previous, so_far, parcel = runs[-1] if runs else None, Spend(), b""
+        locks = ExitStack()
+        if previous:
+            try:
+                locks.enter_context(run_lock(journal.store, previous))
+            except RunLockedError as error:
+                self._batch.report(
+                    Outcome(task.line, task.id, "paused", previous, error=str(error))
+                )
+                return None
+            entries = (
+                e for run in runs for id in family_of(journal, run) for e in journal.of_run(id)
+            )
+            parcel = msgspec.json.encode(pack(self._batch.core.knowledge, entries))
+            if not journal.last_of_run(previous, OutcomeEntry):  # else a fork goes on, from nothing
+                so_far = spent_by(journal, previous)
         lease = Spend(
             free.usd * share, math.ceil(free.tokens * share), math.ceil(free.turns * share)
         )
-        self._leases[task.line] = lease
-        ceilings = Ceilings(**msgspec.structs.asdict(so_far + lease))
+        self._leases[task.key], self._locks[task.key] = lease, locks
+        ceilings, before = Ceilings(**msgspec.structs.asdict(so_far + lease)), self._spent_on(task)
         return Job(
-            do_task, (task, self._setting, ceilings), partial(self._done, task, so_far, share)
+            do_task,
+            (task, self._setting, ceilings, previous, parcel),
+            partial(self._done, task, before, share),
+            partial(self._lost, task, before, share),
         )
 
-    def _done(
-        self, task: Task, so_far: Spend, share: float, delivery: Delivery | None, died: bool
-    ) -> None:
-        budget, lease = self._batch.budget, self._leases.pop(task.line)
-        if died:  # what it spent is unknown, so all that it might have spent is held back
-            self._forfeited += lease
-            self._batch.core.host.listener.notice(
-                f"A worker died with line {task.line}, which was started again. What the first "
-                "try cost is unknown."
-            )
-        else:
-            budget.spent -= so_far
-        if delivery is None:
-            self._batch.report(Outcome(task.line, task.id, "failed", error=_KILLED))
-            return
-        budget.spent += delivery.spend
-        if delivery.needs_more:
-            self._paused.append(_Paused(task, delivery, share * _GROWTH))
-            budget.was_met |= share == 1
-        else:
-            self._file(delivery)
+    def _note_run(self, entry: Entry) -> None:
+        if isinstance(entry, RunEntry) and entry.body and (key := entry.body.digest) in self._locks:
+            self._runs[key].append(str(entry.id))
+            self._locks[key].enter_context(run_lock(self._journal.store, str(entry.id)))
 
-    def _file(self, delivery: Delivery) -> None:
-        outcome = msgspec.convert(delivery.result, Outcome)
-        error = "The batch's budget has too little left." if delivery.needs_more else outcome.error
-        self._batch.report(replace(outcome, error=error, shard=self._cluster.file(delivery)))
+    def _spent_on(self, task: Task) -> Spend:
+        return sum((spent_by(self._journal, run_id) for run_id in self._runs[task.key]), Spend())
+
+    def _end_lease(self, task: Task, before: Spend) -> None:
+        del self._leases[task.key]
+        self._locks.pop(task.key).close()
+        self._batch.budget.spent += self._spent_on(task) - before
+
+    def _done(self, task: Task, before: Spend, share: float, data: Any) -> None:
+        self._end_lease(task, before)
+        result = msgspec.convert(data, TaskResult)
+        if result.needs_more:
+            outcome = replace(result.outcome, error="The batch's budget has too little left.")
+            self._waiting.append(_Waiting(task, share * _GROWTH, outcome))
+            self._batch.budget.was_met |= share == 1
+        else:
+            self._batch.report(result.outcome)
+
+    def _lost(self, task: Task, before: Spend, share: float) -> None:
+        self._end_lease(task, before)
+        self._deaths[task.key] += 1
+        run_id = next(reversed(self._runs[task.key]), None)
+        outcome = Outcome(task.line, task.id, "failed", run_id, error=_KILLED)
+        if self._deaths[task.key] >= _MOST_DEATHS:
+            self._batch.report(outcome)
+        else:
+            self._waiting.append(_Waiting(task, share, outcome))
+            self._batch.core.host.listener.notice(
+                f"A worker died with line {task.line}, which goes on from its last step."
+            )
 
 
 def grade_remotely(
@@ -120,21 +160,28 @@ def grade_remotely(
     scope: Sequence[str],
 ) -> list[Grade]:
     grades: dict[int, Grade] = {}
+    left, deaths = list(reversed(range(len(suite.tasks)))), Counter[int]()
 
-    def done(number: int, delivery: Delivery | None, _died: bool) -> None:
-        if delivery is None:
-            raise AgentDBError(f"Task {number + 1}: {_KILLED}")
-        cluster.file(delivery)
-        grades[number] = msgspec.convert(delivery.result, Grade)
+    def done(number: int, result: Any) -> None:
+        grades[number] = msgspec.convert(result, Grade)
         listener.progress("Evaluating", len(grades), len(suite.tasks))
 
-    jobs = (
-        Job(
-            do_grading,
-            (trials, replace(suite, tasks=(task,)), scope),
-            partial(done, n),
-        )
-        for n, task in enumerate(suite.tasks)
-    )
-    cluster.run(lambda _worker: next(jobs, None))
+    def lost(number: int) -> None:
+        deaths[number] += 1
+        if cluster.has_had_effects:
+            raise AgentDBError(
+                f"A worker died with task {number + 1}. It is not started again, since this "
+                "suite's tools have effects."
+            )
+        if deaths[number] >= _MOST_DEATHS:
+            raise AgentDBError(f"Task {number + 1}: {_KILLED}")
+        left.append(number)
+
+    def next_job() -> Job | None:
+        if not left:
+            return None
+        one = replace(suite, tasks=(suite.tasks[number := left.pop()],))
+        return Job(do_grading, (trials, one, scope), partial(done, number), partial(lost, number))
+
+    cluster.run(next_job)
     return [grades[number] for number in sorted(grades)]

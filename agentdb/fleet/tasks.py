@@ -33,7 +33,6 @@ class Outcome(msgspec.Struct, frozen=True):
     answer: str | None = None
     error: str | None = None
     cost_usd: float | None = None
-    shard: str | None = None
     earlier: bool = False  # an earlier command completed it
 
 

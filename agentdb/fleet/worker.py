@@ -1,7 +1,5 @@
 """What runs on a Dask worker. Keys, grants, agents and config come from the worker's own folder."""
 
-import functools
-import operator
 import shutil
 import tempfile
 import threading
@@ -10,96 +8,140 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from distributed import Worker, WorkerPlugin, get_worker
+from distributed import Event, Queue, Worker, WorkerPlugin, get_client, get_worker
 from msgspec.structs import asdict
 
-from agentdb.base.records import Spend
+from agentdb.base.records import new_id
 from agentdb.core import Core
+from agentdb.custody.parcel import Parcel, pack
+from agentdb.custody.unpacking import unpack
 from agentdb.database import AgentDB, core_of
+from agentdb.errors import StoreError
 from agentdb.evals.evaluation import Trials, grade_here
+from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Suite
 from agentdb.fleet.batch import Setting, attempt
-from agentdb.fleet.shards import extract
 from agentdb.fleet.tasks import Outcome, Task, outcome_of
 from agentdb.host.authority import Authority
 from agentdb.host.settings import Ceilings
-from agentdb.journal.kinds import KINDS
-from agentdb.journal.kinds.runs import PauseEntry
-from agentdb.runs.result import spent_by
+from agentdb.journal.kinds.runs import IntentEntry, PauseEntry
 
-AnyEntry = functools.reduce(operator.or_, KINDS.values())
+_ANSWER_SECONDS = 60  # for the caller to say that it has an intent
 
 
 class Delivery(msgspec.Struct):
-    result: Any
-    run_ids: list[str] = []
-    entries: list[AnyEntry] = []  # type: ignore[valid-type]
-    blobs: dict[str, bytes] = {}  # of the attachments that those name
-    spend: Spend = msgspec.field(default_factory=Spend)
+    """From a worker to the caller: new entries, or the result of a job."""
+
+    worker: str
+    parcel: Parcel | None = None
+    receipt: str | None = None  # the event that the worker waits for, until the parcel is filed
+    job: str | None = None
+    result: Any = None
+
+
+class TaskResult(msgspec.Struct):
+    outcome: Outcome
     needs_more: bool = False  # it paused at the end of its share of the batch's budget
-    worker: str = ""
 
 
 class Workplace(WorkerPlugin):
-    """Dask hands it to each worker once, also to one that joins later."""
+    """A private copy of the caller's file. Dask hands it to each worker, also to a later one."""
 
-    def __init__(self, snapshot: bytes) -> None:
+    def __init__(self, snapshot: bytes, queue: str) -> None:
         self._snapshot = snapshot
+        self._queue_name = queue
 
     def setup(self, worker: Worker) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=worker.local_directory))
         (self._folder / "agent.db").write_bytes(self._snapshot)
         self._snapshot = b""
+        self._address = worker.address
         self._db: AgentDB | None = None
-        self._opening = threading.Lock()
-        self.runs: dict[str, str] = {}  # by the task's key
+        self._lock = threading.RLock()
+        self._is_cut_off = False
 
     def teardown(self, worker: Worker) -> None:
+        self._is_cut_off = True
         if self._db:
             self._db.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @property
     def core(self) -> Core:
-        with self._opening:
+        with self._lock:
             if self._db is None:
+                self._client = get_client()
+                self._queue = Queue(self._queue_name, self._client)  # type: ignore[no-untyped-call]
                 self._db = AgentDB(self._folder / "agent.db")
+                self._knowledge = core_of(self._db).knowledge
+                self._sent = self._knowledge.journal.length()
+                self._knowledge.journal.store.after_commit = self._send_new_entries
             return core_of(self._db)
 
     def with_grants(self, authority: Authority) -> Authority:
         granted = self.core.host.variable("AGENTDB_GRANTS") or ""
         return authority | {"grants": granted.replace(",", " ").split()}
 
+    def send(self, **fields: Any) -> None:
+        self._queue.put(msgspec.json.encode(Delivery(self._address, **fields)))  # type: ignore[no-untyped-call]
 
-def do_job(plugin: str, job: Callable[..., Delivery], *arguments: Any) -> bytes:
-    worker = get_worker()
-    place = worker.plugins[plugin]
+    def _send_new_entries(self) -> None:
+        """An effect starts only once its intent is in the caller's file, as on one machine."""
+        journal = self._knowledge.journal
+        with self._lock:
+            if self._is_cut_off:
+                raise StoreError("The batch's file can no longer be reached from this worker.")
+            with journal.store.transaction(write=False):
+                entries = journal.fetch(range(self._sent + 1, journal.length() + 1))
+                if not entries:
+                    return
+                parcel = pack(self._knowledge, entries)
+            intends = any(isinstance(entry, IntentEntry) for entry in entries)
+            self._is_cut_off = True  # unless all goes well
+            self.send(parcel=parcel, receipt=(receipt := new_id() if intends else None))
+            if receipt:
+                filed = Event(receipt, self._client)  # type: ignore[no-untyped-call]
+                if not filed.wait(_ANSWER_SECONDS):  # type: ignore[no-untyped-call]
+                    raise StoreError("The batch's file did not take a step, so no tool was run.")
+                filed.clear()  # type: ignore[no-untyped-call]
+            self._sent, self._is_cut_off = entries[-1].seq, False
+
+
+def do_job(plugin: str, name: str, job: Callable[..., Any], *arguments: Any) -> None:
+    """Dask would start a job again if its worker died. Only the caller knows how far it had got."""
+    place, begun = get_worker().plugins[plugin], Event(name, get_client())  # type: ignore[no-untyped-call]
     assert isinstance(place, Workplace)
-    delivery, journal = job(place, *arguments), place.core.journal
-    delivery.worker = worker.address
-    delivery.entries = extract(place.core.knowledge, delivery.run_ids)
-    delivery.blobs = journal.attachments.named_by(entry.body for entry in delivery.entries)
-    delivery.spend = sum((spent_by(journal, id) for id in delivery.run_ids), Spend())
-    return msgspec.json.encode(delivery)
+    if not begun.is_set():  # type: ignore[no-untyped-call]
+        begun.set()  # type: ignore[no-untyped-call]
+        place.send(job=name, result=job(place, *arguments))
 
 
-def do_task(place: Workplace, task: Task, setting: Setting, lease: Ceilings) -> Delivery:
+def do_task(
+    place: Workplace,
+    task: Task,
+    setting: Setting,
+    lease: Ceilings,
+    previous: str | None,
+    so_far: bytes,
+) -> TaskResult:
+    """`so_far` is a parcel with what the caller has of the run `previous`, which is to go on."""
     own = asdict(place.core.host.config.budget)
     lower: Any = {
         f"budget_{name}": most for name, most in asdict(lease).items() if most < own[name]
     }
     setting = Setting(setting.scope, setting.memory, place.with_grants(setting.authority) | lower)
-    run = attempt(place.core, task, setting, place.runs.get(task.key))
+    if previous:
+        unpack(place.core.knowledge, msgspec.json.decode(so_far, type=Parcel), as_current=True)
+    run = attempt(place.core, task, setting, previous)
     if isinstance(run, Outcome):
-        return Delivery(run)
-    place.runs[task.key] = run.id
+        return TaskResult(run)
     pause = place.core.journal.last_of_run(run.id, PauseEntry) if run.status == "paused" else None
     needs_more = pause is not None and f"budget_{pause.facts.ceiling}" in lower
-    return Delivery(outcome_of(task, run), [run.id], needs_more=needs_more)
+    return TaskResult(outcome_of(task, run), needs_more)
 
 
-def do_grading(place: Workplace, trials: Trials, suite: Suite, scope: Sequence[str]) -> Delivery:
+def do_grading(place: Workplace, trials: Trials, suite: Suite, scope: Sequence[str]) -> Grade:
     """`suite` holds only the task to grade."""
     trials = trials._replace(authority=place.with_grants(trials.authority))
     (grade,) = grade_here(place.core, trials, suite, scope)
-    return Delivery(grade, [grade.run_id, *grade.judge_runs])
+    return grade

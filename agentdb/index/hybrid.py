@@ -1,6 +1,6 @@
 """A keyword index and a vector index over the same pieces of text, kept in step and fused."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -66,11 +66,12 @@ class HybridIndex:
         self.keywords.add(entry, pieces)
         self._store.write("REPLACE INTO unembedded VALUES (?, ?)", (entry, self._space))
 
-    def remove(self, entry: int, pieces: Sequence[str]) -> None:
-        """`pieces` must be those that were added."""
-        self.keywords.remove(entry, pieces)
-        self.vectors.remove(entry)
-        self._store.write("DELETE FROM unembedded WHERE entry = ?", (entry,))
+    def remove(self, pieces: Mapping[int, Sequence[str]]) -> None:
+        """By entry, the pieces that were added."""
+        if pieces:
+            self.keywords.remove(pieces)
+            self.vectors.remove(pieces)
+            self._store.write_many("DELETE FROM unembedded WHERE entry = ?", zip(pieces))
 
     def require_current_terms(self, entries: Callable[[], Iterable[tuple[int, list[str]]]]) -> None:
         """Rebuild an index whose terms another version made, before anything is taken out of it."""

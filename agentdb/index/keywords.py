@@ -4,7 +4,7 @@ Each term of a user's starts with a mark of that user, so a search reads no othe
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 from agentdb.index.items import ORDINAL_BITS, Reader, item_of, parts_of
@@ -31,21 +31,17 @@ class KeywordIndex:
         rows = self._rows(entry, pieces)
         self._store.write_many(f"INSERT INTO {self._table} (rowid, terms) VALUES (?, ?)", rows)
 
-    def remove(self, entry: int, pieces: Iterable[str]) -> None:
-        """A table without text must be told again what it indexed."""
-        rows = self._rows(entry, pieces)
+    def remove(self, pieces: Mapping[int, Iterable[str]]) -> None:
+        """By entry. A table without text must be told again what it indexed."""
+        rows = [row for entry in sorted(pieces) for row in self._rows(entry, pieces[entry])]
         self._store.write_many(
             f"INSERT INTO {self._table} ({self._table}, rowid, terms) VALUES ('delete', ?, ?)", rows
         )
 
-    def compact(self) -> None:
-        """Until then, a removed term stays in the index's pages, beside a mark that cancels it."""
-        self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('optimize')")
-
     def tidy(self, added: int) -> None:
         """After many pieces were added. They lie in segments, and a search must open each."""
         if added >= max(MOST_SCORED, self._row_count() / 4):
-            self.compact()
+            self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('optimize')")
 
     def clear(self) -> None:
         self._store.reset_keyword_index(self._table)

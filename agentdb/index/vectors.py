@@ -1,11 +1,11 @@
 """The vectors in the file. A `Scan` of their coarse copies picks candidates for sqlite-vec."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from agentdb.index.items import ORDINAL_BITS, item_of
+from agentdb.index.items import ORDINAL_BITS
 from agentdb.index.signs import signs_of
 from agentdb.index.vector_scan import BLOCK_BITS, EXACT_UP_TO, Block, Scan, quantise
 from agentdb.journal import json_list
@@ -16,6 +16,7 @@ from agentdb.store.faults import damaged_cache
 _SPACE_BITS = 40
 _LABEL = np.dtype([("item", "<i8"), ("scale", "<f4")])
 _WITH_SIGNS = "vector_blocks LEFT JOIN vector_signs USING (block)"
+_OF_ENTRY = f"item >= value << {ORDINAL_BITS} AND item < (value + 1) << {ORDINAL_BITS}"
 _CENTRE_BLOCKS = 16  # that are sampled to find the centre
 
 
@@ -39,23 +40,16 @@ class VectorIndex:
             self._store.write_many("INSERT INTO vectors VALUES (?, ?, ?)", rows)
             self._touch({id >> BLOCK_BITS for id in ids})
 
-    def remove(self, entry: int) -> None:
+    def remove(self, entries: Iterable[int]) -> None:
+        """In whichever space they are."""
         with self._store.transaction():
-            rows = self._store.rows(
-                "DELETE FROM vectors WHERE item >= ? AND item < ? RETURNING id",
-                (item_of(entry, 0), item_of(entry + 1, 0)),
+            ids = self._store.column(
+                "DELETE FROM vectors WHERE id IN "
+                f"(SELECT vectors.id FROM json_each(?) CROSS JOIN vectors ON {_OF_ENTRY}) "
+                "RETURNING id",
+                (json_list(entries),),
             )
-            self._touch({id >> BLOCK_BITS for (id,) in rows})
-
-    def remove_orphans(self) -> None:
-        """Those whose entry has lost its payload."""
-        with self._store.transaction():
-            rows = self._store.rows(
-                "DELETE FROM vectors WHERE id BETWEEN ? AND ? AND NOT EXISTS "
-                f"(SELECT 1 FROM payloads WHERE seq = item >> {ORDINAL_BITS}) RETURNING id",
-                self._ids,
-            )
-            self._touch({id >> BLOCK_BITS for (id,) in rows})
+            self._touch({id >> BLOCK_BITS for id in ids})
 
     def remove_damaged(self, dimensions: int) -> None:
         """Remove every vector that no embedder could have given, and the codes of all."""
@@ -105,8 +99,7 @@ class VectorIndex:
 
     def nearest_among(self, query: Floats, limit: int, entries: Sequence[int]) -> dict[int, float]:
         """`nearest`, in time that depends on those entries alone."""
-        of_entry = f"item >= value << {ORDINAL_BITS} AND item < (value + 1) << {ORDINAL_BITS}"
-        return self._measured(query, of_entry, entries, limit)
+        return self._measured(query, _OF_ENTRY, entries, limit)
 
     def cosines(self, query: Floats, items: Sequence[int]) -> dict[int, float]:
         """Each item's exact cosine, by its closest vector; best first."""

@@ -7,6 +7,7 @@ from typing import Any
 from agentdb.base.records import Attached
 from agentdb.errors import StoreError
 from agentdb.journal.kinds.steps import ModelStep, ToolStep
+from agentdb.journal.rows import json_list
 from agentdb.store import Store
 
 Blobs = Mapping[str, bytes]  # by digest
@@ -49,7 +50,13 @@ class AttachmentBytes:
     def count(self) -> int:
         return int(self._store.value("SELECT count(*) FROM attachment_bytes"))
 
-    def remove_unused(self) -> None:
+    def used_by(self, seqs: Iterable[int]) -> list[str]:
+        sql = "SELECT digest FROM attachment_uses WHERE entry IN (SELECT value FROM json_each(?))"
+        return self._store.column(sql, (json_list(seqs),))
+
+    def remove_unused(self, digests: Iterable[str]) -> None:
         self._store.write(
-            "DELETE FROM attachment_bytes WHERE digest NOT IN (SELECT digest FROM attachment_uses)"
+            "DELETE FROM attachment_bytes WHERE digest IN (SELECT value FROM json_each(?)) "
+            "AND NOT EXISTS (SELECT 1 FROM attachment_uses WHERE digest = attachment_bytes.digest)",
+            (json_list(digests),),
         )

@@ -1,5 +1,6 @@
 """The one way to write entries, and the named ways to find them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ from agentdb.journal import rows
 from agentdb.journal.attachments import AttachmentBytes
 from agentdb.journal.kinds.bookkeeping import (
     EndEntry,
+    ErasureEntry,
     KeyFacts,
     RedactionKeyEntry,
     Removal,
@@ -26,7 +28,8 @@ from agentdb.journal.kinds.bookkeeping import (
 from agentdb.journal.kinds.entry import DamagedEntryError, Entry, kind_of
 from agentdb.journal.kinds.knowledge import is_authored
 from agentdb.journal.kinds.runs import AuthorshipEntry, AuthorshipFacts, RunEntry
-from agentdb.journal.rows import json_list
+from agentdb.journal.marks import KEY_PROBE, Marks
+from agentdb.journal.rows import json_list, ranges_of
 from agentdb.journal.users import NOBODY, SHARED, Users, entries_of_user
 from agentdb.redact import Matcher, Redactor
 from agentdb.store import Store
@@ -35,7 +38,6 @@ E = TypeVar("E", bound=Entry)
 T = TypeVar("T")
 R = TypeVar("R", bound="_FromAnEntry")
 
-_KEY_PROBE = "the redaction key"  # its fingerprint tells keys apart
 _IN = "IN (SELECT value FROM json_each(?))"
 _PAGE = 500
 
@@ -72,6 +74,7 @@ class Journal:
     ) -> None:
         self.user = user
         self.users = Users(store, redactor)
+        self.marks = Marks(store, redactor)
         self.store = store
         self.clock = clock
         self.attachments = AttachmentBytes(store)
@@ -103,11 +106,11 @@ class Journal:
 
     def append(self, entry: E) -> E:
         """Redact the entry and commit it, or add it to the caller's transaction."""
-        entry = self.redacted(entry)
+        entry = replace(self.redacted(entry), origin=None, salt="")
         payload = None if entry.body is None else rows.encode(entry.body)
         with self.store.transaction() as connection:
             if payload and b"[REDACTED:" in payload:
-                self._note_key(self._redactor().fingerprint(_KEY_PROBE))
+                self._note_key(self.marks.key)
             if owner := self._owner_for(entry):
                 entry = replace(entry, user=owner)
             written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
@@ -125,11 +128,15 @@ class Journal:
             body=redactor.record(entry.body),
         )
 
-    def copy(self, entry: E) -> E:
-        """Append an entry of another file. It was redacted there, and must not change again."""
+    def copy(self, entry: E, digest: str | None = None) -> E:
+        """Append an entry of another file. It was redacted there, and must not change again.
+
+        digest: of its payload, if that was removed. Then call `note_removal` before committing.
+        """
         payload = None if entry.body is None else rows.encode(entry.body)
         with self.store.transaction() as connection:
-            return cast(E, rows.write(connection, entry, entry.recorded_at, payload))
+            time = format_time(self.clock())
+            return cast(E, rows.write(connection, entry, time, payload, digest))
 
     def begin(self) -> None:
         """Give the file its id now, and not with its first entry."""
@@ -144,16 +151,16 @@ class Journal:
     def remove_payloads(self, seqs: Iterable[int], why: Removal) -> int:
         """The chain stays valid, and says that it happened. The caller sees to the caches."""
         with self.store.transaction():
+            digests = self.attachments.used_by(seqs := list(seqs))
             sql = f"DELETE FROM payloads WHERE seq {_IN} RETURNING seq"
-            removed = sorted(self.store.column(sql, (json_list(seqs),)))
-            self.attachments.remove_unused()
-            ranges: list[tuple[int, int]] = []
-            for seq in removed:
-                follows = ranges and ranges[-1][1] == seq - 1
-                ranges.append((ranges.pop()[0] if follows else seq, seq))
-            if ranges:
-                self.append(RemovalEntry(status=why, facts=RemovalFacts(len(removed), ranges)))
+            removed = self.store.column(sql, (json_list(seqs),))
+            self.attachments.remove_unused(digests)
+            self.note_removal(removed, why)
         return len(removed)
+
+    def note_removal(self, seqs: Sequence[int], why: str) -> None:
+        if seqs:
+            self.append(RemovalEntry(status=why, facts=RemovalFacts(len(seqs), ranges_of(seqs))))
 
     def file_id(self) -> str | None:
         return cast(str | None, self.store.value("SELECT id FROM entries WHERE seq = 1"))
@@ -166,6 +173,15 @@ class Journal:
 
     def hash_at(self, seq: int) -> str | None:
         return cast(str | None, self.store.value("SELECT hash FROM entries WHERE seq = ?", (seq,)))
+
+    def first_at(self, time: str) -> int:
+        """The first entry from that time on. Times never decrease along the chain."""
+
+        def time_of(seq: int) -> str:
+            sql = "SELECT recorded_at FROM entries WHERE seq >= ? ORDER BY seq LIMIT 1"
+            return str(self.store.value(sql, (seq,)))
+
+        return bisect_left(range(self.length() + 1), time, 1, key=time_of)
 
     def has_hash(self, hash: str) -> bool:
         return bool(self.store.value("SELECT 1 FROM entries WHERE hash = ?", (hash,)))
@@ -208,12 +224,6 @@ class Journal:
             "AND name IS NOT NULL UNION SELECT model FROM model_attempts"
         )
 
-    def salts_of(self, seqs: Iterable[int]) -> list[str]:
-        return self.store.column(f"SELECT salt FROM payloads WHERE seq {_IN}", (json_list(seqs),))
-
-    def with_payloads(self) -> list[int]:
-        return self.store.column("SELECT seq FROM payloads")
-
     def of_run(self, run_id: str, *kinds: type[Entry]) -> list[Entry]:
         """The run's own entries: all of them, or those of these kinds."""
         if not kinds:
@@ -252,33 +262,49 @@ class Journal:
             return cast(E, next(iter(self._select(where, entry.seq, entry.id)), entry))
         return entry
 
-    def stored_since(self, seq: int, wanted: Callable[[str, str], bool]) -> Iterator[Entry]:
-        """The entries after `seq` whose kind and unparsed payload `wanted` accepts.
+    def with_revisions(self, entry: Entry) -> list[Entry]:
+        """The original, and then each entry that has taken its place."""
+        where = "seq = ?1 OR (ends = ?1 AND facts ->> 'revises' IS NOT NULL)"
+        return self._select(where, entry.position)
+
+    def stored_since(self, seq: int, wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        """The entries after `seq` whose unparsed payload `wanted` accepts.
 
         For a user, only their own. Never a user's name, without which their data is out of reach.
         """
+        seqs: Sequence[int] = range(seq + 1, self.length() + 1)
+        if self.user is not None:
+            seqs = [own for own in self.users.entries_of(self.user_id) if own > seq]
         sql = (
-            "SELECT seq, kind, CAST(body AS BLOB) FROM payloads JOIN entries USING (seq) "
-            "WHERE seq > ?1 AND +kind != 'user' AND (?3 = '' OR +(facts ->> 'user') = ?3) "
-            "ORDER BY seq LIMIT ?2"
+            "SELECT seq, CAST(body AS BLOB) FROM payloads CROSS JOIN entries USING (seq) "
+            f"WHERE seq {_IN} AND kind != 'user'"
         )
-        while page := self.store.rows(sql, (seq, _PAGE, self.user_id)):
-            for seq, kind, body in page:
-                if wanted(kind, body.decode(errors="replace")):
-                    yield from (entry for entry in self.fetch([seq]) if entry.body is not None)
+        for start in range(0, len(seqs), _PAGE):
+            page = self.store.rows(sql, (json_list(seqs[start : start + _PAGE]),))
+            found = [seq for seq, body in page if wanted(body.decode(errors="replace"))]
+            yield from (entry for entry in self.fetch(found) if entry.body is not None)
 
-    def readers_since(self, seq: int) -> dict[int, list[int]]:
-        """For each entry from `seq` on, the steps that read it."""
-        readers: dict[int, list[int]] = {}
-        for read, step in self.store.rows(
-            "SELECT value, seq FROM entries, json_each(facts, '$.reads') "
-            "WHERE seq > ?1 AND step IS NOT NULL AND value >= ?1 UNION ALL "
-            "SELECT value, seq FROM entries, json_each(facts, '$.hints') "
-            "WHERE seq > ?1 AND kind = 'recall' AND value >= ?1",
-            (seq,),
+    def links_to(self, seqs: Iterable[int]) -> dict[int, list[Entry]]:
+        """For each of these, the entries that were shown it, rest on it or wrote it."""
+        sql = f"SELECT target, entry FROM entry_links WHERE target {_IN}"
+        pairs = self.store.rows(sql, (json_list(seqs),))
+        entries = {entry.seq: entry for entry in self.fetch({seq for _, seq in pairs})}
+        found: dict[int, list[Entry]] = {}
+        for target, seq in pairs:
+            found.setdefault(target, []).append(entries[seq])
+        return found
+
+    def excerpts_of(self, seqs: Iterable[int]) -> dict[int, list[int]]:
+        """For each of these, the other entries that were copied from the same original."""
+        found: dict[int, list[int]] = {}
+        for seq, other in self.store.rows(
+            "SELECT e.seq, other.seq FROM entries AS e CROSS JOIN entries AS other "
+            "ON other.facts ->> '$.origin.hash' = +coalesce(e.facts ->> '$.origin.hash', e.hash) "
+            f"WHERE e.seq {_IN} AND other.seq != e.seq",
+            (json_list(seqs),),
         ):
-            readers.setdefault(read, []).append(step)
-        return readers
+            found.setdefault(seq, []).append(other)
+        return found
 
     def was_erased_since(self, seq: int, among: Iterable[int]) -> bool:
         sql = (
@@ -286,6 +312,20 @@ class Journal:
             "AND value BETWEEN first_entry AND last_entry"
         )
         return bool(self.store.value(sql, (json_list(among), seq)))
+
+    def removals_among(self, seqs: Iterable[int]) -> dict[int, str]:
+        """For each of these that has lost its payload: erased, pruned or withheld."""
+        gone = self.store.column(
+            f"SELECT seq FROM entries LEFT JOIN payloads USING (seq) WHERE seq {_IN} "
+            "AND salt IS NULL AND digest != '' ORDER BY seq",
+            (json_list(seqs),),
+        )
+        sql = "SELECT first_entry, last_entry, how FROM removals WHERE entry > ?"
+        return {
+            seq: how
+            for first, last, how in (self.store.rows(sql, gone[:1]) if gone else ())
+            for seq in gone[bisect_left(gone, first) : bisect_right(gone, last)]
+        }
 
     def last_removal(self) -> int | None:
         sql = "SELECT max(seq) FROM entries WHERE kind = 'removal' AND step IS NULL"
@@ -314,6 +354,11 @@ class Journal:
         finally:
             _executing.reset(token)
 
+    @property
+    def calling_run(self) -> str | None:
+        """The run whose tool or step is calling the public API, if one is."""
+        return code.run_id if (code := self._users_code()) else None
+
     def note_reads(self, seqs: Iterable[int | None]) -> None:
         if code := self._users_code():
             code.reads.update(filter(None, seqs))
@@ -339,7 +384,9 @@ class Journal:
             sql = "SELECT name FROM shards WHERE run_id >= ?1 AND run_id < ?1 || 'g'"
             may_be_in_a_shard = prefix and RunEntry in kinds and self.user is None
             if may_be_in_a_shard and (shard := self.store.value(sql, (prefix.lower(),))):
-                raise NotFoundError(f"Run {prefix} is in the shard {shard}. Name that with --db.")
+                raise NotFoundError(
+                    f"Run {prefix} is in {shard}. Bring it in with `agentdb merge`."
+                )
             raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
         if len(ids) > 1:
             raise UsageError(
@@ -355,7 +402,8 @@ class Journal:
         id: str | None = self.store.value(
             "SELECT id FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'run' "
             f"{'' if self.user is None else own} AND facts ->> 'distils' IS NOT 'unasked' "
-            "AND step IS NULL AND facts ->> 'parent_run' IS NULL AND (salt IS NOT NULL OR seq > "
+            "AND step IS NULL AND NOT EXISTS (SELECT 1 FROM entries AS parent "
+            "WHERE parent.id = entries.facts ->> 'parent_run') AND (salt IS NOT NULL OR seq > "
             "(SELECT coalesce(max(seq), 0) FROM entries WHERE kind = 'removal' AND step IS NULL "
             "AND status = 'withheld')) ORDER BY seq DESC LIMIT 1",
             {"user": self.user_id},
@@ -373,12 +421,12 @@ class Journal:
             except ConfigError:  # a replay needs no config
                 return None, False
             keys = {entry.facts.fingerprint for entry in self.of_kind(RedactionKeyEntry)}
-            return redactor, keys == {redactor.fingerprint(_KEY_PROBE)}
+            return redactor, keys == {redactor.fingerprint(KEY_PROBE)}
 
         return Matcher(keyed)
 
     def _owner_for(self, entry: Entry) -> str:
-        if entry.user or isinstance(entry, RemovalEntry | RedactionKeyEntry):
+        if entry.user or isinstance(entry, RemovalEntry | ErasureEntry | RedactionKeyEntry):
             return entry.user
         if entry.ends is None:
             return self.enrol()
@@ -392,7 +440,7 @@ class Journal:
 
     def _select(self, where: str, *parameters: Any) -> list[Entry]:
         found = self.store.rows(
-            f"SELECT {rows.READ_COLUMNS}, CAST(body AS BLOB) "
+            f"SELECT {rows.READ_COLUMNS}, salt, CAST(body AS BLOB) "
             f"FROM entries LEFT JOIN payloads USING (seq) WHERE {where} ORDER BY +seq",
             parameters,
         )

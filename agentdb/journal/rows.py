@@ -1,6 +1,7 @@
 """Turn an entry into a hashed row and its payload, and back."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from hashlib import sha3_256
@@ -12,7 +13,7 @@ import msgspec
 from agentdb.base.records import new_id, plain
 from agentdb.errors import UsageError
 from agentdb.journal.kinds import declaration_of
-from agentdb.journal.kinds.entry import DamagedEntryError, Entry, shapes_of
+from agentdb.journal.kinds.entry import DamagedEntryError, Entry, Origin, shapes_of
 
 # Hashed as SQLite's json_array() writes them, so that plain SQL can check the chain.
 HASHED_COLUMNS = (
@@ -29,16 +30,29 @@ PROJECTIONS = {
     "thread_entries": ("checkpoint", "writes"),
     "run_totals": ("outcome",),
     "attachment_uses": ("run", "tool", "message", "model"),
+    "entry_links": (
+        *("setup", "resume", "recall", "history", "tool", "children", "value", "failure"),
+        *("memory", "authorship"),
+    ),
+    "erasure_marks": ("erasure",),
 }
+# When an entry was first written, in SQL. Give it the table's name and a full stop, or nothing.
+WRITTEN_AT = "coalesce({0}facts ->> '$.origin.at', {0}recorded_at)".format
+
+_LINKS = re.compile(r'"(reads|hints|wrote)":\[?\d')
 
 encode = msgspec.json.Encoder(enc_hook=plain).encode
 
 
-class _Owner(msgspec.Struct):
+class _Common(msgspec.Struct, omit_defaults=True):
+    """The facts that any entry may have."""
+
     user: str = ""
+    origin: Origin | None = None
 
 
-_decode_owner = msgspec.json.Decoder(_Owner).decode
+_NEITHER = _Common()
+_decode_common = msgspec.json.Decoder(_Common).decode
 
 
 def json_list(values: Iterable[Any]) -> str:
@@ -46,26 +60,45 @@ def json_list(values: Iterable[Any]) -> str:
     return encode(list(values)).decode()
 
 
-def write(connection: apsw.Connection, entry: Entry, time: str, payload: bytes | None) -> Entry:
-    """Append it at the chain's end. Returns it as a reader will find it."""
+def ranges_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each stretch without a gap."""
+    ranges: list[tuple[int, int]] = []
+    for number in sorted(numbers):
+        follows = ranges and ranges[-1][1] == number - 1
+        ranges.append((ranges.pop()[0] if follows else number, number))
+    return ranges
+
+
+def write(
+    connection: apsw.Connection,
+    entry: Entry,
+    time: str,
+    payload: bytes | None,
+    digest: str | None = None,
+) -> Entry:
+    """Append it at the chain's end. Returns it as a reader will find it.
+
+    digest: of a payload that another file has removed.
+    """
     last, latest, head = tail(connection, time)
-    seq, kind, salt = last + 1, entry.kind, os.urandom(16).hex()
-    id = None if getattr(entry.facts, "revises", None) else entry.id  # ids are unique
+    seq, kind, salt = last + 1, entry.kind, entry.salt or os.urandom(16).hex()
+    id = None if entry.is_revision or entry.is_excerpt else entry.id  # ids are unique
     row = (seq, kind, id, entry.run_id, entry.step, entry.ends, max(time, latest))
     facts = encode(entry.facts).decode()
-    if entry.user:
-        facts = encode(msgspec.json.decode(facts) | {"user": entry.user}).decode()
+    if entry.user or entry.origin:
+        common = msgspec.to_builtins(_Common(entry.user, entry.origin))
+        facts = encode(msgspec.json.decode(facts) | common).decode()
     row += (entry.status, entry.name, facts)  # type: ignore[assignment]
     try:
-        stored = _decoded(*row, payload)
+        stored = _decoded(*row, payload and salt, payload)
     except msgspec.ValidationError as error:
         raise UsageError(f"That cannot be stored: {error}.") from error
-    digest = payload and sha3_256(salt.encode() + payload).hexdigest()
+    digest = sha3_256(salt.encode() + payload).hexdigest() if payload else digest
     _insert(connection, (*row, digest, head))
     if payload:
         connection.execute("INSERT INTO payloads VALUES (?, ?, ?)", (seq, salt, payload.decode()))
     for table, kinds in PROJECTIONS.items():
-        if kind in kinds and (table != "attachment_uses" or b'"attachments"' in (payload or b"")):
+        if kind in kinds and _may_have_rows(table, facts, payload):
             sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
             connection.execute(sql, (seq,))
     return stored
@@ -81,11 +114,18 @@ def tail(connection: apsw.Connection, time: str) -> tuple[int, str, str]:
 
 
 def read(row: Sequence[Any]) -> Entry:
-    """`row` has READ_COLUMNS, and then the payload."""
+    """`row` has READ_COLUMNS, and then the payload's salt and body."""
     try:
         return _decoded(*row)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DamagedEntryError(row[0]) from error
+
+
+def _may_have_rows(table: str, facts: str, payload: bytes | None) -> bool:
+    """Most steps have none, and a statement for each would slow every run."""
+    if table == "attachment_uses":
+        return b'"attachments"' in (payload or b"")
+    return table != "entry_links" or bool(_LINKS.search(facts))
 
 
 def _insert(connection: apsw.Connection, row: tuple[Any, ...]) -> str:
@@ -95,22 +135,25 @@ def _insert(connection: apsw.Connection, row: tuple[Any, ...]) -> str:
 
 
 def _decoded(*row: Any) -> Entry:
-    seq, kind, id, run_id, step, ends, recorded_at, status, name, facts, payload = row
+    seq, kind, id, run_id, step, ends, recorded_at, status, name, facts, salt, payload = row
     declaration, decode_facts, decode_payload = _decoders(kind)
-    user = _decode_owner(facts).user if '"user"' in facts else ""
+    common = _decode_common(facts) if '"user"' in facts or '"origin"' in facts else _NEITHER
+    origin = common.origin
     facts = decode_facts(facts)
     return declaration(
         seq=seq,
-        id=id or getattr(facts, "revises", None),
+        id=id or getattr(facts, "revises", None) or (origin.id if origin else None),
         run_id=run_id,
         step=step,
         ends=ends,
-        recorded_at=recorded_at,
+        recorded_at=origin.at if origin else recorded_at,
         status=status,
         name=name,
-        user=user,
+        user=common.user,
+        origin=origin,
         facts=facts,
         body=None if payload is None else decode_payload(payload),
+        salt=salt or "",
     )
 
 

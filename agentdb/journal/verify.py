@@ -46,6 +46,7 @@ class Verification(msgspec.Struct, frozen=True):
     removals: list[Removed] = []  # made since the head that was given
     signer: str | None = None
     included: list[Included] = []  # in a snapshot of one run: what it shows from elsewhere
+    compared_runs: int | None = None  # that are as the file which it was checked against has them
 
 
 class _Broken(Exception):

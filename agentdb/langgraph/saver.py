@@ -129,7 +129,7 @@ class Saver(base.BaseCheckpointSaver[int]):
             )
 
     def delete_thread(self, thread_id: str) -> None:
-        self._remove(self._stored(thread_id), lambda entries: entries)
+        self.prune([thread_id], strategy="delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         def of_the_runs(entries: Entries) -> Entries:
@@ -150,6 +150,8 @@ class Saver(base.BaseCheckpointSaver[int]):
             self._remove(
                 self._stored(thread), _outdated if strategy == "keep_latest" else lambda e: e
             )
+        if strategy == "delete":
+            self._journal.store.scrub()
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """The copy needs nothing of the source, so either can be erased alone."""

@@ -85,8 +85,23 @@ class Conversations:
         entries = [entry for entry in current if not (entry.run_id or entry.facts.history)]
         entries += self._journal.fetch(imported, MessageEntry)
         had = [_identity(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]
-        new = [parsed[n] for n in not_yet_among(had, [_identity(p.said, p.facts) for p in parsed])]
+        lacking = not_yet_among(had, [_identity(p.said, p.facts) for p in parsed])
+        erased = self._erased_among(parsed)
+        new = [parsed[position] for position in lacking if position not in erased]
         return self._store([p._replace(facts=replace(p.facts, history=history)) for p in new], None)
+
+    def _erased_among(self, parsed: list[_Parsed]) -> set[int]:
+        """Positions. Of several that read alike, as many as were erased, from the first on."""
+        marks, redacted, user = self._journal.marks, self._host.redactor.record, self._journal.user
+        if not marks.exist():
+            return set()
+        each = [marks.of_source(redacted(p.said), user, p.facts.occurred_at) for p in parsed]
+        counts, erased = marks.counts(each), set()
+        for position, mark in enumerate(each):
+            if counts[mark]:
+                counts[mark] -= 1
+                erased.add(position)
+        return erased
 
     def _store(self, parsed: list[_Parsed], run_id: str | None) -> list[StoredMessage]:
         if not parsed:

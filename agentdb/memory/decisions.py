@@ -18,6 +18,7 @@ from agentdb.journal.kinds.knowledge import (
     LinkEntry,
     LinkFacts,
 )
+from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import SHARED
 from agentdb.memory.recall import Scope, recall
 from agentdb.memory.versions import Versions
@@ -156,7 +157,7 @@ class DecisionLog:
         )
         rows = self._store.rows(
             "SELECT facts ->> 'source', name, facts ->> 'target' FROM entries AS link "
-            f"WHERE kind = 'link' AND facts ->> '{end}' = :id AND recorded_at <= :then "
+            f"WHERE kind = 'link' AND facts ->> '{end}' = :id AND {WRITTEN_AT('')} <= :then "
             f"{is_visible if user else ''}",
             {"id": id, "then": then, "user": user},
         )

@@ -1,10 +1,10 @@
 """Facts that were drawn from messages: which messages are still to read, and storing the facts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agentdb.base.words import content_words
-from agentdb.journal import json_list
+from agentdb.journal import Journal, json_list
 from agentdb.journal.kinds.knowledge import (
     DistilledEntry,
     DistilledFacts,
@@ -25,7 +25,9 @@ _LATEST_FACTS, _RELATED_FACTS = 20, 5
 _STEM_CHARS = 4
 _UNREAD = (
     "NOT EXISTS (SELECT 1 FROM entries AS mark WHERE kind = 'distilled' "
-    "AND facts ->> 'message' = +m.position AND NOT EXISTS (SELECT 1 FROM entries AS run "
+    "AND facts ->> 'message' = +m.position "
+    "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = mark.seq) "
+    "AND NOT EXISTS (SELECT 1 FROM entries AS run "
     "JOIN entries AS ending ON ending.ends = run.seq WHERE run.id = mark.facts ->> 'run'))"
 )
 _NOT_PRIVATE = (
@@ -69,6 +71,17 @@ def unread_messages(knowledge: Knowledge, conversation: str, before: int, most: 
             break
         batch.append(seq)
     return batch
+
+
+def read_again(journal: Journal, messages: Iterable[int]) -> None:
+    """Have the next distilling take these up again, if they still have text."""
+    sql = (
+        "SELECT seq FROM json_each(?) CROSS JOIN entries "
+        "ON kind = 'distilled' AND facts ->> 'message' = +value"
+    )
+    positions = {message.position for message in journal.fetch(messages)}
+    for mark in journal.store.column(sql, (json_list(positions),)):
+        journal.end(mark, "deleted")
 
 
 def related_facts(knowledge: Knowledge, texts: Sequence[str]) -> list[Recollection]:

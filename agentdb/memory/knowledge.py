@@ -16,7 +16,7 @@ from agentdb.host import Host
 from agentdb.index.embedder_pin import drop_vectors, stored_pin
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import Removal
-from agentdb.journal.kinds.knowledge import DocumentEntry, Recollection, Version
+from agentdb.journal.kinds.knowledge import Recollection, Version
 from agentdb.journal.kinds.steps import DocumentFilter
 from agentdb.memory.conversations import Conversations
 from agentdb.memory.decisions import DecisionLog
@@ -116,25 +116,11 @@ class Knowledge:
         self.versions.index.embed_pending()
         return recall(self.versions, query, top_k, scope)
 
-    def make_findable(self, entry: Entry) -> None:
-        """For an entry that was copied from another file."""
-        if isinstance(entry, DocumentEntry):
-            self.library.make_findable(entry)
-        self.versions.make_findable(entry)
-
     def remove_payloads(self, entries: Sequence[Entry], why: Removal) -> None:
         """Leave none of their text in the file's tables, nor in its search caches."""
         with self.journal.store.transaction():
             self.library.unindex(entries)
             self.versions.remove_payloads(entries, why)
-            self.library.index.keywords.compact()
-            self.remove_orphaned_vectors()
-
-    def remove_orphaned_vectors(self) -> None:
-        for index in self.indexes:
-            index.vectors.remove_orphans()
-            index.users_vectors.remove_orphans()
-            index.vectors.seal()
 
     def rebuild_keywords(self, *, queue: bool = False) -> None:
         """With `queue`, have every text embedded that has no vector."""

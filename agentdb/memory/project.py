@@ -7,7 +7,7 @@ from agentdb.base.files import decode_text
 from agentdb.documents.folders import Folders
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
-from agentdb.journal.kinds.knowledge import MemoryEntry, Remembered
+from agentdb.journal.kinds.knowledge import FROM_A_FILE, MemoryEntry
 from agentdb.memory.graph_tables import GraphTables
 from agentdb.memory.links import describe
 from agentdb.memory.tiers import NewValue, TierStore
@@ -20,7 +20,6 @@ _PATTERNS = (
 )
 _STAMP = "project files"
 _MAX_BYTES = 200_000
-_FROM_FILE = {"file": True}
 
 
 def refresh_project(tier: TierStore, graph: GraphTables) -> None:
@@ -35,16 +34,16 @@ def refresh_project(tier: TierStore, graph: GraphTables) -> None:
     read = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
     texts = {name: text for name, text in read.items() if text and text.strip()}
     with versions.store.transaction():
-        stored = {str(item.key): item for item in tier.items() if item.metadata == _FROM_FILE}
+        stored = {str(item.key): item for item in tier.items() if item.metadata == FROM_A_FILE}
         redacted = {name: versions.host.redactor.text(text) for name, text in texts.items()}
         unchanged = [name for name, item in stored.items() if redacted.get(name) == item.content]
         folders = Folders(versions.store, root)
         others = folders.of_other_projects(stored, unchanged)
         for name, text in texts.items():
-            if name not in others and not _is_retracted(versions.journal, name, redacted[name]):
+            if name not in others and not _must_stay_out(versions.journal, name, redacted[name]):
                 node, edges = describe(name, redacted[name])
                 namespace = "agents" if node.type == "agent" else "default"
-                tier.put(NewValue(name, text, namespace, name, _FROM_FILE))
+                tier.put(NewValue(name, text, namespace, name, FROM_A_FILE))
                 graph.put(name, [node], edges)
         for name in stored.keys() - texts.keys() - others:
             versions.journal.end(stored[name].entry, "deleted")
@@ -60,8 +59,10 @@ def refresh_project(tier: TierStore, graph: GraphTables) -> None:
         )
 
 
-def is_from_a_file(memory: Remembered) -> bool:
-    return memory.metadata == _FROM_FILE
+def _must_stay_out(journal: Journal, name: str, text: str) -> bool:
+    marks = journal.marks
+    was_erased = marks.exist() and marks.counts([marks.of_project_file(name, text)])
+    return bool(was_erased) or _is_retracted(journal, name, text)
 
 
 def _is_retracted(journal: Journal, name: str, text: str) -> bool:

@@ -13,6 +13,7 @@ from agentdb.index.items import item_of, parts_of
 from agentdb.index.ranking import Candidate, best_first, rerank
 from agentdb.journal import json_list
 from agentdb.journal.kinds.knowledge import MessageEntry, Recallable, Recollection, Remembered, Said
+from agentdb.journal.rows import WRITTEN_AT
 from agentdb.memory import turns
 from agentdb.memory.dates import day_of, periods_of, zone_of
 from agentdb.memory.versions import EXPERIENCE, Versions
@@ -31,7 +32,8 @@ _FEW = 2000  # up to this many allowed entries, filter before ranking; past it, 
 _FRESH = (
     f"(tier NOT IN {EXPERIENCE} OR NOT EXISTS (SELECT 1 FROM entries AS episode, "
     "json_each(episode.facts, '$.reads') AS ground CROSS JOIN entries AS ending "
-    "WHERE episode.seq = m.entry AND ending.ends = ground.value AND ending.recorded_at <= :then))"
+    "WHERE episode.seq = m.entry AND ending.ends = ground.value "
+    f"AND {WRITTEN_AT('ending.')} <= :then))"
 )
 # A run without memory leaves a decision for audits, but no episode. Other runs are not shown it.
 _FROM_A_RUN_WITH_MEMORY = (
@@ -41,7 +43,7 @@ _FROM_A_RUN_WITH_MEMORY = (
 )
 _ON_THE_DAYS = (
     "EXISTS (SELECT 1 FROM entries AS e, json_each(:days) AS days WHERE e.seq = m.entry AND "
-    "substr(coalesce(e.facts ->> 'occurred_at', e.recorded_at), 1, 10) "
+    f"substr(coalesce(e.facts ->> 'occurred_at', {WRITTEN_AT('e.')}), 1, 10) "
     "BETWEEN days.value ->> 0 AND days.value ->> 1)"
 )
 

@@ -25,6 +25,11 @@ def preference_signals(task: str) -> list[str]:
     return [cue for cue, words in _CUES.items() if re.search(rf"\b({words})\b", text, re.I)]
 
 
+def is_cue(signal: str) -> bool:
+    """It is in agentdb's words, and has none of the task's."""
+    return signal in _CUES
+
+
 def shared_topic(topic: str, task: str) -> str | None:
     """Only the words that the task has too, so that no other run's words get into its prompt."""
     own = set(content_words(task[:_READ_CHARS]))

@@ -112,7 +112,9 @@ class TierStore:
         parameters = self._place(namespace) | {"key": self.versions.host.redactor.text(key)}
         by_id = (
             "+user_id = :user AND +tier = :tier AND +namespace = :namespace AND length(:key) >= 6 "
-            "AND entry IN (SELECT seq FROM entries WHERE id >= :key AND id < :key || 'g')"
+            "AND entry IN (SELECT seq FROM entries WHERE id >= :key AND id < :key || 'g' UNION "
+            "SELECT later.seq FROM entries AS e JOIN entries AS later ON later.ends = e.seq "
+            "WHERE e.id >= :key AND e.id < :key || 'g' AND later.facts ->> 'revises' = e.id)"
         )
         for where in (f"{_HERE} AND key = :key", by_id):
             if len(found := self._items(where, parameters, as_of, own=own)) == 1:

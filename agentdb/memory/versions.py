@@ -12,7 +12,7 @@ from agentdb.index.chunking import split
 from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import Reader
 from agentdb.journal import Entry, Journal, json_list
-from agentdb.journal.kinds.bookkeeping import Removal
+from agentdb.journal.kinds.bookkeeping import HISTORY, Removal
 from agentdb.journal.kinds.knowledge import (
     Decided,
     DecisionEntry,
@@ -22,6 +22,7 @@ from agentdb.journal.kinds.knowledge import (
     Remembered,
     Said,
 )
+from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import SHARED
 from agentdb.memory.sameness import says_the_same
 from agentdb.models.loading import Models
@@ -37,8 +38,10 @@ _END_OF_TIME = "9999"
 
 # Whether a row `m` of a projection was current at the time :then. Ending is an entry too.
 KNOWN = (
-    "(SELECT recorded_at FROM entries WHERE seq = m.entry) <= :then "
-    "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry AND recorded_at <= :then)"
+    f"(:then = '{_END_OF_TIME}' "
+    f"OR (SELECT {WRITTEN_AT('')} FROM entries WHERE seq = m.entry) <= :then) "
+    "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = m.entry "
+    f"AND (status = '{HISTORY}' OR {WRITTEN_AT('')} <= :then))"
 )
 _VALID = f"coalesce(m.expires_at > :now, 1) AND {KNOWN}"
 # A user's key hides a shared one, and their conversation a shared one of the same id.
@@ -145,15 +148,18 @@ class Versions:
         seqs = self.store.column(sql, (memory.fingerprint, self.journal.user_id, memory.namespace))
         return [seq for seq, e in self.by_seq(seqs).items() if says_the_same(e.text, memory.text)]
 
+    def every_value_of(self, memory: MemoryEntry) -> list[int]:
+        """Under its key, whether or not they have ended."""
+        return self.store.column(
+            "SELECT entry FROM memory_versions "
+            "WHERE user_id = ? AND tier = ? AND namespace = ? AND key = ?",
+            (memory.user, memory.name, memory.payload.namespace, memory.payload.key),
+        )
+
     def distilled_from(self, message: MessageEntry) -> list[MemoryEntry]:
         """The facts that came from it, whether or not they have ended."""
-        seqs = self.store.column(
-            "SELECT entry FROM memory_versions JOIN entries ON seq = entry, "
-            "json_each(facts, '$.reads') WHERE user_id = ?1 AND tier = 'long_term' "
-            "AND namespace = 'default' AND position > ?2 AND value IN (?2, ?3)",
-            (message.user, message.position, message.seq),
-        )
-        return self.journal.fetch(seqs, MemoryEntry)
+        links = self.journal.links_to({message.position, message.seq}).values()
+        return [e for some in links for e in some if isinstance(e, MemoryEntry) and e.body]
 
     def _valid(
         self, where: str, parameters: dict[str, Any], as_of: Moment | None, tail: str
@@ -170,16 +176,11 @@ class Versions:
             # A reply is indexed together with the end of the message that it answers.
             messages = [entry.seq for entry in entries if isinstance(entry, MessageEntry)]
             replies = [reply for reply in self._replies_to(messages) if reply.seq not in gone]
-            for entry in entries:
-                if pieces := self.in_context(entry):
-                    self.index.remove(entry.seq, pieces)
-            for reply in replies:
-                self.index.keywords.remove(reply.seq, self.in_context(reply))
+            self.index.remove({e.seq: some for e in entries if (some := self.in_context(e))})
+            self.index.keywords.remove({reply.seq: self.in_context(reply) for reply in replies})
             count = self.journal.remove_payloads(gone, why)
             for reply in replies:
                 self.index.keywords.add(reply.seq, self.in_context(reply))
-            if entries:
-                self.index.keywords.compact()
         return count
 
     def in_context(self, entry: Entry, shorten: Callable[[str], str] = str) -> list[str]:
@@ -207,10 +208,10 @@ class Versions:
 
     def _replies_to(self, messages: list[int]) -> list[Recallable]:
         sql = (
-            "SELECT seq FROM entries WHERE kind = 'message' AND step IS NULL AND seq > ? "
+            "SELECT seq FROM entries WHERE kind = 'message' "
             "AND facts ->> 'previous' IN (SELECT value FROM json_each(?))"
         )
-        seqs = self.store.column(sql, (min(messages), json_list(messages))) if messages else []
+        seqs = self.store.column(sql, (json_list(messages),)) if messages else []
         return list(self.by_seq(seqs).values())
 
     def _pieces(self, seq: int) -> Embeddable:

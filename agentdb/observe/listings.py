@@ -1,6 +1,5 @@
 """Pages of runs, decisions, memories, messages and documents, newest first, under one filter."""
 
-from bisect import bisect_left
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -96,8 +95,8 @@ def user_id_of(journal: Journal, name: str) -> str:
 def _conditions(journal: Journal, source: _Source, filters: Filters) -> tuple[str, Json]:
     of_entry = ["step IS NULL", "seq >= :first AND seq < :end"]
     values: Json = {
-        "first": _first_at(journal, filters.since) if filters.since else 0,
-        "end": _first_at(journal, filters.until) if filters.until else 2**62,
+        "first": journal.first_at(filters.since) if filters.since else 0,
+        "end": journal.first_at(filters.until) if filters.until else 2**62,
         "agent": filters.agent,
         "then": filters.as_of,
     }
@@ -125,13 +124,3 @@ def _conditions(journal: Journal, source: _Source, filters: Filters) -> tuple[st
 
 def _is_an_id(words: list[str]) -> bool:
     return len(words) == 1 and len(words[0]) >= 4
-
-
-def _first_at(journal: Journal, time: str) -> int:
-    """The first entry from that time on. Times never decrease along the chain."""
-
-    def time_of(seq: int) -> str:
-        sql = "SELECT recorded_at FROM entries WHERE seq >= ? ORDER BY seq LIMIT 1"
-        return str(journal.store.value(sql, (seq,)))
-
-    return bisect_left(range(journal.length() + 1), time, 1, key=time_of)

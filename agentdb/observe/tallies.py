@@ -11,13 +11,15 @@ from itertools import pairwise
 
 from agentdb.base.records import Json
 from agentdb.journal import Journal
+from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import SHARED
 
 _SLOT_SECONDS = 900  # every zone's midnight falls on a quarter of an hour
 _STRETCH = 50_000  # entries read at once, so that no read holds up a writer for long
 _FIGURES = ("runs", "completed", "failed", "tokens", "cost_usd", "unpriced", "scored", "score")
 _SUMS = f"""
-SELECT unixepoch(run.recorded_at) / {_SLOT_SECONDS}, run.name, coalesce(run.facts ->> 'user', ''),
+SELECT unixepoch({WRITTEN_AT("run.")}) / {_SLOT_SECONDS},
+       run.name, coalesce(run.facts ->> 'user', ''),
        total(e.kind = 'run'),
        total(e.kind = 'outcome' AND e.status = 'completed'),
        total(e.kind = 'outcome' AND e.status = 'failed'),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agentdb.base.records import new_id
 from agentdb.core import Core
+from agentdb.custody.retention import prune_if_due
 from agentdb.engine.ending import end_run
 from agentdb.engine.opening import open_fork
 from agentdb.engine.run import Run
@@ -32,7 +33,6 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.observe.alerts import judge_run
 from agentdb.recording.playback import open_intents
-from agentdb.removal.retention import prune_if_due
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import LOOP_VERSION, RunRecord, load_record, require_unaltered
 from agentdb.runs.resumption import resumption_of

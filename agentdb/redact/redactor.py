@@ -52,8 +52,9 @@ class Redactor:
         self.secrets = tuple(sorted(known, key=lambda secret: (-len(secret), secret)))
         self._clean: set[str] = set()  # short texts that need no change, such as keys of dicts
 
-    def fingerprint(self, secret: str) -> str:
-        return hmac.digest(self._key, secret.encode(errors="replace"), "sha256")[:6].hex()
+    def fingerprint(self, secret: str, size: int = 6) -> str:
+        """`size` is in bytes."""
+        return hmac.digest(self._key, secret.encode(errors="replace"), "sha256")[:size].hex()
 
     def text(self, text: str) -> str:
         if text in self._clean:
@@ -122,10 +123,13 @@ class Redactor:
 
     @lazy
     def _by_role(self) -> Changes:
+        def text(value: Any) -> str:
+            return self.text(value if type(value) is str else plain(value))
+
         return {
             Role.NAME: self.credentials,
-            Role.TEXT: lambda text: self.text(text if type(text) is str else plain(text)),
-            Role.DATA: self.value,
+            **dict.fromkeys((Role.TEXT, Role.QUOTED), text),
+            **dict.fromkeys((Role.DATA, Role.PROTOCOL, Role.FRAMEWORK), self.value),
             Role.SCHEMA: lambda schema: each_description(schema, self.text),
             # The vendor would refuse a block whose signature no longer fits.
             Role.SEALED: lambda sealed: sealed if self._is_clean(sealed.blocks) else None,

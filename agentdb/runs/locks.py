@@ -1,11 +1,7 @@
-"""Let one process at a time execute a run, and none start one during an erasure.
-
-The system frees the locks of a process that dies.
-"""
+"""Let one process at a time execute a run. The system frees the locks of a process that dies."""
 
 import os
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -15,9 +11,6 @@ from agentdb.base.system import at_fork, fcntl
 from agentdb.errors import RunLockedError, StoreError
 from agentdb.store import Store
 
-_ERASURE = "erasure"
-_POLL_SECONDS = 0.01
-
 _in_memory: set[tuple[object, str]] = set()
 _held: set[IO[bytes]] = set()
 _guard = threading.Lock()
@@ -25,29 +18,11 @@ _guard = threading.Lock()
 
 @contextmanager
 def run_lock(store: Store, run_id: str, name: str | None = None) -> Iterator[None]:
-    while True:
-        with _try_lock(store, run_id) as is_ours:
-            # Asked after locking, so that an erasure that begins now finds the lock.
-            if not is_locked(store, _ERASURE):
-                if not is_ours:
-                    name = name or f"Run {run_id}"
-                    raise RunLockedError(
-                        f"{name} is being executed right now. Wait for that to end."
-                    )
-                yield
-                return
-        time.sleep(_POLL_SECONDS)
-
-
-@contextmanager
-def no_new_runs(store: Store) -> Iterator[None]:
-    """Runs that are executing go on. Others wait."""
-    while True:
-        with _try_lock(store, _ERASURE) as is_ours:
-            if is_ours:
-                yield
-                return
-        time.sleep(_POLL_SECONDS)
+    with _try_lock(store, run_id) as is_ours:
+        if not is_ours:
+            name = name or f"Run {run_id}"
+            raise RunLockedError(f"{name} is being executed right now. Wait for that to end.")
+        yield
 
 
 def is_locked(store: Store, run_id: str) -> bool:

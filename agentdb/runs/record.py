@@ -8,6 +8,7 @@ from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.entry import DamagedEntryError
 from agentdb.journal.kinds.runs import (
+    CutEntry,
     IntentEntry,
     NewSetup,
     OutcomeEntry,
@@ -67,7 +68,8 @@ class RunRecord:
 
     @property
     def status(self) -> str:
-        turns = [e for e in self.events if isinstance(e, PauseEntry | ResumeEntry | OutcomeEntry)]
+        kinds = (PauseEntry, ResumeEntry, OutcomeEntry, CutEntry)
+        turns = [entry for entry in self.events if isinstance(entry, kinds)]
         return str(turns[-1].status) if turns else "running"
 
     @property

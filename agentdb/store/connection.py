@@ -11,6 +11,7 @@ import apsw
 import msgspec
 
 from agentdb.errors import StoreError, UsageError
+from agentdb.store import schema
 from agentdb.store.connector import Connector
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
 from agentdb.store.opening import MEMORY, SCRATCH, Link, open_unnamed
@@ -19,6 +20,9 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 T = TypeVar("T")
 
 _CHECKPOINT_SECONDS = 2
+_SCRUB_SECONDS = 5
+_STALL_MS = 100  # how long emptying the log may keep writers waiting for a reader
+_PAGES_AT_ONCE = 2000
 
 
 class Store:
@@ -36,6 +40,7 @@ class Store:
         self.identity: object = object() if self.in_memory else self.path.resolve()
         self.readonly = readonly
         self.notice = notice
+        self.after_commit: Callable[[], None] | None = None  # with the connection free again
         if self.in_memory:
             link = link or open_unnamed(MEMORY)
         self._connector = Connector(self.path, readonly, link)
@@ -67,12 +72,14 @@ class Store:
         with self._connector as link:
             if write:
                 self.require_writable()
-            if self._transaction is None:
+            if is_outermost := self._transaction is None:
                 yield from (self._write if write else self._read)(link)
             elif write:
                 yield from self._savepoint(link.connection)
             else:
                 yield link.connection
+        if self.after_commit and write and is_outermost:
+            self.after_commit()
 
     def require_writable(self) -> None:
         if self.readonly:
@@ -125,9 +132,6 @@ class Store:
             text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
             self.write("INSERT OR REPLACE INTO cache_info (key, value) VALUES (?, ?)", (key, text))
 
-    def clear_cache(self, *, but: Sequence[str]) -> None:
-        self.write(f"DELETE FROM cache_info WHERE key NOT IN ({', '.join('?' * len(but))})", but)
-
     def generation(self) -> tuple[int, int, int]:
         """Differs from its last value whenever anyone has written since."""
         with self.locked() as connection:
@@ -154,7 +158,8 @@ class Store:
             connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
             try:  # FTS5 reads these two before it does anything else
                 connection.execute(
-                    f"DELETE FROM {table}_config; INSERT INTO {table}_config VALUES ('version', 4);"
+                    f"DELETE FROM {table}_config;"
+                    f"INSERT INTO {table}_config VALUES ('version', 4), ('secure-delete', 1);"
                     f"REPLACE INTO {table}_data VALUES (1, x''), (10, zeroblob(7))"
                 )
             finally:
@@ -162,10 +167,10 @@ class Store:
             connection.execute(f"INSERT INTO {table} ({table}) VALUES ('delete-all')")
 
     @contextmanager
-    def scratch_copy(self) -> Iterator["Store"]:
-        """A writable copy that has no name on the disk, so that even a kill leaves none of it."""
+    def scratch(self, *, copied: bool) -> Iterator["Store"]:
+        """A copy or an empty file, with no name on the disk, so that a kill leaves none of it."""
         with self.locked() as connection:
-            link = open_unnamed(SCRATCH, connection)
+            link = open_unnamed(SCRATCH, connection if copied else None)
         with closing(Store(Path(MEMORY), readonly=False, notice=self.notice, link=link)) as copy:
             yield copy
 
@@ -195,23 +200,38 @@ class Store:
         )
 
     def release_free_pages(self) -> None:
-        self.write("PRAGMA incremental_vacuum")
+        for _ in range(0, self.value("PRAGMA freelist_count"), _PAGES_AT_ONCE):
+            self.write(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
 
     def scrub(self) -> None:
-        """Rewrite the file and empty its log, so that no deleted byte is left in either."""
-        with self._connector as link, link.guard.sole_writer():
+        """Leave no deleted byte in the file or its log. Deleting has zeroed them in new pages."""
+        if self.cached(schema.NEEDS_REWRITING):
+            for table in schema.KEYWORD_TABLES:
+                self.write(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
+            with self._connector as link, link.guard.sole_writer():
+                link.require_own_files()
+                link.connection.execute("VACUUM")
+            self.cache(schema.NEEDS_REWRITING, None)
+        self.release_free_pages()  # another program may have freed some without zeroing them
+        deadline = time.monotonic() + _SCRUB_SECONDS
+        while not self._empty_log():
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"Not finished: another program holds a read transaction on {self.path}, so "
+                    "the old pages are still on disk. Close it, and run this command again."
+                )
+            time.sleep(_STALL_MS / 1000)
+
+    def _empty_log(self) -> bool:
+        with self._connector as link:
             link.require_own_files()
-            link.connection.execute("VACUUM")
-            link.connection.set_busy_timeout(_CHECKPOINT_SECONDS * 1000)
+            link.guard.checkpoint(link.connection, "PASSIVE")  # most of it, while others write
+            link.connection.set_busy_timeout(_STALL_MS)
             try:
-                blocked, _, _ = link.guard.checkpoint(link.connection, "TRUNCATE")
+                with link.guard.sole_writer():
+                    return not link.guard.checkpoint(link.connection, "TRUNCATE")[0]
             finally:
                 link.connection.set_busy_timeout(BUSY_SECONDS * 1000)
-        if blocked:
-            raise StoreError(
-                f"Not finished: another program holds a read transaction on {self.path}, so the "
-                "old pages are still on disk. Close it, and run this command again."
-            )
 
     def _fetch(self, read: Callable[[apsw.Connection], T]) -> T:
         """One statement needs no lock of ours, unless a checkpoint comes while it runs."""
@@ -232,6 +252,7 @@ class Store:
             try:
                 self._transaction = "read"
                 link.connection.execute("BEGIN")
+                self._require_same_format(link)
                 yield link.connection
             finally:
                 self._end_transaction(link)
@@ -242,6 +263,7 @@ class Store:
             self._transaction = "write"
             log = guard.begin_write(connection)
             link.require_own_files(log.size(link.page_size))
+            self._require_same_format(link)
             yield connection
             self._require_open_write(connection)
             if guard.log_state().commits != log.commits:
@@ -266,6 +288,10 @@ class Store:
             raise
         self._require_open_write(connection)
         connection.execute("RELEASE inner")
+
+    def _require_same_format(self, link: Link) -> None:
+        if link.connection.execute("PRAGMA user_version").get != link.format:
+            raise StoreError(f"{self.path} was upgraded to a newer format. Open it again.")
 
     def _require_open_write(self, connection: apsw.Connection) -> None:
         if self._transaction == "read":

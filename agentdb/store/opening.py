@@ -32,6 +32,7 @@ class Link(NamedTuple):
     watch: Watch | None = None
     page_size: int = 0
     renamed: Sequence[str] = ()  # by a migration: the user's own tables, views and indexes
+    format: int = schema.FORMAT
 
     def close(self, *, keep_log: bool = False) -> None:
         self.guard.close(self.connection, keep_log=keep_log)
@@ -55,6 +56,8 @@ def open_unnamed(name: str, original: apsw.Connection | None = None) -> Link:
     if original:
         with connection.backup("main", original, "main") as backup:
             backup.step()
+    else:
+        connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA auto_vacuum = incremental")
     with connection:
         schema.upgrade(connection, Path(name))
     _finish(connection, readonly=False)
@@ -82,11 +85,11 @@ def open_file(path: Path, *, readonly: bool) -> Link:
     uri = real.as_uri() if has_log else f"{real.as_uri()}?immutable=1"
     connection = _configured(apsw.Connection(uri, flags=_READ_ONLY))
     try:
-        _prepare_to_read(connection, path, _checked_format(connection, path, has_log))
+        _prepare_to_read(connection, path, version := _checked_format(connection, path, has_log))
     except BaseException:
         connection.close()
         raise
-    return Link(connection, Guard())
+    return Link(connection, Guard(), format=version)
 
 
 def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
@@ -116,13 +119,13 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
         if readonly:
             _prepare_to_read(connection, path, version)
         else:
-            renamed = _prepare_to_write(connection, guard, path, version)
+            renamed, version = _prepare_to_write(connection, guard, path, version), schema.FORMAT
         if is_first and had_log:  # after a crash: make a plain copy whole again
             with suppress(apsw.FullError, apsw.IOError):  # it can be read from a full disk
                 guard.checkpoint(connection, "PASSIVE")
         watch = None if readonly else guard.watch(real)
         guard.opened()
-        return Link(connection, guard, watch, connection.pragma("page_size"), renamed)
+        return Link(connection, guard, watch, connection.pragma("page_size"), renamed, version)
     except BaseException:
         guard.close(connection, keep_log=had_log)  # that log may not be ours to apply
         raise

@@ -1,7 +1,7 @@
 """Recognise an agentdb file, create its tables, and bring an older format up to date."""
 
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -12,11 +12,15 @@ import apsw
 from agentdb.errors import AlteredSchemaError, InvalidFileError
 
 APPLICATION_ID = int.from_bytes(b"AGDB")
-FORMAT = 2
+FORMAT = 3
+KEYWORD_TABLES = ("document_terms", "memory_terms")
+# A key of `cache_info`. Earlier formats left deleted text in the file until it was rewritten.
+NEEDS_REWRITING = "needs rewriting"
 
 _TABLE_FUNCTION = re.compile(rb"jsonb?_(each|tree)$|pragma_")  # a table of that name replaces it
 # Format 2 gave these a last column, `user_id`.
 _WITH_USERS = ("document_versions", "memory_versions", "node_versions", "edge_versions")
+_LINKS = "entry_links"  # new in format 3, and filled from what older entries hold too
 _INDEXES = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ? AND sql != ''"
 
 
@@ -67,6 +71,13 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
     elif version < FORMAT:
         check(connection, path)  # first, or a view that is made anew would hide a forged one
         moved = _renew(connection, version)
+        connection.execute(f"INSERT INTO {_LINKS} SELECT * FROM derive_{_LINKS}")
+        connection.execute(
+            "REPLACE INTO cache_info (key, value) VALUES (?, 'yes')", (NEEDS_REWRITING,)
+        )
+    for table in KEYWORD_TABLES if version < FORMAT else ():
+        with suppress(apsw.CorruptError, apsw.SQLError):  # `reindex` mends a damaged cache
+            connection.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('secure-delete', 1)")
     connection.pragma("user_version", FORMAT)
     check(connection, path)
     return moved
@@ -75,9 +86,13 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
 def overlay(connection: apsw.Connection, version: int) -> None:
     """Show a file of an older format through today's views, without changing or copying it."""
     for name, (type, sql, _) in _current().items():
-        if type == "view" or (type == "table" and not has(version, name)):
+        if name == _LINKS:
+            connection.execute(
+                f"CREATE TEMP VIEW {name} (target, entry) AS SELECT * FROM derive_{name}"
+            )
+        elif type == "view" or (type == "table" and not has(version, name)):
             connection.execute(sql.replace("CREATE", "CREATE TEMP", 1))
-        elif name in _WITH_USERS:
+        elif version == 1 and name in _WITH_USERS:
             connection.execute(
                 f"CREATE TEMP VIEW {name} AS SELECT *, '' AS user_id FROM main.{name}"
             )
@@ -133,7 +148,7 @@ def _renew(connection: apsw.Connection, version: int) -> list[str]:
     moved = [name for name in current if not has(version, name) and name.encode() in taken]
     for name in moved:
         connection.execute(_moved_aside(connection, name))
-    for name in _WITH_USERS:  # copied, not derived anew, which would hide any tampering
+    for name in _WITH_USERS if version == 1 else ():  # deriving them anew would hide tampering
         added = connection.execute(_INDEXES, (name,)).fetchall()
         connection.execute(
             f"ALTER TABLE {name} RENAME TO {name}_format_1; {current[name].sql}; "

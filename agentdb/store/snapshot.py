@@ -21,10 +21,12 @@ def write_snapshot(
     target: Path,
     check: Callable[[Store], T],
     edit: Callable[[Store], None] | None = None,
+    *,
+    copied: bool = True,
 ) -> T:
     """Copy to a temporary name, let `check` inspect the copy, and only then name it `target`.
 
-    `edit` changes a private copy first. Nothing that it deletes is left in the result's bytes.
+    `edit` changes a private copy first or, unless `copied`, fills an empty file.
     The result has the original's permissions.
     """
     if os.path.lexists(target):
@@ -32,7 +34,7 @@ def write_snapshot(
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with store.scratch_copy() if edit else nullcontext(store) as source:
+        with store.scratch(copied=copied) if edit else nullcontext(store) as source:
             if edit:
                 edit(source)
             draft.touch(0o600, exist_ok=False)

@@ -34,6 +34,7 @@ class ToolResult:
     wrote: int | None = None
     readings: Sequence[Reading] | None = None  # if not the passages in `text`
     scores: Sequence[Scored] = ()
+    quotes: bool = True  # outside its passages it has only our wording, and what `reads` hold
 
 
 @dataclass(frozen=True)

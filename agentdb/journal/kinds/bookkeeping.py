@@ -6,7 +6,8 @@ from agentdb.base.records import Record, Spend
 from agentdb.base.roles import Ours, Role, Text
 from agentdb.journal.kinds.entry import Facts, Kind
 
-Removal = Literal["erased", "pruned", "withheld"]
+Removal = Literal["erased", "pruned"]
+HISTORY = "history"  # how an entry ends that came from another file, and is not to be found here
 
 
 class FileEntry(Kind[Facts, None], frozen=True, tag="file"):
@@ -30,7 +31,7 @@ class RedactionKeyEntry(Kind[KeyFacts, None], frozen=True, tag="redaction_key"):
 
 
 class EndEntry(Kind[Facts, None], frozen=True, tag="end"):
-    """That an entry was deleted or evicted. Its text stays."""
+    """That an entry was deleted, evicted, superseded or merged as history. Its text stays."""
 
 
 class Grounds(Record, frozen=True):
@@ -48,7 +49,22 @@ class RemovalFacts(Facts, frozen=True):
 
 
 class RemovalEntry(Kind[RemovalFacts, None], frozen=True, tag="removal"):
-    """That payloads were erased, pruned or withheld."""
+    """That payloads were erased or pruned or, in a snapshot of format 1 or 2, withheld."""
+
+
+class ErasureFacts(Facts, frozen=True):
+    key: Ours  # a fingerprint of the key that made its marks
+    horizon: int  # it has dealt with the copies up to this entry
+    whole: bool  # things were named. If not, a text was cut out of them
+
+
+class Traces(Record, frozen=True):
+    held: list[tuple[int, int]]  # the entries that held it, as the first and the last of ranges
+    marks: list[Ours]  # keyed fingerprints of its names, and of its sources
+
+
+class ErasureEntry(Kind[ErasureFacts, Traces], frozen=True, tag="erasure"):
+    """How to know an erased thing again: to keep it out, and to find the runs that it reached."""
 
 
 class Signature(Record, frozen=True):
@@ -78,7 +94,7 @@ class BaseFacts(Facts, frozen=True):
 
 
 class BaseEntry(Kind[BaseFacts, None], frozen=True, tag="base"):
-    """In a shard: the file that its runs started from, and that file's head at the time."""
+    """A file that entries were shared or merged from, and its head at the time."""
 
 
 class ReceiptFacts(Facts, frozen=True):
@@ -96,4 +112,4 @@ class Receipt(Record, frozen=True):
 
 
 class ReceiptEntry(Kind[ReceiptFacts, Receipt], frozen=True, tag="shard"):
-    """That a run lies in a shard, with that shard's id and head."""
+    """From formats 1 and 2: that a cluster's run lies in another file, with its id and head."""

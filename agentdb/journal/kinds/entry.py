@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar, get_args
 import msgspec
 
 from agentdb.base.records import Record
+from agentdb.base.roles import Ours
 from agentdb.errors import UsageError
 
 F = TypeVar("F", bound="Facts")
@@ -18,7 +19,7 @@ class DamagedEntryError(UsageError):
 
 
 class RemovedError(UsageError):
-    """The payload that is needed was erased, pruned or withheld."""
+    """The payload that is needed was removed on purpose."""
 
     def __init__(self, seq: int) -> None:
         super().__init__(f"The text of entry {seq} has been removed.")
@@ -29,6 +30,16 @@ class Facts(Record, frozen=True):
     """An entry's figures and references. The chain holds them for good, so they are never text."""
 
 
+class Origin(Record, frozen=True):
+    """Where an entry was first written, if it was shared or merged from there."""
+
+    file: Ours
+    hash: Ours
+    at: Ours
+    excerpt: bool = False  # it is only what a run was shown of that entry, and stands for no more
+    id: Ours | None = None  # an excerpt's. The column is left free for the entry itself
+
+
 class Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     """A row of `entries`, with its payload. The journal fills in `seq` and `recorded_at`."""
 
@@ -37,12 +48,14 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     run_id: str | None = None
     step: int | None = None
     ends: int | None = None
-    recorded_at: str = ""
+    recorded_at: str = ""  # in the file that it was first written to
     status: str | None = None
     name: str | None = None
     user: str = ""  # the id of the user that it belongs to, if any. It is stored among the facts
+    origin: Origin | None = None  # so is this
     facts: Facts = Facts()
     body: object = None  # None if it has no payload, or no longer
+    salt: str = ""  # its payload's
 
     @property
     def kind(self) -> str:
@@ -54,9 +67,17 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
         return tuple(getattr(self.facts, "reads", ()))
 
     @property
+    def is_revision(self) -> bool:
+        return bool(getattr(self.facts, "revises", None))
+
+    @property
+    def is_excerpt(self) -> bool:
+        return bool(self.origin and self.origin.excerpt)
+
+    @property
     def position(self) -> int:
         """Its place in the order of things: a revision stands where its original stood."""
-        return self.ends if self.ends and getattr(self.facts, "revises", None) else self.seq
+        return self.ends if self.ends and self.is_revision else self.seq
 
     @property
     def occurred_at(self) -> str:

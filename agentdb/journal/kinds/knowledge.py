@@ -1,12 +1,18 @@
 """The entries that runs can find: documents, memories, messages, decisions and the graph."""
 
+from typing import Annotated
+
 import msgspec
 
 from agentdb.base.records import Attached, Record
-from agentdb.base.roles import Data, DataObject, Ours, Reference, Text
+from agentdb.base.roles import Data, DataObject, Ours, Reference, Text, unless
 from agentdb.journal.kinds.entry import Entry, Facts, Kind
 
 MENTION = "mention"  # the type of a node that only an edge names
+FROM_A_FILE = {"file": True}  # the metadata of a memory that holds one of the project's files
+
+_Place = Annotated[Text, unless("default", "agents")]  # a collection or a namespace
+_BY_US = unless("user", "store", "run [0-9a-f]{24}", "long_term", "short_term")
 
 
 class Chunk(msgspec.Struct, frozen=True, array_like=True):
@@ -21,10 +27,11 @@ class Chunk(msgspec.Struct, frozen=True, array_like=True):
 
 class DocumentFacts(Facts, frozen=True):
     chunks: int
+    revises: Ours | None = None
 
 
 class Version(Record, frozen=True):
-    collection: Text
+    collection: _Place
     source: Text
     origin: Text | None  # the file that it was read from
     title: Text
@@ -45,14 +52,15 @@ class MemoryFacts(Facts, frozen=True):
     reads: tuple[
         Reference, ...
     ] = ()  # what an episode rests on, or the messages that a fact is from
+    revises: Ours | None = None
 
 
 class Remembered(Record, frozen=True):
-    namespace: Text
+    namespace: _Place
     key: Text | None
     fingerprint: Ours  # of the text's words, by which a duplicate is found
     text: Text
-    source: Data
+    source: Annotated[Data, _BY_US]
     metadata: DataObject
 
 
@@ -74,7 +82,7 @@ class MessageFacts(Facts, frozen=True):
 
 class Said(Record, frozen=True):
     conversation: Text
-    role: Text  # an import may bring any
+    role: Annotated[Text, unless("user", "assistant", "system", "tool")]  # an import may bring any
     speaker: Data
     content: Text
     metadata: DataObject
@@ -139,14 +147,14 @@ class LinkEntry(Kind[LinkFacts, None], frozen=True, tag="link"):
 
 class Node(msgspec.Struct, frozen=True):
     id: Text
-    type: Text
+    type: Annotated[Text, unless(MENTION, "thing", "document", "adr", "agent", "convention")]
     label: Text
     properties: DataObject = {}
 
 
 class Edge(Record, frozen=True):
     source: Text
-    relation: Text
+    relation: Annotated[Text, unless("references", "supersedes")]
     target: Text
     path: Text | None = None  # with `line`: where a document states it
     line: int | None = None
@@ -167,10 +175,10 @@ class Recollection(msgspec.Struct, frozen=True):
     id: Ours
     content: Text
     score: float
-    source: Text  # a memory's source or else its tier; a message's conversation
+    source: Annotated[Text, _BY_US]  # a memory's source or else its tier; a message's conversation
     metadata: DataObject
     tier: Ours
-    namespace: Text
+    namespace: _Place
     key: Text | None
     speaker: Text | None
     at: Ours
@@ -179,12 +187,16 @@ class Recollection(msgspec.Struct, frozen=True):
     day: Ours = ""  # the date of `at`, where the person was
 
 
+def is_from_a_file(memory: Remembered) -> bool:
+    return memory.metadata == FROM_A_FILE
+
+
 def is_authored(entry: Entry) -> bool:
     """Whether a caller of the public API worded it. What is read from a file is not."""
-    if entry.run_id or getattr(entry.facts, "revises", None):
+    if entry.run_id or entry.is_revision:
         return False
     if isinstance(entry.body, Version):
         return entry.body.origin is None
-    if isinstance(entry.body, GraphPart):
-        return entry.body.owner is None
+    if isinstance(entry.body, GraphPart):  # one that ends another is what is left of that one
+        return entry.body.owner is None and entry.ends is None
     return isinstance(entry.body, Remembered | Said | Decided)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from agentdb.base.passages import Span
 from agentdb.base.records import Attached, Json, Record
-from agentdb.base.roles import DataObject, Ours, Reference, Role, Text
+from agentdb.base.roles import DataObject, Ours, Quoted, Reference, Role, Text
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.steps import Plan, SettingsFacts, Setup, StepFacts
 
@@ -89,7 +89,7 @@ class PendingCall(Record, frozen=True):
 
 
 class Pause(Record, frozen=True):
-    message: Text
+    message: Quoted
     plan: Plan | None = None
     sealed: Ours | None = None  # redacted values that the run needs, encrypted with the host's key
     flags: tuple[Ours, ...] | None = None  # format 1 has these in place of the facts
@@ -168,12 +168,26 @@ class OutcomeFacts(StepFacts, frozen=True, omit_defaults=False):
 
 
 class Ending(Record, frozen=True):
-    answer: Text | None = None
+    answer: Quoted | None = None
     error: Text | None = None
 
 
 class OutcomeEntry(Kind[OutcomeFacts, Ending], frozen=True, tag="outcome"):
     """The answer with which a run completed, or the error with which it failed."""
+
+
+class Remainder(Record, frozen=True):
+    task: Text | None = None
+    answer: Text | None = None
+    error: Text | None = None
+
+
+class RemainderEntry(Kind[Facts, Remainder], frozen=True, tag="remainder"):
+    """What is left of a `run` or an `outcome`, as its name says, once a text is cut out of it."""
+
+
+class CutEntry(Kind[Facts, None], frozen=True, tag="cut"):
+    """That this file has only the start of the run: the steps that a shared fork inherits."""
 
 
 class ProvenanceFacts(Facts, frozen=True):

@@ -7,7 +7,7 @@ import msgspec
 
 from agentdb.base.passages import Passage, Span
 from agentdb.base.records import Attached, Attempt, Completion, Json, Message, Record, ToolSpec
-from agentdb.base.roles import Data, DataObject, Name, Needed, Ours, Reference, Role, Text
+from agentdb.base.roles import Data, DataObject, Name, Needed, Ours, Quoted, Reference, Role, Text
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Ceilings
 from agentdb.journal.kinds.entry import Facts, Kind
@@ -45,6 +45,14 @@ class DocumentFilter(Record, frozen=True):
     collection: Text | None = None
 
 
+class UsersParts(Record, frozen=True):
+    """Which parts of a set-up are users' text. The rest is agentdb's own wording."""
+
+    lines: tuple[tuple[int, int], ...] = ()  # of the prompt, from 0: the first and last of ranges
+    wording: tuple[Ours, ...] = ()
+    tools: tuple[Ours, ...] = ()
+
+
 class Setup(Record, frozen=True):
     """Everything that the loop needs, so that a replay reads no config."""
 
@@ -66,6 +74,7 @@ class Setup(Record, frozen=True):
     given_settings: Settings | None = None  # the caller's
     provider_settings: Settings | None = None  # the primary's; each call uses the host's own
     only: DocumentFilter | None = None  # `search` looks only in these documents
+    theirs: UsersParts | None = None  # formats 1 and 2 do not say
 
     @property
     def all_settings(self) -> Settings:
@@ -88,7 +97,7 @@ class EarlierWork(Record, frozen=True):
 
 
 class Recalled(Record, frozen=True):
-    prompt: Text = ""  # it follows the system prompt
+    prompt: Quoted = ""  # it follows the system prompt
     memories: tuple[Passage, ...] = msgspec.field(default=(), name="facts")
     history: tuple[Needed, ...] = ()  # the conversation's last messages
     work: tuple[EarlierWork, ...] = ()
@@ -149,7 +158,7 @@ class HistoryEntry(Kind[ReadingFacts, HistoryStep], frozen=True, tag="history"):
 class Added(Record, frozen=True):
     """A message that is new in a prompt: its text, or else the step or the entry that has it."""
 
-    text: Text | None = None
+    text: Quoted | None = None
     step: int | None = None
     entry: Needed | None = None
     attachments: tuple[Attached, ...] = ()  # with `text`
@@ -162,6 +171,9 @@ class Prompt(Record, frozen=True, kw_only=True):
     system: Text | None = None  # a handler's own, in place of the set-up's
     adds: tuple[Added, ...]
     digest: Ours  # of the whole prompt so far, but for the text that model steps hold themselves
+    salted: bool = (
+        False  # the digest covers the earlier steps' salts, so it tells nothing once one goes
+    )
 
 
 class Compaction(Record, frozen=True):
@@ -197,7 +209,7 @@ class ModelFacts(StepFacts, frozen=True, omit_defaults=False):
 class Part(Record, frozen=True):
     """Some items of a list: new ones, or else those that an earlier step has in that same list."""
 
-    new: Data = None
+    new: Annotated[Any, Role.PROTOCOL] = None
     step: int | None = None
     start: int = 0
     count: int = 0
@@ -291,6 +303,7 @@ class ToolFacts(ReadingFacts, frozen=True):
     after_unknown_outcome: Ours | None = None
     intent: Ours | None = None  # the id of a recorded function's
     within: Ours | None = None  # the intent of the recorded function that called this one
+    quotes: bool = False  # outside its passages, the result is agentdb's wording
 
 
 class ToolStep(Record, frozen=True):
@@ -304,7 +317,7 @@ class ToolEntry(Kind[ToolFacts, ToolStep], frozen=True, tag="tool"):
 
 class ValidationStep(Record, frozen=True):
     input: Record
-    output: Text | None  # what is wrong with the answer, if anything
+    output: Quoted | None  # what is wrong with the answer, if anything
 
 
 class ValidationEntry(Kind[StepFacts, ValidationStep], frozen=True, tag="validation"):

@@ -1,8 +1,12 @@
 """The state of LangGraph's threads. Values are JSON, as `base/portable.py` writes them."""
 
+from typing import Annotated, Any
+
 from agentdb.base.records import Record
-from agentdb.base.roles import Data, DataObject, Ours, Text
+from agentdb.base.roles import Data, Ours, Role, Text
 from agentdb.journal.kinds.entry import Facts, Kind
+
+_Name = Annotated[str, Role.FRAMEWORK]  # of a channel or a node
 
 
 class ThreadFacts(Facts, frozen=True):
@@ -15,7 +19,7 @@ class Held(Record, frozen=True):
     With `keeps`, it is a list: that many items of the one at `at`, and then those of `value`.
     """
 
-    channel: Text
+    channel: _Name
     value: Data = None
     at: Ours | None = None
     keeps: int | None = None
@@ -23,11 +27,11 @@ class Held(Record, frozen=True):
 
 class Checkpoint(Record, frozen=True):
     thread: Text
-    namespace: Text
+    namespace: _Name
     checkpoint: Ours
     parent: Ours | None
     time: Ours
-    fields: DataObject  # LangGraph's others, such as the channels' versions
+    fields: Annotated[dict[str, Any], Role.FRAMEWORK]  # such as the channels' versions
     metadata: Data
     values: list[Held]
 
@@ -38,16 +42,16 @@ class CheckpointEntry(Kind[ThreadFacts, Checkpoint], frozen=True, tag="checkpoin
 
 class Write(Record, frozen=True):
     index: int  # below 0: a later write replaces this one
-    channel: Text
+    channel: _Name
     value: Data
 
 
 class Writes(Record, frozen=True):
     thread: Text
-    namespace: Text
+    namespace: _Name
     checkpoint: Ours
     task: Ours
-    path: Text
+    path: _Name
     writes: list[Write]
 
 

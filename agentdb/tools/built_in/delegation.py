@@ -23,7 +23,7 @@ def delegate(caller: Caller, agent: str, task: str) -> ToolResult:
     if child.answer is None:
         raise ToolError(f"{agent} failed: {child.error}")
     warning = f"\n\n(Warning: the task that you delegated {doubt}.)" if doubt else ""
-    return ToolResult(child.answer + warning, readings=child.readings, scores=scores)
+    return ToolResult(child.answer + warning, readings=child.readings, scores=scores, quotes=False)
 
 
 def _judge(caller: Caller, task: str) -> tuple[str | None, list[Scored]]:

@@ -35,12 +35,13 @@ def read_file(
     lines, first = text.removesuffix("\n").split("\n"), max(start_line, 1)
     if not (chosen := lines[first - 1 : end_line]):
         raise ToolError(f"That range is empty: {path} has {len(lines)} lines.")
-    shown = render(Passage(path, first, "\n".join(chosen)))
+    shown, retracted = render(Passage(path, first, "\n".join(chosen))), None
     if entry is None and (retracted := library.retraction_of(path)):
         entry, reason = retracted
         caller.host.notice_once(f"The run read {path}, which was invalidated: {reason}")
         shown = f"Do not rely on this file. It was invalidated: {reason}\n{shown}"
-    return ToolResult(shown, _documents_of(caller, [path]) | ({path: entry} if entry else {}))
+    entries = _documents_of(caller, [path]) | ({path: entry} if entry else {})
+    return ToolResult(shown, entries, quotes=not retracted)
 
 
 @built_in(readonly=True)

@@ -62,8 +62,10 @@ def remember(caller: Caller, text: str, key: str | None = None) -> ToolResult:
     """Store a fact for later runs. A new text for a key replaces the old one."""
     run_id, namespace = caller.opening.id, namespace_of_run(caller.opening, DEFAULT_NAMESPACE)
     value = NewValue(key, text, namespace, f"run {run_id}", run_id=run_id)
+    known = caller.knowledge.journal.length()
     item = caller.knowledge.tiers.long_term.put(value)
-    return ToolResult(f"Remembered as {item.id[:8]}.", wrote=item.entry)
+    wrote = item.entry if item.entry > known else None  # else it was remembered already
+    return ToolResult(f"Remembered as {item.id[:8]}.", wrote=wrote)
 
 
 @built_in(readonly=True)

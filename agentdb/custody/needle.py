@@ -1,12 +1,14 @@
 """Text to erase, as it may stand in a payload: in any case, wrapped over lines, or encoded."""
 
 import base64
+import binascii
 import html
 import html.entities
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import quote
 
@@ -14,8 +16,8 @@ import regex
 
 from agentdb.base.text import ERASED
 from agentdb.base.words import UNSPACED
+from agentdb.documents.cutting import blobs_in
 from agentdb.redact import PLACEHOLDER
-from agentdb.removal.own_wording import own_phrases, own_words
 
 Place = tuple[int, int]  # where something starts and ends in a text
 
@@ -28,32 +30,39 @@ _BREAK = rf"(?:[{_INVISIBLE}]\n?|-\r?\n)"
 _BREAK_IN_JSON = re.compile(rf"[{_INVISIBLE}](?:\\n)?|-(?:\\r)?\\n")
 _ANY_I = "iI\u0130\u0131"
 _LETTER = rf"[^\W_{UNSPACED}]"
-_WORD_START = rf"(?:(?<!{_LETTER})|(?<=\\[nrt]|%[0-9A-F]{{2}}))"
-_MARKS = re.compile(rf"{PLACEHOLDER.pattern}|{re.escape(ERASED)}")
-_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:[0-9a-f]{16})?(?![0-9a-f])")
+_WORD_START = rf"(?:(?<!{_LETTER}\u00ad?)|(?<=\\[nrt]|%[0-9A-F]{{2}}))"
+_WORD_END = rf"(?!\u00ad?{_LETTER}|(?<=n)['\u2019]t\b)"  # "don't" is one word
+# A match may cover one of these whole, but not begin or end inside it.
+_OUR_MARKS = rf"{PLACEHOLDER.pattern}|{re.escape(ERASED)}|(?m:^\d+\|)|:\d+(?:-\d+)?\]"
+_LONG_NUMBERS = (
+    r"(?i:\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b)"
+    r"|(?<![\d.])(?!\d+\.0+(?!\.?\d))\d+(?:\.\d+)+|(?<![\d,])\d{1,3}(?:,\d{3})+(?!,?\d)"
+)
+_ADDRESS = r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*"
+_NEAR = 64  # characters on either side of a match that are looked at
+_DATA_URL = re.compile(r"(?<=;base64,)[\w+/=-]+")
+_ENCODING = r"[A-Za-z0-9+/_-]"
 _SHORTEST_ENCODED = 6  # bytes; a shorter text would turn up in base64 by chance
 
 
 class Needle:
-    """Any of several texts. It never matches inside agentdb's own wording, ids or marks."""
+    """Any of several texts. It never matches in binary data, nor inside agentdb's own marks."""
 
-    def __init__(
-        self, texts: Iterable[str], is_own_id: Callable[[str], object], *, whole_words: bool = False
-    ) -> None:
+    def __init__(self, texts: Iterable[str], *, whole_words: bool = True) -> None:
         texts = [text.strip() for text in texts]
         spellings = sorted({form for text in texts for form in _spellings(text)}, key=len)[::-1]
         # An encoding hides the letters, so the usual cases are encoded one by one.
         cases = {case(text) for text in texts for case in (str, str.lower, str.title, str.upper)}
         encoded = {form for text in cases for form in _encoded(text.encode(errors="replace"))}
-        pattern = "|".join(map(_pattern_of, spellings)) or "(?!)"
+        patterns = map(_whole_words_of if whole_words else _pattern_of, spellings)
+        self._plain = regex.compile("|".join(patterns), _FLAGS)
+        self._encoded = re.compile("|".join(map(re.escape, encoded)) or "(?!)")
+        units = [_OUR_MARKS]
         if whole_words:
-            pattern = f"{_WORD_START}(?:{pattern})(?!{_LETTER})"
-        exact = [f"(?-i:{regex.escape(form)})" for form in sorted(encoded)]
-        self._pattern = regex.compile("|".join([pattern, *exact]), _FLAGS)
+            units += [_LONG_NUMBERS, _ADDRESS] if "@" in "".join(texts) else [_LONG_NUMBERS]
+        self._units = re.compile("|".join(units))
         words = (max(regex.findall(r"[^\W_]+", form) or ["_"], key=len) for form in spellings)
         self._hints = {_without_breaks(word.casefold()) for word in (*words, *encoded)}
-        self._is_own_id = is_own_id
-        self._phrases = [phrase for phrase in own_phrases() if self._pattern.search(phrase)]
 
     def may_be_in(self, folded_json: str) -> bool:
         """A quick test of a payload that is case-folded, but not parsed."""
@@ -61,22 +70,26 @@ class Needle:
         return any(hint in folded_json for hint in self._hints)
 
     def places_in(self, text: str) -> list[Place]:
-        found = [] if text in own_words() else [m.span() for m in self._pattern.finditer(text)]
-        return [place for place in found if not self._is_ours(text, *place)]
+        found = [m.span() for m in self._plain.finditer(text) if not self._splits(text, *m.span())]
+        blobs = [*blobs_in(text), *(m.span() for m in _DATA_URL.finditer(text))] if found else []
+        return [
+            *(place for place in found if not any(a <= place[0] < b for a, b in blobs)),
+            *(m.span() for m in self._encoded.finditer(text) if self._decodes(text, *m.span())),
+        ]
 
     def is_in(self, text: str) -> bool:
         return bool(self.places_in(text))
 
-    def _is_ours(self, text: str, start: int, end: int) -> bool:
-        for phrase in self._phrases:
-            if phrase in text[max(end - len(phrase), 0) : start + len(phrase)]:
-                return True
-        near = (max(start - 50, 0), end + 50)
-        for mark in _MARKS.finditer(text, *near):
-            if mark.start() < start and end < mark.end():
-                return True
-        ids = (id for id in _ID.finditer(text, *near) if id.start() <= start and end <= id.end())
-        return any(id.span() != (start, end) and self._is_own_id(id[0]) for id in ids)
+    def _splits(self, text: str, start: int, end: int) -> bool:
+        units = self._units.finditer(text, max(start - _NEAR, 0), end + _NEAR)
+        return any(unit.start() < edge < unit.end() for unit in units for edge in (start, end))
+
+    def _decodes(self, text: str, start: int, end: int) -> bool:
+        """Whether it is the text once decoded, and not the start of a longer word."""
+        before = regex.search(rf"(?r){_ENCODING}{{0,{_NEAR}}}\Z", text, endpos=start)
+        after = regex.match(rf"{_ENCODING}{{0,{_NEAR}}}", text, pos=end)
+        run = text[before.start() if before else start : after.end() if after else end]
+        return any(self._plain.search(data.decode(errors="replace")) for data in _decodings(run))
 
 
 def without(text: str, places: Iterable[Place]) -> str:
@@ -131,12 +144,35 @@ def _encoded(data: bytes) -> Iterator[str]:
             yield digits[-(-offset * 4 // 3) : (offset + len(data)) * 4 // 3]
 
 
+def _decodings(run: str) -> Iterator[bytes]:
+    """As base64 and as hex, from each place at which a group of digits may start."""
+    for offset in range(4):
+        digits = run[offset:]
+        with suppress(binascii.Error):
+            yield base64.urlsafe_b64decode(digits[: len(digits) - (len(digits) % 4 == 1)] + "==")
+    for digits in re.findall(r"[0-9a-fA-F]+", run):
+        for part in (digits, digits[1:]):
+            yield bytes.fromhex(part[: len(part) // 2 * 2])
+
+
+def _whole_words_of(spelling: str) -> str:
+    """A script without spaces has no ends of words to look for."""
+    start = _WORD_START if regex.match(_LETTER, spelling) else ""
+    end = _WORD_END if regex.match(_LETTER, spelling[-1]) else ""
+    return f"{start}{_pattern_of(spelling)}{end}"
+
+
 def _pattern_of(spelling: str) -> str:
-    words = regex.split(r"(?<=[^\W_])[\W_]++(?=[^\W_])", spelling)
-    pattern = _word_pattern(words[0])
-    for before, word in pairwise(words):
-        least = 0 if before[-1].isdigit() and word[0].isdigit() else 1  # as in a card's number
-        pattern += f"{_SEPARATOR}{{{least},64}}?{_word_pattern(word)}"
+    parts = regex.split(r"(?<=[^\W_])([\W_]++)(?=[^\W_])", spelling)
+    pattern = _word_pattern(parts[0])
+    for (before, word), gap in zip(pairwise(parts[::2]), parts[1::2], strict=True):
+        between = f"{_SEPARATOR}{{1,64}}?"
+        if before[-1].isdigit() and word[0].isdigit():
+            if gap == ".":  # it is part of the number
+                between = r"(?:\.|%2E|&#46;)"
+            elif not gap.strip(" -()"):  # groups of digits, as in a card's number
+                between = f"{_SEPARATOR}{{0,64}}?"
+        pattern += between + _word_pattern(word)
     return str(pattern)
 
 

@@ -2,12 +2,19 @@
 
 import msgspec
 
+from agentdb.custody.targets import (
+    entries_named,
+    file_of,
+    graph_of,
+    readers_of_files,
+    steps_shown,
+    written_by,
+)
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import Grounds, TombstoneEntry
 from agentdb.journal.kinds.knowledge import DecisionEntry, MessageEntry, Said, Version
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.memory.knowledge import Knowledge
-from agentdb.removal.targets import entries_named, file_of, graph_of, readers_of, written_by
 from agentdb.runs.record import forks_of
 
 
@@ -57,9 +64,11 @@ def _dependents(knowledge: Knowledge, targets: list[Entry]) -> tuple[list[str], 
     """It errs toward listing: a run that was shown a thing counts as having relied on it."""
     journal, decisions = knowledge.journal, knowledge.decisions
     pending = [*targets, *(part for target in targets for part in graph_of(knowledge, target))]
-    readers, reached = readers_of(journal, pending), {entry.seq: entry for entry in pending}
+    pending += journal.with_ids(step.run_id for step in readers_of_files(journal, pending))
+    reached = {entry.seq: entry for entry in pending}
     for entry in pending:
-        ids = [step.run_id for step in journal.fetch(readers.get(entry.seq, ()))]
+        links = journal.links_to({entry.seq, entry.position})
+        ids = [step.run_id for seq, some in links.items() for step in steps_shown(some, seq)]
         if isinstance(entry, RunEntry):
             ids += [fork.id for fork in forks_of(journal, str(entry.id))]
             ids += [entry.facts.parent_run, decisions.of_run(entry.id)]

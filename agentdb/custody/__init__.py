@@ -1,0 +1,1 @@
+"""Who holds what: find, erase, retract, prune, share and merge."""

@@ -1,0 +1,152 @@
+"""Find the entries that mention a text, and cut it out of them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from agentdb.base.attachments import readable_text
+from agentdb.base.text import ELLIPSIS
+from agentdb.custody.needle import Needle, Place, without, word_around
+from agentdb.custody.texts import texts_in, texts_of
+from agentdb.custody.wording import Wording
+from agentdb.documents.cutting import cut
+from agentdb.documents.indexer import is_named_by_text
+from agentdb.errors import UsageError
+from agentdb.journal import Entry
+from agentdb.journal.attachments import attachments_of
+from agentdb.journal.kinds.knowledge import GraphPart, Version
+from agentdb.journal.kinds.steps import ToolStep
+from agentdb.memory.knowledge import Knowledge
+
+_PUNCTUATION = re.compile(r"[\W_]+")
+
+
+class Mentions:
+    """`scan` needs no lock, and goes on from where it last stopped."""
+
+    def __init__(self, knowledge: Knowledge, text: str, *, whole_words: bool) -> None:
+        letters = _PUNCTUATION.sub("", text)
+        if not letters or len(text.strip()) < 2 or len(text.strip().encode(errors="replace")) < 3:
+            raise UsageError(
+                "The text to erase needs a word, and at least three characters, or two in a script "
+                "without spaces."
+            )
+        self._knowledge = knowledge
+        self._journal = knowledge.journal
+        # The file may hold it as it is, or as what redaction makes of it.
+        forms = {text, knowledge.host.redactor.text(text)}
+        self._needles = [Needle(forms, whole_words=whole_words)]
+        self._names: set[str] = set()  # of documents that are named by a digest of their text
+        self._digests: set[str] = set()  # of the PDFs that hold it
+        self._outlines: dict[int, tuple[bool, list[tuple[int, int]]]] = {}
+        self._scanned = 0
+        self.name = letters.casefold()  # the same for each way to type it
+        self.said: set[int] = set()  # the entries through which it came into the file
+        self.quoted: dict[str | None, set[int]] = {}  # by run: those that may only quote it
+
+    def scan(self) -> None:
+        while True:
+            since, self._scanned = self._scanned, self._journal.length()
+            for digest, data in self._journal.attachments.used_since(since):
+                if self.is_in(readable_text(data)):
+                    self._digests.add(digest)
+            names, wording = set(), Wording(self._journal)
+            for entry in self._journal.stored_since(since, self._may_be_in):
+                self._sort(entry, wording)
+                if isinstance(version := entry.body, Version) and self.names_it(version):
+                    names.add(version.source)
+            if names <= self._names:
+                return
+            self._needles.append(Needle(names - self._names))
+            self._names |= names
+            self._scanned = 0
+
+    def places_in(self, text: str) -> list[Place]:
+        return [place for needle in self._needles for place in needle.places_in(text)]
+
+    def is_in(self, text: str) -> bool:
+        return any(needle.is_in(text) for needle in self._needles)
+
+    def is_in_attachment(self, digest: str | None) -> bool:
+        return digest in self._digests
+
+    def names_it(self, version: Version) -> bool:
+        """Whether a document's name is a digest by which a guess of the text could be checked."""
+        return is_named_by_text(version) and self._needles[0].is_in(version.text)
+
+    def cut(self, text: str, originals: Iterable[str] = ()) -> str:
+        """`text` may be a part of one of the `originals`, which ends amid what is erased."""
+        places, part = self.places_in(text), text.removesuffix(ELLIPSIS)
+        for original in originals:
+            if (offset := original.find(part)) >= 0:
+                places += [
+                    (max(start - offset, 0), min(end - offset, len(part)))
+                    for start, end in self.places_in(original)
+                    if start < offset + len(part) and end > offset
+                ]
+        return without(text, places)
+
+    def reaches(self, original: str, copy: str) -> bool:
+        """Whether a copy of the original's start goes as far as the text."""
+        places = self.places_in(original)
+        return bool(places) and original[: min(places)[0] + 1] in copy
+
+    def was_shown(self, holder: Entry, step: Entry, seq: int) -> bool:
+        """Whether a step that read the entry `seq`, a form of `holder`, may have seen the text."""
+        if not (isinstance(step.body, ToolStep) and step.body.output.readings):
+            return True  # it does not say which part it showed
+        if isinstance(holder.body, GraphPart):
+            return False  # edges are shown whole, so the step would mention it too
+        spans = [reading.span for reading in step.body.output.readings if reading.entry == seq]
+        if not (spans and isinstance(holder.body, Version)):
+            return True
+        is_in_headings, lines = self._outline_of(holder.seq, holder.body)
+        return is_in_headings or any(
+            span.start_line <= last and first <= span.end_line
+            for span in spans
+            for first, last in lines
+        )
+
+    def is_in_headings(self, document: Entry) -> bool:
+        """They are cut short, and shown above every passage under them."""
+        version = document.body
+        return isinstance(version, Version) and self._outline_of(document.seq, version)[0]
+
+    def longer_words(self, entries: Sequence[Entry]) -> dict[str, int]:
+        """The words of which the text is only a part, commonest first."""
+        texts = (text for entry in entries if entry.seq in self.said for text in texts_of(entry))
+        found = (word_around(t, place) for t in texts for place in self._needles[0].places_in(t))
+        return dict(Counter(word.casefold() for word in found if word).most_common())
+
+    def _may_be_in(self, payload: str) -> bool:
+        folded = payload.casefold()
+        return any(needle.may_be_in(folded) for needle in self._needles) or any(
+            digest in payload for digest in self._digests
+        )
+
+    def _sort(self, entry: Entry, wording: Wording) -> None:
+        if any(item.digest in self._digests for item in attachments_of(entry.body)):
+            self.said.add(entry.seq)
+        elif any(map(self.is_in, texts_in(entry.body))) and any(
+            map(self.is_in, wording.all_in(entry))
+        ):
+            if any(map(self.is_in, wording.said_in(entry))):
+                self.said.add(entry.seq)
+            else:
+                self.quoted.setdefault(entry.run_id, set()).add(entry.seq)
+
+    def _outline_of(self, seq: int, version: Version) -> tuple[bool, list[tuple[int, int]]]:
+        """Whether its title or a heading holds the text, and the lines that each mention is on."""
+        if seq not in self._outlines:
+            text, chunking = version.text, self._knowledge.host.config.chunking
+            before, after = (
+                {chunk.heading for chunk in cut(version.source, each, chunking)}
+                for each in (text, self.cut(text))
+            )
+            is_in_title = self.cut(version.title, [text]) != version.title
+            lines, line, counted = [], 1, 0
+            for start, end in sorted(self.places_in(text)):
+                line, counted = line + text.count("\n", counted, start), start
+                lines.append((line, line + text.count("\n", start, end)))
+            self._outlines[seq] = (is_in_title or before != after, lines)
+        return self._outlines[seq]

@@ -1,0 +1,242 @@
+"""Append the entries of a parcel that this file lacks, and keep out what was erased here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from agentdb.base.roles import Role, changed
+from agentdb.custody.arrivals import Arrivals
+from agentdb.custody.copies import Copies
+from agentdb.custody.erasure import remove
+from agentdb.custody.originals import Originals
+from agentdb.custody.parcel import PROGRESS, PROGRESS_KINDS, Parcel, excerpt_of, references_in
+from agentdb.journal import Entry
+from agentdb.journal.attachments import attachments_of
+from agentdb.journal.kinds.bookkeeping import (
+    EndEntry,
+    RedactionKeyEntry,
+    TombstoneEntry,
+    User,
+    UserEntry,
+)
+from agentdb.journal.kinds.knowledge import DistilledEntry, LinkEntry, MessageEntry
+from agentdb.journal.kinds.runs import AuthorshipEntry, CutEntry, RunEntry, ScoreEntry
+from agentdb.journal.users import NOBODY
+from agentdb.memory.knowledge import Knowledge
+
+
+@dataclass
+class Unpacked:
+    written: list[Entry] = field(default_factory=list)
+    diverged: list[str] = field(default_factory=list)  # runs that went another way here
+    kept_out: list[Entry] = field(default_factory=list)  # written without their text
+
+
+def unpack(
+    knowledge: Knowledge,
+    parcel: Parcel,
+    *,
+    as_current: bool,
+    is_busy: Callable[[str], bool] = lambda _: False,
+) -> Unpacked:
+    """All of it, or nothing. If any was kept out, call `erasure.finish` afterwards.
+
+    as_current: memories and documents are found here as they were there, and not mere history.
+    is_busy: whether a run is being executed here, so that nothing may be added to it.
+    """
+    with knowledge.journal.store.transaction():
+        return _Unpacking(knowledge, parcel, as_current).run(is_busy)
+
+
+class _Unpacking:
+    def __init__(self, knowledge: Knowledge, parcel: Parcel, as_current: bool) -> None:
+        self._knowledge = knowledge
+        self._journal = knowledge.journal
+        self._parcel = parcel
+        self._originals = Originals(self._journal)
+        self._length = self._journal.length()
+        self._arrivals = Arrivals(knowledge, self._length, as_current)
+        self._has_marks = self._journal.marks.exist()
+        self._numbers: dict[int, int] = {}  # from the parcel's to this file's
+        self._removed: dict[str, list[int]] = {}  # the new entries without text, by the reason
+        self._result = Unpacked()
+
+    def run(self, is_busy: Callable[[str], bool]) -> Unpacked:
+        parcel, journal, result = self._parcel, self._journal, self._result
+        self._find_known()
+        # What the parcel's file has erased too, it has dealt with in its own way.
+        theirs = (own for seq, own in self._numbers.items() if parcel.removed.get(seq) != "erased")
+        erased = [seq for seq, how in journal.removals_among(theirs).items() if how == "erased"]
+        result.diverged = self._diverged(is_busy)
+        for entry in parcel.entries:
+            if entry.seq in self._numbers:
+                self._arrivals.meet_again(
+                    self._numbers[entry.seq], entry, parcel.ended.get(entry.seq)
+                )
+            elif entry.run_id in result.diverged:
+                self._write_excerpt_of(entry)
+            elif (copy := self._renumbered(entry)) is not None:
+                self._write(entry, copy)
+            elif entry.is_revision and (original := self._numbers.get(entry.position)):
+                self._numbers[entry.seq] = original  # whose text was erased here
+                erased.append(original)
+            if entry.is_excerpt and entry.ends and entry.seq in self._numbers:
+                self._numbers.setdefault(entry.ends, self._numbers[entry.seq])
+        self._arrivals.settle()
+        for how, seqs in self._removed.items():
+            journal.note_removal(seqs, how)
+        if result.written and (seeds := [*journal.fetch(erased), *result.kept_out]):
+            # Nobody can tell whether a run that was shown it has repeated it, so all its words go.
+            copies = Copies(self._knowledge, None, lambda _: True, spared=self._length)
+            copies.add_erased(seeds, whole=True, after=self._length)
+            if copies.doomed:
+                remove(self._knowledge, copies.doomed)
+                result.kept_out += copies.doomed
+        return result
+
+    def _find_known(self) -> None:
+        parcel, journal, find = self._parcel, self._journal, self._originals.find
+        for seq, origin in parcel.outside.items():
+            if known := find(origin, seq) or max(self._originals.excerpts(origin), default=0):
+                self._numbers[seq] = known
+        for entry in parcel.entries:
+            assert entry.origin is not None
+            own = find(entry.origin, entry.seq)
+            if entry.is_excerpt:
+                forms = journal.fetch(filter(None, [own, *self._originals.excerpts(entry.origin)]))
+                gone = journal.removals_among(form.seq for form in forms)
+                usable = (
+                    f for f in forms if f.body or not entry.body or gone.get(f.seq) == "erased"
+                )
+                own = next((form.seq for form in usable), None)
+                self._numbers.pop(entry.seq, None)
+            elif not (own or entry.is_revision or isinstance(entry, RunEntry)) and entry.id:
+                # A shard of format 1 or 2 does not say where the documents in it came from.
+                same = journal.with_id(entry.id, type(entry))
+                own = same.seq if same else None
+            if own:
+                self._numbers[entry.seq] = own
+
+    def _diverged(self, is_busy: Callable[[str], bool]) -> list[str]:
+        """The runs whose new entries do not follow on from what this file has of them."""
+        parcel, found = self._parcel, list[str]()
+        progress = {run_id: list(seqs) for run_id, seqs in parcel.earlier.items()}
+        openings = {e.id: e for e in parcel.entries if isinstance(e, RunEntry)}
+        for entry in parcel.entries:
+            if entry.run_id and (entry.step is not None or entry.kind in PROGRESS_KINDS):
+                progress[entry.run_id].append(entry.seq)
+        coming = {entry.seq: entry.run_id for entry in parcel.entries if not entry.is_excerpt}
+        sql = f"SELECT count(*) FROM entries WHERE run_id = ? AND {PROGRESS}"
+        for run_id in sorted(progress, key=lambda id: min(progress[id], default=0)):
+            if all(seq in self._numbers for seq in progress[run_id]):
+                continue
+            known = sum(seq in self._numbers for seq in progress[run_id])
+            before = [*parcel.earlier[run_id], *parcel.inherited.get(run_id, ())]
+            opening = openings.get(run_id)
+            if (
+                known != self._journal.store.value(sql, (run_id,))
+                or not all(
+                    s in self._numbers or (s in coming and coming[s] not in found) for s in before
+                )
+                or (opening and opening.facts.parent_run in found)
+                or (known and is_busy(run_id))
+            ):
+                found.append(run_id)
+        return found
+
+    def _write_excerpt_of(self, entry: Entry) -> None:
+        """For an entry of a run that stays out, if a run that comes in was shown it."""
+        staying_out = self._result.diverged
+        steps = (e for e in self._parcel.entries if e.step and e.run_id not in staying_out)
+        if readers := [step for step in steps if entry.seq in step.reads]:
+            assert entry.origin is not None
+            needed = any(entry.seq in references_in(step.body, Role.NEEDED) for step in readers)
+            excerpt = excerpt_of(entry, entry.origin, is_needed=needed)
+            self._write(excerpt, self._renumbered(excerpt) or excerpt)
+
+    def _renumbered(self, entry: Entry) -> Entry | None:
+        """None if it is about something that is not here.
+
+        A reference to an entry that this file lacks is left out, or is 0 in a payload.
+        """
+        numbers, roles, journal = self._numbers, (Role.REFERENCE, Role.NEEDED), self._journal
+        ends = None if entry.is_excerpt else numbers.get(entry.ends or 0)
+        if entry.is_revision:
+            if not ends or (ends <= self._length and journal.get(ends, Entry).body is None):
+                return None
+        elif isinstance(entry, ScoreEntry):
+            ends = journal.store.value("SELECT entry FROM scores WHERE run_id = ?", (entry.run_id,))
+        elif ends and not self._arrivals.may_end(ends, self._parcel.ended.get(entry.seq)):
+            ends = None
+        copy = replace(
+            entry,
+            ends=ends,
+            facts=changed(entry.facts, dict.fromkeys(roles, numbers.get)),
+            body=changed(entry.body, dict.fromkeys(roles, lambda seq: numbers.get(seq, 0))),
+        )
+        return copy if self._has_its_subject(copy) else None
+
+    def _has_its_subject(self, entry: Entry) -> bool:
+        journal = self._journal
+        match entry:
+            case EndEntry() | TombstoneEntry():
+                return entry.ends is not None
+            case AuthorshipEntry():
+                return entry.facts.wrote is not None
+            case DistilledEntry():
+                return entry.facts.message is not None
+            case LinkEntry():
+                return len(journal.with_ids([entry.facts.source, entry.facts.target])) == 2
+            case CutEntry():
+                return journal.last_seq_of_run(str(entry.run_id)) > self._length
+            case RedactionKeyEntry():
+                return all(key.facts != entry.facts for key in journal.of_kind(RedactionKeyEntry))
+        return True
+
+    def _write(self, entry: Entry, copy: Entry) -> None:
+        journal, parcel = self._journal, self._parcel
+        how = None if entry.is_excerpt else parcel.removed.get(entry.seq)
+        stays_out = copy.body is not None and self._was_erased(entry)
+        if stays_out:
+            copy, how = replace(copy, body=None), "erased"
+        copy = replace(copy, user=self._owner_of(copy))
+        files = (item.digest for item in attachments_of(copy.body))
+        journal.attachments.add({digest: parcel.blobs[digest] for digest in files if digest})
+        was_current = self._arrivals.before(copy)
+        copy = journal.copy(copy, parcel.digests.get(entry.seq) if how else None)
+        self._numbers[entry.seq] = copy.seq
+        self._arrivals.after(copy, parcel.ended.get(entry.seq), was_current)
+        self._result.written.append(copy)
+        self._result.kept_out += [copy] if stays_out else []
+        if how:
+            self._removed.setdefault(how, []).append(copy.seq)
+
+    def _was_erased(self, entry: Entry) -> bool:
+        """Whether its user or its source was erased here, though this entry never was here."""
+        journal, name = self._journal, self._parcel.users.get(entry.user)
+        if entry.user and (user := journal.with_id(entry.user, UserEntry)) and user.body is None:
+            return True
+        if not self._has_marks:
+            return False
+        marks = journal.marks
+        erasures = marks.erasures([marks.of_name("user", name)]) if name else []
+        if erasures and entry.recorded_at <= journal.get(max(erasures), Entry).recorded_at:
+            return True
+        if isinstance(entry, RunEntry) or (
+            isinstance(entry, MessageEntry) and not entry.facts.history
+        ):
+            return False
+        at = getattr(entry.facts, "occurred_at", None)
+        return bool(marks.counts([marks.of_source(entry.body, name, at)]))
+
+    def _owner_of(self, entry: Entry) -> str:
+        """A user of the same name is the same user. A new one is enrolled with their first text."""
+        journal, name = self._journal, self._parcel.users.get(entry.user)
+        if name is None or journal.with_id(entry.user, UserEntry):
+            return entry.user
+        if (id := journal.users.id_of(name)) != NOBODY:
+            return id
+        if entry.body is not None:
+            journal.copy(UserEntry(id=entry.user, user=entry.user, body=User(name)))
+        return entry.user

@@ -1,1 +1,0 @@
-"""Take things out of a file on purpose: retract, erase, prune, withhold."""
