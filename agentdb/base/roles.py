@@ -65,7 +65,8 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
         fields = {}
         for name, own, ours in roles_of(type(value)):
             field = getattr(value, name)
-            if field is not None and (own is None or own in changes):
+            may_nest = own is Role.TEXT and type(field) is not str  # a union of texts and structs
+            if field is not None and (own is None or own in changes or may_nest):
                 if ours and isinstance(field, str) and ours.fullmatch(field):
                     continue
                 fields[name] = changed(field, changes, own)

@@ -200,7 +200,7 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
             say(f"{title}: {', '.join(names[:_SHOWN])}{more}")
     if erasure.unread_attachments:
         say(
-            f"Images and PDFs whose pictures were not searched: {erasure.unread_attachments:,}. "
+            f"Attachments whose pictures were not searched: {erasure.unread_attachments:,}. "
             "To erase one, forget its run or its message."
         )
     if not erasure.complete:

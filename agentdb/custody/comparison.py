@@ -69,18 +69,28 @@ class _Comparison:
         return len(runs)
 
     def _require_same_run(self, run_id: str, entries: list[Entry]) -> None:
-        added = (e for e in entries if isinstance(e, _REMARKS) or e.name == "pattern")
-        remarks = {entry.seq for entry in added if not self._number_there(entry.seq)}
+        added = (e for e in entries if isinstance(e, _REMARKS) or self._adds_nothing(e))
+        remarks = {
+            entry.seq for entry in added if entry.is_revision or not self._number_there(entry.seq)
+        }
         twins = {self._twin_of(entry) for entry in entries if entry.seq not in remarks}
         sql = f"SELECT seq FROM entries WHERE run_id = ? AND seq < ? AND {PROGRESS}"
         is_whole = twins.issuperset(self._original.store.column(sql, (run_id, max(twins))))
         if not (is_whole or isinstance(entries[-1], CutEntry)):
             raise _Differs(entries[0].seq, f"run {run_id} lacks entries that {{file}} has")
 
+    def _adds_nothing(self, entry: Entry) -> bool:
+        """What a score has taught, or history that was made current."""
+        first = self._copy.get(entry.position, Entry)
+        return entry.name == "pattern" or (entry.is_revision and entry.body == first.body)
+
     def _number_there(self, seq: int) -> int | None:
         if (origin := self._here.origins_of([seq]).get(seq)) is None:
             return None
-        return self._there.find(origin, seq) or max(self._there.excerpts(origin), default=None)
+        found = self._there.find(origin, seq) or max(self._there.excerpts(origin), default=None)
+        # A shard of format 1 or 2 and its base know a document by its id alone.
+        same = [] if found else self._original.with_ids([self._copy.get(seq, Entry).id])
+        return same[0].seq if same else found
 
     def _twin_of(self, entry: Entry) -> int:
         """Its number in the original, if it says the same there."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from agentdb.base.attachments import readable_text
+from agentdb.base.passages import Passage, parse
 from agentdb.base.text import ELLIPSIS
 from agentdb.custody.needle import Needle, Place, without, word_around
 from agentdb.custody.texts import texts_in, texts_of
@@ -45,6 +46,7 @@ class Mentions:
         self.quoted: dict[str | None, set[int]] = {}  # by run: those that may only quote it
 
     def scan(self) -> None:
+        known = set(self.said)
         while True:
             since, self._scanned = self._scanned, self._journal.length()
             for digest, data in self._journal.attachments.used_since(since):
@@ -56,7 +58,7 @@ class Mentions:
                 if isinstance(version := entry.body, Version) and self.names_it(version):
                     names.add(version.source)
             if names <= self._names:
-                return
+                return self._find_cut_lines(self.said - known)
             self._needles.append(Needle(names - self._names))
             self._names |= names
             self._scanned = 0
@@ -135,6 +137,21 @@ class Mentions:
             else:
                 self.quoted.setdefault(entry.run_id, set()).add(entry.seq)
 
+    def _find_cut_lines(self, holders: Iterable[int]) -> None:
+        """`grep` cuts long lines short. A file that is not indexed is known by its name alone."""
+        lines: dict[str, list[str]] = {}
+        for passage in (p for step in self._journal.fetch(holders) for p in _passages_of(step)):
+            lines.setdefault(passage.source, []).append(passage.text)
+
+        def may_be_cut(payload: str) -> bool:
+            return '"readings"' in payload and ELLIPSIS in payload
+
+        for step in self._journal.stored_since(0, may_be_cut) if lines else ():
+            for passage in _passages_of(step):
+                originals = lines.get(passage.source, ()) if passage.text.endswith(ELLIPSIS) else ()
+                if originals and self.cut(passage.text, originals) != passage.text:
+                    self.said.add(step.seq)
+
     def _outline_of(self, seq: int, version: Version) -> tuple[bool, list[tuple[int, int]]]:
         """Whether its title or a heading holds the text, and the lines that each mention is on."""
         if seq not in self._outlines:
@@ -150,3 +167,11 @@ class Mentions:
                 lines.append((line, line + text.count("\n", start, end)))
             self._outlines[seq] = (is_in_title or before != after, lines)
         return self._outlines[seq]
+
+
+def _passages_of(step: Entry) -> list[Passage]:
+    """Those of files that no entry holds."""
+    if not isinstance(step.body, ToolStep):
+        return []
+    files = {reading.span.source for reading in step.body.output.readings if not reading.entry}
+    return [passage for passage in parse(step.body.output.text) if passage.source in files]

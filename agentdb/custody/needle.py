@@ -33,7 +33,10 @@ _LETTER = rf"[^\W_{UNSPACED}]"
 _WORD_START = rf"(?:(?<!{_LETTER}\u00ad?)|(?<=\\[nrt]|%[0-9A-F]{{2}}))"
 _WORD_END = rf"(?!\u00ad?{_LETTER}|(?<=n)['\u2019]t\b)"  # "don't" is one word
 # A match may cover one of these whole, but not begin or end inside it.
-_OUR_MARKS = rf"{PLACEHOLDER.pattern}|{re.escape(ERASED)}|(?m:^\d+\|)|:\d+(?:-\d+)?\]"
+_OUR_MARKS = (
+    rf"{PLACEHOLDER.pattern}|{re.escape(ERASED)}|(?m:^\d+\|)|:\d+(?:-\d+)?\]"
+    r"|\b(?:memory/[0-9a-f]{8}|graph/(?:path|neighbours))\b"
+)
 _LONG_NUMBERS = (
     r"(?i:\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b)"
     r"|(?<![\d.])(?!\d+\.0+(?!\.?\d))\d+(?:\.\d+)+|(?<![\d,])\d{1,3}(?:,\d{3})+(?!,?\d)"

@@ -99,7 +99,7 @@ class Report:
         lost = (e for e in erased if e.step is not None or isinstance(e, RunEntry | OutcomeEntry))
         holders = {entry.run_id for entry in lost}
         runs = self._in_order([*holders, *(self._was_shown | copies.shown if holders else ())])
-        items = self._items(erased, preview)
+        items = self._items(erased, set(runs), preview)
         findings = (entry.run_id for entry in erased if isinstance(entry, FindingEntry))
         published = [id for id in findings if journal.last_of_run(id, PublicationEntry)]
         ids = {*runs, *(item.id for item in items)}
@@ -129,8 +129,8 @@ class Report:
     def _in_order(self, run_ids: Iterable[str | None]) -> list[str]:
         return [str(run.id) for run in self._journal.with_ids(set(run_ids))]
 
-    def _items(self, erased: list[Entry], preview: Preview) -> list[Erased]:
-        """One for each thing. A run's steps are listed as its run, and a thread's as its thread."""
+    def _items(self, erased: list[Entry], runs: set[str], preview: Preview) -> list[Erased]:
+        """One for each thing. A thread counts as one, and the steps of `runs` are listed there."""
         items: dict[object, Erased] = {}
         for entry in erased:
             is_revised = entry.seq in self._revised
@@ -138,7 +138,7 @@ class Report:
                 shown = preview(entry) and entry.payload.thread
                 item = Erased(str(entry.id), "thread", shown, is_revised)
                 items.setdefault((entry.user, entry.payload.thread), item)
-            elif isinstance(entry, Recallable | RunEntry) or not entry.run_id:
+            elif isinstance(entry, Recallable | RunEntry) or entry.run_id not in runs:
                 id = entry.id or f"#{entry.seq}"
                 items[entry.seq] = Erased(id, entry.kind, preview(entry), is_revised)
         return list(items.values())

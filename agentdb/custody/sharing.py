@@ -68,6 +68,8 @@ def _fill(copy: Journal, core: Core, run_id: str | None) -> list[Included]:
         included = _listed(journal, journal.fetch(seqs), own, run_id)
     with copy.store.transaction():
         copy.append(BaseEntry(facts=base))
+        # An empty file has nothing that these runs could disagree with.
+        parcel = replace(parcel, earlier={}, inherited={})
         unpack(Knowledge(core.host, copy), parcel, as_current=True)
         for opening in (entry for entry in inherited if isinstance(entry, RunEntry)):
             copy.append(CutEntry(run_id=opening.id, status="partial", user=opening.user))

@@ -19,15 +19,16 @@ T = TypeVar("T")
 Change = Callable[[str], str]
 
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a]")  # bytes that hold one are no text
+_OF_THE_CLASS = ("$type", "$unset")
 # In a vendor's or LangChain's messages: the fields that hold users' JSON, and the protocol's words.
-_USERS_JSON = ("input", "arguments", "args", "metadata", "additional_kwargs", "artifact")
-_PROTOCOLS = re.compile(r"\$type|type|role|object|status|model|format|(\w+_reason)")
+_USERS_JSON = ("input", "arguments", "args", "metadata", "additional_kwargs", "artifact", "$extra")
+_PROTOCOLS = re.compile(r"type|role|object|status|model|format|(\w+_reason)")
 _LANGGRAPHS = re.compile(r"source|step|parents|(langgraph|checkpoint|counters|ls|lc)_\w+")
 
 
-def texts_of(entry: Entry) -> list[str]:
+def texts_of(entry: Entry, *, quoted: bool = True) -> list[str]:
     found: list[str] = []
-    with_texts_changed(entry, partial(_note, found))
+    with_texts_changed(entry, partial(_note, found), quoted=quoted)
     return found
 
 
@@ -38,7 +39,7 @@ def texts_in(value: Any, *, quoted: bool = True) -> list[str]:
     return found
 
 
-def with_texts_changed(entry: Entry, change: Change) -> Any:
+def with_texts_changed(entry: Entry, change: Change, *, quoted: bool = True) -> Any:
     """Its payload. The metadata that agentdb or LangGraph gave it is left as it is."""
     body, data = entry.body, partial(_data, change=change)
     if isinstance(body, Checkpoint) and isinstance(body.metadata, dict):
@@ -49,7 +50,7 @@ def with_texts_changed(entry: Entry, change: Change) -> Any:
     elif isinstance(body, Remembered) and (is_from_a_file(body) or _is_derived(entry)):
         metadata = body.metadata
     else:
-        return _changed(body, change, True)
+        return _changed(body, change, quoted)
     return replace(_changed(replace(body, metadata={}), change, True), metadata=metadata)
 
 
@@ -102,7 +103,9 @@ def _python_value(value: dict[str, Any], change: Change) -> Any:
     if kind == "int" and re.fullmatch("-?0x[0-9a-f]{1,99}", str(content)):
         digits = str(int(str(content), 16))
         return value if (new := change(digits)) == digits else new
-    return {key: item if key == "$type" else _data(item, change) for key, item in value.items()}
+    return {
+        key: item if key in _OF_THE_CLASS else _data(item, change) for key, item in value.items()
+    }
 
 
 def _protocol(value: Any, change: Change) -> Any:
@@ -115,7 +118,7 @@ def _protocol(value: Any, change: Change) -> Any:
         return value
     return {
         key: item
-        if _PROTOCOLS.fullmatch(key) and isinstance(item, str)
+        if key in _OF_THE_CLASS or (_PROTOCOLS.fullmatch(key) and isinstance(item, str))
         else (_data if key in _USERS_JSON else _protocol)(item, change)
         for key, item in value.items()
     }

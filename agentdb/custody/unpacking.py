@@ -22,8 +22,10 @@ from agentdb.journal.kinds.bookkeeping import (
 )
 from agentdb.journal.kinds.knowledge import DistilledEntry, LinkEntry, MessageEntry
 from agentdb.journal.kinds.runs import AuthorshipEntry, CutEntry, RunEntry, ScoreEntry
+from agentdb.journal.kinds.steps import ModelEntry
 from agentdb.journal.users import NOBODY
 from agentdb.memory.knowledge import Knowledge
+from agentdb.runs.record import load_record
 
 
 @dataclass
@@ -55,6 +57,7 @@ class _Unpacking:
         self._journal = knowledge.journal
         self._parcel = parcel
         self._originals = Originals(self._journal)
+        self._origins = parcel.outside | {e.seq: e.origin for e in parcel.entries if e.origin}
         self._length = self._journal.length()
         self._arrivals = Arrivals(knowledge, self._length, as_current)
         self._has_marks = self._journal.marks.exist()
@@ -125,14 +128,14 @@ class _Unpacking:
         openings = {e.id: e for e in parcel.entries if isinstance(e, RunEntry)}
         for entry in parcel.entries:
             if entry.run_id and (entry.step is not None or entry.kind in PROGRESS_KINDS):
-                progress[entry.run_id].append(entry.seq)
+                progress.setdefault(entry.run_id, []).append(entry.seq)
         coming = {entry.seq: entry.run_id for entry in parcel.entries if not entry.is_excerpt}
         sql = f"SELECT count(*) FROM entries WHERE run_id = ? AND {PROGRESS}"
         for run_id in sorted(progress, key=lambda id: min(progress[id], default=0)):
             if all(seq in self._numbers for seq in progress[run_id]):
                 continue
             known = sum(seq in self._numbers for seq in progress[run_id])
-            before = [*parcel.earlier[run_id], *parcel.inherited.get(run_id, ())]
+            before = [*parcel.earlier.get(run_id, ()), *parcel.inherited.get(run_id, ())]
             opening = openings.get(run_id)
             if (
                 known != self._journal.store.value(sql, (run_id,))
@@ -169,6 +172,8 @@ class _Unpacking:
             ends = journal.store.value("SELECT entry FROM scores WHERE run_id = ?", (entry.run_id,))
         elif ends and not self._arrivals.may_end(ends, self._parcel.ended.get(entry.seq)):
             ends = None
+        if isinstance(entry, ModelEntry) and (chosen := self._forms_in_its_record(entry)):
+            numbers = numbers | chosen
         copy = replace(
             entry,
             ends=ends,
@@ -176,6 +181,18 @@ class _Unpacking:
             body=changed(entry.body, dict.fromkeys(roles, lambda seq: numbers.get(seq, 0))),
         )
         return copy if self._has_its_subject(copy) else None
+
+    def _forms_in_its_record(self, step: ModelEntry) -> dict[int, int]:
+        """Its run's recall may have come earlier, with an excerpt of an entry that is whole now."""
+        needed = references_in(step.body, Role.NEEDED)
+        forms = {
+            seq: self._originals.excerpts(o) for seq in needed if (o := self._origins.get(seq))
+        }
+        if not (step.run_id and any(forms.values())):
+            return {}
+        earlier = load_record(self._journal, step.run_id).steps
+        named = {seq for each in earlier for seq in references_in(each.body, Role.NEEDED)}
+        return {seq: form for seq, some in forms.items() for form in some if form in named}
 
     def _has_its_subject(self, entry: Entry) -> bool:
         journal = self._journal

@@ -17,8 +17,9 @@ from agentdb.custody.texts import texts_in, texts_of
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.knowledge import DecisionEntry, MemoryEntry, Said
-from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, RunEntry, Start
+from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, PauseEntry, RunEntry, Start
 from agentdb.journal.kinds.steps import (
+    ChildrenEntry,
     ModelEntry,
     ModelStep,
     RecallEntry,
@@ -54,7 +55,7 @@ class Wording:
         return self._texts(entry, quoted=True)
 
     def _texts(self, entry: Entry, *, quoted: bool) -> list[str]:
-        if sums_up_its_run(entry) and not quoted:
+        if not quoted and (sums_up_its_run(entry) or isinstance(entry, PauseEntry)):
             return []
         match entry.body:
             case SetupStep(output=setup):
@@ -75,21 +76,15 @@ class Wording:
                 if entry.facts.quotes and not quoted:
                     shown = [replace(output, text=""), *parse(output.text)]
                 return texts_in([_users_call(call.tool, call.arguments, self._tools(entry)), shown])
-        return texts_of(entry) if quoted or not entry.run_id else self._unquoted(entry)
-
-    def _unquoted(self, entry: Entry) -> list[str]:
-        return (
-            texts_of(entry)
-            if isinstance(entry, MemoryEntry)
-            else texts_in(entry.body, quoted=False)
-        )
+        return texts_of(entry, quoted=quoted)
 
     def _has_its_sources(self, entry: Entry) -> bool:
         if (record := self._record(entry.run_id)) is None or record.opening.body is None:
             return False
         if sums_up_its_run(entry):
-            outcome = record.last(OutcomeEntry)
-            return bool(outcome and outcome.body)
+            return self._has_its_answer(record.id)
+        if isinstance(entry, ChildrenEntry):
+            return all(self._has_its_answer(child.run_id) for child in entry.payload.output)
         steps = [step for step in record.steps if step.seq <= entry.seq]
         if isinstance(entry, RecallEntry) or (
             isinstance(entry, ToolEntry) and entry.status == "ok"
@@ -99,6 +94,10 @@ class Wording:
             return False  # code of the user's has worded its prompts and its answer
         read = {seq for step in steps for seq in (*step.reads, *getattr(step.facts, "hints", ()))}
         return all(source.body is not None for source in self._journal.fetch(read))
+
+    def _has_its_answer(self, run_id: str) -> bool:
+        outcome = self._journal.last_of_run(run_id, OutcomeEntry)
+        return bool(outcome and outcome.body)
 
     def _tools(self, entry: Entry) -> dict[str, ToolSpec]:
         record = self._record(entry.run_id)

@@ -75,15 +75,15 @@ class ToolUse:
             return self._done("replaced", run.start.result)
         if tool is None:
             tools = ", ".join(self._request.offered) or "none"
-            return self._done(
-                "error", f'There is no tool "{self._call.name}" here. Tools: {tools}.'
-            )
+            lack = f'There is no tool "{self._call.name}" here. Tools: {tools}.'
+            return self._done("error", _worded_by_us(lack))
+        arguments = None
         try:
             arguments = self._admitted_arguments(tool)
             self._show_start(tool)
             return self._done_with(self._execute(tool, arguments), arguments)
         except NotRun as refusal:
-            return self._done(refusal.status, str(refusal))
+            return self._done(refusal.status, _worded_by_us(str(refusal)))
         except OutOfTime:
             effect = "" if tool.readonly else " It may have had its effect, or may still have it."
             return self._done(
@@ -92,7 +92,8 @@ class ToolUse:
         except StoreError:
             raise
         except (ToolError, AgentDBError) as error:
-            return self._done("error", str(error))
+            is_ours = arguments is None or (tool.built_in and tool.readonly and not tool.protected)
+            return self._done("error", _worded_by_us(str(error)) if is_ours else str(error))
         except (Exception, SystemExit) as error:
             return self._done("error", f"{type(error).__name__}: {error}")
 
@@ -275,7 +276,7 @@ class ToolUse:
         self, status: str, result: str | ToolResult, attached: Sequence[tuple[Attached, bytes]] = ()
     ) -> Done:
         if isinstance(result, str):
-            result = ToolResult(result, readings=(), quotes=status in ("denied", "skipped"))
+            result = ToolResult(result, readings=(), quotes=False)
         # Texts become part of the result, so that its limits hold for them too.
         message = with_attachments(Message("tool", result.text), [item for item, _ in attached])
         whole = self._host.redactor.text(message.text) or "(no output)"  # redact first, cut after
@@ -300,6 +301,11 @@ class ToolUse:
         facts = replace(self._facts, reads=tuple(sorted(reads)), wrote=result.wrote, quotes=quotes)
         name = self.tool.name if self.tool else None
         return Done(output, facts, status, name, blobs=blobs_of(attached))
+
+
+def _worded_by_us(text: str) -> ToolResult:
+    """It holds no user's text but what the call's arguments or a verdict hold too."""
+    return ToolResult(text, readings=())
 
 
 def _query_among(arguments: Json) -> str | None:

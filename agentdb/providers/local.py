@@ -20,7 +20,7 @@ _QUOTES = 3
 _SHORTLIST = 20  # sentences that the cross-encoder reads
 _FLOOR = -4.0  # a logit below which a sentence is on another subject
 _GAP = 3.5  # how far behind the best sentence another may be
-_MAX_CHARS = 500
+_MAX_CODE_CHARS = 500
 _STARTS_BLOCK = re.compile(r"\s*(?:[-*+] |\d+[.)] |#{1,6} |\||!!!)")
 _SENTENCE = re.compile(
     r"\S.*?(?:(?<!\be\.g)(?<!\bi\.e)(?<!\beg)(?<![.!?]{2})[.!?]++[\"')*]*+(?=\s+[^a-z\s])"
@@ -103,7 +103,7 @@ def _sentences(passage: Passage) -> list[_Sentence]:
             [(m.start(), m[0]) for m in _SENTENCE.finditer(block)] if is_prose else [(0, block)]
         )
         for start, text in pieces:
-            text = start_of(text, _MAX_CHARS).rstrip()
+            text = (text if is_prose else start_of(text, _MAX_CODE_CHARS)).rstrip()
             line = first_line + block.count("\n", 0, start)
             span = Span(passage.source, line, line + text.count("\n"))
             text = re.sub(r"^[-*+] ", "", " ".join(text.split()))

@@ -110,9 +110,13 @@ def test_by_id_takes_the_copies_too_and_revives_nothing(db, server):
         for task in ("What is the gate code?", "What should I try?", "Who built the gate?")
     ]
     other = db.run("Name a colour")
-    assert db.forget(fact.id).unreplayable_runs == [run.id for run in runs]
-    assert b"qx7391" not in bytes_on_disk() and db.memory.long_term.get("gate") is None
-    assert column(db, "SELECT answer FROM runs") == [None, None, "No idea.", "Blue."]
+    ids, erasure = [run.id for run in runs], db.forget(fact.id)
+    assert erasure.unreplayable_runs == erasure.shown_to == ids and not erasure.complete
+    assert b"code is 1111" not in bytes_on_disk()
+    assert db.memory.long_term.get("gate") is None
+    assert column(db, "SELECT answer FROM runs") == [*(run.answer for run in runs), "Blue."]
+    assert db.forget(fact.id, derived=True).complete and b"qx7391" not in bytes_on_disk()
+    assert column(db, "SELECT answer FROM runs") == [None, None, None, "Blue."]
     assert results(db)[other.id] == "identical" and db.verify().valid
 
 
@@ -126,7 +130,9 @@ def test_a_child_that_repeated_it_takes_its_parents_steps_along(db, server):
         NAME,
     )
     db.run("Find the keeper", memory=False)
-    assert len(db.forget("a.md").unreplayable_runs) == 2 and STEM not in bytes_on_disk()
+    assert len(db.forget("a.md").shown_to) == 1
+    erasure = db.forget("a.md", derived=True)
+    assert erasure.complete and len(erasure.unreplayable_runs) == 2 and STEM not in bytes_on_disk()
 
 
 def test_a_conversation_goes_with_its_runs(db, server):

@@ -4,7 +4,6 @@ import base64
 import calendar
 import html
 import json
-import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -16,7 +15,7 @@ from urllib.parse import quote, quote_plus
 import apsw
 import pytest
 from support import assert_sound, bytes_on_disk, cli, cli_json, column, configure, results, write
-from support.server import call
+from support.server import Say, call
 
 import agentdb
 from agentdb.errors import RunLockedError
@@ -69,7 +68,7 @@ def test_forget_waits_for_a_run_that_holds_the_words(db, open_db, server):
         ThreadPoolExecutor() as pool,
         run_under_way(db, server, f"Who is {NAME}?", f"{NAME} signs.") as run,
     ):
-        forgetting = pool.submit(eraser.forget, matching=NAME)
+        forgetting = pool.submit(eraser.forget, matching=NAME, derived=True)
         wait([forgetting], timeout=1)  # gives a forget that does not wait the time to finish
         run.go_on()
         erasure = forgetting.result()
@@ -77,7 +76,10 @@ def test_forget_waits_for_a_run_that_holds_the_words(db, open_db, server):
     assert erasure.complete and db.verify().valid
 
 
-def test_forget_names_a_run_that_stays_in_the_way_and_erases_nothing(db, open_db, server):
+def test_forget_names_a_run_that_stays_in_the_way_and_erases_nothing(
+    db, open_db, server, monkeypatch
+):
+    monkeypatch.setattr("agentdb.custody.erasure.WAIT_SECONDS", 0.2)
     db.remember(f"{NAME} signs", key="signer")
     with run_under_way(db, server, f"Who is {NAME}?", "Nobody.") as run:
         with pytest.raises(RunLockedError, match=run.id[:8]):
@@ -85,6 +87,30 @@ def test_forget_names_a_run_that_stays_in_the_way_and_erases_nothing(db, open_db
         assert db.memory.long_term.get("signer") == f"{NAME} signs"
     assert db.verify().erased == 0
     assert_sound(db)
+
+
+def test_others_start_and_end_their_runs_while_forget_waits_for_a_slow_one(db, open_db, server):
+    with (
+        ThreadPoolExecutor() as pool,
+        run_under_way(db.for_user("ann"), server, f"I am {NAME}", "Hello.") as slow,
+    ):
+        forgetting = pool.submit(open_db().forget, user="ann")
+        assert wait([forgetting], timeout=0.5).not_done
+        assert open_db().for_user("bob").run("Go", provider="local").status == "completed"
+        assert not forgetting.done()
+        slow.go_on()
+        assert forgetting.result().complete
+    assert STEM not in bytes_on_disk()
+
+
+def test_a_tool_that_forgets_what_its_own_run_holds_is_refused_at_once(db, server):
+    def erase_me() -> str:
+        """Erase the user."""
+        return str(db.forget(user="ann").complete)
+
+    server.script(call("erase_me"), "I could not.")
+    db.for_user("ann").run("Erase me", tools=[erase_me])
+    assert "is being executed right now. Nothing was erased" in server.seen[-1].results[0]
 
 
 def test_forget_does_not_wait_for_an_unrelated_run(db, open_db, server):
@@ -203,20 +229,14 @@ def test_a_revised_document_loses_the_name_that_was_its_digest(db, server):
     assert db.verify().valid
 
 
-def test_a_shards_receipt_holds_no_digest_that_a_guess_could_match(cluster, monkeypatch):
-    """A digest is unkeyed if the same task yields it under another redaction key too."""
-    flags, _ = cluster()
-    tasks = write("tasks.jsonl", '{"task": "The locker opens with 48213"}\n')
-    digests = []
-    for owner in ("first", "second"):
-        monkeypatch.setenv("AGENTDB_REDACTION_KEY", f"the {owner} key")
-        file = ("--db", write(f"{owner}/notes.md", "").with_name("agent.db"))
-        assert cli_json("batch", tasks, *flags, *file)["completed"] == 1
-        query = "SELECT body, facts FROM shards JOIN entries ON seq = entry LEFT JOIN payloads "
-        (receipt,) = cli_json("sql", query + "USING (seq)", *file)
-        digests.append(set(re.findall(r"\b[0-9a-f]{12,}\b", json.dumps(receipt))))
-    unkeyed = digests[0] & digests[1]
-    assert not unkeyed
+def test_a_later_prompts_digest_differs_between_two_runs_that_were_told_the_same(db, server):
+    """Else whoever guessed an erased result could check that guess against the steps that stay."""
+    for _ in range(2):
+        server.script(Say(calls=[("list_files", {"glob": "*.none"}, "call_1")]), "Done.")
+        db.run("Go", memory=False)
+    sql = "SELECT body ->> '$.input.digest' FROM payloads JOIN model_calls ON entry = seq"
+    assert len(set(column(db, sql))) == 4
+    assert_sound(db)
 
 
 # Reads
@@ -257,7 +277,9 @@ def reader(request, db, server, monkeypatch):
 
 def test_forget_follows_every_read(reader, db):
     run, source = reader
-    assert db.forget(source).unreplayable_runs == [run.id]
+    erasure = db.forget(source)
+    assert erasure.unreplayable_runs == erasure.shown_to == [run.id] and not erasure.complete
+    assert db.forget(source, derived=True).complete
     assert b"qx7391" not in bytes_on_disk() and db.verify().valid
 
 
@@ -441,22 +463,25 @@ def test_the_weekday_that_a_run_is_told_is_our_own_wording(open_db, clock):
     assert_sound(db)
 
 
-def test_the_preview_tells_parts_of_words_and_a_flag_spares_them(db):
+def test_only_whole_words_match_unless_more_is_asked_for(db):
     for key, text in FACTS.items():
         db.remember(text, key=key)
-    assert db.forget(matching="Eve", dry_run=True).inside_words == {"seven": 2, "level": 1}
-    erasure = db.forget(matching="Eve", whole_words=True)
-    assert erasure.complete and erasure.erased == 1
-    assert {item.key for item in db.memory.long_term.items()} == {"b", "c", "d"}
+    plan = db.forget(matching="Eve", whole_words=False, dry_run=True)
+    assert plan.inside_words == {"seven": 2, "level": 1}
     erasure = db.forget(matching="Eve")
-    assert erasure.inside_words == {} and db.memory.long_term.items() == []
+    assert erasure.complete and erasure.erased == 1
+    assert {i.key: i.content for i in db.memory.long_term.items()} == FACTS | {
+        "a": "[erased] signs"
+    }
+    db.forget(matching="Eve", whole_words=False)
+    assert db.memory.long_term.get("d") == "Keep it l[erased]l"
 
 
-def test_the_command_shows_parts_of_words_and_takes_whole_words(db):
+def test_the_command_takes_whole_words_and_shows_parts_of_words(db):
     configure()
     db.add_documents(["Eve pours tea at seven, from Eve's pot."])
-    assert "seven" in cli("forget", "--matching", "Eve", "--dry-run").stdout
-    cli("forget", "--matching", "Eve", "--whole-words", "--yes")
+    assert "seven" in cli("forget", "--matching", "Eve", "--inside-words", "--dry-run").stdout
+    cli("forget", "--matching", "Eve", "--yes")
     assert column(db, "SELECT text FROM documents") == [
         "[erased] pours tea at seven, from [erased]'s pot."
     ]
@@ -476,7 +501,7 @@ def test_a_users_own_table_is_named_until_it_is_dropped(db, server):
     db.run(f"Who is {NAME}?")
     execute(db, "CREATE TABLE report AS SELECT * FROM runs")
     execute(db, "CREATE TABLE totals AS SELECT count(*) AS runs FROM runs")
-    done = cli("forget", "--matching", NAME, "--yes", code=1)
+    done = cli("forget", "--matching", NAME, "--derived", "--yes", code=1)
     assert "report" in done.stdout + done.stderr
     erasure = db.forget(matching=NAME)
     assert erasure.tables == ["report"] and not erasure.complete

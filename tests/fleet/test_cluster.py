@@ -1,6 +1,9 @@
 """A real Dask scheduler and real worker processes on loopback, each in a folder of its own."""
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -13,8 +16,6 @@ from support import HANDBOOK, SUITE, bytes_on_disk, cli, cli_json, write, write_
 from support.history import PRICE
 from support.server import Say, call
 
-SHARDS = ("--db", ".agentdb/shards")
-
 
 def test_a_task_whose_result_has_arrived_is_not_repeated_when_its_worker_dies(cluster, server):
     flags, processes = cluster(server.entry(price=PRICE))
@@ -24,7 +25,7 @@ def test_a_task_whose_result_has_arrived_is_not_repeated_when_its_worker_dies(cl
         asked[task := request.body["messages"][1]["content"]] += 1
         time.sleep(1.5)  # so that a wait for the result times out, and its error keeps the future
         if task == "Task 4" and asked[task] == 1:  # the first four went to both workers
-            while len(cli_json("sql", "SELECT * FROM shards")) < 4:
+            while len(cli_json("sql", "SELECT 1 FROM runs WHERE status = 'completed'")) < 4:
                 time.sleep(0.1)
             processes[1].kill()
             time.sleep(1.5)
@@ -37,7 +38,7 @@ def test_a_task_whose_result_has_arrived_is_not_repeated_when_its_worker_dies(cl
     assert [asked[f"Task {n}"] for n in range(4)] == [1] * 4
 
 
-def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, server):
+def test_two_hundred_tasks_end_in_one_file_and_once_each_though_a_worker_is_killed(cluster, server):
     flags, processes = cluster(server.entry(price=PRICE))
     answered, counting = Counter(), threading.Lock()
 
@@ -56,45 +57,57 @@ def test_two_hundred_tasks_each_end_once_though_a_worker_is_killed(cluster, serv
     command = ("batch", write_tasks(200), *flags, "--source", HANDBOOK, "--budget-usd", 5)
     result = cli_json(*command)
     assert result["completed"] == len(answered) == 200 and answered.total() <= 202
-    query = (
-        "SELECT count(*) AS runs, count(DISTINCT task) AS tasks, count(DISTINCT file) AS files "
-        "FROM runs"
-    )
-    assert cli_json("sql", query, *SHARDS) == [{"runs": 200, "tasks": 200, "files": 2}]
-    assert "3 of 3 files are valid" in cli("verify", "--db", ".agentdb").stdout
-    assert "200 identical" in cli("replay", "--all", *SHARDS).stdout
-    assert cli_json("status", *SHARDS)[0]["windows"]["all"]["runs"] == 200
-
-    shard = result["tasks"][-1]["shard"]
-    assert b"quokka" not in bytes_on_disk(shard) and b"at noon" not in bytes_on_disk(shard)
-    (base,) = cli_json("sql", "SELECT * FROM bases", "--db", shard)
-    assert cli_json("verify", "--head", base["head"])["valid"] and base["head"] != head
+    query = "SELECT count(*) AS runs, count(DISTINCT task) AS tasks FROM runs"
+    assert cli_json("sql", query) == [{"runs": 200, "tasks": 200}]
+    assert [path.name for path in Path(".agentdb").rglob("*.db")] == ["agent.db"]
+    assert cli_json("verify", "--head", head)["valid"]
+    assert "200 identical" in cli("replay", "--all").stdout
+    assert cli_json("status")[0]["windows"]["all"]["runs"] == 200
     cited = (
         "SELECT DISTINCT d.source FROM provenance JOIN documents d ON d.entry = sources ->> "
         "'$[0].entry'"
     )
-    assert cli_json("sql", cited, "--db", shard) == [{"source": f"{HANDBOOK}/backups.md"}]
-    assert cli_json("search", "backups kept", "--db", shard)
-
+    assert cli_json("sql", cited) == [{"source": f"{HANDBOOK}/backups.md"}]
     assert result["spent"]["tokens"] == 200 * 240
-    assert Path(shard).name in cli("trace", result["tasks"][-1]["run_id"], code=2).stderr
-    everywhere = ("--db", ".agentdb")
-    found = cli_json(
-        "invalidate", HANDBOOK / "backups.md", "--by", "me", "--reason", "Old", *everywhere
-    )
-    assert sum(len(retraction["runs"]) for retraction in found.values()) == 200
-    said = cli("forget", "--matching", "twenty minutes", "--dry-run")
-    assert shard in said.stdout and "leaves out the file's shards" in said.stderr
-    cli("forget", "--matching", "twenty minutes", "--yes", *everywhere)
-    assert (
-        b"twenty minutes" not in bytes_on_disk(shard) and cli_json("verify", *everywhere)["valid"]
-    )
+    found = cli_json("invalidate", HANDBOOK / "backups.md", "--by", "me", "--reason", "Old")
+    assert len(found["runs"]) == 200
 
     calls = len(server.seen)
     again = cli_json(*command)
     assert len(server.seen) == calls and again["tasks"][0]["answer"].startswith("Thirty")
-    Path(shard).unlink()
-    assert cli_json("verify", *everywhere)["missing_shards"] == [Path(shard).name]
+
+
+@pytest.mark.parametrize("moment", ["in the tool", "after the tool"])
+def test_a_worker_that_dies_after_an_effect_does_not_have_it_repeated(
+    moment, cluster, server, tmp_path
+):
+    flags, _ = cluster(server.entry(), grants="shell")
+    ledger, pid = tmp_path / "ledger", tmp_path / "pid"
+
+    def respond(request):
+        task = request.body["messages"][1]["content"]
+        command = f"echo {task} >> {ledger}"
+        if task == "Task 2" and not request.results:
+            command += "; kill -9 $PPID" if moment == "in the tool" else f"; echo $PPID > {pid}"
+        elif task == "Task 2" and pid.exists():
+            os.kill(int(pid.read_text()), signal.SIGKILL)
+            pid.unlink()
+        return "Done." if request.results else call("shell", command=command)
+
+    server.respond = respond
+    write("agents/doer/SKILL.md", "---\ntools: shell\n---\nDo it.")
+    for worker in "ab":
+        shutil.copytree("agents", tmp_path / worker / "agents")
+    lines = (json.dumps({"task": f"Task {n}", "agent": "doer"}) for n in range(8))
+    batch = ("batch", write("tasks.jsonl", "\n".join(lines)), *flags, "--jobs", 1)
+    if moment == "in the tool":
+        (waiting,) = [task for task in cli_json(*batch, code=3)["tasks"] if task["error"]]
+        assert waiting["status"] == "paused" and "is unknown" in waiting["error"]
+        assert cli_json(*batch, code=3)["paused"] == 1
+        batch += ("--on-unknown", "skip")
+    assert cli_json(*batch)["completed"] == 8
+    assert sorted(ledger.read_text().splitlines()) == [f"Task {n}" for n in range(8)]
+    assert "8 identical" in cli("replay", "--all").stdout and cli_json("verify")["valid"]
 
 
 def test_the_budget_holds_grants_are_the_workers_and_evals_run_there(cluster, server, tmp_path):
@@ -111,48 +124,44 @@ def test_the_budget_holds_grants_are_the_workers_and_evals_run_there(cluster, se
     tasks = write_tasks(12)
     assert "AGENTDB_GRANTS" in cli("batch", tasks, *flags, "--grant", "shell", code=2).stderr
     result = cli_json("batch", tasks, *flags, "--budget-usd", 0.06, code=3)
-    (total,) = cli_json("sql", "SELECT sum(cost_usd) AS usd FROM runs", *SHARDS)
+    (total,) = cli_json("sql", "SELECT sum(cost_usd) AS usd FROM runs")
     assert 0.045 < total["usd"] <= 0.06 and result["spent"]["usd"] == pytest.approx(total["usd"])
     assert result["completed"] and result["waiting"]
-    assert cli_json("batch", tasks, *flags)["completed"] == 12
+    assert cli_json("batch", tasks, *flags)["completed"] == len(cli_json("runs")) == 12
     assert list(tmp_path.glob("[ab]/made")) and not Path("made").exists()
 
     evaluation = cli_json("eval", "researcher", "--suite", SUITE, *flags, code=1)
     assert evaluation["metrics"]["relevance"] == 0.9
     assert evaluation["failures"] == ["Task 1: search was not called, or not with success"]
-    assert cli_json("replay", "--all", *SHARDS)["identical"]
-    assert cli_json("verify", "--db", ".agentdb")["valid"]
+    assert cli_json("replay", "--all")["identical"] and cli_json("verify")["valid"]
     assert not list(tmp_path.glob("[ab]/**/agent.db"))
 
-    shard = max(Path(SHARDS[1]).iterdir(), key=lambda path: path.stat().st_size)
-    cut = "DELETE FROM payloads WHERE seq = (SELECT max(seq) FROM entries); "
-    cut += "DELETE FROM entries WHERE seq = (SELECT max(seq) FROM entries)"
-    subprocess.run([sys.executable, "-m", "apsw", shard, cut], check=True)
-    assert "lacks the head" in cli("verify", "--db", ".agentdb", code=1).stdout
 
-
-def test_a_lost_scheduler_and_a_bad_folder_are_named(cluster, server):
+def test_a_lost_scheduler_is_named(cluster, server):
     flags, processes = cluster(server.entry())
-    tasks = write_tasks(8)
-    assert (
-        "Cannot write shards" in cli("batch", tasks, *flags, "--shards", tasks / "x", code=2).stderr
-    )
-    assert server.seen == []
     server.respond = lambda _: processes[0].kill() or "Ok"
-    assert "Lost the scheduler" in cli("batch", tasks, *flags, code=1).stderr
+    assert "Lost the scheduler" in cli("batch", write_tasks(8), *flags, code=1).stderr
 
 
-def test_users_stay_apart_in_shards_and_are_erased_from_them(cluster, server):
+def test_users_stay_apart_and_what_their_runs_remember_comes_home(cluster, server):
     flags, _ = cluster(server.entry())
-    server.respond = lambda request: request.system.partition("fact, ")[2][:40] or "Nothing"
+
+    def respond(request):
+        known = request.system.partition("fact, ")[2][:40] or "Nothing"
+        return known if request.results else call("remember", text=f"Told {known}", key="told")
+
+    server.respond = respond
     cli("remember", "Ann drinks lapsang", "--user", "ann")
     lines = [{"task": "Who drinks it, the tea?", "user": user} for user in ("ann", "bob")]
     cli("batch", write("tasks.jsonl", "\n".join(map(json.dumps, lines))), *flags)
-    rows = cli_json("sql", "SELECT user, answer FROM runs ORDER BY user", *SHARDS)
-    assert [(row["user"], "lapsang" in row["answer"]) for row in rows] == [
-        ("ann", True),
-        ("bob", False),
-    ]
-    cli("forget", "--user", "ann", "--yes", "--db", ".agentdb")
-    assert not any(b"lapsang" in bytes_on_disk(file) for file in Path(".agentdb").rglob("*.db"))
-    assert "1 identical" in cli("replay", "--all", *SHARDS).stdout
+    for query in (
+        "user, answer AS text FROM runs",
+        "user, content AS text FROM memories WHERE key = 'told'",
+    ):
+        rows = cli_json("sql", f"SELECT {query} ORDER BY user")
+        assert [(r["user"], "lapsang" in r["text"]) for r in rows] == [
+            ("ann", True),
+            ("bob", False),
+        ]
+    cli("forget", "--user", "ann", "--yes")
+    assert b"lapsang" not in bytes_on_disk() and "1 identical" in cli("replay", "--all").stdout

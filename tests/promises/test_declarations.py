@@ -11,13 +11,13 @@ import pytest
 from support import CHECKOUT
 
 from agentdb.base.records import Record
-from agentdb.base.roles import Data, Role, Text, parts_of_type, roles_of
+from agentdb.base.roles import TAKEN_WHOLE, Data, Role, Text, parts_of_type, roles_of
 from agentdb.journal import kinds
 from agentdb.journal.kinds import KINDS
 from agentdb.journal.kinds.entry import Facts, Kind, kind_of, shapes_of
 
 MAY_HOLD_TEXT = (str, bytes, Any, object, dict, list, tuple)  # the last three without brackets
-USERS_OWN = (Role.TEXT, Role.DATA, Role.SCHEMA, Role.SEALED)
+USERS_OWN = (Role.TEXT, Role.QUOTED, *TAKEN_WHOLE)
 
 each_kind = pytest.mark.parametrize("declaration", KINDS.values(), ids=KINDS)
 
@@ -30,10 +30,11 @@ def reachable_fields(*hints):
     """The name, role and type of each field that a walk by roles comes to."""
     structs = [part for hint in hints for part in parts_of_type(hint) if is_struct(part)]
     for struct in structs:
-        roles, types = dict(roles_of(struct)), get_type_hints(struct, include_extras=True)
+        roles = {name: role for name, role, _ in roles_of(struct)}
+        types = get_type_hints(struct, include_extras=True)
         for name in struct.__struct_fields__:
             yield f"{struct.__name__}.{name}", roles.get(name), types[name]
-            if roles.get(name) not in (Role.DATA, Role.SCHEMA, Role.SEALED):  # taken whole
+            if roles.get(name) not in TAKEN_WHOLE:
                 inner = filter(is_struct, parts_of_type(types[name]))
                 structs.extend(found for found in inner if found not in structs)
 

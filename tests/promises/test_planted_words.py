@@ -1,4 +1,4 @@
-"""Plant a random word through each way in. `forget` leaves nothing of it, and a key never lands.
+"""Plant a random word through each way in. `forget` takes it and no more, and a key never lands.
 
 Each way gets one kind of word, at its known cuts. With AGENTDB_TEST_PLANTING_SEED set to any
 text, it gets every kind at every cut, which takes some minutes.
@@ -11,8 +11,12 @@ import shutil
 
 import pytest
 from support import assert_sound, bytes_on_disk, column, results
+from support.erasure import assert_only_listed_changed, payloads_of
+from support.media import png
 from support.server import Say
 from support.ways_in import WAYS, Planting
+
+from agentdb import Attachment
 
 THOROUGH = "AGENTDB_TEST_PLANTING_SEED" in os.environ
 SEED = os.environ.get("AGENTDB_TEST_PLANTING_SEED", "1")
@@ -96,15 +100,41 @@ def test_forget_leaves_no_piece_of_it(way, kind, db, server):
     unrelated = db.run("Name a colour", agent="architect", memory=False).id
     assert pieces_on_disk(word, db.path), "this way planted nothing"
 
+    before, preview = payloads_of(db), db.forget(matching=word, dry_run=True)
+
     erasure = db.forget(matching=word)
 
+    assert_only_listed_changed(db, before, preview)
+    assert erasure.shown_to == preview.shown_to and erasure.complete == (not erasure.shown_to)
     left = pieces_on_disk(word, db.path)
     assert not left, f"left in {entries_holding(db, left)}, from the offsets {offsets}"
     assert db.verify().valid
     replayed = results(db)
     assert replayed[unrelated] == "identical"
     assert set(replayed.values()) <= {"identical", "unavailable"}
-    assert erasure.complete
+    assert db.forget(matching=word).shown_to == erasure.shown_to
+    assert db.forget(matching=word, derived=True).complete
+    assert results(db)[unrelated] == "identical" and db.verify().valid
+
+
+@pytest.mark.parametrize("kind", ["word", "number"])
+def test_forget_spares_what_only_looks_like_it(kind, db, server):
+    chance = random.Random(f"{SEED} {kind} look-alikes")
+    word = make_word(kind, chance)[:8]
+    forms = ("{}{}", "{1}{0}", "{1}{0}{1}")
+    for way in WAYS.values():
+        more = str(chance.randrange(1, 9999)) if word.isdigit() else letters(chance, 3)
+        way.plant(make_planting(db, server, chance.choice(forms).format(word, more), 40, chance))
+    image = png() + b"".join(chance.randbytes(99) + f" {word} ".encode() for _ in range(9))
+    db.add_messages(
+        "photos", [{"content": "Look", "attachments": [Attachment(image, "image/png")]}]
+    )
+    before = payloads_of(db)
+
+    erasure = db.forget(matching=word)
+
+    assert erasure.complete and not erasure.erased and payloads_of(db) == before
+    assert db.forget(matching=word, whole_words=False, dry_run=True).erased > len(WAYS)
 
 
 @pytest.mark.parametrize("way", WAYS)

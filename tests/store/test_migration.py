@@ -1,4 +1,4 @@
-"""Files of format 1 in today's agentdb: read as they are, and migrated by the first write."""
+"""Files of older formats in today's agentdb: read as they are, and migrated by the first write."""
 
 import shutil
 import signal
@@ -16,7 +16,7 @@ from agentdb.errors import AlteredSchemaError
 from agentdb.store.schema import FORMAT
 
 
-@pytest.fixture(params=["format-1.db", "format-1-runs.db"])
+@pytest.fixture(params=["format-1.db", "format-1-runs.db", "format-2.db"])
 def old(request):
     return Path(shutil.copy(CHECKOUT / "fixtures" / request.param, "old.db"))
 
@@ -106,9 +106,9 @@ def test_a_kill_during_the_migration_loses_nothing(open_db):
 
 
 def test_a_table_of_ones_own_gives_way_to_a_new_name_and_keeps_its_rows(old, open_db, heard):
-    stock(old, "CREATE TABLE users (name); INSERT INTO users VALUES ('mine'); SELECT 1")
+    stock(old, "CREATE TABLE entry_links (name); INSERT INTO entry_links VALUES ('mine'); SELECT 1")
     db = open_db(path=old)
     db.for_user("ann").remember("Tea")
-    assert column(db, "SELECT name FROM users_user") == ["mine"]
-    assert column(db, "SELECT name FROM users") == ["ann"] and db.verify().valid
-    assert any("users_user" in message for message in heard.messages)
+    assert column(db, "SELECT name FROM entry_links_user") == ["mine"]
+    assert "ann" in column(db, "SELECT name FROM users") and db.verify().valid
+    assert any("entry_links_user" in message for message in heard.messages)

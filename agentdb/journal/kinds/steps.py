@@ -359,7 +359,7 @@ class ChildTasks(Record, frozen=True):
 
 class ChildOutput(Record, frozen=True):
     run_id: Ours
-    answer: Text | None
+    answer: Quoted | None
     error: Text | None = None
     readings: tuple[Reading, ...] = ()
 

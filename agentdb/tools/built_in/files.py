@@ -45,13 +45,13 @@ def read_file(
 
 
 @built_in(readonly=True)
-def list_files(caller: Caller, path: str = ".", glob: str | None = None) -> str:
+def list_files(caller: Caller, path: str = ".", glob: str | None = None) -> ToolResult:
     """List the files under a folder of the workspace, such as those that match "*.py"."""
     workspace = Workspace(caller)
     names = [workspace.name(file) for file in islice(workspace.files(path, glob), _MAX_LISTED + 1)]
     if len(names) > _MAX_LISTED:
         names[-1] = "(There are more. Name a folder or a glob.)"
-    return "\n".join(names) or "No files."
+    return ToolResult("\n".join(names) or "No files.", readings=(), quotes=not names)
 
 
 @built_in(readonly=True)
@@ -65,7 +65,7 @@ def grep(caller: Caller, pattern: str, path: str = ".", glob: str | None = None)
 
 
 @built_in(protected=True, placeholders="own")
-def write_file(caller: Caller, path: str, content: str) -> str:
+def write_file(caller: Caller, path: str, content: str) -> ToolResult:
     """Create a file in the workspace, or replace all of its content."""
     workspace = Workspace(caller)
     file, whole = workspace.resolve(path), content
@@ -75,11 +75,11 @@ def write_file(caller: Caller, path: str, content: str) -> str:
         _require_still_hidden(content, whole, caller.host.redactor)
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, whole.encode())
-    return f"Wrote {len(content):,} characters to {path}."
+    return ToolResult(f"Wrote {len(content):,} characters to {path}.")
 
 
 @built_in(protected=True, placeholders="own")
-def edit_file(caller: Caller, path: str, old: str, new: str) -> str:
+def edit_file(caller: Caller, path: str, old: str, new: str) -> ToolResult:
     """Replace a piece of text that occurs exactly once in a workspace file."""
     workspace, redactor = Workspace(caller), caller.host.redactor
     data = workspace.read(file := workspace.resolve(path))
@@ -97,7 +97,7 @@ def edit_file(caller: Caller, path: str, old: str, new: str) -> str:
     edited = text.replace(old, new)
     _require_still_hidden(as_written, edited.replace("\r\n", "\n"), redactor)
     write_atomically(file, edited.encode(encoding, "surrogateescape"))
-    return f"Edited {path}."
+    return ToolResult(f"Edited {path}.")
 
 
 def _matches(workspace: Workspace, pattern: str, path: str, glob: str | None) -> Iterator[Passage]:
