@@ -20,7 +20,13 @@ from agentdb.errors import NotFoundError, RunLockedError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.attachments import attachments_of
 from agentdb.journal.kinds.bookkeeping import ErasureEntry, ErasureFacts, Traces
-from agentdb.journal.kinds.knowledge import MemoryEntry, MessageEntry, Version
+from agentdb.journal.kinds.knowledge import (
+    DocumentEntry,
+    MemoryEntry,
+    MessageEntry,
+    Recallable,
+    Version,
+)
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.rows import ranges_of
 from agentdb.memory.distilled import read_again
@@ -28,12 +34,13 @@ from agentdb.memory.knowledge import Knowledge
 from agentdb.runs.locks import is_locked
 from agentdb.runs.record import outermost
 from agentdb.store.additions import drop_statistics
+from agentdb.store.connection import TURN_SECONDS
 
 WAIT_SECONDS = 60  # for runs that hold the text
 _UNFINISHED = "unfinished erasure"
-_FIRST_BATCH = 64  # entries. Later ones are sized to take about _BATCH_SECONDS
-_BATCH_SECONDS = 0.15
-_PAUSE_SECONDS = 0.02  # between two transactions, and two looks at a run's lock
+_BATCH_ENTRIES, _BATCH_CHARS = 500, 30_000  # of one transaction
+_QUICKER_IN_BULK = 10
+_POLL_SECONDS = 0.01
 
 
 def forget(core: Core, selection: Selection, *, derived: bool, dry_run: bool) -> Erasure:
@@ -132,7 +139,7 @@ def _wait_for(journal: Journal, executing: dict[str, str], state: str) -> None:
                     f"Run {run_id} holds that text, and is being executed right now. {state}. "
                     "Let it end or stop it, and try again."
                 )
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
 
 def _erase_in_batches(
@@ -141,22 +148,45 @@ def _erase_in_batches(
     """Newest first: copies go before what they copy, so a second try finds whatever is left."""
     doomed = [entry for entry in copies.doomed if entry.run_id not in executing]
     later = [entry.seq - 1 for entry in copies.doomed if entry.run_id in executing]
-    journal, size = target.core.journal, _FIRST_BATCH
+    journal, knowledge = target.core.journal, target.core.shared.knowledge
     facts = ErasureFacts(journal.marks.key, min([horizon, *later]), whole=not target.mentions)
     bare = [seq for seq, entry in copies.held.items() if entry.body is None and entry.step]
+    documents, memories = (index.keywords for index in knowledge.indexes)
+    bulk = [
+        index
+        for index, kind in ((documents, DocumentEntry), (memories, Recallable))
+        if index.is_large_share(sum(_indexed_chars(e) for e in doomed if isinstance(e, kind)))
+    ]
     while doomed:
-        batch, doomed, started = doomed[-size:], doomed[:-size], time.monotonic()
-        with journal.store.transaction():
+        batch, room = list[Entry](), _BATCH_CHARS
+        while (
+            doomed
+            and len(batch) < _BATCH_ENTRIES
+            and (room > _indexed_chars(doomed[-1]) or not batch)
+        ):
+            batch.append(entry := doomed.pop())
+            is_quick = (documents if isinstance(entry, DocumentEntry) else memories) in bulk
+            room -= _indexed_chars(entry) // (_QUICKER_IN_BULK if is_quick else 1)
+        with (
+            journal.store.transaction(),
+            documents.in_bulk(documents in bulk),
+            memories.in_bulk(memories in bulk),
+        ):
             # Read again, since another erasure may have come first.
             batch = [e for e in journal.fetch(e.seq for e in batch) if e.body is not None]
             marks = [*target.names, *_marks_of_sources(journal, batch)]
             traces = Traces(ranges_of([*bare, *(entry.seq for entry in batch)]), marks)
-            revised = _erase(target.core.shared.knowledge, batch, copies, target.mentions)
-            target.core.shared.journal.append(ErasureEntry(facts=facts, body=traces))
+            revised = _erase(knowledge, batch, copies, target.mentions)
+            knowledge.journal.append(ErasureEntry(facts=facts, body=traces))
         report.note(batch, revised)
         bare = []
-        size = max(1, min(4 * size, int(size * _BATCH_SECONDS / (time.monotonic() - started))))
-        time.sleep(_PAUSE_SECONDS if doomed else 0)
+        time.sleep(TURN_SECONDS if doomed else 0)
+
+
+def _indexed_chars(entry: Entry) -> int:
+    if isinstance(entry.body, Version):
+        return len(entry.body.text)
+    return len(entry.text) if isinstance(entry, Recallable) else 0
 
 
 def _erase(

@@ -11,7 +11,7 @@ from agentdb.custody.needle import Needle, Place, without, word_around
 from agentdb.custody.texts import texts_in, texts_of
 from agentdb.custody.wording import Wording
 from agentdb.documents.cutting import cut
-from agentdb.documents.indexer import is_named_by_text
+from agentdb.documents.indexer import NAME_BY_TEXT, is_named_by_text
 from agentdb.errors import UsageError
 from agentdb.journal import Entry
 from agentdb.journal.attachments import attachments_of
@@ -36,7 +36,7 @@ class Mentions:
         self._journal = knowledge.journal
         # The file may hold it as it is, or as what redaction makes of it.
         forms = {text, knowledge.host.redactor.text(text)}
-        self._needles = [Needle(forms, whole_words=whole_words)]
+        self._needle = Needle(forms, whole_words=whole_words)
         self._names: set[str] = set()  # of documents that are named by a digest of their text
         self._digests: set[str] = set()  # of the PDFs that hold it
         self._outlines: dict[int, tuple[bool, list[tuple[int, int]]]] = {}
@@ -46,35 +46,34 @@ class Mentions:
         self.quoted: dict[str | None, set[int]] = {}  # by run: those that may only quote it
 
     def scan(self) -> None:
-        known = set(self.said)
-        while True:
-            since, self._scanned = self._scanned, self._journal.length()
-            for digest, data in self._journal.attachments.used_since(since):
-                if self.is_in(readable_text(data)):
-                    self._digests.add(digest)
-            names, wording = set(), Wording(self._journal)
-            for entry in self._journal.stored_since(since, self._may_be_in):
-                self._sort(entry, wording)
-                if isinstance(version := entry.body, Version) and self.names_it(version):
-                    names.add(version.source)
-            if names <= self._names:
-                return self._find_cut_lines(self.said - known)
-            self._needles.append(Needle(names - self._names))
-            self._names |= names
-            self._scanned = 0
+        journal, wording = self._journal, Wording(self._journal)
+        known, since, self._scanned = set(self.said), self._scanned, journal.length()
+        for digest, data in journal.attachments.used_since(since):
+            if self.is_in(readable_text(data)):
+                self._digests.add(digest)
+        named = []
+        for entry in journal.stored_since(since, self._may_be_in):
+            self._sort(entry, wording)
+            if isinstance(entry.body, Version) and self.names_it(entry.body):
+                named.append((entry.seq, entry.body.source))
+        self._names.update(name for _, name in named)
+        for entry in journal.stored_since(named[0][0], self._has_a_name) if named else ():
+            self._sort(entry, wording)
+        self._find_cut_lines(self.said - known)
 
     def places_in(self, text: str) -> list[Place]:
-        return [place for needle in self._needles for place in needle.places_in(text)]
+        names = NAME_BY_TEXT.finditer(text) if self._names else ()
+        return [*self._needle.places_in(text), *(n.span() for n in names if n[0] in self._names)]
 
     def is_in(self, text: str) -> bool:
-        return any(needle.is_in(text) for needle in self._needles)
+        return bool(self.places_in(text))
 
     def is_in_attachment(self, digest: str | None) -> bool:
         return digest in self._digests
 
     def names_it(self, version: Version) -> bool:
         """Whether a document's name is a digest by which a guess of the text could be checked."""
-        return is_named_by_text(version) and self._needles[0].is_in(version.text)
+        return is_named_by_text(version) and self._needle.is_in(version.text)
 
     def cut(self, text: str, originals: Iterable[str] = ()) -> str:
         """`text` may be a part of one of the `originals`, which ends amid what is erased."""
@@ -117,14 +116,18 @@ class Mentions:
     def longer_words(self, entries: Sequence[Entry]) -> dict[str, int]:
         """The words of which the text is only a part, commonest first."""
         texts = (text for entry in entries if entry.seq in self.said for text in texts_of(entry))
-        found = (word_around(t, place) for t in texts for place in self._needles[0].places_in(t))
+        found = (word_around(t, place) for t in texts for place in self._needle.places_in(t))
         return dict(Counter(word.casefold() for word in found if word).most_common())
 
     def _may_be_in(self, payload: str) -> bool:
-        folded = payload.casefold()
-        return any(needle.may_be_in(folded) for needle in self._needles) or any(
-            digest in payload for digest in self._digests
+        return (
+            self._needle.may_be_in(payload.casefold())
+            or self._has_a_name(payload)
+            or any(digest in payload for digest in self._digests)
         )
+
+    def _has_a_name(self, payload: str) -> bool:
+        return bool(self._names) and not self._names.isdisjoint(NAME_BY_TEXT.findall(payload))
 
     def _sort(self, entry: Entry, wording: Wording) -> None:
         if any(item.digest in self._digests for item in attachments_of(entry.body)):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import quote
 
+import re2
 import regex
 
 from agentdb.base.text import ERASED
@@ -65,12 +66,12 @@ class Needle:
             units += [_LONG_NUMBERS, _ADDRESS] if "@" in "".join(texts) else [_LONG_NUMBERS]
         self._units = re.compile("|".join(units))
         words = (max(regex.findall(r"[^\W_]+", form) or ["_"], key=len) for form in spellings)
-        self._hints = {_without_breaks(word.casefold()) for word in (*words, *encoded)}
+        hints = {_without_breaks(word.casefold()) for word in (*words, *encoded)}
+        self._hints = re2.compile("|".join(map(re2.escape, hints)).encode(errors="replace"))
 
     def may_be_in(self, folded_json: str) -> bool:
         """A quick test of a payload that is case-folded, but not parsed."""
-        folded_json = _without_breaks(folded_json)
-        return any(hint in folded_json for hint in self._hints)
+        return bool(self._hints.search(_without_breaks(folded_json).encode()))
 
     def places_in(self, text: str) -> list[Place]:
         found = [m.span() for m in self._plain.finditer(text) if not self._splits(text, *m.span())]

@@ -23,6 +23,7 @@ from agentdb.host.settings import Chunking
 from agentdb.journal.kinds.knowledge import Version
 from agentdb.store import Store
 
+NAME_BY_TEXT = re.compile("text-[0-9a-f]{16}")
 _BATCH_DOCUMENTS = 256
 _BATCH_CHARS = 4_000_000
 _SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
@@ -64,7 +65,7 @@ def name_by_text(text: str) -> str:
 
 
 def is_named_by_text(version: Version) -> bool:
-    return version.origin is None and bool(re.fullmatch("text-[0-9a-f]{16}", version.source))
+    return version.origin is None and bool(NAME_BY_TEXT.fullmatch(version.source))
 
 
 def forget_file(store: Store, root: Path, version: Version, user: str) -> None:

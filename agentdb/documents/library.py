@@ -21,6 +21,7 @@ from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import MAX_PIECES, Reader, parts_of
+from agentdb.index.keywords import MOST_CHARS_SCRUBBED
 from agentdb.index.ranking import Candidate
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Version
@@ -83,7 +84,8 @@ class Library:
     ) -> list[tuple[int, Change]]:
         """Each document's current entry, and what became of it. They commit together."""
         prepared = [self._prepare(document, collection, chunking) for document in documents]
-        with self._store.transaction():
+        size = sum(len(version.text) for version in prepared if isinstance(version, Version))
+        with self._store.transaction(), self.index.keywords.in_bulk(size > MOST_CHARS_SCRUBBED):
             return [
                 self._commit(version) if isinstance(version, Version) else (version, "unchanged")
                 for version in prepared
@@ -91,12 +93,12 @@ class Library:
 
     def remove(self, entries: Iterable[int], status: str = "deleted") -> None:
         with self._store.transaction():
-            for entry in entries:
-                if not self._journal.how_ended(entry):
-                    version = self.version(entry)
-                    self.index.remove({entry: _pieces_of(version)})
-                    self._journal.end(entry, status)
-                    self._on_change(version, False)
+            documents = self._journal.fetch(entries, DocumentEntry)
+            self.unindex(documents)
+            for document in documents:
+                if not self._journal.how_ended(document.seq):
+                    self._journal.end(document.seq, status)
+                    self._on_change(document.payload, False)
 
     def revise(self, entry: DocumentEntry, document: Document, collection: str) -> None:
         """Add a version that takes the id of one which has ended, or whose text is gone."""
@@ -109,7 +111,7 @@ class Library:
         self.index.add(entry.seq, _pieces_of(entry.payload))
 
     def unindex(self, entries: Iterable[Entry]) -> None:
-        """Call before the payloads of these are removed."""
+        """Call before these end, or their payloads are removed."""
         documents = (entry for entry in entries if isinstance(entry, DocumentEntry))
         current = (entry for entry in documents if not self._journal.how_ended(entry.seq))
         self.index.remove({entry.seq: _pieces_of(entry.payload) for entry in current})

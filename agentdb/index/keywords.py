@@ -4,7 +4,8 @@ Each term of a user's starts with a mark of that user, so a search reads no othe
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import accumulate
 
 from agentdb.index.items import ORDINAL_BITS, Reader, item_of, parts_of
@@ -17,12 +18,16 @@ from agentdb.store import Store
 # hold one of the query's rarer terms are scored, though by all of its terms.
 EXACT_UP_TO = 20_000  # pieces
 MOST_SCORED = 2000
+# Scrubbing a text's terms from the index's pages takes about 6 ms for 1,000 characters.
+MOST_CHARS_SCRUBBED = 80_000  # in one transaction
+_CHARS_FOR_A_ROW = 2  # are scrubbed in the time that it takes to write one row anew
 
 
 class KeywordIndex:
     def __init__(self, store: Store, table: str) -> None:
         self._store = store
         self._table = table
+        self._is_bulk = False
         self.version_key = f"version of {table}"
 
     def add(self, entry: int, pieces: Iterable[str]) -> None:
@@ -31,12 +36,28 @@ class KeywordIndex:
         rows = self._rows(entry, pieces)
         self._store.write_many(f"INSERT INTO {self._table} (rowid, terms) VALUES (?, ?)", rows)
 
-    def remove(self, pieces: Mapping[int, Iterable[str]]) -> None:
+    def remove(self, pieces: Mapping[int, Sequence[str]]) -> None:
         """By entry. A table without text must be told again what it indexed."""
+        table, store = self._table, self._store
         rows = [row for entry in sorted(pieces) for row in self._rows(entry, pieces[entry])]
-        self._store.write_many(
-            f"INSERT INTO {self._table} ({self._table}, rowid, terms) VALUES ('delete', ?, ?)", rows
-        )
+        size = sum(len(piece) for some in pieces.values() for piece in some)
+        is_bulk = bool(rows) and (self._is_bulk or size > MOST_CHARS_SCRUBBED)
+        with store.leaving_terms_behind(table) if is_bulk else nullcontext():
+            sql = f"INSERT INTO {table} ({table}, rowid, terms) VALUES ('delete', ?, ?)"
+            store.write_many(sql, rows)
+
+    @contextmanager
+    def in_bulk(self, is_bulk: bool = True) -> Iterator[None]:
+        """Inside a transaction, for removals that are together too large to scrub one by one."""
+        self._is_bulk = is_bulk
+        try:
+            yield
+        finally:
+            self._is_bulk = False
+
+    def is_large_share(self, chars: int) -> bool:
+        """Whether it is quicker to write the index anew than to scrub that much text from it."""
+        return chars > max(4 * MOST_CHARS_SCRUBBED, _CHARS_FOR_A_ROW * self._row_count())
 
     def tidy(self, added: int) -> None:
         """After many pieces were added. They lie in segments, and a search must open each."""

@@ -1,6 +1,7 @@
 """One connection to the file, shared by threads."""
 
 import importlib.util
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -22,7 +23,8 @@ T = TypeVar("T")
 _CHECKPOINT_SECONDS = 2
 _SCRUB_SECONDS = 5
 _STALL_MS = 100  # how long emptying the log may keep writers waiting for a reader
-_PAGES_AT_ONCE = 2000
+_PAGES_AT_ONCE, _MERGED_AT_ONCE = 2000, 500
+TURN_SECONDS = 0.03  # between the transactions of a long job. A waiting writer tries this often
 
 
 class Store:
@@ -205,9 +207,9 @@ class Store:
 
     def scrub(self) -> None:
         """Leave no deleted byte in the file or its log. Deleting has zeroed them in new pages."""
+        for table in schema.KEYWORD_TABLES:
+            self._drop_terms_left_behind(table)
         if self.cached(schema.NEEDS_REWRITING):
-            for table in schema.KEYWORD_TABLES:
-                self.write(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
             with self._connector as link, link.guard.sole_writer():
                 link.require_own_files()
                 link.connection.execute("VACUUM")
@@ -221,6 +223,30 @@ class Store:
                     "the old pages are still on disk. Close it, and run this command again."
                 )
             time.sleep(_STALL_MS / 1000)
+
+    @contextmanager
+    def leaving_terms_behind(self, table: str) -> Iterator[None]:
+        """Deleting from that keyword index is quick meanwhile. The next `scrub` makes up for it."""
+        option = f"INSERT INTO {table} ({table}, rank) VALUES ('secure-delete', ?)"
+        with self.transaction():
+            self.write(option, (0,))
+            yield
+            self.write(option, (1,))
+            self.cache(schema.TERMS_LEFT + table, os.urandom(8).hex())
+
+    def _drop_terms_left_behind(self, table: str) -> None:
+        """Merge the index's segments into one, in steps between which others can write."""
+        note, pages = self.cached(schema.TERMS_LEFT + table), -_MERGED_AT_ONCE
+        while note:
+            with self.transaction() as connection:
+                before = connection.total_changes()
+                connection.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('merge', {pages})")
+                if connection.total_changes() - before < 2:  # so FTS5 says that it is done
+                    sql = "DELETE FROM cache_info WHERE key = ? AND value = ?"
+                    connection.execute(sql, (schema.TERMS_LEFT + table, note))
+                    return
+            pages = _MERGED_AT_ONCE  # a negative number begins the merge, and others go on with it
+            time.sleep(TURN_SECONDS)
 
     def _empty_log(self) -> bool:
         with self._connector as link:

@@ -151,3 +151,25 @@ def test_no_page_and_no_key_of_the_index_keeps_a_word_of_thousands(db):
     starts = {word[:size] for some in words.values() for word in some for size in range(13)}
     keys = column(db, "SELECT CAST(substr(term, 14) AS TEXT) FROM document_terms_idx")
     assert len(keys) > 10 and set(keys) <= starts
+
+
+@pytest.mark.parametrize("how", ["replaced", "current"])
+def test_text_that_is_too_much_to_scrub_term_by_term_leaves_the_index_too(how, db):
+    chance = random.Random(SEED)
+    words = ["qq" + "".join(chance.choices("ghjklmnprstvwxz", k=10)) for _ in range(40_000)]
+    db.add_documents([{"id": "other", "text": "The walrus sleeps."}])
+    ann = db.for_user("ann")
+    ann.add_messages("c", [{"content": " ".join(words[n::400])} for n in range(400)])
+    ann.add_documents({"id": str(n), "text": " ".join(words[n::40])} for n in range(40))
+    if how == "replaced":
+        ann.add_documents({"id": str(n), "text": "Nothing. " * 400} for n in range(40))
+    assert db.forget(user="ann").complete
+    assert stray(words) == []
+    assert db.search("walrus") and db.verify().valid
+    assert column(db, "SELECT key FROM cache_info WHERE key LIKE 'terms left%'") == []
+
+
+def stray(words):
+    """The index keeps only the end of a term that starts like the one before it."""
+    found = set(re.findall(rb"(?=([ghjklmnprstvwxz]{7}))", bytes_on_disk()))
+    return [word for word in words if word[-8:-1].encode() in found]
