@@ -3,7 +3,7 @@
 import mimetypes
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha3_256
 from io import BytesIO
 from pathlib import Path
@@ -79,15 +79,37 @@ def blobs_of(attached: Iterable[tuple[Attached, bytes]]) -> dict[str, bytes]:
 
 
 def readable_text(data: bytes) -> str:
-    """A PDF's text and properties. The bytes of an image, or of a PDF's streams, are no words."""
+    """A PDF's text and properties, or an image's metadata. Compressed bytes are no words."""
+    if not data.startswith(b"%PDF"):
+        notes = list(_metadata_of(data))
+        # EXIF's thumbnail is an image again, and Windows writes its fields in UTF-16.
+        notes = [note.partition(b"\xff\xd8\xff")[0] for note in notes]
+        notes += [re.sub(rb"(?<=[^\0])\0(?=[^\0]\0)", b"", note) for note in notes]
+        return "\n".join(note.decode(errors="replace") for note in notes)
     try:
-        pdf = _open_pdf(data) if data.startswith(b"%PDF") else None
-        texts = (
-            [*(pdf.metadata or {}).values(), *(p.extract_text() for p in pdf.pages)] if pdf else []
-        )
+        pdf = _open_pdf(data)
+        texts = [*(pdf.metadata or {}).values(), *(page.extract_text() for page in pdf.pages)]
     except Exception:  # pypdf is an extra, and a damaged PDF can raise almost anything
         return ""
     return "\n".join(map(str, texts))
+
+
+def _metadata_of(image: bytes) -> Iterator[bytes]:
+    """The comments, EXIF, XMP and IPTC of a PNG, a WebP or a JPEG."""
+    is_png, at = image.startswith(b"\x89PNG"), 2
+    if is_png or image.startswith(b"RIFF"):
+        at = 8 if is_png else 12
+        while len(head := image[at : at + 8]) == 8:
+            kind = head[4:] if is_png else head[:4]
+            size = int.from_bytes(head[:4]) if is_png else int.from_bytes(head[4:], "little")
+            if kind in (b"tEXt", b"iTXt", b"eXIf", b"EXIF", b"XMP "):
+                yield image[at + 8 : at + 8 + size]
+            at += 8 + size + (4 if is_png else size % 2)
+    while image.startswith(b"\xff\xd8") and re.match(rb"\xff[^\xda]", image[at : at + 2]):
+        end = at + 2 + int.from_bytes(image[at + 2 : at + 4])
+        if image[at + 1] in b"\xe1\xed\xfe":
+            yield image[at + 4 : end]
+        at = end
 
 
 def _read(path: Path, most_bytes: int) -> Attachment:

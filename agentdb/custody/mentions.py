@@ -38,7 +38,7 @@ class Mentions:
         forms = {text, knowledge.host.redactor.text(text)}
         self._needle = Needle(forms, whole_words=whole_words)
         self._names: set[str] = set()  # of documents that are named by a digest of their text
-        self._digests: set[str] = set()  # of the PDFs that hold it
+        self._digests: set[str] = set()  # of the images and PDFs that hold it
         self._outlines: dict[int, tuple[bool, list[tuple[int, int]]]] = {}
         self._scanned = 0
         self.name = letters.casefold()  # the same for each way to type it

@@ -43,7 +43,7 @@ CREATE TABLE IF NOT EXISTS vectors (
   chunk_index integer NOT NULL, embedding {schema}.vector NOT NULL,
   PRIMARY KEY (entry_hash, embedder, n))
 """
-_HAS_USER = "SELECT 1 FROM pg_attribute WHERE attrelid = %s::regclass AND attname = 'user'"
+_COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = %s::regclass"
 _LOCK = int.from_bytes(b"agentdb")
 
 
@@ -80,8 +80,9 @@ def create_tables(connection: Connection, empty: Store) -> bool:
                 f"CREATE TABLE IF NOT EXISTS {view} (entry_hash text NOT NULL, n integer NOT NULL, "
                 f"file_id text NOT NULL, {columns}PRIMARY KEY (entry_hash, n))"
             )
-            if "user" in names and not connection.execute(_HAS_USER, (view,)).fetchone():
-                connection.execute(f'ALTER TABLE {view} ADD COLUMN "user" text')  # an older mirror
+            there = {name for (name,) in connection.execute(_COLUMNS, (view,))}
+            for name in (name for name in names if name not in there):  # in an older mirror
+                connection.execute(f'ALTER TABLE {view} ADD COLUMN "{name}" {_type_of(name)}')
         connection.execute(_FIXED)
         if home:
             connection.execute(_VECTORS.format(schema=home[0]))

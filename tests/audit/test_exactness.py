@@ -1,6 +1,7 @@
 """What `forget` must leave alone, what it must report, and what must not come back."""
 
 import base64
+import io
 import json
 import random
 import re
@@ -136,6 +137,24 @@ def test_binary_data_in_a_thread_does_not_match(db):
     chat(db, "t", HumanMessage([image], additional_kwargs={"raw": noise + b" Bob "}))
     before = payloads_of(db)
     assert db.forget(matching="Bob").complete and payloads_of(db) == before
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_a_photos_metadata_matches_and_its_pixels_do_not(format, db):
+    from PIL import Image
+
+    def photo(artist):
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[0x013B] = artist
+        Image.frombytes("L", (200, 200), random.Random(1).randbytes(40_000)).save(
+            file, format, exif=exif
+        )
+        data = file.getvalue()
+        return agentdb.Attachment(data[:-999] + b" Bob " + data[-994:], f"image/{format.lower()}")
+
+    db.add_messages("c", [{"content": "Look", "attachments": [photo(a)]} for a in ("Bobby", "Bob")])
+    assert db.forget(matching="Bob").erased == 1
+    assert [b"Bobby" in data for data in column(db, "SELECT data FROM attachment_bytes")] == [True]
 
 
 @pytest.mark.parametrize("word", ["architect", "default", "search", "Task"])

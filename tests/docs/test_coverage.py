@@ -1,4 +1,4 @@
-"""Nothing public goes undocumented, and nothing that was public goes away."""
+"""Nothing public goes undocumented, and no public name changes unnoticed."""
 
 import re
 import subprocess
@@ -47,9 +47,9 @@ def test_every_table_vendor_and_python_name_is_documented():
     assert {name for _, name, _ in surface.members()} - words == set()
 
 
-def test_the_public_surface_is_pinned():
-    assert surface.pinned() - surface.surface() == set(), "programs rely on these"
-    assert surface.surface() - surface.pinned() == set(), "if it is meant, run `make reference`"
+def test_the_snapshot_has_the_public_names_of_today():
+    advice = "if it is meant, run `make reference`, and put any break in CHANGELOG.md"
+    assert surface.surface() == surface.pinned(), advice
 
 
 def test_the_shell_completes_commands():

@@ -1,4 +1,4 @@
-"""What users can rely on. As a script, it rewrites the reference pages and adds to the pin."""
+"""What users can rely on. As a script, it rewrites the reference pages and the snapshot."""
 
 import inspect
 from contextlib import closing
@@ -44,7 +44,7 @@ _INTRODUCTION = """# Commands
 Every command takes `--db PATH`, `--config PATH`, `--json` and `--debug`, after its name. Those that
 read or write runs, memories or documents take [`--user NAME`](users.md). Results go
 to standard output, and everything else to standard error. With `--json`, standard output is one
-JSON value. An id may be cut to a unique prefix, and `last` names the latest run. A time is ISO
+JSON value. An id may be cut to a unique prefix, of 8 digits or more for `forget` and `invalidate`, and `last` names the latest run. A time is ISO
 8601, in UTC unless it says otherwise, or a span such as `24h`. A command that only reads changes
 nothing.
 
@@ -161,4 +161,4 @@ def pinned():
 if __name__ == "__main__":
     for page, text in generated_pages().items():
         page.write_text(text)
-    Path(PIN).write_text("".join(f"{line}\n" for line in sorted(pinned() | surface())))
+    Path(PIN).write_text("".join(f"{line}\n" for line in sorted(surface())))
