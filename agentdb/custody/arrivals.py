@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from agentdb.custody.retraction import is_a_conclusion
 from agentdb.custody.revision import revise
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import HISTORY
@@ -31,30 +32,28 @@ class Arrivals:
         self._as_current = as_current
         self._ended: set[int] = set()  # in the other file
 
-    def may_end(self, seq: int, ended: str | None) -> bool:
+    def may_end(self, seq: int, by: Entry, ended: str | None) -> bool:
         """Whether a new entry, which has `ended` in that way there, may end this one here."""
         if seq > self._length or (self._as_current and ended != HISTORY):
             return True
-        return bool(self._journal.how_ended(seq)) or isinstance(
-            self._journal.get(seq, Entry), RunEntry
-        )
+        entry = self._journal.get(seq, Entry)
+        retracts_a_copy = by.status == "invalidated" and entry.origin is not None
+        return retracts_a_copy or entry.body is None or bool(self._journal.how_ended(seq))
 
-    def before(self, entry: Entry) -> bool:
-        """Call it before the entry is appended. Returns whether it ends one that was current."""
-        if not entry.ends or self._journal.how_ended(entry.ends):
-            return False
-        if entry.ends not in self._ended:  # else it has never been indexed
+    def before(self, entry: Entry) -> None:
+        """Call it before the entry is appended."""
+        if entry.ends and entry.ends not in self._ended:  # else it has never been indexed
             self._knowledge.library.unindex(e for e in self._journal.fetch([entry.ends]) if e.body)
-        return entry.ends <= self._length
 
-    def after(self, entry: Entry, ended: str | None, ends_a_current_one: bool) -> None:
+    def after(self, entry: Entry, ended: str | None) -> None:
         if not isinstance(entry, Findable) or entry.body is None:
             return
-        takes_its_place = ends_a_current_one and entry.is_revision
-        if entry.is_excerpt or not (self._as_current or takes_its_place):
+        if entry.is_excerpt or not self._as_current:
             self._journal.end(entry.seq, HISTORY)
         elif ended:
             self._ended.add(entry.seq)
+        elif self._was_retracted(entry):
+            self._journal.end(entry.seq, "invalidated")
         elif not self._displaces_rivals(entry):
             self._journal.end(entry.seq, "superseded")
         versions = self._knowledge.versions
@@ -75,14 +74,23 @@ class Arrivals:
         is_history = (
             journal.how_ended(seq) == HISTORY and journal.with_revisions(entry)[-1].seq == seq
         )
-        has_text = there.body and journal.removals_among([seq]).get(seq) != "erased"
-        if is_history and has_text and self._displaces_rivals(replace(entry, body=there.body)):
+        loss, current = journal.removals_among([seq]).get(seq), replace(entry, body=there.body)
+        if not (is_history and there.body) or (loss and loss.how == "erased") or entry.is_excerpt:
+            return
+        if not self._was_retracted(current) and self._displaces_rivals(current):
             revise(self._knowledge.of_owner(entry), entry, there.body)
 
     def settle(self) -> None:
         """What ended them there may not have come along."""
         for seq in sorted(self._ended):
             self._journal.end(seq, HISTORY)
+
+    def _was_retracted(self, entry: Entry) -> bool:
+        """Here: the same text of that document, or the run that concluded it."""
+        if isinstance(entry.body, Version):
+            return bool(self._knowledge.of_owner(entry).library.retraction_of_text(entry.body))
+        run = self._journal.with_id(entry.run_id, RunEntry) if entry.run_id else None
+        return bool(run and self._journal.how_ended(run.seq) and is_a_conclusion(entry))
 
     def _displaces_rivals(self, entry: Entry) -> bool:
         """Of several values of one key, the latest is current, in whatever order they came."""

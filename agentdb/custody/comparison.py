@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from agentdb.base.roles import Role, changed
 from agentdb.custody.originals import Originals
-from agentdb.custody.parcel import PROGRESS, excerpt_of, references_in
+from agentdb.custody.parcel import PROGRESS, excerpt_of, references_in, without_metadata
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import (
     AlertEntry,
     CutEntry,
     PublicationEntry,
+    RemainderEntry,
     RunEntry,
     ScoreEntry,
 )
@@ -95,7 +96,13 @@ class _Comparison:
     def _twin_of(self, entry: Entry) -> int:
         """Its number in the original, if it says the same there."""
         if not (seq := self._number_there(entry.seq)):
-            raise _Differs(entry.seq, "{entry} is not in {file}")
+            is_cut = entry.is_revision or isinstance(entry, RemainderEntry)
+            how = (
+                "cannot be compared, since a text was cut out of it here"
+                if is_cut
+                else "is not in {file}"
+            )
+            raise _Differs(entry.seq, f"{{entry}} {how}")
         twin = self._original.get(seq, Entry)
         if entry.body is not None and twin.body is None:
             raise _Differs(
@@ -103,6 +110,7 @@ class _Comparison:
             )
         if entry.origin and entry.is_excerpt:
             twin = excerpt_of(twin, entry.origin, is_needed=True)
+            twin = twin if getattr(entry.body, "metadata", None) else without_metadata(twin)
         if entry.body is None:
             twin = replace(twin, body=None)
         owners = (self._copy.users.name_of(entry.user), self._original.users.name_of(twin.user))

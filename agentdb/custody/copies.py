@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import takewhile
 from typing import NamedTuple
 
 from agentdb.custody.mentions import Mentions
@@ -49,6 +48,21 @@ class _Holder(NamedTuple):
     after: int  # an earlier erasure has dealt with its copies up to this entry
 
 
+class _Run(NamedTuple):
+    entries: list[Entry]  # its own, from its opening on
+    steps: dict[int, Entry]
+    verdicts: dict[int, list[Entry]]  # by the step that they are on
+    distils: bool
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> "_Run":
+        verdicts: dict[int, list[Entry]] = {}
+        for verdict in (entry for entry in entries if isinstance(entry, VerdictEntry)):
+            verdicts.setdefault(verdict.facts.step, []).append(verdict)
+        steps = {entry.step: entry for entry in entries if entry.step is not None}
+        return cls(entries, steps, verdicts, bool(getattr(entries[0].facts, "distils", None)))
+
+
 class Copies:
     """What holds a thing, and the runs that were shown it.
 
@@ -69,7 +83,7 @@ class Copies:
         self._derives = derives
         self._spared = spared
         self._pending: list[_Holder] = []
-        self._entries_of = cache(self._journal.of_run)
+        self._run = cache(lambda run_id: _Run.of(self._journal.of_run(run_id)))
         self._forks_of = cache(lambda run_id: forks_of(self._journal, run_id))
         self._touched: set[str] = set()
         self.held: dict[int, Entry] = {}  # some may have lost their payloads already
@@ -93,8 +107,7 @@ class Copies:
 
     def words_after(self, run_id: str) -> list[Entry]:
         """What a run wrote once it had been shown the thing, and is still in the file."""
-        first, own = self.shown[run_id], self._entries_of(run_id)
-        steps = {entry.step: entry for entry in own if entry.step is not None}
+        first, (own, steps, *_) = self.shown[run_id], self._run(run_id)
         # A step is committed when it ends, so what it wrote on its way comes before it.
         before = getattr(steps[first].facts, "asked_by", None) if first in steps else None
         since = steps[n].seq if (n := before or first - 1) in steps else 0
@@ -180,7 +193,7 @@ class Copies:
         if isinstance(entry, RunEntry) and holder.whole:
             yield from ((each, True) for each in whole_run(self._journal, run_id))
             yield from ((step, True) for step in self._steps_of_parent(entry, with_call=True))
-        own = self._entries_of(run_id)
+        own = self._run(run_id).entries
         if own[0].seq in self.whole:  # nothing of it is left
             return
         self._touch(run_id)
@@ -188,40 +201,39 @@ class Copies:
             self._show(run_id, 0)
         elif entry.step is not None:
             self._show(run_id, entry.step)
-            yield from self._copies_of_step(entry, holder.whole, own)
+            yield from self._copies_of_step(entry, holder.whole)
         if isinstance(entry, RunEntry | OutcomeEntry | RemainderEntry):
             yield from self._summaries(holder)
         if isinstance(entry, OutcomeEntry) and isinstance(own[0], RunEntry):
             yield from ((step, holder.whole) for step in self._steps_of_parent(own[0]))
 
-    def _copies_of_step(
-        self, step: Entry, whole: bool, own: list[Entry]
-    ) -> Iterator[tuple[Entry, bool]]:
-        later = sorted(
-            (e for e in own if (e.step or 0) > (step.step or 0)), key=lambda e: e.step or 0
-        )
-        for following in later[:1]:  # a complaint quotes the answer, and the next prompt quotes it
-            complaints = (e for e in (step, following) if isinstance(e, ValidationEntry))
-            if any(complaint.body and complaint.body.output for complaint in complaints):
-                yield following, whole
-        if whole and isinstance(own[0], RunEntry) and own[0].facts.distils:
-            batch = takewhile(lambda entry: not isinstance(entry, HistoryEntry), later)
-            yield from ((entry, True) for entry in batch)  # their prompts spell out what it read
-        for entry in own:
-            if isinstance(entry, VerdictEntry):  # the id of a call is a digest of its arguments
-                is_pending = isinstance(step, ModelEntry) and not any(
-                    isinstance(e, ModelEntry) and (e.step or 0) < entry.facts.step for e in later
-                )
-                if entry.facts.step == step.step or (is_pending and entry.seq > step.seq):
-                    yield entry, True
-        if not later and (step.status != "ok" or isinstance(step, ValidationEntry)):
-            failures = (e for e in own if isinstance(e, OutcomeEntry) and e.status == "failed")
+    def _copies_of_step(self, step: Entry, whole: bool) -> Iterator[tuple[Entry, bool]]:
+        run, number = self._run(str(step.run_id)), step.step or 0
+        following = run.steps.get(number + 1)
+        complaints = (e for e in (step, following) if isinstance(e, ValidationEntry))
+        # A complaint quotes the answer, and the next prompt quotes the complaint.
+        if following and any(complaint.body and complaint.body.output for complaint in complaints):
+            yield following, whole
+        if whole and run.distils and following and not isinstance(following, HistoryEntry):
+            yield following, True  # the prompts of a batch spell out what it read
+        # The id of a call is a digest of its arguments.
+        calls = len(step.message.tool_calls) if isinstance(step, ModelEntry) and step.body else 0
+        for called in range(number, number + calls + 1):
+            yield from ((verdict, True) for verdict in run.verdicts.get(called, ()))
+        if not following and (step.status != "ok" or isinstance(step, ValidationEntry)):
+            failures = (
+                e for e in run.entries if isinstance(e, OutcomeEntry) and e.status == "failed"
+            )
             yield from ((outcome, True) for outcome in failures)  # its error quotes that step
+        if self._mentions and step.seq in self._mentions.said:
+            # It may have the text from one of these, which a later merge must then leave out.
+            sources = self._journal.fetch(step.reads) if step.origin else []
+            self.held |= {e.seq: e for e in sources if e.is_excerpt and e.body is None}
 
     def _summaries(self, holder: _Holder) -> Iterator[tuple[Entry, bool]]:
         """The titles, episodes and decisions that were made from a task or an answer."""
         run_id, mentions = str(holder.entry.run_id), self._mentions
-        own = [*self._entries_of(run_id), *written_by(self._journal, run_id)]
+        own = [*self._run(run_id).entries, *written_by(self._journal, run_id)]
         copies = [e for e in own if e.body and (sums_up_its_run(e) or isinstance(e, DecisionEntry))]
         is_task = isinstance(holder.entry, RunEntry) or holder.entry.name == "run"
         if holder.whole or not (mentions and holder.entry.body):
@@ -255,11 +267,11 @@ class Copies:
                 for f in self._forks_of(run_id)
                 if f.facts.resumes and f.facts.fork_at == number
             ]
-            steps = {entry.step: entry for entry in self._entries_of(run_id) if entry.step}
-            if step := steps.get(number or 0):
+            steps = self._run(run_id).steps
+            if step := steps.get(number or -1):
                 yield step
                 if with_call and isinstance(step, ToolEntry) and step.facts.asked_by in steps:
-                    yield steps[step.facts.asked_by]
+                    yield steps[step.facts.asked_by or 0]
 
     def _touch(self, run_id: str) -> None:
         """Once a run is known to have held a text, what agentdb quoted in it is searched too."""
@@ -273,7 +285,7 @@ class Copies:
         if first >= self.shown.get(run_id, first + 1):
             return
         self.shown[run_id] = first
-        own = self._entries_of(run_id)
+        own = self._run(run_id).entries
         # A guess of the text could be checked against the digest of a later prompt, unless an
         # erased step has salted that. A fork's new set-up is in its opening, and in no step.
         needs_no_salt = first == 0 and bool(getattr(own[0].body, "setups", ()))

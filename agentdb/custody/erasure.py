@@ -113,8 +113,7 @@ def _plan(target: Target, derives: Callable[[RunEntry], bool]) -> tuple[Copies, 
     copies.add(whole, whole=True)
     copies.add(mentioned, whole=False)
     for earlier in journal.fetch(journal.marks.erasures(target.names), ErasureEntry):
-        ranges = earlier.payload.held
-        held = journal.fetch(seq for first, last in ranges for seq in range(first, last + 1))
+        held = journal.fetch(earlier.payload.seqs)
         if target.mentions and journal.user is not None:  # that erasure may have been everybody's
             held = [entry for entry in held if entry.user == journal.user_id]
         held = [entry for entry in held if entry.seq not in copies.whole]
@@ -150,7 +149,11 @@ def _erase_in_batches(
     later = [entry.seq - 1 for entry in copies.doomed if entry.run_id in executing]
     journal, knowledge = target.core.journal, target.core.shared.knowledge
     facts = ErasureFacts(journal.marks.key, min([horizon, *later]), whole=not target.mentions)
-    bare = [seq for seq, entry in copies.held.items() if entry.body is None and entry.step]
+    bare = [
+        seq
+        for seq, entry in copies.held.items()
+        if entry.body is None and entry.seq not in report.erased
+    ]
     documents, memories = (index.keywords for index in knowledge.indexes)
     bulk = [
         index

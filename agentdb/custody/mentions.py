@@ -26,7 +26,7 @@ class Mentions:
     """`scan` needs no lock, and goes on from where it last stopped."""
 
     def __init__(self, knowledge: Knowledge, text: str, *, whole_words: bool) -> None:
-        letters = _PUNCTUATION.sub("", text)
+        letters = _PUNCTUATION.sub(" ", text).strip()
         if not letters or len(text.strip()) < 2 or len(text.strip().encode(errors="replace")) < 3:
             raise UsageError(
                 "The text to erase needs a word, and at least three characters, or two in a script "
@@ -34,8 +34,7 @@ class Mentions:
             )
         self._knowledge = knowledge
         self._journal = knowledge.journal
-        # The file may hold it as it is, or as what redaction makes of it.
-        forms = {text, knowledge.host.redactor.text(text)}
+        forms = knowledge.host.redactor.forms_of(text)
         self._needle = Needle(forms, whole_words=whole_words)
         self._names: set[str] = set()  # of documents that are named by a digest of their text
         self._digests: set[str] = set()  # of the images and PDFs that hold it

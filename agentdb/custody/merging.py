@@ -11,7 +11,7 @@ from agentdb.base.text import counted
 from agentdb.core import Core
 from agentdb.custody.erasure import finish
 from agentdb.custody.originals import Originals
-from agentdb.custody.parcel import pack, references_in
+from agentdb.custody.parcel import is_withheld, pack, references_in
 from agentdb.custody.unpacking import Unpacked, unpack
 from agentdb.errors import StoreError, UsageError
 from agentdb.journal import Entry, Journal
@@ -111,7 +111,7 @@ def _batches(source: Journal, target: Journal, as_current: bool) -> Iterator[lis
 def _with_what_they_read(journal: Journal, run_ids: list[str]) -> list[Entry]:
     """And what they wrote. An entry of another run comes with that run."""
     opening = journal.with_id(run_ids[0], RunEntry)
-    if opening and journal.removals_among([opening.seq]).get(opening.seq) == "withheld":
+    if opening and is_withheld(journal, opening):
         run_ids = run_ids[1:]
     own = [entry for id in run_ids for entry in journal.of_run(id)]
     named = (seq for entry in own for seq in references_in(entry.facts, Role.REFERENCE))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agentdb.base.roles import Role, values_in
 from agentdb.custody.originals import Originals
-from agentdb.journal import Entry, json_list
+from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds import KINDS
 from agentdb.journal.kinds.bookkeeping import (
     HISTORY,
@@ -34,6 +34,7 @@ from agentdb.journal.kinds.knowledge import (
     MemoryFacts,
     MessageEntry,
     MessageFacts,
+    Said,
 )
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import (
@@ -41,6 +42,7 @@ from agentdb.journal.kinds.steps import (
     ModelFacts,
     ModelOutput,
     ModelStep,
+    SetupStep,
     ToolEntry,
     ToolFacts,
 )
@@ -69,6 +71,7 @@ class Parcel(msgspec.Struct):
     earlier: dict[str, list[int]]  # by run: its progress that is not among `entries`
     inherited: dict[str, list[int]]  # by fork: the opening and the steps that it inherits
     removed: dict[int, str]  # how an entry lost its payload
+    removal_hashes: set[str]  # of the entries that say so
     digests: dict[int, str]
     ended: dict[int, str]  # how an entry stopped being current
     users: dict[str, str]  # names, by id
@@ -79,8 +82,9 @@ def pack(knowledge: Knowledge, entries: Iterable[Entry]) -> Parcel:
     """These and what belongs with them, and an excerpt of whatever else their steps were shown."""
     journal, store = knowledge.journal, knowledge.journal.store
     whole = {entry.seq: entry for entry in _with_belongings(knowledge, entries)}
-    removed = journal.removals_among(whole)
-    whole = {seq: entry for seq, entry in whole.items() if removed.get(seq) != "withheld"}
+    for seq, loss in journal.removals_among(whole).items():
+        if loss.how == "withheld":
+            del whole[seq]
     needed = {seq for entry in whole.values() for seq in references_in(entry.body, Role.NEEDED)}
     steps = (entry for entry in whole.values() if entry.step is not None)
     shown = {seq for step in steps for seq in (*step.reads, *getattr(step.facts, "hints", ()))}
@@ -96,14 +100,20 @@ def pack(knowledge: Knowledge, entries: Iterable[Entry]) -> Parcel:
         named.update(references_in([entry.facts, entry.body], Role.REFERENCE), [entry.ends or 0])
     origins = Originals(journal).origins_of({*whole, *named, *needed, *shown})
     packed = [replace(entry, origin=origins[seq]) for seq, entry in whole.items()]
-    packed += [excerpt_of(e, origins[e.seq], is_needed=e.seq in needed) for e in excerpts]
+    excerpts = [excerpt_of(e, origins[e.seq], is_needed=e.seq in needed) for e in excerpts]
+    # A handler is given whole messages. A model never sees their metadata.
+    setups = (entry.body.output for entry in whole.values() if isinstance(entry.body, SetupStep))
+    has_handler = any(setup.handler for setup in setups)
+    packed += excerpts if has_handler else map(without_metadata, excerpts)
+    losses = journal.removals_among(origins)
     carried = json_list(entry.seq for entry in packed)
     return Parcel(
         sorted(packed, key=lambda entry: entry.seq),
         {seq: origin for seq, origin in origins.items() if seq not in whole},
         earlier,
         inherited,
-        journal.removals_among(origins),
+        {seq: loss.how for seq, loss in losses.items()},
+        {loss.hash for loss in losses.values()},
         dict(
             store.rows(
                 f"SELECT seq, digest FROM entries WHERE seq {_IN} AND digest != ''", (carried,)
@@ -147,6 +157,16 @@ def excerpt_of(entry: Entry, origin: Origin, *, is_needed: bool) -> Entry:
     return replace(
         entry, id=id, run_id=None, step=None, ends=place, origin=origin, facts=facts, body=body
     )
+
+
+def without_metadata(entry: Entry) -> Entry:
+    said = entry.body
+    return replace(entry, body=replace(said, metadata={})) if isinstance(said, Said) else entry
+
+
+def is_withheld(journal: Journal, entry: Entry) -> bool:
+    """By a snapshot of format 1 or 2."""
+    return any(loss.how == "withheld" for loss in journal.removals_among([entry.seq]).values())
 
 
 def references_in(value: object, role: Role) -> list[int]:

@@ -61,7 +61,7 @@ class Report:
         self._target = target
         self._journal = target.core.journal
         self._mentions = target.mentions
-        self._erased: dict[int, Entry] = {}
+        self.erased: dict[int, Entry] = {}
         self._revised: set[int] = set()
         self._was_shown = dict(copies.shown)
         stated = (e for e in target.named if isinstance(e, DocumentEntry | MemoryEntry))
@@ -69,7 +69,7 @@ class Report:
         self._others = self._other_holders(copies)
 
     def note(self, erased: Sequence[Entry], revised: Collection[int]) -> None:
-        self._erased |= {entry.seq: entry for entry in erased}
+        self.erased |= {entry.seq: entry for entry in erased}
         self._revised.update(revised)
 
     def preview(self, copies: Copies) -> Erasure:
@@ -91,8 +91,8 @@ class Report:
 
     def _erasure(self, copies: Copies, preview: Preview) -> Erasure:
         journal, mentions = self._journal, self._mentions
-        erased = [entry for _, entry in sorted(self._erased.items())]
-        gone = self._erased.keys() - self._revised
+        erased = [entry for _, entry in sorted(self.erased.items())]
+        gone = self.erased.keys() - self._revised
         shown_to = self._in_order(
             id for id in copies.shown if any(e.seq not in gone for e in copies.words_after(id))
         )
@@ -169,7 +169,7 @@ class Report:
     def _listed_others(self, shown_to: Collection[str], preview: Preview) -> list[Erased]:
         found: dict[str, Erased] = {}
         for entry in self._others:
-            if entry.seq not in self._erased and entry.run_id not in shown_to:
+            if entry.seq not in self.erased and entry.run_id not in shown_to:
                 id, kind = (entry.run_id, "run") if entry.run_id else (entry.id or "", entry.kind)
                 found.setdefault(id, Erased(id, kind, preview(entry), False))
         return list(found.values())

@@ -49,15 +49,17 @@ def invalidate(knowledge: Knowledge, name: str, by: str, reason: str) -> Retract
 
 
 def _conclusions(knowledge: Knowledge, entry: Entry) -> list[Entry]:
-    """The facts from a message. Or what a run wrote, but for the user's words and their signals."""
+    """The facts from a message. Or what a run concluded."""
     if isinstance(entry, MessageEntry):
         return [*knowledge.versions.distilled_from(entry)]
     written = written_by(knowledge.journal, str(entry.id)) if isinstance(entry, RunEntry) else []
-    return [
-        e
-        for e in written
-        if e.name != "residual" and not (isinstance(e.body, Said) and e.body.role == "user")
-    ]
+    return list(filter(is_a_conclusion, written))
+
+
+def is_a_conclusion(entry: Entry) -> bool:
+    """Of what a run wrote, all but the user's words and their signals."""
+    is_users = isinstance(entry.body, Said) and entry.body.role == "user"
+    return entry.name != "residual" and not is_users
 
 
 def _dependents(knowledge: Knowledge, targets: list[Entry]) -> tuple[list[str], list[str]]:

@@ -86,8 +86,9 @@ def _users(core: Core, names: list[str]) -> Target:
     marks = {name: journal.marks.of_name("user", name) for name in names}
 
     def find() -> list[Entry]:
-        ids.update(map(journal.users.id_of, names))  # a run that was under way may enrol them anew
-        seqs = (seq for id in ids - {NOBODY} for seq in journal.users.entries_of(id))
+        # A run that was under way may have enrolled them anew.
+        ids.update(id for name in names for id in journal.users.ids_of(name))
+        seqs = (seq for id in ids for seq in journal.users.entries_of(id))
         return journal.fetch(seqs)
 
     unknown = (name for name in names if journal.users.id_of(name) == NOBODY)
@@ -117,10 +118,8 @@ def _conversation(core: Core, name: str) -> Target:
         entries = journal.fetch(core.knowledge.conversations.every_version(name))
         # An earlier erasure may have taken a run's own note of its conversation.
         entries += journal.with_ids(entry.run_id for entry in entries)
-        return [
-            *entries,
-            *entries_of_thread(journal, core.host.redactor.text(name), journal.user_id),
-        ]
+        forms = core.host.redactor.forms_of(name)
+        return entries + [e for f in forms for e in entries_of_thread(journal, f, journal.user_id)]
 
     mark = journal.marks.of_name("conversation", journal.user, name)
     lack = f'There is no conversation "{name}".{hint_of_users(journal)}'

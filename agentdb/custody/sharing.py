@@ -45,7 +45,7 @@ def snapshot(core: Core, target: Path, run_id: str | None, key: Path | None) -> 
 
 
 def _fill(copy: Journal, core: Core, run_id: str | None) -> list[Included]:
-    from agentdb.custody.parcel import pack
+    from agentdb.custody.parcel import is_withheld, pack
     from agentdb.custody.unpacking import unpack
     from agentdb.memory.knowledge import Knowledge
 
@@ -54,6 +54,8 @@ def _fill(copy: Journal, core: Core, run_id: str | None) -> list[Included]:
     with journal.store.transaction(write=False):
         if run_id:
             own, inherited = _entries_of_run(journal, run_id)
+            if is_withheld(journal, own[0]):
+                raise NotFoundError(f"{core.store.path} withholds the text of run {run_id}.")
         else:
             own, inherited = journal.fetch(journal.users.entries_of(core.journal.user_id)), []
         # An alert holds the averages of other runs.
@@ -122,6 +124,11 @@ def _listed(
     found += [
         Included("user", u.id, None, preview_of(u)) for u in journal.with_ids(users) if u.body
     ]
+    for fork in (e for e in others if isinstance(e, RunEntry) and e.body):
+        told = [*(each.text for each in fork.payload.instructions), fork.payload.result]
+        found += [
+            Included("instruction", fork.id, fork.id, brief(text, 80)) for text in told if text
+        ]
     child = journal.with_id(run_id, RunEntry)
     if child and child.body and child.body.original_task:
         parent = child.facts.parent_run

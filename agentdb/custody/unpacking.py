@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from agentdb.base.roles import Role, changed
 from agentdb.custody.arrivals import Arrivals
-from agentdb.custody.copies import Copies
-from agentdb.custody.erasure import remove
+from agentdb.custody.keeping_out import KeepingOut
 from agentdb.custody.originals import Originals
 from agentdb.custody.parcel import PROGRESS, PROGRESS_KINDS, Parcel, excerpt_of, references_in
 from agentdb.journal import Entry
@@ -20,8 +19,16 @@ from agentdb.journal.kinds.bookkeeping import (
     User,
     UserEntry,
 )
-from agentdb.journal.kinds.knowledge import DistilledEntry, LinkEntry, MessageEntry
-from agentdb.journal.kinds.runs import AuthorshipEntry, CutEntry, RunEntry, ScoreEntry
+from agentdb.journal.kinds.entry import Origin
+from agentdb.journal.kinds.knowledge import DistilledEntry, LinkEntry
+from agentdb.journal.kinds.runs import (
+    AuthorshipEntry,
+    CutEntry,
+    OutcomeEntry,
+    RemainderEntry,
+    RunEntry,
+    ScoreEntry,
+)
 from agentdb.journal.kinds.steps import ModelEntry
 from agentdb.journal.users import NOBODY
 from agentdb.memory.knowledge import Knowledge
@@ -53,49 +60,40 @@ def unpack(
 
 class _Unpacking:
     def __init__(self, knowledge: Knowledge, parcel: Parcel, as_current: bool) -> None:
-        self._knowledge = knowledge
         self._journal = knowledge.journal
         self._parcel = parcel
         self._originals = Originals(self._journal)
         self._origins = parcel.outside | {e.seq: e.origin for e in parcel.entries if e.origin}
         self._length = self._journal.length()
         self._arrivals = Arrivals(knowledge, self._length, as_current)
-        self._has_marks = self._journal.marks.exist()
+        self._keeping_out = KeepingOut(knowledge, parcel, self._originals)
         self._numbers: dict[int, int] = {}  # from the parcel's to this file's
         self._removed: dict[str, list[int]] = {}  # the new entries without text, by the reason
+        self._erased: list[int] = []  # here, of the entries that the parcel has or refers to
         self._result = Unpacked()
 
     def run(self, is_busy: Callable[[str], bool]) -> Unpacked:
-        parcel, journal, result = self._parcel, self._journal, self._result
+        parcel, journal, result, numbers = self._parcel, self._journal, self._result, self._numbers
         self._find_known()
-        # What the parcel's file has erased too, it has dealt with in its own way.
-        theirs = (own for seq, own in self._numbers.items() if parcel.removed.get(seq) != "erased")
-        erased = [seq for seq, how in journal.removals_among(theirs).items() if how == "erased"]
+        self._erased = self._keeping_out.erased_among(list(numbers.values()))
         result.diverged = self._diverged(is_busy)
         for entry in parcel.entries:
-            if entry.seq in self._numbers:
-                self._arrivals.meet_again(
-                    self._numbers[entry.seq], entry, parcel.ended.get(entry.seq)
-                )
+            if entry.seq in numbers:
+                self._arrivals.meet_again(numbers[entry.seq], entry, parcel.ended.get(entry.seq))
             elif entry.run_id in result.diverged:
-                self._write_excerpt_of(entry)
+                self._write_excerpt_of(entry, entry.origin)
+            elif entry.is_revision and 0 < numbers.get(entry.position, 0) <= self._length:
+                self._meet_revision(entry)
             elif (copy := self._renumbered(entry)) is not None:
                 self._write(entry, copy)
-            elif entry.is_revision and (original := self._numbers.get(entry.position)):
-                self._numbers[entry.seq] = original  # whose text was erased here
-                erased.append(original)
-            if entry.is_excerpt and entry.ends and entry.seq in self._numbers:
-                self._numbers.setdefault(entry.ends, self._numbers[entry.seq])
+            if entry.is_excerpt and entry.ends and entry.seq in numbers:
+                numbers.setdefault(entry.ends, numbers[entry.seq])
         self._arrivals.settle()
         for how, seqs in self._removed.items():
-            journal.note_removal(seqs, how)
-        if result.written and (seeds := [*journal.fetch(erased), *result.kept_out]):
-            # Nobody can tell whether a run that was shown it has repeated it, so all its words go.
-            copies = Copies(self._knowledge, None, lambda _: True, spared=self._length)
-            copies.add_erased(seeds, whole=True, after=self._length)
-            if copies.doomed:
-                remove(self._knowledge, copies.doomed)
-                result.kept_out += copies.doomed
+            journal.note_removal(seqs, how, copied=True)
+        journal.note_removal([entry.seq for entry in result.kept_out], "erased")
+        if result.written and (erased := [*journal.fetch(self._erased), *result.kept_out]):
+            result.kept_out += self._keeping_out.remove_copies_of(erased)
         return result
 
     def _find_known(self) -> None:
@@ -108,10 +106,8 @@ class _Unpacking:
             own = find(entry.origin, entry.seq)
             if entry.is_excerpt:
                 forms = journal.fetch(filter(None, [own, *self._originals.excerpts(entry.origin)]))
-                gone = journal.removals_among(form.seq for form in forms)
-                usable = (
-                    f for f in forms if f.body or not entry.body or gone.get(f.seq) == "erased"
-                )
+                erased = self._keeping_out.erased_among([form.seq for form in forms])
+                usable = (f for f in forms if f.body or not entry.body or f.seq in erased)
                 own = next((form.seq for form in usable), None)
                 self._numbers.pop(entry.seq, None)
             elif not (own or entry.is_revision or isinstance(entry, RunEntry)) and entry.id:
@@ -148,14 +144,28 @@ class _Unpacking:
                 found.append(run_id)
         return found
 
-    def _write_excerpt_of(self, entry: Entry) -> None:
-        """For an entry of a run that stays out, if a run that comes in was shown it."""
+    def _meet_revision(self, entry: Entry) -> None:
+        """Of an entry that is here already. What another file has cut out changes nothing here."""
+        journal, original = self._journal, self._numbers[entry.position]
+        forms = journal.with_revisions(journal.get(original, Entry))
+        origin = self._origins[entry.position]
+        excerpts = journal.fetch(self._originals.excerpts(origin))
+        if same := [form for form in (*forms, *excerpts) if entry.body and form.body == entry.body]:
+            self._numbers[entry.seq] = same[0].seq
+            self._arrivals.meet_again(same[0].seq, entry, self._parcel.ended.get(entry.seq))
+        elif erased := self._keeping_out.erased_among([form.seq for form in forms]):
+            self._numbers[entry.seq] = erased[0]
+            self._erased += erased
+        else:  # under the original's hash, so that it is erased with that
+            self._write_excerpt_of(entry, origin)
+
+    def _write_excerpt_of(self, entry: Entry, origin: Origin | None) -> None:
+        """For an entry that stays out, if a run that comes in was shown it."""
         staying_out = self._result.diverged
         steps = (e for e in self._parcel.entries if e.step and e.run_id not in staying_out)
-        if readers := [step for step in steps if entry.seq in step.reads]:
-            assert entry.origin is not None
+        if origin and (readers := [step for step in steps if entry.seq in step.reads]):
             needed = any(entry.seq in references_in(step.body, Role.NEEDED) for step in readers)
-            excerpt = excerpt_of(entry, entry.origin, is_needed=needed)
+            excerpt = excerpt_of(entry, origin, is_needed=needed)
             self._write(excerpt, self._renumbered(excerpt) or excerpt)
 
     def _renumbered(self, entry: Entry) -> Entry | None:
@@ -165,12 +175,11 @@ class _Unpacking:
         """
         numbers, roles, journal = self._numbers, (Role.REFERENCE, Role.NEEDED), self._journal
         ends = None if entry.is_excerpt else numbers.get(entry.ends or 0)
-        if entry.is_revision:
-            if not ends or (ends <= self._length and journal.get(ends, Entry).body is None):
-                return None
-        elif isinstance(entry, ScoreEntry):
+        if entry.is_revision and not ends:
+            return None
+        if isinstance(entry, ScoreEntry):
             ends = journal.store.value("SELECT entry FROM scores WHERE run_id = ?", (entry.run_id,))
-        elif ends and not self._arrivals.may_end(ends, self._parcel.ended.get(entry.seq)):
+        elif ends and not self._arrivals.may_end(ends, entry, self._parcel.ended.get(entry.seq)):
             ends = None
         if isinstance(entry, ModelEntry) and (chosen := self._forms_in_its_record(entry)):
             numbers = numbers | chosen
@@ -205,6 +214,9 @@ class _Unpacking:
                 return entry.facts.message is not None
             case LinkEntry():
                 return len(journal.with_ids([entry.facts.source, entry.facts.target])) == 2
+            case RemainderEntry():  # of a task or an answer that this file has in its own way
+                kind = RunEntry if entry.name == "run" else OutcomeEntry
+                return any(e.seq > self._length for e in journal.of_run(str(entry.run_id), kind))
             case CutEntry():
                 return journal.last_seq_of_run(str(entry.run_id)) > self._length
             case RedactionKeyEntry():
@@ -214,38 +226,19 @@ class _Unpacking:
     def _write(self, entry: Entry, copy: Entry) -> None:
         journal, parcel = self._journal, self._parcel
         how = None if entry.is_excerpt else parcel.removed.get(entry.seq)
-        stays_out = copy.body is not None and self._was_erased(entry)
-        if stays_out:
-            copy, how = replace(copy, body=None), "erased"
+        stays_out = copy.body is not None and self._keeping_out.knows(entry)
+        copy = replace(copy, body=None) if stays_out else copy
         copy = replace(copy, user=self._owner_of(copy))
         files = (item.digest for item in attachments_of(copy.body))
         journal.attachments.add({digest: parcel.blobs[digest] for digest in files if digest})
-        was_current = self._arrivals.before(copy)
-        copy = journal.copy(copy, parcel.digests.get(entry.seq) if how else None)
+        self._arrivals.before(copy)
+        copy = journal.copy(copy, parcel.digests.get(entry.seq) if how or stays_out else None)
         self._numbers[entry.seq] = copy.seq
-        self._arrivals.after(copy, parcel.ended.get(entry.seq), was_current)
+        self._arrivals.after(copy, parcel.ended.get(entry.seq))
         self._result.written.append(copy)
         self._result.kept_out += [copy] if stays_out else []
         if how:
             self._removed.setdefault(how, []).append(copy.seq)
-
-    def _was_erased(self, entry: Entry) -> bool:
-        """Whether its user or its source was erased here, though this entry never was here."""
-        journal, name = self._journal, self._parcel.users.get(entry.user)
-        if entry.user and (user := journal.with_id(entry.user, UserEntry)) and user.body is None:
-            return True
-        if not self._has_marks:
-            return False
-        marks = journal.marks
-        erasures = marks.erasures([marks.of_name("user", name)]) if name else []
-        if erasures and entry.recorded_at <= journal.get(max(erasures), Entry).recorded_at:
-            return True
-        if isinstance(entry, RunEntry) or (
-            isinstance(entry, MessageEntry) and not entry.facts.history
-        ):
-            return False
-        at = getattr(entry.facts, "occurred_at", None)
-        return bool(marks.counts([marks.of_source(entry.body, name, at)]))
 
     def _owner_of(self, entry: Entry) -> str:
         """A user of the same name is the same user. A new one is enrolled with their first text."""

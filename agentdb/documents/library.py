@@ -152,11 +152,11 @@ class Library:
         """Of a source, or of all the sources in a file. Those that have ended are among them."""
         return self._store.column(
             "SELECT entry FROM document_versions "
-            "WHERE ((user_id = ?3 AND source = ?1) "
-            "OR (user_id = ?3 AND origin = ?1 AND ?2 IS NULL)) "
+            "WHERE ((user_id = ?3 AND source IN (SELECT value FROM json_each(?1))) "
+            "OR (user_id = ?3 AND origin IN (SELECT value FROM json_each(?1)) AND ?2 IS NULL)) "
             "AND coalesce(collection = ?2, 1)",
             (
-                self._host.redactor.text(name),
+                json_list(self._host.redactor.forms_of(name)),
                 collection,
                 SHARED if shared else self._journal.user_id,
             ),
@@ -319,14 +319,20 @@ class Library:
             collection, source, origin, title, metadata, digest.hexdigest(), text, chunks
         )
 
-    def _commit(self, version: Version) -> tuple[int, Change]:
-        for retracted in self._store.column(
+    def retraction_of_text(self, version: Version) -> int | None:
+        """The entry with the same words of the same source, if that was invalidated."""
+        retracted = self._store.column(
             "SELECT entry FROM document_versions JOIN entries ON ends = entry "
             "WHERE user_id IN ('', ?) AND source = ? AND collection = ? AND +kind = 'tombstone'",
             (self._journal.user_id, version.source, version.collection),
-        ):
-            if has_same_words(self.version(retracted).text, version.text):  # however it was read
-                return retracted, "invalidated"
+        )
+        return next(
+            (s for s in retracted if has_same_words(self.version(s).text, version.text)), None
+        )
+
+    def _commit(self, version: Version) -> tuple[int, Change]:
+        if retracted := self.retraction_of_text(version):
+            return retracted, "invalidated"
         # Looked up again: another process, or this batch, may have written it meanwhile.
         previous, known_hash = self._latest(version.collection, version.source, version.origin)
         if previous and known_hash == version.content_hash:

@@ -18,6 +18,7 @@ from agentdb.host.listener import Listener
 from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
 from agentdb.host.settings_file import convert_known, read_config
 from agentdb.redact import Redactor
+from agentdb.redact.personal import personal_rules
 from agentdb.redact.variables import secrets_in
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -157,8 +158,6 @@ class Host:
                     secrets += secrets_in(name, self.expand(value))
         rules = []
         if (personal := config.observability.redaction).enabled:
-            from agentdb.redact.personal import personal_rules
-
             rules = personal_rules(personal.rules, personal.paths)
         return Redactor(
             self._redaction_key, (secret.strip() for secret in secrets if secret), rules

@@ -15,6 +15,7 @@ from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal import rows
 from agentdb.journal.attachments import AttachmentBytes
 from agentdb.journal.kinds.bookkeeping import (
+    HISTORY,
     EndEntry,
     ErasureEntry,
     KeyFacts,
@@ -51,6 +52,12 @@ class _UsersCode(NamedTuple):
 
 
 _executing: ContextVar[_UsersCode | None] = ContextVar("executing", default=None)
+
+
+class Loss(NamedTuple):
+    how: str  # erased, pruned or withheld
+    hash: str  # of the entry that says so
+    is_copied: bool  # it was so already when it came from another file
 
 
 class _FromAnEntry(Protocol):
@@ -145,7 +152,8 @@ class Journal:
 
     def end(self, seq: int, status: str) -> None:
         """From here on the entry is no longer current. Its text stays, for history."""
-        if not self.how_ended(seq):
+        how = self.how_ended(seq)
+        if not how or (how == HISTORY and status == "invalidated"):  # history can become current
             self.append(EndEntry(ends=seq, status=status))
 
     def remove_payloads(self, seqs: Iterable[int], why: Removal) -> int:
@@ -158,9 +166,10 @@ class Journal:
             self.note_removal(removed, why)
         return len(removed)
 
-    def note_removal(self, seqs: Sequence[int], why: str) -> None:
+    def note_removal(self, seqs: Sequence[int], why: str, *, copied: bool = False) -> None:
         if seqs:
-            self.append(RemovalEntry(status=why, facts=RemovalFacts(len(seqs), ranges_of(seqs))))
+            facts = RemovalFacts(len(seqs), ranges_of(seqs), copied)
+            self.append(RemovalEntry(status=why, facts=facts))
 
     def file_id(self) -> str | None:
         return cast(str | None, self.store.value("SELECT id FROM entries WHERE seq = 1"))
@@ -313,17 +322,20 @@ class Journal:
         )
         return bool(self.store.value(sql, (json_list(among), seq)))
 
-    def removals_among(self, seqs: Iterable[int]) -> dict[int, str]:
-        """For each of these that has lost its payload: erased, pruned or withheld."""
+    def removals_among(self, seqs: Iterable[int]) -> dict[int, Loss]:
+        """For each of these that has lost its payload."""
         gone = self.store.column(
             f"SELECT seq FROM entries LEFT JOIN payloads USING (seq) WHERE seq {_IN} "
             "AND salt IS NULL AND digest != '' ORDER BY seq",
             (json_list(seqs),),
         )
-        sql = "SELECT first_entry, last_entry, how FROM removals WHERE entry > ?"
+        sql = (
+            "SELECT first_entry, last_entry, how, hash, facts ->> 'copied' "
+            "FROM removals JOIN entries ON seq = entry WHERE entry > ?"
+        )
         return {
-            seq: how
-            for first, last, how in (self.store.rows(sql, gone[:1]) if gone else ())
+            seq: Loss(how, hash, bool(copied))
+            for first, last, how, hash, copied in (self.store.rows(sql, gone[:1]) if gone else ())
             for seq in gone[bisect_left(gone, first) : bisect_right(gone, last)]
         }
 

@@ -34,9 +34,14 @@ class Users:
         self._redactor = redactor
 
     def id_of(self, name: str) -> str:
+        return next(iter(self.ids_of(name)), NOBODY)
+
+    def ids_of(self, name: str) -> list[str]:
         """Redaction may have been on or off when the name was stored."""
-        sql = "SELECT id FROM user_names WHERE name IN (?, ?)"
-        return str(self._store.value(sql, (name, self._redactor().text(name))) or NOBODY)
+        forms = list(self._redactor().forms_of(name))
+        holes = ", ".join("?" * len(forms))
+        sql = f"SELECT id FROM user_names WHERE name IN ({holes}) ORDER BY +entry"
+        return self._store.column(sql, forms)
 
     def name_of(self, id: str) -> str | None:
         return cast(

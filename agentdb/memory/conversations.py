@@ -13,13 +13,18 @@ from agentdb.base.records import Attached, Json, new_id
 from agentdb.base.text import brief
 from agentdb.base.times import parse_time
 from agentdb.errors import UsageError
+from agentdb.journal import json_list
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
+from agentdb.journal.users import entries_of_user
 from agentdb.memory.message_forms import Draft, drafts_of
 from agentdb.memory.overlap import Identity, not_yet_among
 from agentdb.memory.versions import Versions, days_between
 
 _HERE = "tier = 'message' AND namespace = :conversation"
+_SHARED_RUNS = (
+    "SELECT seq FROM entries WHERE kind = 'run' AND step IS NULL AND facts ->> 'user' IS NULL"
+)
 _PAUSE_DAYS = 0.25  # after this long, a message no longer answers the one before it
 _LAST_ENTRY = 2**62
 
@@ -134,13 +139,15 @@ class Conversations:
 
     def every_version(self, conversation: str) -> list[int]:
         """Its messages, those that have ended included, and the openings of its runs."""
+        named = "IN (SELECT value FROM json_each(:names))"
+        names = json_list(self._host.redactor.forms_of(conversation))
+        own = entries_of_user("run") if self._journal.user else _SHARED_RUNS
         return self._versions.store.column(
-            f"SELECT entry FROM memory_versions WHERE user_id = :user AND {_HERE} "
-            "UNION SELECT seq FROM entries "
-            "JOIN payloads USING (seq) WHERE kind = 'run' AND step IS NULL "
-            "AND coalesce(facts ->> 'user', '') = :user "
-            "AND coalesce(body ->> 'conversation', body ->> 'distils') = :conversation",
-            {"conversation": self._host.redactor.text(conversation), "user": self._journal.user_id},
+            "SELECT entry FROM memory_versions "
+            f"WHERE user_id = :user AND tier = 'message' AND namespace {named} "
+            f"UNION SELECT seq FROM payloads WHERE seq IN ({own}) "
+            f"AND coalesce(body ->> 'conversation', body ->> 'distils') {named}",
+            {"names": names, "user": self._journal.user_id},
         )
 
     def _parsed(self, conversation: str, messages: Iterable[Mapping[str, Any]]) -> list[_Parsed]:

@@ -134,8 +134,11 @@ class Versions:
 
     def with_key(self, key: str, *, only_current: bool) -> list[int]:
         """Its user's own memories under a key, in any namespace."""
-        where = f"key = :key AND tier NOT IN {EXPERIENCE}"
-        parameters = {"key": self.host.redactor.text(key), "user": self.journal.user_id}
+        where = f"key IN (SELECT value FROM json_each(:keys)) AND tier NOT IN {EXPERIENCE}"
+        parameters = {
+            "keys": json_list(self.host.redactor.forms_of(key)),
+            "user": self.journal.user_id,
+        }
         if only_current:
             return self.own(where, parameters)
         sql = f"SELECT entry FROM memory_versions WHERE user_id = :user AND {where}"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from agentdb.errors import ConfigError
 from agentdb.redact.placeholders import PLACEHOLDER
-from agentdb.redact.redactor import Rule
 
-Hold = Callable[[str, str], str]
+Hold = Callable[[str, str], str]  # from a label and a value to a placeholder
+Rule = Callable[[str, Hold], str]  # it returns the text redacted
 
 _URL = re.compile(r"(?<=://)[^\s\"'<>`]++")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&#?]*+=)([^&#]++)")

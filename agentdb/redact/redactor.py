@@ -12,6 +12,7 @@ from agentdb.base.lazy import lazy
 from agentdb.base.records import each_description, each_string, plain
 from agentdb.base.roles import Changes, Role, changed
 from agentdb.redact.credentials import Found, find_credentials
+from agentdb.redact.personal import Rule, personal_rules
 from agentdb.redact.placeholders import PLACEHOLDER, is_personal
 from agentdb.redact.sealing import decrypt, encrypt
 from agentdb.redact.variables import find_in_field, spellings
@@ -19,10 +20,8 @@ from agentdb.redact.variables import find_in_field, spellings
 MIN_SECRET_CHARS = 8  # a shorter value would match ordinary words
 _SHORT_CHARS, _MOST_CLEAN = 48, 4096
 
-# Given a text, and a function from a label and a value to a placeholder, returns the text redacted.
-Rule = Callable[[str, Callable[[str, str], str]], str]
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MAY_BE_PERSONAL = re.compile(r"[@:]|\d\.\d")
 _HELD = re.compile(PLACEHOLDER.pattern + r"(\n*)")
 _OURS = re.compile(r"[0-9a-f]{24,64}(?:[:#]\d+)?|\d{4}-\d\d-\d\dT[\d:.]+Z")
 
@@ -67,6 +66,13 @@ class Redactor:
                 clean.clear()
             clean.add(text)
         return redacted
+
+    def forms_of(self, name: str) -> set[str]:
+        """As a file may hold it: personal data may have been redacted then and not now, or not."""
+        forms = {without_surrogates(name), self.text(name)}
+        if _MAY_BE_PERSONAL.search(name):
+            forms.add(Redactor(lambda: self._key, (), personal_rules((), ())).text(name))
+        return forms
 
     def credentials(self, text: str) -> str:
         text = without_surrogates(text)

@@ -44,9 +44,9 @@ _INTRODUCTION = """# Commands
 Every command takes `--db PATH`, `--config PATH`, `--json` and `--debug`, after its name. Those that
 read or write runs, memories or documents take [`--user NAME`](users.md). Results go
 to standard output, and everything else to standard error. With `--json`, standard output is one
-JSON value. An id may be cut to a unique prefix, of 8 digits or more for `forget` and `invalidate`, and `last` names the latest run. A time is ISO
-8601, in UTC unless it says otherwise, or a span such as `24h`. A command that only reads changes
-nothing.
+JSON value. An id may be cut to a unique prefix, of 8 digits or more for `forget` and `invalidate`,
+and `last` names the latest run. A time is ISO 8601, in UTC unless it says otherwise, or a span such
+as `24h`. A command that only reads changes nothing.
 
 | Exit code | Means |
 |---|---|

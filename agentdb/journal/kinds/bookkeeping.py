@@ -46,6 +46,7 @@ class TombstoneEntry(Kind[Facts, Grounds], frozen=True, tag="tombstone"):
 class RemovalFacts(Facts, frozen=True):
     count: int
     ranges: list[tuple[int, int]]  # the first and the last entry of each
+    copied: bool = False  # they came from another file, which had removed them
 
 
 class RemovalEntry(Kind[RemovalFacts, None], frozen=True, tag="removal"):
@@ -61,6 +62,10 @@ class ErasureFacts(Facts, frozen=True):
 class Traces(Record, frozen=True):
     held: list[tuple[int, int]]  # the entries that held it, as the first and the last of ranges
     marks: list[Ours]  # keyed fingerprints of its names, and of its sources
+
+    @property
+    def seqs(self) -> list[int]:
+        return [seq for first, last in self.held for seq in range(first, last + 1)]
 
 
 class ErasureEntry(Kind[ErasureFacts, Traces], frozen=True, tag="erasure"):
