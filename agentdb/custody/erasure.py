@@ -11,7 +11,7 @@ from agentdb.core import Core
 from agentdb.custody.copies import Copies
 from agentdb.custody.mentions import Mentions
 from agentdb.custody.report import Erasure, Report
-from agentdb.custody.revision import rest_of, revise
+from agentdb.custody.revision import is_revisable, rest_of, revise
 from agentdb.custody.selection import Selection, Target, target_of
 from agentdb.custody.targets import file_of
 from agentdb.documents.folders import Folders
@@ -177,11 +177,18 @@ def _erase_in_batches(
         ):
             # Read again, since another erasure may have come first.
             batch = [e for e in journal.fetch(e.seq for e in batch) if e.body is not None]
+            rests = _rests_of(batch, copies, target.mentions)
+            revised = {
+                e.seq: rests.pop(e.seq)
+                for e in batch
+                if e.seq in rests and is_revisable(journal, e)
+            }
             marks = [*target.names, *_marks_of_sources(journal, batch)]
+            marks += map(journal.marks.of_rest, rests.values())
             traces = Traces(ranges_of([*bare, *(entry.seq for entry in batch)]), marks)
-            revised = _erase(knowledge, batch, copies, target.mentions)
+            _erase(knowledge, batch, revised, copies)
             knowledge.journal.append(ErasureEntry(facts=facts, body=traces))
-        report.note(batch, revised)
+        report.note(batch, set(revised))
         bare = []
         time.sleep(TURN_SECONDS if doomed else 0)
 
@@ -192,35 +199,35 @@ def _indexed_chars(entry: Entry) -> int:
     return len(entry.text) if isinstance(entry, Recallable) else 0
 
 
-def _erase(
-    knowledge: Knowledge, entries: list[Entry], copies: Copies, mentions: Mentions | None
-) -> set[int]:
-    """Returns those of which the rest is kept."""
-    journal, seqs = knowledge.journal, {entry.seq for entry in entries}
-    cut = [entry for entry in entries if mentions and entry.seq not in copies.whole]
-    rests = {
+def _rests_of(entries: list[Entry], copies: Copies, mentions: Mentions | None) -> dict[int, object]:
+    return {
         entry.seq: rest
-        for entry in cut
-        if mentions
-        and (rest := rest_of(journal, entry, mentions, copies.originals.get(entry.seq, ())))
+        for entry in entries
+        if mentions and entry.seq not in copies.whole
+        if (rest := rest_of(entry, mentions, copies.originals.get(entry.seq, ())))
     }
+
+
+def _erase(
+    knowledge: Knowledge, entries: list[Entry], rests: dict[int, object], copies: Copies
+) -> None:
+    """rests: the payloads that take the place of some."""
+    journal, seqs = knowledge.journal, {entry.seq for entry in entries}
+    cut = [entry for entry in entries if entry.seq in rests]
     blobs = journal.attachments.named_by(rests.values())
     owners = {entry.user: entry for entry in cut}
     remove(knowledge, entries)
     parts = {user: knowledge.of_owner(entry) for user, entry in owners.items()}
     for entry in cut:
-        if rest := rests.get(entry.seq):
-            journal.attachments.add(
-                {a.digest: blobs[a.digest] for a in attachments_of(rest) if a.digest}
-            )
-            revise(parts[entry.user], entry, rest)
+        files = attachments_of(rests[entry.seq])
+        journal.attachments.add({a.digest: blobs[a.digest] for a in files if a.digest})
+        revise(parts[entry.user], entry, rests[entry.seq])
     unasked = {fact.seq for fact in copies.unasked}
     if lost := [fact for fact in entries if fact.seq in unasked & seqs]:
         # The messages of a fact that was named would only give it again.
         named = (e for e in copies.held.values() if e.name == "long_term" and e.seq in copies.whole)
         barred = {seq for fact in named if fact.seq not in unasked for seq in fact.reads}
         read_again(journal, {seq for fact in lost for seq in fact.reads} - barred)
-    return set(rests)
 
 
 def _marks_of_sources(journal: Journal, entries: Sequence[Entry]) -> Iterable[str]:

@@ -11,7 +11,7 @@ from agentdb.agents.wording import built_in_names
 from agentdb.base.words import words
 from agentdb.core import Core
 from agentdb.custody.copies import Copies
-from agentdb.custody.revision import rest_of
+from agentdb.custody.revision import is_revisable, rest_of
 from agentdb.custody.selection import Target
 from agentdb.custody.targets import file_of, folded, preview_of, says, statement_of
 from agentdb.custody.texts import texts_in
@@ -78,8 +78,8 @@ class Report:
         kept = [
             entry.seq
             for entry in cut
-            if mentions
-            and rest_of(self._journal, entry, mentions, copies.originals.get(entry.seq, ()))
+            if mentions and is_revisable(self._journal, entry)
+            if rest_of(entry, mentions, copies.originals.get(entry.seq, ()))
         ]
         self.note(doomed, kept)
         longer = mentions.longer_words(doomed) if mentions else {}

@@ -32,8 +32,14 @@ from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.sameness import fingerprint_of
 
 
-def rest_of(journal: Journal, entry: Entry, mentions: Mentions, originals: Sequence[str]) -> object:
-    """The payload that takes its place, or None if it is not current or says nothing else.
+def is_revisable(journal: Journal, entry: Entry) -> bool:
+    """Nothing takes the place of what is no longer current, but in a run or a thread."""
+    is_needed = isinstance(entry, ThreadEntry) or isinstance(entry.body, Start | Ending | Remainder)
+    return is_needed or not (entry.is_excerpt or journal.how_ended(entry.seq))
+
+
+def rest_of(entry: Entry, mentions: Mentions, originals: Sequence[str]) -> object:
+    """Its payload without the text, or None if it says nothing else.
 
     originals: texts whose start it has copied.
     """
@@ -45,8 +51,6 @@ def rest_of(journal: Journal, entry: Entry, mentions: Mentions, originals: Seque
         kept = [text and cut(text) for text in texts]
         return Remainder(*kept) if _has_words(*kept) else None
     if not isinstance(old, Version | Remembered | Said | Decided | GraphPart):
-        return None
-    if entry.is_excerpt or journal.how_ended(entry.seq):
         return None
     new = with_texts_changed(entry, cut)
     match old:

@@ -153,6 +153,8 @@ class _Unpacking:
         if same := [form for form in (*forms, *excerpts) if entry.body and form.body == entry.body]:
             self._numbers[entry.seq] = same[0].seq
             self._arrivals.meet_again(same[0].seq, entry, self._parcel.ended.get(entry.seq))
+        elif entry.body and journal.marks.counts([journal.marks.of_rest(entry.body)]):
+            self._write_excerpt_of(entry, entry.origin)  # the same was cut here, out of history
         elif erased := self._keeping_out.erased_among([form.seq for form in forms]):
             self._numbers[entry.seq] = erased[0]
             self._erased += erased

@@ -25,6 +25,17 @@ _WITH_TEXT = (
     "SELECT hash FROM entries WHERE hash = ANY(%(hashes)s) AND removed IS NULL "
     "AND (kind != 'document' OR hash IN (SELECT entry_hash FROM documents))"
 )
+# Shared and merged entries have hashes of their own. A run's row shows its other entries too.
+_ERASE_COPIES = """
+WITH gone AS (
+  UPDATE entries AS copied SET removed = 'erased' FROM entries AS erased
+  WHERE coalesce(copied.origin, copied.hash) = coalesce(erased.origin, erased.hash)
+    AND erased.removed = 'erased' AND copied.removed IS DISTINCT FROM 'erased'
+    AND {side}.file_id = %s
+  RETURNING copied.*)
+SELECT hash FROM gone UNION SELECT entry_hash FROM runs JOIN gone
+ON runs.id = gone.run_id AND runs.file_id = gone.file_id AND gone.kind IN ('outcome', 'remainder')
+"""
 
 
 def mirror(
@@ -80,9 +91,13 @@ class _Copy:
         if last and self._journal.hash_at(last[1]) != last[0] and not accept_rewritten:
             return rewritten(self._name, last[0])
         shared = bisect_left(range(1, found.entries + 1), True, key=self._is_new)
+        self._copy_entries(shared)
+        self._erase_copies("copied")
         marks, changed, spared = self._changes(shared, found.entries)
-        self._copy_entries(shared, marks)
-        rows = sum(self._refresh(view, changed, spared) for view in VIEWS) if changed else 0
+        removals = [(how, self._journal.hash_at(seq)) for seq, how in marks.items()]
+        self._pg.cursor().executemany("UPDATE entries SET removed = %s WHERE hash = %s", removals)
+        rows = self._erase_copies("erased")
+        rows += sum(self._refresh(view, changed, spared) for view in VIEWS) if changed else 0
         rows += self._copy_vectors(changed, spared) if self._has_vectors else 0
         if found.head and last != (found.head, found.entries):
             self._note_head(found.head, found.entries)
@@ -135,15 +150,22 @@ class _Copy:
         )
         return {seq for row in rows for seq in row if seq}
 
-    def _copy_entries(self, shared: int, marks: dict[int, str | None]) -> None:
+    def _copy_entries(self, shared: int) -> None:
         columns = ("hash", "seq", "prev_hash", "kind", "id", "run_id", "recorded_at")
         with self._store.locked() as source:
-            sql = f"SELECT ?, {', '.join(columns)} FROM entries WHERE seq > ?"
-            copy_rows(
-                self._pg, "entries", ("file_id", *columns), source.execute(sql, (self._id, shared))
+            rows = source.execute(
+                f"SELECT ?, facts ->> '$.origin.hash', {', '.join(columns)} FROM entries "
+                "WHERE seq > ?",
+                (self._id, shared),
             )
-        rows = [(how, self._journal.hash_at(seq)) for seq, how in marks.items()]
-        self._pg.cursor().executemany("UPDATE entries SET removed = %s WHERE hash = %s", rows)
+            copy_rows(self._pg, "entries", ("file_id", "origin", *columns), rows)
+
+    def _erase_copies(self, side: str) -> int:
+        """side: whether this file's entries are the `copied` or the `erased`. Returns the rows."""
+        found = self._pg.execute(_ERASE_COPIES.format(side=side), (self._id,))
+        hashes = [hash for (hash,) in found]
+        tables = [*VIEWS, *["vectors"] * self._has_vectors] if hashes else []
+        return sum(self._delete_rows(table, hashes) for table in tables)
 
     def _refresh(self, view: str, changed: list[int], spared: set[int]) -> int:
         graph = "SELECT seq FROM entries WHERE kind = 'graph' AND step IS NULL"
@@ -220,8 +242,11 @@ class _Copy:
 
     def _delete(self, table: str, seqs: list[int]) -> int:
         hashes = self._store.rows(f"SELECT hash FROM entries WHERE seq {_IN}", (json_list(seqs),))
+        return self._delete_rows(table, [hash for (hash,) in hashes])
+
+    def _delete_rows(self, table: str, hashes: list[str]) -> int:
         sql = f"DELETE FROM {table} WHERE entry_hash = ANY(%s)"
-        return self._pg.execute(sql, ([hash for (hash,) in hashes],)).rowcount
+        return self._pg.execute(sql, (hashes,)).rowcount
 
     def _vectors(self, seq: int) -> list[tuple[int, bytes]]:
         sql = "SELECT item, embedding FROM vectors WHERE item >= ? AND item < ? ORDER BY item, id"

@@ -33,7 +33,9 @@ CREATE TABLE IF NOT EXISTS files (
 CREATE TABLE IF NOT EXISTS entries (
   hash text PRIMARY KEY, file_id text NOT NULL, seq bigint NOT NULL, prev_hash text,
   kind text NOT NULL, id text, run_id text, recorded_at timestamptz NOT NULL, removed text);
+ALTER TABLE entries ADD COLUMN IF NOT EXISTS origin text;
 CREATE INDEX IF NOT EXISTS entries_by_place ON entries (file_id, seq);
+CREATE INDEX IF NOT EXISTS entries_by_origin ON entries (coalesce(origin, hash));
 CREATE OR REPLACE VIEW memories AS
 SELECT * FROM memory_history WHERE valid_to IS NULL AND coalesce(expires_at > now(), true);
 """

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from agentdb.index.vectors import VectorIndex
     from agentdb.models.vectors import Embedder, Floats
 
+_ANY_PENDING = "SELECT 1 FROM unembedded WHERE space = ? LIMIT 1"
 _BATCH = 64  # pieces embedded between two commits
 _USERS_SPACES = 2
 _POOL = 100  # candidates taken from each index
@@ -101,8 +102,9 @@ class HybridIndex:
 
     def embed_pending(self) -> int:
         """Returns how many entries got their vectors. It commits as it goes, so it can resume."""
-        total, done, embedded = self.pending(), 0, 0
-        if total and (embedder := self._models.embedder):
+        done = embedded = 0
+        if self._store.value(_ANY_PENDING, (self._space,)) and (embedder := self._models.embedder):
+            total = self.pending()
             try:
                 pin = pin_embedder(self._store, embedder)
                 last = 0

@@ -44,6 +44,12 @@ class Marks:
         digest = getattr(body, "digest", None)
         return digest and self.of_task(digest)
 
+    def of_rest(self, body: object) -> str:
+        """Of what cutting a text out of a payload leaves. Another file's same cut may come in."""
+        if isinstance(body, Version):  # these are made anew from its text
+            body = msgspec.structs.replace(body, content_hash="", chunks=[])
+        return self._of("rest", None, body)
+
     def of_project_file(self, name: str, text: str) -> str:
         return self._of("project file", None, [name, text.split()])
 

@@ -157,15 +157,12 @@ class Store:
     def reset_keyword_index(self, table: str) -> None:
         """Empty an FTS5 table, however damaged it is."""
         with self.transaction() as connection:
-            connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
-            try:  # FTS5 reads these two before it does anything else
+            with schema.behind_keyword_tables(connection):  # FTS5 reads these two before all else
                 connection.execute(
                     f"DELETE FROM {table}_config;"
                     f"INSERT INTO {table}_config VALUES ('version', 4), ('secure-delete', 1);"
                     f"REPLACE INTO {table}_data VALUES (1, x''), (10, zeroblob(7))"
                 )
-            finally:
-                connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
             connection.execute(f"INSERT INTO {table} ({table}) VALUES ('delete-all')")
 
     @contextmanager

@@ -1,7 +1,8 @@
 """Recognise an agentdb file, create its tables, and bring an older format up to date."""
 
 import re
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -76,7 +77,7 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
         connection.executemany("REPLACE INTO cache_info (key, value) VALUES (?, 'yes')", zip(notes))
     for table in KEYWORD_TABLES if version < FORMAT else ():
         with suppress(apsw.CorruptError, apsw.SQLError):  # `reindex` mends a damaged cache
-            connection.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('secure-delete', 1)")
+            _prepare_for_erasure(connection, table)
     connection.pragma("user_version", FORMAT)
     check(connection, path)
     return moved
@@ -137,6 +138,27 @@ def digests(connection: apsw.Connection) -> list[tuple[bytes, str]]:
         "FROM main.sqlite_schema WHERE sql IS NOT NULL"
     )
     return [(name or b"", sha256(text or b"").hexdigest()) for name, text in rows]
+
+
+@contextmanager
+def behind_keyword_tables(connection: apsw.Connection) -> Iterator[None]:
+    """Meanwhile, the tables in which FTS5 keeps its index can be changed directly."""
+    connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 0)
+    try:
+        yield
+    finally:
+        connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+
+
+def _prepare_for_erasure(connection: apsw.Connection, table: str) -> None:
+    """To scrub a term, FTS5 looks a page up by its number, in a table that has no index for that.
+
+    SQLite's planner takes the new index only if it covers the row.
+    """
+    index = f"CREATE INDEX IF NOT EXISTS {table}_by_page ON {table}_idx (segid, pgno / 2, pgno)"
+    with behind_keyword_tables(connection):
+        connection.execute(index)
+    connection.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('secure-delete', 1)")
 
 
 def _renew(connection: apsw.Connection, version: int) -> list[str]:

@@ -409,3 +409,26 @@ def test_under_another_key_it_says_that_it_cannot_keep_anything_out(
     monkeypatch.setenv("AGENTDB_REDACTION_KEY", "another")
     open_db(path=shutil.copy(db.path, "copy.db")).add_documents(["Other words"])
     assert "under another redaction key" in heard
+
+
+@pytest.mark.parametrize("redacting", [(False, True), (True, False)])
+@pytest.mark.parametrize("how", ["user", "conversation", "id"])
+def test_a_name_is_found_whether_or_not_it_was_redacted(how, redacting, open_db):
+    name = "ann@example.org"
+    for enabled in redacting:
+        db, text = open_db(observability={"redaction": {"enabled": enabled}}), f"{NAME} {enabled}"
+        if how == "conversation":
+            db.add_messages(name, [{"content": text}])
+        else:
+            (db.for_user(name) if how == "user" else db).remember(text, key=name)
+    assert db.forget(**{how: name}).complete and STEM not in bytes_on_disk()
+
+
+def test_an_earlier_erasure_of_a_similar_text_is_not_taken_up_again(db, server):
+    db.remember("The server is at 10.0.0.1")
+    server.script("It is the usual box")
+    run = db.run("Where is the server?")
+    db.forget(matching="10.0.0.1")
+    db.remember("The zip code is 10001")
+    db.forget(matching="10001", derived=True)
+    assert db.result(run.id).answer == "It is the usual box"

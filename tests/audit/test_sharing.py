@@ -166,3 +166,22 @@ def test_each_kind_of_run_replays_once_it_is_shared(history, open_db):
         for command in ("trace", "explain", "why")[: 2 + (run.status != "paused")]:
             getattr(copy, command)(run.id)
     assert "Thirty days" in cli("replay", "--db", "cited.db").stdout
+
+
+@pytest.mark.parametrize("what", ["memory", "message"])
+def test_metadata_that_the_model_was_not_shown_is_not_shared(what, db, server):
+    server.script("At nine")
+    text, metadata = "The gate opens at nine", {"told_by": "Zorblat"}
+    if what == "memory":
+        db.remember(text, metadata=metadata)
+    else:
+        db.add_messages("chat", [{"content": text, "metadata": metadata}])
+    db.snapshot("shared.db", run=db.run("When does the gate open?", conversation="chat").id)
+    assert text in server.seen[-1].text and b"zorblat" not in bytes_on_disk("shared.db")
+
+
+def test_the_instruction_of_a_fork_that_it_was_forked_from_is_listed(db, server):
+    server.respond = lambda request: "Done" if request.results else call("list_files")
+    first = db.fork(db.run("Go", memory=False).id, 3, instruction="Tell Zorblat")
+    shared = db.snapshot("shared.db", run=db.fork(first.id, 1).id)
+    assert "Zorblat" in repr(shared.included)

@@ -46,9 +46,11 @@ def test_every_example_works_or_says_why_it_is_not_run(history, server, project,
     db.index(write("docs/prices.md", "Tea costs 2."))
     server.script(call("search", query="backups"), "Done.")
     db.run("How long are backups kept?")
-    for copy in ("copy.db", "tests/recorded.db", "folder-of-files/a.db"):
+    for copy in ("copy.db", "tests/recorded.db", "folder-of-files/a.db", "one-run.db"):
         Path(copy).parent.mkdir(exist_ok=True)
         db.snapshot(copy, run="last")
+    for copy in ("original.db", "laptop.db", "from-ci.db"):
+        db.snapshot(copy)
     db.close()
     server.respond = lambda request: '{"total": 4}' if "image_url" in request.text else "Done."
     cli("prefs", "set", "style", "concise")

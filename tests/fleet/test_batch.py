@@ -83,7 +83,7 @@ def test_an_erased_task_is_not_run_again():
     configure()
     write("t.jsonl", '{"id": "a", "task": "Mail Xantippe"}\n{"id": "b", "task": "Rest"}')
     cli("batch", "t.jsonl")
-    cli("forget", "--matching", "xantippe", "--yes")
+    cli("forget", "--matching", "xantippe", "--derived", "--yes")
     assert [task["status"] for task in cli_json("batch", "t.jsonl")["tasks"]] == [
         "erased",
         "completed",

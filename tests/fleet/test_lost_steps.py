@@ -39,7 +39,7 @@ def second_go(server, how, *, readonly):
     cli("batch", "t.jsonl", "--jobs", 1, code=1)
     assert Path("calls").read_text() == "x"
     if how == "erased":
-        cli("forget", "--matching", "xantippe", "--yes")
+        cli("forget", "--matching", "xantippe", "--yes", code=1)  # its run may have repeated it
     after_the_call = "Done"
     return cli_json("batch", "t.jsonl", code=0 if readonly else 1)["tasks"][0]
 

@@ -189,7 +189,19 @@ def test_a_snapshot_of_one_run_takes_nothing_away_in_either_order(mirror, histor
     db.snapshot("one.db", run=runs["cited"].id)
     for file in ("one.db", db.path, "one.db"):
         mirror(file)
-    assert mirror.rows("SELECT count(task) FROM runs") == [(7,)]
+    assert mirror.rows("SELECT count(task), count(origin) FROM runs") == [(8, 1)]
+
+
+@pytest.mark.parametrize("order", ["shared, erased, shared", "erased, shared"])
+def test_a_shared_run_does_not_keep_what_its_own_file_has_erased(order, mirror, db, server):
+    server.script(call("remember", text="Zorblat is ill"), "Zorblat is noted")
+    run = db.run("Who is ill?", grants=["remember"])
+    db.snapshot("shared.db", run=run.id)
+    db.forget(matching="Zorblat")
+    for file in order.split(", "):
+        mirror("shared.db" if file == "shared" else db.path)
+    tables = {view: mirror.rows(f"SELECT * FROM {view}") for view in VIEWS}
+    assert "Zorblat" not in repr(tables) and "[erased] is noted" in repr(tables["runs"])
 
 
 def test_a_server_that_is_down_is_named_without_its_password(history):

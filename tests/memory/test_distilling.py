@@ -108,7 +108,7 @@ def test_it_stops_at_its_budget_and_goes_on_from_there(db, server):
     assert db.distill("c").messages == 5 and "Paris" not in server.seen[-1].text
 
 
-@pytest.mark.parametrize("how", ["id", "matching", "conversation", "retract"])
+@pytest.mark.parametrize("how", ["id", "conversation", "retract"])
 def test_a_fact_goes_with_its_message(how, db, server):
     reply = [
         {"text": "The user is a vegetarian.", "messages": [1]},
@@ -124,8 +124,8 @@ def test_a_fact_goes_with_its_message(how, db, server):
     if how == "retract":
         db.invalidate(first.id, by="ops", reason="A joke")
     else:
-        db.forget(**{how: {"id": first.id, "matching": "zorblat", "conversation": "c"}[how]})
-        assert how == "matching" or b"vegetarian" not in bytes_on_disk()
+        db.forget(**{how: {"id": first.id, "conversation": "c"}[how]})
+        assert b"vegetarian" not in bytes_on_disk()
     assert facts(db) == ([] if how == "conversation" else ["The user owns a cat."])
     assert db.verify().valid
 
@@ -155,8 +155,10 @@ def test_a_fact_that_goes_with_a_matching_message_leaves_no_copy(db):
     db.distill("c")
     db.add_messages("e", [{"content": "I moved to Berlin"}])
     db.distill("e")
-    assert db.forget(matching="I live in Paris").complete
-    assert b"paris" not in bytes_on_disk() and facts(db) == ["The user lives in Berlin."]
+    assert db.forget(matching="I live in Paris", derived=True).complete
+    assert b"paris" not in bytes_on_disk()
+    db.distill("e")  # the run that drew this fact had been shown the other
+    assert facts(db) == ["The user lives in Berlin."]
 
 
 def test_the_old_fact_ends_though_the_new_one_is_known(db):

@@ -238,7 +238,7 @@ def fill_with_a_name(db, server, everywhere):
 
 @pytest.mark.parametrize(
     ("selection", "commits"),
-    [({"matching": NAME}, 3), ({"conversation": "visit"}, 3)],
+    [({"matching": NAME}, 2), ({"conversation": "visit"}, 3)],
     ids=["matching", "conversation"],
 )
 def test_a_forget_killed_at_any_commit_is_completed_by_the_next(selection, commits, server):

@@ -280,14 +280,13 @@ class History(RuleBasedStateMachine):
         with self.open_snapshot(run=shared.id) as copy:
             found = results(copy)
         assert found[shared.id] == "identical"
-        for run in self.model.runs:
-            assert run in shared.lineage or found[run.id] == "unavailable"
+        assert set(found) <= {run.id for run in shared.lineage}
 
     def open_snapshot(self, **options):
         target = Path(tempfile.mkdtemp(dir=self.folder), "copy.db")
         assert self.db.snapshot(target, **options).valid
         copy = agentdb.open(target, config=self.config, readonly=True)
-        assert copy.verify(head=self.head).valid
+        assert copy.verify(**{"against": self.db.path} if options else {"head": self.head}).valid
         return copy
 
     # Other handles, other processes and another SQLite

@@ -181,7 +181,10 @@ def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
             "decisions",
             "graph_edges",
         ):
-            query = f"SELECT entry FROM {table} WHERE user = '{who}zz'"
+            query = (
+                "SELECT coalesce(facts ->> '$.origin.hash', hash) FROM entries "
+                f"WHERE seq IN (SELECT entry FROM {table} WHERE user = '{who}zz') ORDER BY seq"
+            )
             assert column(copy, query) == column(db, query) != []
 
     gone, *others = chance.sample(USERS, 3)

@@ -168,8 +168,7 @@ def test_threads_are_their_users_and_go_on_after_an_erasure(db, heard):
     assert db.snapshot("bob.db", user="bob").valid and b"my key" not in bytes_on_disk("bob.db")
     db.forget(user="ann")
     assert said(ann) == [] and said(bob) == ["Hello", "Turn 1"]
-    db.forget(matching="branch:to:node")  # a thread cannot do without its channels' names
-    assert db.sql("SELECT * FROM thread_checkpoints") == [] and db.verify().valid
+    assert db.forget(matching="branch:to:node").erased == 0 and db.verify().valid
 
 
 class Colour(enum.Enum):
@@ -259,7 +258,7 @@ def test_items_are_found_by_meaning_are_their_users_and_expire(open_db, clock):
     clock.advance(minutes=6)
     assert ann.get(("facts",), "pin") is None and db.prune().memories == 1
     assert db.forget(matching="pizza").complete and b"pizza" not in bytes_on_disk()
-    assert len(ann.search(("facts",))) == 2 and db.verify().valid
+    assert ann.get(("facts",), "0").value == {"text": "I love [erased]"} and db.verify().valid
 
 
 class Holder(TypedDict):
@@ -280,8 +279,7 @@ def test_typed_values_are_erased_and_the_thread_goes_on(db):
     for text in ("1985-03-02", name):
         db.forget(matching=text)
     assert graph.get_state(THREAD).values == {"held": ["[erased]", b"[erased]\xff", *kept]}
-    db.forget(matching="RegexFlag")
-    assert graph.get_state(THREAD).values == {}
+    assert db.forget(matching="RegexFlag").erased == 0
 
 
 def test_a_running_graph_does_not_write_erased_text_again(db):

@@ -378,7 +378,7 @@ def test_it_is_a_run_like_any_other(open_db, server):
         db.for_user("bob").record(replay=oslo)
     with pytest.raises(UsageError, match="command"):
         db.resume(oslo)
-    assert db.forget(matching="oslo").complete and b"oslo" not in bytes_on_disk()
+    assert db.forget(matching="oslo", derived=True).complete and b"oslo" not in bytes_on_disk()
     assert [run.result for run in db.replay().runs] == ["unavailable", "record-only"]
     assert db.verify().valid
 

@@ -44,7 +44,7 @@ def test_signs_find_the_nearest_through_filters_removals_and_other_processes(ope
     assert recall(reader, vectors, every[::400], every[::400].tolist()) == 1
     most = every[every % 9 > 0]
     assert recall(reader, vectors, most, most.tolist()) >= 0.99
-    writer.remove(900)
+    writer.remove([900])
     assert column(db, "SELECT count(*) FROM vector_signs") == [5]  # they were derived from it
     for _ in range(2):
         assert item_of(900, 0) not in reader.nearest(vectors[900], 10)

@@ -142,7 +142,7 @@ def test_the_scan_agrees_with_exact_search_while_another_process_writes(open_db)
         present[part] = True
         assert_exact()
     for gone in range(0, 9000, 900):
-        theirs.remove(gone)
+        theirs.remove([gone])
         present[gone] = False
     assert_exact()
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import apsw
 import pytest
-from support import cli_json, column, write
+from support import cli_json, column, results, write
 
 import agentdb
 
@@ -50,7 +50,7 @@ def test_a_run_that_was_not_executed_does_not_read_as_identical(db, server):
     assert [db.replay(run.id).identical for run in (erased, own, kept)] == [False, False, True]
     assert not db.replay().identical
     with agentdb.open("one.db", readonly=True) as shared:
-        assert shared.replay().identical and not shared.replay(erased.id).identical
+        assert list(results(shared).items()) == [(kept.id, "identical")]
 
 
 @pytest.mark.parametrize("body", ["{", "[]", '{"input": 1}', '{"input": {}, "output": 1}'])

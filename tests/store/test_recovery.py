@@ -106,7 +106,7 @@ def test_a_snapshot_has_the_permissions_of_its_file(mode, run, open_db):
     db = open_db()
     db.run("Anything")
     db.path.chmod(mode)
-    db.snapshot("copy.db", run=run)
+    db.snapshot("copy.db", **{"run": run} if run else {})
     assert stat.S_IMODE(Path("copy.db").stat().st_mode) == mode
 
 

@@ -288,7 +288,7 @@ def test_large_numbers_are_exact_and_an_erased_answer_is_marked(page, db, server
     def refund(order: int) -> str:
         return "paid"
 
-    server.script(call("refund", order=9007199254740993), "Fine, Zorblatt.")
+    server.script(call("refund", order=9007199254740993), "Zorblatt.")
     paused, erased = db.run("Refund", tools=[refund], on_denied="pause"), db.run("Greet")
     db.forget(matching="Zorblatt")
     visit(page, url, f"run?id={paused.id}")
