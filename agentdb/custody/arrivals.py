@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from agentdb.custody.lookups import removals_among
 from agentdb.custody.retraction import is_a_conclusion
 from agentdb.custody.revision import revise
 from agentdb.journal import Entry
@@ -74,7 +75,7 @@ class Arrivals:
         is_history = (
             journal.how_ended(seq) == HISTORY and journal.with_revisions(entry)[-1].seq == seq
         )
-        loss, current = journal.removals_among([seq]).get(seq), replace(entry, body=there.body)
+        loss, current = removals_among(journal, [seq]).get(seq), replace(entry, body=there.body)
         if not (is_history and there.body) or (loss and loss.how == "erased") or entry.is_excerpt:
             return
         if not self._was_retracted(current) and self._displaces_rivals(current):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from agentdb.custody.lookups import excerpts_of
 from agentdb.custody.mentions import Mentions
 from agentdb.custody.targets import graph_of, steps_shown, written_by
 from agentdb.custody.texts import texts_of
@@ -143,7 +144,7 @@ class Copies:
                 for h in holders
             ]
             seqs = {form.seq for some in forms for form in some}
-            links, excerpts = journal.links_to(seqs), journal.excerpts_of(seqs)
+            links, excerpts = journal.links_to(seqs), excerpts_of(journal, seqs)
             endings: dict[int | None, list[Entry]] = {}
             for ending in journal.endings_of(seqs):
                 endings.setdefault(ending.ends, []).append(ending)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from agentdb.custody.copies import Copies
 from agentdb.custody.erasure import remove
+from agentdb.custody.lookups import removals_among
 from agentdb.custody.originals import Originals
 from agentdb.custody.parcel import Parcel
 from agentdb.journal import Entry
@@ -29,7 +30,7 @@ class KeepingOut:
 
     def erased_among(self, seqs: Collection[int]) -> list[int]:
         """Of this file's entries. Not those that came erased, nor by an erasure that both have."""
-        removals = self._journal.removals_among(seqs)
+        removals = removals_among(self._journal, seqs)
         bare = (
             (e.seq for e in self._journal.fetch(seqs) if e.body is None) if self._has_marks else ()
         )

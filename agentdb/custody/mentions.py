@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from agentdb.base.attachments import readable_text
 from agentdb.base.passages import Passage, parse
 from agentdb.base.text import ELLIPSIS
+from agentdb.custody.lookups import stored_since
 from agentdb.custody.needle import Needle, Place, without, word_around
 from agentdb.custody.texts import texts_in, texts_of
 from agentdb.custody.wording import Wording
@@ -51,12 +52,12 @@ class Mentions:
             if self.is_in(readable_text(data)):
                 self._digests.add(digest)
         named = []
-        for entry in journal.stored_since(since, self._may_be_in):
+        for entry in stored_since(journal, since, self._may_be_in):
             self._sort(entry, wording)
             if isinstance(entry.body, Version) and self.names_it(entry.body):
                 named.append((entry.seq, entry.body.source))
         self._names.update(name for _, name in named)
-        for entry in journal.stored_since(named[0][0], self._has_a_name) if named else ():
+        for entry in stored_since(journal, named[0][0], self._has_a_name) if named else ():
             self._sort(entry, wording)
         self._find_cut_lines(self.said - known)
 
@@ -148,7 +149,7 @@ class Mentions:
         def may_be_cut(payload: str) -> bool:
             return '"readings"' in payload and ELLIPSIS in payload
 
-        for step in self._journal.stored_since(0, may_be_cut) if lines else ():
+        for step in stored_since(self._journal, 0, may_be_cut) if lines else ():
             for passage in _passages_of(step):
                 originals = lines.get(passage.source, ()) if passage.text.endswith(ELLIPSIS) else ()
                 if originals and self.cut(passage.text, originals) != passage.text:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.roles import Role, values_in
+from agentdb.custody.lookups import removals_among
 from agentdb.custody.originals import Originals
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds import KINDS
@@ -82,7 +83,7 @@ def pack(knowledge: Knowledge, entries: Iterable[Entry]) -> Parcel:
     """These and what belongs with them, and an excerpt of whatever else their steps were shown."""
     journal, store = knowledge.journal, knowledge.journal.store
     whole = {entry.seq: entry for entry in _with_belongings(knowledge, entries)}
-    for seq, loss in journal.removals_among(whole).items():
+    for seq, loss in removals_among(journal, whole).items():
         if loss.how == "withheld":
             del whole[seq]
     needed = {seq for entry in whole.values() for seq in references_in(entry.body, Role.NEEDED)}
@@ -105,7 +106,7 @@ def pack(knowledge: Knowledge, entries: Iterable[Entry]) -> Parcel:
     setups = (entry.body.output for entry in whole.values() if isinstance(entry.body, SetupStep))
     has_handler = any(setup.handler for setup in setups)
     packed += excerpts if has_handler else map(without_metadata, excerpts)
-    losses = journal.removals_among(origins)
+    losses = removals_among(journal, origins)
     carried = json_list(entry.seq for entry in packed)
     return Parcel(
         sorted(packed, key=lambda entry: entry.seq),
@@ -166,7 +167,7 @@ def without_metadata(entry: Entry) -> Entry:
 
 def is_withheld(journal: Journal, entry: Entry) -> bool:
     """By a snapshot of format 1 or 2."""
-    return any(loss.how == "withheld" for loss in journal.removals_among([entry.seq]).values())
+    return any(loss.how == "withheld" for loss in removals_among(journal, [entry.seq]).values())
 
 
 def references_in(value: object, role: Role) -> list[int]:

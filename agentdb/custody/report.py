@@ -11,6 +11,7 @@ from agentdb.agents.wording import built_in_names
 from agentdb.base.words import words
 from agentdb.core import Core
 from agentdb.custody.copies import Copies
+from agentdb.custody.lookups import stored_since
 from agentdb.custody.revision import is_revisable, rest_of
 from agentdb.custody.selection import Target
 from agentdb.custody.targets import file_of, folded, preview_of, says, statement_of
@@ -155,7 +156,7 @@ class Report:
         wording = Wording(journal)
         found = [
             entry
-            for entry in (journal.stored_since(0, may_hold) if statements else ())
+            for entry in (stored_since(journal, 0, may_hold) if statements else ())
             if any(says(text, each) for text in texts_in(entry.body) for each in statements)
             if any(says(text, each) for text in wording.said_in(entry) for each in statements)
         ]

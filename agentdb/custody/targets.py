@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from agentdb.base.text import brief, one_line
+from agentdb.custody.lookups import stored_since
 from agentdb.custody.texts import texts_of
 from agentdb.custody.wording import sums_up_its_run
 from agentdb.documents.indexer import name_of, real_path
@@ -133,7 +134,7 @@ def readers_of_files(journal: Journal, entries: Sequence[Entry]) -> list[Entry]:
 
     return [
         step
-        for step in (journal.stored_since(0, may_name_one) if files else ())
+        for step in (stored_since(journal, 0, may_name_one) if files else ())
         if isinstance(step.body, ToolStep)
         if any(r.entry is None and r.span.source in files for r in step.body.output.readings)
     ]

@@ -1,6 +1,6 @@
 """The one way to write entries, and the named ways to find them."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -40,7 +40,6 @@ T = TypeVar("T")
 R = TypeVar("R", bound="_FromAnEntry")
 
 _IN = "IN (SELECT value FROM json_each(?))"
-_PAGE = 500
 
 
 class _UsersCode(NamedTuple):
@@ -52,12 +51,6 @@ class _UsersCode(NamedTuple):
 
 
 _executing: ContextVar[_UsersCode | None] = ContextVar("executing", default=None)
-
-
-class Loss(NamedTuple):
-    how: str  # erased, pruned or withheld
-    hash: str  # of the entry that says so
-    is_copied: bool  # it was so already when it came from another file
 
 
 class _FromAnEntry(Protocol):
@@ -276,23 +269,6 @@ class Journal:
         where = "seq = ?1 OR (ends = ?1 AND facts ->> 'revises' IS NOT NULL)"
         return self._select(where, entry.position)
 
-    def stored_since(self, seq: int, wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        """The entries after `seq` whose unparsed payload `wanted` accepts.
-
-        For a user, only their own. Never a user's name, without which their data is out of reach.
-        """
-        seqs: Sequence[int] = range(seq + 1, self.length() + 1)
-        if self.user is not None:
-            seqs = [own for own in self.users.entries_of(self.user_id) if own > seq]
-        sql = (
-            "SELECT seq, CAST(body AS BLOB) FROM payloads CROSS JOIN entries USING (seq) "
-            f"WHERE seq {_IN} AND kind != 'user'"
-        )
-        for start in range(0, len(seqs), _PAGE):
-            page = self.store.rows(sql, (json_list(seqs[start : start + _PAGE]),))
-            found = [seq for seq, body in page if wanted(body.decode(errors="replace"))]
-            yield from (entry for entry in self.fetch(found) if entry.body is not None)
-
     def links_to(self, seqs: Iterable[int]) -> dict[int, list[Entry]]:
         """For each of these, the entries that were shown it, rest on it or wrote it."""
         sql = f"SELECT target, entry FROM entry_links WHERE target {_IN}"
@@ -303,41 +279,12 @@ class Journal:
             found.setdefault(target, []).append(entries[seq])
         return found
 
-    def excerpts_of(self, seqs: Iterable[int]) -> dict[int, list[int]]:
-        """For each of these, the other entries that were copied from the same original."""
-        found: dict[int, list[int]] = {}
-        for seq, other in self.store.rows(
-            "SELECT e.seq, other.seq FROM entries AS e CROSS JOIN entries AS other "
-            "ON other.facts ->> '$.origin.hash' = +coalesce(e.facts ->> '$.origin.hash', e.hash) "
-            f"WHERE e.seq {_IN} AND other.seq != e.seq",
-            (json_list(seqs),),
-        ):
-            found.setdefault(seq, []).append(other)
-        return found
-
     def was_erased_since(self, seq: int, among: Iterable[int]) -> bool:
         sql = (
             "SELECT 1 FROM removals, json_each(?) WHERE entry > ? AND how = 'erased' "
             "AND value BETWEEN first_entry AND last_entry"
         )
         return bool(self.store.value(sql, (json_list(among), seq)))
-
-    def removals_among(self, seqs: Iterable[int]) -> dict[int, Loss]:
-        """For each of these that has lost its payload."""
-        gone = self.store.column(
-            f"SELECT seq FROM entries LEFT JOIN payloads USING (seq) WHERE seq {_IN} "
-            "AND salt IS NULL AND digest != '' ORDER BY seq",
-            (json_list(seqs),),
-        )
-        sql = (
-            "SELECT first_entry, last_entry, how, hash, facts ->> 'copied' "
-            "FROM removals JOIN entries ON seq = entry WHERE entry > ?"
-        )
-        return {
-            seq: Loss(how, hash, bool(copied))
-            for first, last, how, hash, copied in (self.store.rows(sql, gone[:1]) if gone else ())
-            for seq in gone[bisect_left(gone, first) : bisect_right(gone, last)]
-        }
 
     def last_removal(self) -> int | None:
         sql = "SELECT max(seq) FROM entries WHERE kind = 'removal' AND step IS NULL"
