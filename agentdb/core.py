@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from agentdb.base.lazy import lazy
-from agentdb.errors import ModelUnavailableError, UsageError
+from agentdb.errors import ModelUnavailableError, NotFoundError, UsageError
 from agentdb.host import ConfigSource, Host
 from agentdb.host.listener import Listener
 from agentdb.journal import Entry, Journal
+from agentdb.journal.acting import acting_user
 from agentdb.store import Store
 from agentdb.store.connection import Parameters
 from agentdb.store.query import Table, read_query
@@ -59,6 +60,22 @@ class Core:
         core._shared, core.journal = shared, self.journal.for_user(name)
         core.face = lambda: shared.face().for_user(name)
         return core
+
+    def as_acting(self) -> "Core":
+        """As a caller's handle acts here and now: inside a user's run, as that user."""
+        own, acting = self.journal.user, acting_user(self.store)
+        if acting is None:
+            return self
+        if own is None:
+            return self.for_user(acting)
+        self.require_user(acting)
+        return self
+
+    def require_user(self, name: str) -> None:
+        """Unless this is the file's own. A name that was read from the file may be redacted."""
+        own, redact = self.journal.user, self.host.redactor.text
+        if own not in (None, name) and redact(str(own)) != redact(name):
+            raise NotFoundError("A user's handle, or any inside a user's run, knows no other user.")
 
     def for_owner(self, entry: Entry) -> "Core":
         """To act on an entry as its user would. A user can do that only for their own."""

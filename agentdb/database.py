@@ -21,7 +21,7 @@ from agentdb.base.generics import Answer
 from agentdb.base.records import Json, as_list
 from agentdb.base.times import Duration, Moment
 from agentdb.core import Core
-from agentdb.errors import ConfigError, NotFoundError, UsageError
+from agentdb.errors import ConfigError, UsageError
 from agentdb.host import ConfigSource
 from agentdb.host.authority import Authority
 from agentdb.host.listener import Listener
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from agentdb.engine.runner import Runner
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.drift import DriftReport
+    from agentdb.journal import Journal
     from agentdb.memory.conversations import StoredMessage
     from agentdb.memory.decisions import Decisions
     from agentdb.memory.facade import Memory
@@ -102,22 +103,28 @@ class AgentDB:
         listener: Listener | None = None,
         root: PathLike | None = None,
     ) -> None:
-        self._core = Core.open(path, config=config, readonly=readonly, listener=listener, root=root)
-        self._host, self._journal = self._core.host, self._core.journal
-        self._core.face = weakref.ref(self)
+        self._own = Core.open(path, config=config, readonly=readonly, listener=listener, root=root)
+        self._host = self._own.host
+        self._own.face = weakref.ref(self)
         self._control: Control | None = None
         self._parent: AgentDB | None = None  # a user's handle keeps the file's own alive
+
+    @property
+    def _core(self) -> Core:
+        return self._own.as_acting()
+
+    @property
+    def _journal(self) -> Journal:
+        return self._core.journal
 
     def for_user(self, name: str) -> AgentDB:
         """A handle whose writes are that user's, and which reads only theirs and what is shared.
 
         It is cheap to make, and need not be closed. The user exists from their first write on.
         """
-        if self.user not in (None, accept_user(name)):
-            raise NotFoundError("A user's handle knows no other user.")
+        self._core.require_user(accept_user(name))
         handle = copy.copy(self)
-        handle._parent, handle._core = self, self._core.for_user(name)  # noqa: SLF001
-        handle._journal = core_of(handle).journal  # noqa: SLF001
+        handle._parent, handle._own = self, self._own.for_user(name)  # noqa: SLF001
         return handle
 
     @property
@@ -126,12 +133,12 @@ class AgentDB:
 
     @property
     def path(self) -> Path:
-        return self._core.store.path
+        return self._own.store.path
 
     def close(self) -> None:
-        if (background := sys.modules.get("agentdb.background")) and self.user is None:
-            background.pause_all(self._core)
-        self._core.close()
+        if (background := sys.modules.get("agentdb.background")) and self._own is self._own.shared:
+            background.pause_all(self._own)
+        self._own.close()
 
     def __enter__(self) -> Self:
         return self
@@ -151,7 +158,7 @@ class AgentDB:
         mode: Mode = "standard",
         stage: str | None = None,
         conversation: str | None = None,
-        memory: bool = True,
+        memory: bool | None = None,
         correlation_id: str | None = None,
         where: Mapping[str, Any] | None = None,
         collection: str | None = None,
@@ -161,6 +168,9 @@ class AgentDB:
 
         Paths in `sources` are indexed first, and the run searches only there. `where` and
         `collection` narrow its searches as they do `search`.
+
+        memory: left out, it recalls facts, and earlier runs only if they are the same user's.
+            True says that all runs without a user are one person's. False recalls nothing.
         """
         from agentdb.agents.detection import choose_agent
         from agentdb.base.attachments import blobs_of
@@ -175,15 +185,22 @@ class AgentDB:
             correlation_id=correlation_id and accept(correlation_id, "correlation id"),
             attachments=tuple(item for item, _ in attached),
         )
+        recalls = memory is None or bool(memory)
         paths = existing_paths(source for source in given if not isinstance(source, Source))
 
         def begin(runner: Runner) -> RunResult:
             loaded = runner.load(choose_agent(self._host, agent, start.task, stage), mode)
-            scope = knowledge.refresh(paths, memory=memory, collection=collection or "default")
+            scope = knowledge.refresh(paths, memory=recalls, collection=collection or "default")
             only = filter_of_run(knowledge, where, collection)
-            facts, blobs = RunFacts(mode), blobs_of(attached)
+            facts = RunFacts(mode, anonymous=memory is None and self.user is None)
             return runner.start(
-                loaded, start, facts, memory=bool(memory), scope=scope, only=only, blobs=blobs
+                loaded,
+                start,
+                facts,
+                memory=recalls,
+                scope=scope,
+                only=only,
+                blobs=blobs_of(attached),
             )
 
         own_sources = [source for source in given if isinstance(source, Source)]
@@ -545,7 +562,7 @@ class AgentDB:
     def decisions(self) -> Decisions:
         from agentdb.memory.decisions import Decisions
 
-        return Decisions(self._core.knowledge.decisions)
+        return Decisions(lambda: self._core.knowledge.decisions)
 
     def remember(
         self,
@@ -728,7 +745,7 @@ class AgentDB:
         from agentdb.memory.tiers import STORE, TierStore
 
         with self._core.writing():
-            pruning = prune_traces(self._core.shared.journal, self._host)
+            pruning = prune_traces(self._journal, self._host)
             knowledge = self._core.knowledge
             tiers = [*knowledge.tiers, TierStore(knowledge.versions, STORE)]
             pruning.memories = sum(tier.prune() for tier in tiers)

@@ -83,6 +83,7 @@ def choices_of(record: RunRecord, setup: Setup) -> Choices:
         is_child=record.facts.parent_run is not None,
         distils=record.facts.distils is not None,
         only=setup.only,
+        barred=setup.barred,
     )
 
 

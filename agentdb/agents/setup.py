@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agentdb.agents.briefing import briefing
 from agentdb.agents.code import AgentCode, code_of
 from agentdb.agents.definition import Agent
-from agentdb.agents.registry import FolderAgent, agent_folders
+from agentdb.agents.registry import FolderAgent, agent_folders, find_agent
 from agentdb.agents.wording import PROMPTS, users_parts
 from agentdb.base.files import decode_text
 from agentdb.base.shapes import with_root_inlined
@@ -26,6 +26,7 @@ from agentdb.tools.definition import Tool, as_tool
 from agentdb.tools.mcp_servers import McpServers
 from agentdb.tools.sources import Source
 
+DELEGATE_TO = "delegate:"  # in a list of tools, before the name of an agent
 _WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off", "go_on")
 _WORDING_BY_MODE = {
     "plan": ("plan", "carry_out"),
@@ -72,6 +73,7 @@ class Choices:
     distils: bool = False
     version: int = LOOP_VERSION
     only: DocumentFilter | None = None
+    barred: tuple[str, ...] = ()
 
 
 def load_agent(
@@ -83,8 +85,13 @@ def load_agent(
 ) -> LoadedAgent:
     """The agent's own tools and the caller's come on top of the built-in ones that it lists."""
     code, names = code_of(agent), tuple(item for item in agent.tools if isinstance(item, str))
+    agents = [name.removeprefix(DELEGATE_TO) for name in names if name.startswith(DELEGATE_TO)]
+    for name in agents:
+        find_agent(host, name)
+    reachable = agents if "delegate" not in names else []
+    names = tuple("delegate" if name.startswith(DELEGATE_TO) else name for name in names)
     listed = None if isinstance(agent, FolderAgent) and not agent.lists_tools else names
-    offered = built_in_tools(agent_folders(host.root)) if listed != () else []
+    offered = built_in_tools(reachable or agent_folders(host.root)) if listed != () else []
     built_in = [t for t in offered if listed is None or t.name in listed]
     given = list(map(as_tool, [tools] if callable(tools) else tools))
     given += [as_tool(t) for source in sources for t in source.tools]
@@ -103,7 +110,8 @@ def load_agent(
 
 def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
     agent, limits, sources = loaded.definition, host.config.limits, choices.sources
-    tools = [t for t in loaded.tools.values() if choices.memory or t.name not in MEMORY_TOOLS]
+    barred = (*choices.barred, *(() if choices.memory else MEMORY_TOOLS))
+    tools = [t for t in loaded.tools.values() if t.name not in barred]
     if choices.version < 3 and (only := getattr(agent, "wishes_for", None)) is not None:
         own = (*only, *loaded.given, *(t.name for t in loaded.code.tools))  # as it was read then
         tools = [t for t in tools if t.name in own or t.name.partition("__")[0] in only]
@@ -128,7 +136,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         )
     prompt = _prompt(host, loaded, choices.instructions, sources)
     if choices.version >= 3 and isinstance(agent, FolderAgent) and not agent.bare:
-        prompt += briefing(host, agent, loaded.servers, "read_file" in loaded.tools)
+        prompt += briefing(host, agent, loaded.servers, any(t.name == "read_file" for t in tools))
     setup = Setup(
         version=choices.version,
         prompt=prompt,
@@ -148,6 +156,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         given_settings=_unless_empty(choices.settings),
         provider_settings=_unless_empty(choices.provider_settings),
         only=choices.only,
+        barred=tuple(dict.fromkeys(choices.barred)),
     )
     return replace(setup, theirs=users_parts(setup))
 

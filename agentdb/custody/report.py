@@ -104,12 +104,13 @@ class Report:
         findings = (entry.run_id for entry in erased if isinstance(entry, FindingEntry))
         published = [id for id in findings if journal.last_of_run(id, PublicationEntry)]
         ids = {*runs, *(item.id for item in items)}
-        exports = exports_holding(
-            journal, self._caller.host, erased, ids, mentions.is_in if mentions else None
-        )
+        # What a user's handle reports must not confirm a guess at another's text.
+        sees_all = self._caller.journal.user is None
+        is_in = mentions.is_in if mentions and sees_all else None
+        exports = exports_holding(journal, self._caller.host, erased, ids, is_in)
         names = set(journal.names()) - built_in_names() - {LOCAL} if mentions else set()
         names = {name for name in names if mentions and mentions.is_in(name)}
-        tables = self._tables_holding(erased)
+        tables = self._tables_holding(erased) if sees_all else []
         others = self._listed_others(shown_to, preview)
         return Erasure(
             done=True,
@@ -123,9 +124,15 @@ class Report:
             tables=tables,
             others=others,
             complete=not (names or tables or others or shown_to),
-            unread_attachments=journal.attachments.count() if mentions else 0,
+            unread_attachments=self._count_attachments() if mentions else 0,
             shown_to=shown_to,
         )
+
+    def _count_attachments(self) -> int:
+        journal = self._caller.journal
+        if journal.user is None:
+            return journal.attachments.count()
+        return len(set(journal.attachments.used_by(journal.users.entries_of(journal.user_id))))
 
     def _in_order(self, run_ids: Iterable[str | None]) -> list[str]:
         return [str(run.id) for run in self._journal.with_ids(set(run_ids))]

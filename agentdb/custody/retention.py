@@ -52,6 +52,9 @@ def prune_traces(journal: Journal, host: Host, progress: _Progress | None = None
     cutoff, surplus = _limits(journal, settings)
     is_past = partial(_is_past, journal, cutoff=cutoff, surplus=surplus)
     fresh = _runs_past(journal, progress.through, cutoff, surplus)
+    if journal.user is not None:
+        own = set(journal.run_ids())
+        fresh = {seq: run_id for seq, run_id in fresh.items() if run_id in own}
     doomed: dict[str, list[str]] = {}
     waiting: list[str] = []
     for run_id in [*progress.waiting, *fresh.values()][::-1]:  # a fork is newer than its ancestor
@@ -76,8 +79,8 @@ def prune_traces(journal: Journal, host: Host, progress: _Progress | None = None
             result.payloads += journal.remove_payloads(seqs, "pruned")
         result.runs += len(runs)
     if fresh or doomed:
-        now = _Progress(max(fresh, default=progress.through), waiting)
-        store.cache(_PROGRESS, now)
+        if journal.user is None:
+            store.cache(_PROGRESS, _Progress(max(fresh, default=progress.through), waiting))
         store.release_free_pages()
     return result
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from agentdb.agents.reach import unlisted_file_tools
 from agentdb.agents.setup import Choices, LoadedAgent, set_up
 from agentdb.base.shapes import with_root_inlined
 from agentdb.engine.session import Session, instructions_of
@@ -36,6 +37,9 @@ def open_run(
 ) -> RunRecord:
     core, name = session.core, agent.definition.name
     since = core.journal.length() if callable(agent.definition.instructions) else 0
+    if core.journal.user is not None:
+        unlisted = unlisted_file_tools(agent, session.granted)
+        choices = dataclasses.replace(choices, barred=(*choices.barred, *unlisted))
     setup, reads = set_up_now(session, agent, run_id, choices)
     settings = replace(_settings(session, agent), stage="setup", reads=reads)
     with core.store.transaction():
@@ -97,7 +101,12 @@ def open_fork(
     journal: Journal, parent: RunRecord, at: int, run_id: str, start: Start, facts: RunFacts
 ) -> RunRecord:
     facts = replace(
-        facts, trial=parent.facts.trial, distils=parent.facts.distils, fork_of=parent.id, fork_at=at
+        facts,
+        trial=parent.facts.trial,
+        distils=parent.facts.distils,
+        anonymous=parent.facts.anonymous,
+        fork_of=parent.id,
+        fork_at=at,
     )
     # Tools of the reply at which it forks may have taken effect.
     is_last_reply = all(isinstance(step, ToolEntry) for step in parent.steps[at:])

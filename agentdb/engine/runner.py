@@ -3,14 +3,16 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from msgspec.structs import replace
 
 from agentdb.agents.changes import choices_of
 from agentdb.agents.definition import Agent
+from agentdb.agents.reach import barred_in_child
 from agentdb.agents.setup import Choices, LoadedAgent
 from agentdb.base.cancel import Cancelled
-from agentdb.base.records import Attached, as_json, as_list, new_id
+from agentdb.base.records import Attached, as_json, new_id
 from agentdb.engine.ending import end_run
 from agentdb.engine.executor import LiveExecutor
 from agentdb.engine.handing_back import result_for_caller
@@ -173,9 +175,8 @@ class Runner:
 
     def _note_unknown_grants(self, agent: LoadedAgent) -> None:
         """Only a notice: an agent that this one delegates to may have the tool."""
-        given = self._session.authority.get("grants")
-        for name in as_list(given) if isinstance(given, Sequence) else ():
-            if name.partition(":")[0] not in agent.tools:
+        for name in self._session.granted:
+            if name not in agent.tools:
                 hint = suggest(name, list(agent.tools))
                 self._host.notice_once(
                     f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'
@@ -193,7 +194,7 @@ class Runner:
 
     def _execute(self, agent: LoadedAgent, record: RunRecord) -> Run:
         session = self._session
-        executor = LiveExecutor(session, agent, self._child)
+        executor = LiveExecutor(session, agent, partial(self._child, agent))
         run = Run(session.core, record, executor, session.authority.get("deps"))
         try:
             sources = end_run(run, *perform(run, agent.code.handler))
@@ -230,6 +231,7 @@ class Runner:
 
     def _child(
         self,
+        parents_agent: LoadedAgent,
         parent: Run,
         number: int,
         agent_name: str,
@@ -245,6 +247,7 @@ class Runner:
             parent_run=above.id,
             parent_step=step,
             depth=above.facts.depth + 1,
+            anonymous=above.facts.anonymous,
         )
         if self._journal.with_id(run_id, RunEntry):
             if not (record := load_record(self._journal, run_id)).has_ended:
@@ -272,6 +275,9 @@ class Runner:
                 settings=settings,
                 is_child=True,
                 only=inherited.only,
+                barred=barred_in_child(
+                    parents_agent, inherited, agent, has_user=bool(above.opening.user)
+                ),
             )
             self._execute(agent, open_run(self._session, agent, run_id, facts, start, choices, {}))
         result = result_of(self._journal, run_id)

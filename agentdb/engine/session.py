@@ -12,6 +12,7 @@ from agentdb.agents.registry import find_agent
 from agentdb.agents.setup import LoadedAgent, load_agent
 from agentdb.base.cancel import Cancel
 from agentdb.base.coroutines import Awaiter
+from agentdb.base.records import as_list
 from agentdb.base.shapes import Shape
 from agentdb.core import Core
 from agentdb.engine.control import Control
@@ -94,6 +95,16 @@ class Session:
         if self._agents[agent.name].code.handler and mode != "standard":
             raise UsageError(f"{agent.name} has its own handle_message, so it has no {mode} mode.")
         return self._agents[agent.name]
+
+    @property
+    def granted(self) -> list[str]:
+        """The tools that the caller's grants name."""
+        given = self.authority.get("grants")
+        return (
+            [name.partition(":")[0] for name in as_list(given)]
+            if isinstance(given, Sequence)
+            else []
+        )
 
     def find(self, name: str) -> Agent:
         if isinstance(self.agent, Agent) and self.agent.name == name:

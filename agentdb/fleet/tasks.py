@@ -1,6 +1,7 @@
 """A batch's tasks, and what has become of each."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.journal.users import accept_user
 from agentdb.runs.result import RunResult
+
+_MEANS_A_USER = re.compile(r"user[ _.-]?(id|name)?", re.IGNORECASE)
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -87,6 +90,11 @@ def _lines(host: Host, path: Path) -> Iterator[Line]:
 
 def _user_of(line: dict[str, Any], given: str | None) -> str | None:
     if (named := line.get("user")) is None:
+        if given is None and (key := next(filter(_MEANS_A_USER.fullmatch, line), None)):
+            raise UsageError(
+                f'The line has "{key}", but names no user, so it would run as shared. Give the '
+                'name as "user", or leave the key out.'
+            )
         return given
     name = accept_user(str(named) if type(named) is int else named)
     if given not in (None, name):

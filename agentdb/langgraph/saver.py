@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from agentdb.base.records import new_id
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
+from agentdb.journal import Journal
 from agentdb.journal.kinds.threads import (
     Checkpoint,
     CheckpointEntry,
@@ -46,10 +47,14 @@ class Saver(base.BaseCheckpointSaver[int]):
 
     def __init__(self, db: AgentDB) -> None:
         super().__init__()
-        self._db = db  # it must stay open
-        self._host, self._journal = core_of(db).host, core_of(db).journal
+        self._db = db
+        self._host = core_of(db).host
         self._values = Values(self._journal)
         self._read_at: dict[str | None, int] = {}  # by checkpoint: when the graph read its state
+
+    @property
+    def _journal(self) -> Journal:
+        return core_of(self._db).journal
 
     def get_tuple(self, config: RunnableConfig) -> base.CheckpointTuple | None:
         thread, namespace, id = self._place(config)

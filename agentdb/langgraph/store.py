@@ -11,13 +11,16 @@ from langgraph.store import base
 
 from agentdb.base.records import Json, new_id
 from agentdb.base.times import format_time
+from agentdb.core import Core
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
+from agentdb.journal import Journal
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
 from agentdb.langgraph.values import CODEC, encoded
 from agentdb.memory.recall import Scope
 from agentdb.memory.sameness import fingerprint_of
 from agentdb.memory.tiers import STORE
+from agentdb.memory.versions import Versions
 
 _HERE = f"tier = '{STORE}'"
 _COMPARISONS = {f"${name}": getattr(operator, name) for name in ("eq", "ne", "gt", "lt")}
@@ -30,9 +33,19 @@ class Store(base.BaseStore):
     supports_ttl = True
 
     def __init__(self, db: AgentDB) -> None:
-        self._db = db  # it must stay open
-        self._core = core_of(db)
-        self._journal, self._versions = self._core.journal, self._core.knowledge.versions
+        self._db = db
+
+    @property
+    def _core(self) -> Core:
+        return core_of(self._db)
+
+    @property
+    def _journal(self) -> Journal:
+        return self._core.journal
+
+    @property
+    def _versions(self) -> Versions:
+        return self._core.knowledge.versions
 
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Reads see what was there before it. Its writes commit together."""

@@ -168,7 +168,8 @@ class Conversations:
         attached = self._attachments(draft.attachments, draft.role)
         content = self._host.accept_text(draft.content, "message") if draft.content.strip() else ""
         items = tuple(item for item, _ in attached)
-        said = Said(conversation, draft.role, draft.speaker, content, draft.metadata, items)
+        speaker = draft.speaker and self._host.redactor.text(draft.speaker)  # as it is compared
+        said = Said(conversation, draft.role, speaker, content, draft.metadata, items)
         facts = MessageFacts()
         if draft.at:
             offset = draft.at.utcoffset() if isinstance(draft.at, datetime) else None

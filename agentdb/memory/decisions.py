@@ -1,7 +1,7 @@
 """Decisions, and the causal edges between them."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, cast, get_args
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agentdb.base.records import as_list, new_id
 from agentdb.base.times import Moment
 from agentdb.errors import NotFoundError, UsageError
-from agentdb.journal import json_list
+from agentdb.journal import Journal, json_list
 from agentdb.journal.kinds.knowledge import (
     Decided,
     DecisionEntry,
@@ -167,10 +167,21 @@ class DecisionLog:
 class Decisions:
     """`db.decisions`. An id may be cut to a unique prefix, or be that of the decision's run."""
 
-    def __init__(self, log: DecisionLog) -> None:
-        self._log = log
-        self._versions = log.versions
-        self._journal = log.versions.journal
+    def __init__(self, log: Callable[[], DecisionLog]) -> None:
+        """`log` is asked each time: the file's own shows everybody's, but not in a user's run."""
+        self._get_log = log
+
+    @property
+    def _log(self) -> DecisionLog:
+        return self._get_log()
+
+    @property
+    def _versions(self) -> Versions:
+        return self._log.versions
+
+    @property
+    def _journal(self) -> Journal:
+        return self._versions.journal
 
     def record(
         self,

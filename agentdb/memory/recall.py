@@ -41,6 +41,9 @@ _FROM_A_RUN_WITH_MEMORY = (
     "(SELECT max(kind = 'outcome') > max(kind = 'memory' AND name = 'episodic') FROM entries "
     "WHERE run_id = coalesce(d.run_id, d.facts ->> 'during') AND step IS NULL)))"
 )
+_OF_NO_RUN = (
+    "(SELECT coalesce(run_id, facts ->> 'during') FROM entries WHERE seq = m.entry) IS NULL"
+)
 _ON_THE_DAYS = (
     "EXISTS (SELECT 1 FROM entries AS e, json_each(:days) AS days WHERE e.seq = m.entry AND "
     f"substr(coalesce(e.facts ->> 'occurred_at', {WRITTEN_AT('e.')}), 1, 10) "
@@ -54,6 +57,7 @@ class Scope(msgspec.Struct, frozen=True):
     before: int | None = None  # only messages before this entry
     for_run: bool = False  # a model will be shown the result
     among: list[int] | None = None  # only these entries
+    anonymous: bool = False  # for a run that may be anyone's
 
 
 def recall(
@@ -194,6 +198,7 @@ class _Search:
         if self._scope.among is not None:
             among = self._scope.among if among is None else [*{*among} & {*self._scope.among}]
         clauses = []
+        hides_shared_runs = self._scope.anonymous or self._versions.journal.user is not None
         parameters: dict[str, Any] = {"among": json_list(among or ()), "before": self._scope.before}
         hint = "" if among is None else "+"  # look the few entries up; do not scan their tier
         for i, tier in enumerate(t for t in self._scope.tiers if t in _DATED or not days):
@@ -207,6 +212,8 @@ class _Search:
             if tier == "decision":
                 clause += " AND (SELECT facts ->> 'trial' FROM entries WHERE seq = m.entry) IS NULL"
                 clause += f" AND {_FROM_A_RUN_WITH_MEMORY}" if self._scope.for_run else ""
+            if hides_shared_runs and tier in (*EXPERIENCE, "decision"):
+                clause += f" AND (+user_id != '' OR {_OF_NO_RUN if tier == 'decision' else 0})"
             clauses.append(f"({clause})")
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:

@@ -18,11 +18,17 @@ _VERDICTS = {
 def scope_of_run(opening: RunEntry) -> Scope:
     """Statements, the agent's own episodes, and the run's own conversation."""
     namespaces = dict.fromkeys(STATED, DEFAULT_NAMESPACE)
-    if not opening.facts.trial:
+    if not (opening.facts.trial or opening.facts.anonymous):
         namespaces |= dict.fromkeys(EXPERIENCE, str(opening.name))
     if opening.payload.conversation:
         namespaces["message"] = opening.payload.conversation
-    return Scope(list(namespaces), namespaces, before=opening.seq, for_run=True)
+    return Scope(
+        list(namespaces),
+        namespaces,
+        before=opening.seq,
+        for_run=True,
+        anonymous=opening.facts.anonymous,
+    )
 
 
 def namespace_of_run(opening: RunEntry, wanted: str) -> str:

@@ -52,6 +52,7 @@ class _Open(NamedTuple):
     steps: Steps
     url: str
     process: int
+    is_private: bool  # a user's, which no call joins from outside its context
 
 
 _here: ContextVar[_Open | None] = ContextVar("recording", default=None)
@@ -62,8 +63,8 @@ _INHERITED = os.environ.get(VARIABLE)
 
 
 @contextmanager
-def recording_into(steps: Steps, url: str) -> Iterator[None]:
-    outer, own = _here.get(), _Open(steps, url, os.getpid())
+def recording_into(steps: Steps, url: str, *, is_private: bool) -> Iterator[None]:
+    outer, own = _here.get(), _Open(steps, url, os.getpid(), is_private)
     _here.set(own)
     _change_open(lambda: _all_open.append(own))
     try:
@@ -74,10 +75,11 @@ def recording_into(steps: Steps, url: str) -> Iterator[None]:
 
 
 def _change_open(change: Callable[[], None]) -> None:
-    """Workers that the program starts find the recording, as long as there is only one."""
+    """Workers that the program starts find the recording, if it is alone and no user's."""
     with _opening:
         change()
-        if url := _all_open[0].url if len(_all_open) == 1 else _INHERITED:
+        is_found = len(_all_open) == 1 and not _all_open[0].is_private
+        if url := _all_open[0].url if is_found else _INHERITED:
             os.environ[VARIABLE] = url
         else:
             os.environ.pop(VARIABLE, None)
@@ -226,7 +228,8 @@ def _value_of(output: ToolOutput) -> Any:
 
 
 def _current() -> Steps | None:
-    found = [own for own in _all_open if own is _here.get()] or _all_open
+    found = [own for own in _all_open if own is _here.get()]
+    found = found or [own for own in _all_open if not own.is_private]
     if len(found) > 1:
         raise UsageError(
             "Several recordings are open, and this thread belongs to none. Start it with "

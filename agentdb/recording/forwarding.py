@@ -17,6 +17,8 @@ from agentdb.recording.program import Program
 from agentdb.recording.streams import STREAMS, Stream
 from agentdb.recording.upstream_http import BrokeOff, Connections, Response, Unreachable
 from agentdb.recording.upstreams import Upstream
+from agentdb.redact.redactor import MIN_SECRET_CHARS
+from agentdb.redact.values import looks_random
 
 _FOR_ONE_HOP = frozenset(
     (
@@ -93,10 +95,13 @@ class Forwarding:
             return self._streamed(self._stream, replace(delivery, cut=cut))
         if cut or self._client.has_hung_up():
             delivery = replace(delivery, cut=cut or "client")
+        stored = self._held
+        for key in self._keys() if delivery.status >= 400 else ():  # an error may quote it
+            stored = stored.replace(key.encode(), b"[the API key]")
         with suppress(ValueError):
-            if isinstance(reply := decoded(self._held), dict):
+            if isinstance(reply := decoded(stored), dict):
                 return reply, delivery
-        return {}, replace(delivery, text=None if cut else self._held.decode(errors="replace"))
+        return {}, replace(delivery, text=None if cut else stored.decode(errors="replace"))
 
     def _streamed(self, stream: Stream, delivery: Delivery) -> tuple[Json, Delivery]:
         stream.close()
@@ -125,12 +130,17 @@ class Forwarding:
 
     def _request(self, path: str, body: bytes) -> AbstractContextManager[Response]:
         given, redactor = self._client.headers, self._program.host.redactor
-        for key in (given[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in given):
-            if key not in redactor.secrets:  # an error may quote it
+        for key in self._keys():  # a stand-in such as "anything" is a word in others' text too
+            if key not in redactor.secrets and looks_random(key):
                 redactor.learn(key)
         headers = {name: value for name, value in given.items() if name not in _FOR_ONE_HOP}
         method, url = self._client.method, self._upstream.address_of(path)
         return self._connections.request(method, url, headers, body, self.cancel)
+
+    def _keys(self) -> list[str]:
+        given = self._client.headers
+        keys = (given[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in given)
+        return [key for key in keys if len(key) >= MIN_SECRET_CHARS]
 
     def _unreachable(self, api: str | None, error: Exception) -> Json:
         host = self._program.host

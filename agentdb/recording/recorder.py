@@ -11,6 +11,7 @@ from agentdb.core import Core
 from agentdb.errors import AgentDBError, MismatchError, UsageError
 from agentdb.host.authority import Authority, ceilings_of, check_authority
 from agentdb.host.settings import Ceilings
+from agentdb.journal.acting import acting_as
 from agentdb.providers.budget import Budget
 from agentdb.recording import lifetime
 from agentdb.recording.accounts import Accounts
@@ -107,7 +108,10 @@ class Recorder:
             relay = Relay(program, self._upstreams)
             self.base_urls = self._upstreams.base_urls(relay.url)
             try:
-                with recording_into(program, relay.url):
+                with (
+                    recording_into(program, relay.url, is_private=bool(record.opening.user)),
+                    acting_as(self._core.store, self._core.journal.user),
+                ):
                     yield self._recording(record, relay)
             except BaseException as error:
                 relay.close()

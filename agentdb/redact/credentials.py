@@ -35,7 +35,9 @@ def _is_random(match: re.Match[str]) -> bool:
 
 
 def _is_no_slug(match: re.Match[str]) -> bool:
-    """A digit or a capital tells a key from sk-learn-cheat-sheet."""
+    """A digit or an odd capital tells a key from sk-learn-cheat-sheet or sk-SK-LukasNeural-v."""
+    if compiled(_WORDS_IN_A_NAME).fullmatch(match["secret"]):
+        return False
     return bool(compiled("[A-Z0-9]").search(match["secret"], 0, 44)) and _is_real(match)
 
 
@@ -91,7 +93,7 @@ def _is_assigned_password(name: str, match: re.Match[str]) -> bool:
         is_argument = name.startswith("--") or (name.isupper() and bool(match["quote"]))
         return (is_argument and not value.isupper() and value[0] != "-") or looks_random(value)
     if name.lower().endswith("pass") and not name.isupper():  # as often a compiler's or a test's
-        return not compiled(r"[A-Za-z_. -]+").fullmatch(value) and " " not in value
+        return not compiled(rf"[A-Za-z_. -]+|{_AMOUNT}").fullmatch(value) and " " not in value
     if match["quote"]:
         return True
     if compiled(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[A-Za-z]*(?:_[A-Za-z]+\d?)+").fullmatch(value):
@@ -129,6 +131,8 @@ _ABOUT_A_PASSWORD = (
     r"(?i:pass(?:word|wd|phrase)(?![0-9!@#$])|\b(?:the|is|an?|to|of|for|not|be|or|in) )"
     r"|^[A-Z][a-z]+ [a-z]|^ |[ :]$|^\$(?:2[aby]|argon2|[156]\$)"
 )
+_WORDS_IN_A_NAME = r"sk(?:-(?:[A-Z]{2}|[a-z]{1,12}|(?:[A-Z][a-z]{2,12}){1,4}))+"
+_AMOUNT = r"[^\w\s]?\d+(?:[.,]\d+)+[^\w\s]?|[$\u00a3\u00a5\u20ac]\d+"
 _NAME_IN_CODE = r"^(?:self|cls|this)\.|(?:Key|Token|Secret|Credentials?|Type)s?$"
 # A key follows no letter, unless that letter ends an escape such as \n or %20, or a colour code.
 _EDGE = (

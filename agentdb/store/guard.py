@@ -134,7 +134,7 @@ class LinuxGuard(Guard):
 
     def __init__(self, path: Path) -> None:
         self._log_path, self._index_path = Path(f"{path}-wal"), f"{path}-shm"
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._index = -1
 
     def enter(self) -> bool:
@@ -289,7 +289,11 @@ class LinuxGuard(Guard):
 
 def guard_for(path: Path) -> Guard:
     """The best that this system has, for a file that we may write."""
-    return LinuxGuard(path) if _has_open_file_locks() else Guard()
+    if _has_open_file_locks():
+        return LinuxGuard(path)
+    with suppress(FileExistsError):  # SQLite would let everyone read it
+        path.touch(0o600, exist_ok=False)
+    return Guard()
 
 
 @cache

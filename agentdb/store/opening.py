@@ -74,6 +74,8 @@ def open_file(path: Path, *, readonly: bool) -> Link:
         )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.parent.name == ".agentdb" and not path.exists():
+            _hide_from_git(path.parent)
     except OSError as error:
         raise UsageError(f"Cannot create {path.parent}: {error.strerror}.") from error
     real = path.resolve()  # SQLite puts the log beside the file that a link leads to
@@ -90,6 +92,12 @@ def open_file(path: Path, *, readonly: bool) -> Link:
         connection.close()
         raise
     return Link(connection, Guard(), format=version)
+
+
+def _hide_from_git(folder: Path) -> None:
+    """Or `git add -A` would publish the file, and `git clean -fd` delete it."""
+    with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
+        file.write("/.gitignore\n*.db\n*.db-*\n")
 
 
 def _open_writable(path: Path, real: Path, readonly: bool) -> Link:

@@ -106,10 +106,10 @@ def test_by_id_takes_the_copies_too_and_revives_nothing(db, server):
     fact = db.remember("The gate code is QX7391", key="gate")
     server.script("Try QX7391.", "As I said, qx7391!", "No idea.", "Blue.")
     runs = [
-        db.run(task)
+        db.run(task, memory=True)
         for task in ("What is the gate code?", "What should I try?", "Who built the gate?")
     ]
-    other = db.run("Name a colour")
+    other = db.run("Name a colour", memory=True)
     ids, erasure = [run.id for run in runs], db.forget(fact.id)
     assert erasure.unreplayable_runs == erasure.shown_to == ids and not erasure.complete
     assert b"code is 1111" not in bytes_on_disk()

@@ -536,10 +536,10 @@ def test_a_snapshot_of_one_run_leaves_a_users_own_table_out(db, server):
 def test_a_snapshot_of_one_run_lists_what_it_shows_from_elsewhere(db, server):
     configure()
     server.script("Thirty days.", "Blue.", "Still thirty days.")
-    earlier = db.run(f"How long are backups kept for {NAME}?")
+    earlier = db.run(f"How long are backups kept for {NAME}?", memory=True)
     alone = db.run("Name a colour", memory=False)
     fact = db.remember("Backups are kept in the vault")
-    shared = db.run("How long are backups kept?")
+    shared = db.run("How long are backups kept?", memory=True)
     assert NAME in server.seen[-1].text and "vault" in server.seen[-1].text
 
     said = cli("snapshot", "printed.db", "--run", shared.id)

@@ -54,6 +54,7 @@ def chat(db, thread, *messages):
         ("10425", "v10425x", "It came to 10425.0."),
         ("425", "10,425 of them", "Room 425, floor 4"),
         ("1234", "550e8400-1234-41d4-a716-446655440000", "PIN 1234-5"),
+        ("1234", "lc_550e8400-1234-41d4-a716-446655440000_1", "PIN_1234"),
         ("10.0.0.1", "10001, 10.0.0.15, 110.0.0.1 and [10, 0, 0, 1]", "at 10.0.0.1:80."),
         ("4111 1111", "94111 11112", "41111111"),
         ("ann@x.com", "jo.ann@x.com and ann@x.com.au", "<ann@x.com>."),
@@ -93,10 +94,10 @@ def test_no_word_of_ours_or_of_a_frameworks_matches(db, server):
     db.graph.add_node("nnn")
     db.memory.preference.set("ppp", "qqq")
     for agent in ("researcher", "reviewer", "auditor", "architect", "researcher"):
-        run = db.run("qqq zzz", agent=agent, provider="local", conversation="ccc")
+        run = db.run("qqq zzz", agent=agent, provider="local", conversation="ccc", memory=True)
     db.feedback(run.id, 0.9)
     for mode in ("explore", "iterate", "plan"):
-        db.run("qqq zzz", provider="local", mode=mode)
+        db.run("qqq zzz", provider="local", mode=mode, memory=True)
     calls = [(tool, {"query": query}) for tool in ("search", "recall") for query in ("qqq", "jjj")]
     calls += [("read_file", {"path": f"zzz/{name}.md"}) for name in ("qqq", "jjj")]
     calls += [("remember", {"text": "vvv"}), ("graph", {"node": "qqq"}), ("search", {"jjj": 1})]
@@ -192,7 +193,7 @@ def test_an_argument_that_is_none_is_refused(name, db):
 
 def test_one_of_many_similar_runs_goes_and_the_others_keep_their_words(db, server):
     server.respond = lambda r: "Your refund is on its way." if r.results else call("list_files")
-    runs = [db.run(f"Where is the refund for order {1000 + n}?").id for n in range(12)]
+    runs = [db.run(f"Where is the refund for order {1000 + n}?", memory=True).id for n in range(12)]
     erasure = db.forget(runs[0])
     assert b"order 1000" not in bytes_on_disk() and erasure.shown_to
     assert column(db, "SELECT answer FROM runs") == [None] + ["Your refund is on its way."] * 11
@@ -296,8 +297,8 @@ def test_a_run_that_may_have_repeated_it_is_named_until_its_words_go(how, db, se
         return alice.memory.long_term.get("health")
 
     server.script(call("look_up"), "She is diabetic.", "As I said: diabetic.", "Blue.")
-    first = db.run("Is she ill?", tools=[look_up])
-    second, other = db.run("Is she ill?"), db.run("Name a colour", memory=False)
+    first = db.run("Is she ill?", tools=[look_up], memory=True)
+    second, other = db.run("Is she ill?", memory=True), db.run("Name a colour", memory=False)
     named = {
         "id": {"id": fact.id},
         "key": {"id": "health", "user": "alice"},

@@ -10,7 +10,7 @@ WHY = {"by": "ops", "reason": "Out of date"}
 def test_a_document_leaves_search_for_good_and_its_dependents_are_listed(history, server, heard):
     db, runs = history
     server.script("As before: thirty days.")
-    hearsay = db.run("How long are backups kept?")
+    hearsay = db.run("How long are backups kept?", memory=True)
     hit = db.search("backups kept")[0]
     result = db.invalidate(hit.id, **WHY)
     assert {runs["cited"].id, runs["fork"].id, hearsay.id} <= set(result.runs)

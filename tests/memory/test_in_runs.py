@@ -51,9 +51,9 @@ def test_a_run_recalls_only_its_own_agents_episodes_and_its_own_conversation(db,
     server.script(
         "Ask the auditor.", "Ask the researcher.", call("recall", query="Narnia Mordor"), "Ok"
     )
-    db.run(QUESTION, agent="auditor")
-    earlier = db.run(QUESTION)
-    run = db.run(QUESTION, conversation="mine")
+    db.run(QUESTION, agent="auditor", memory=True)
+    earlier = db.run(QUESTION, memory=True)
+    run = db.run(QUESTION, conversation="mine", memory=True)
     prompt = server.seen[2].system
     assert "Ask the researcher" in prompt and "Ask the auditor" not in prompt
     assert "Narnia" not in prompt + server.seen[3].results[0] and "Mordor" not in prompt

@@ -93,9 +93,9 @@ def test_a_preference_is_inferred_but_never_over_an_explicit_one(open_db, server
     db = open_db(server.entry(), clock=clock)
     server.respond = lambda _: "Ok"
     for task in ("Explain it briefly", "Be concise now", "Go"):
-        db.run(task)
+        db.run(task, memory=True)
     db.memory.preference.set("style", "formal")
-    db.run("Go")
+    db.run("Go", memory=True)
     personal = [request.system.partition("Personalisation:\n")[2] for request in server.seen]
     assert personal == ["", "", "- style: concise (inferred)", "- style: formal (explicit)"]
     assert "- style: concise (0.5)" in server.seen[1].system

@@ -69,16 +69,16 @@ def test_scored_episodes_become_patterns_that_later_prompts_get(open_db, server)
     db = open_db(server.entry(), models=True)
     server.script("Use the restore command.", "Delete the disk.", "Soup.", "Again.", "Other.")
     good, bad, middling = (
-        db.run(t) for t in ("Restore a backup", "Restore backups fast", "Lunch?")
+        db.run(t, memory=True) for t in ("Restore a backup", "Restore backups fast", "Lunch?")
     )
     assert db.feedback(good.id, 0.8).learned == "pattern"
     assert db.feedback(middling.id, 0.4).learned is None
     assert "antipattern" in cli("feedback", bad.id, 0.39, "--comment", "It lost data").stdout
-    db.run("How do I restore a backup?")
+    db.run("How do I restore a backup?", memory=True)
     lines = server.seen[-1].system.split("\n")
     assert any(" pattern (" in line and "restore command" in line for line in lines)
     assert any("antipattern" in line and "It lost data" in line for line in lines)
-    db.run("Which colour is the office?")
+    db.run("Which colour is the office?", memory=True)
     assert "pattern" not in server.seen[-1].system
     (learning,) = cli_json("status", "--learner")
     assert learning["bands"] == {"high": 1, "middle": 1, "low": 1}

@@ -61,7 +61,7 @@ class World:
             db.graph.add_edge(name, "orders", f"{word} goods")
         else:
             del self.server.seen[:]
-            name = id = db.run(f"Where is my order {word}?").id
+            name = id = db.run(f"Where is my order {word}?", memory=True).id
             said = "".join(request.text for request in self.server.seen).encode()
             self.shown[id] = {found.decode() for found in WORD.findall(said)}
         self.things[word] = Thing(kind, user, name, id)

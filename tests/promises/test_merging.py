@@ -52,7 +52,14 @@ def work(db, chance, count):
         elif action == "run":
             verb = chance.choice(["Find", "Recall", "Keep", "Share", "Pay"])
             options = {"conversation": "c"} if chance.random() < 0.5 else {}
-            own.run(f"{verb} {text}", agent="researcher", tools=[pay], on_denied="pause", **options)
+            own.run(
+                f"{verb} {text}",
+                agent="researcher",
+                tools=[pay],
+                on_denied="pause",
+                memory=True,
+                **options,
+            )
         elif ended and action == "fork":
             own.fork(chance.choice(ended)["id"], 2, tools=[pay], on_denied="pause")
         elif ended:

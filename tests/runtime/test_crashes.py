@@ -97,7 +97,11 @@ def test_an_unknown_outcome_is_asked_about(choice, expected, server):
     assert 'count {"n":1}, is unknown' in said and f"--on-unknown {choice}" in said
     cli("resume", "last", "--on-unknown", choice)
     assert counted() == expected
-    assert sorted(path.name for path in Path(".agentdb").iterdir()) == ["agent.db", "config.json"]
+    assert {path.name for path in Path(".agentdb").iterdir()} == {
+        ".gitignore",
+        "agent.db",
+        "config.json",
+    }
 
 
 def test_an_idempotent_tool_is_retried_without_asking(server):

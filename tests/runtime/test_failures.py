@@ -258,8 +258,8 @@ def test_a_run_without_memory_reaches_no_other_run(db, server):
     db.run("What about zanzibar?", memory=False)
     db.run("And zanzibar again?", memory=False, budget_turns=1)
     server.script("The site in oslo is dear.", call("recall", query="zanzibar site"), "Done.")
-    db.run("What about oslo?")
-    db.run("Which site?", agent="auditor")
+    db.run("What about oslo?", memory=True)
+    db.run("Which site?", agent="auditor", memory=True)
     assert "oslo" in server.seen[-1].results[0] and "zanzibar" not in server.seen[-1].results[0]
     assert len(db.decisions.search("zanzibar")) == 3  # an auditor still finds them
 

@@ -66,7 +66,11 @@ def test_reading_neither_creates_nor_changes_a_file():
     ):
         cli(*command)
     assert Path(".agentdb/agent.db").read_bytes() == before
-    assert sorted(path.name for path in Path(".agentdb").iterdir()) == ["agent.db", "config.json"]
+    assert {path.name for path in Path(".agentdb").iterdir()} == {
+        ".gitignore",
+        "agent.db",
+        "config.json",
+    }
 
 
 def in_own_mounts(script):

@@ -22,17 +22,17 @@ def make_history(db, server):
     db.graph.add_edge("api", "calls", "db")
     runs = {}
     server.script(call("search", query="backups kept"), "Thirty days. [docs/backups.md:7]")
-    runs["cited"] = db.run("How long are backups kept?")
+    runs["cited"] = db.run("How long are backups kept?", memory=True)
     server.script(Say("Let me see.", [("shell", {"command": "date"})]), "On Fridays.")
-    runs["denied"] = db.run("When do deploys freeze?", conversation="chat")
+    runs["denied"] = db.run("When do deploys freeze?", conversation="chat", memory=True)
     server.script(
         call("delegate", agent="auditor", task="Check the restore steps"), "Sound.", "Fine."
     )
-    runs["parent"] = db.run("Can we restore?")
+    runs["parent"] = db.run("Can we restore?", memory=True)
     server.script("Un mois. [docs/backups.md:7]")
     runs["fork"] = db.fork(runs["cited"].id, 4, instruction="In French")
     server.script(fail(400, "bad request"))
-    runs["failed"] = db.run("This one fails")
+    runs["failed"] = db.run("This one fails", memory=True)
     server.script(call("list_files"))
-    runs["paused"] = db.run("This one pauses", budget_turns=1)
+    runs["paused"] = db.run("This one pauses", budget_turns=1, memory=True)
     return runs

@@ -63,7 +63,7 @@ class Planting:
     def run(self, *replies, task=None, agent="researcher", status="completed", **options):
         """A run in which the model gives these replies."""
         self.server.script(*replies)
-        run = self.db.run(task or f"About {self.topic}", agent=agent, **options)
+        run = self.db.run(task or f"About {self.topic}", agent=agent, **{"memory": True} | options)
         assert run.status == status, run.error
         return run
 

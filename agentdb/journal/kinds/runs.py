@@ -24,6 +24,7 @@ class RunFacts(Facts, frozen=True):
     resumes: bool | None = None  # whether a fork was made by `resume`; format 1 does not say
     distils: Literal["asked", "unasked"] | None = None  # the latter by `memory.distill`
     program: bool = False  # another program takes its steps, through the relay
+    anonymous: bool = False  # nothing says whose it is, so it is shown no other run
 
 
 class Instruction(Record, frozen=True):

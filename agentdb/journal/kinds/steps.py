@@ -74,6 +74,7 @@ class Setup(Record, frozen=True):
     given_settings: Settings | None = None  # the caller's
     provider_settings: Settings | None = None  # the primary's; each call uses the host's own
     only: DocumentFilter | None = None  # `search` looks only in these documents
+    barred: tuple[Ours, ...] = ()  # what its agent has, but nobody chose for this run
     theirs: UsersParts | None = None  # formats 1 and 2 do not say
 
     @property
