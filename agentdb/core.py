@@ -13,7 +13,7 @@ from agentdb.errors import ModelUnavailableError, NotFoundError, UsageError
 from agentdb.host import ConfigSource, Host
 from agentdb.host.listener import Listener
 from agentdb.journal import Entry, Journal
-from agentdb.journal.acting import acting_user
+from agentdb.journal.acting import acting_on
 from agentdb.store import Store
 from agentdb.store.connection import Parameters
 from agentdb.store.query import Table, read_query
@@ -63,13 +63,18 @@ class Core:
 
     def as_acting(self) -> "Core":
         """As a caller's handle acts here and now: inside a user's run, as that user."""
-        own, acting = self.journal.user, acting_user(self.store)
-        if acting is None:
+        if (acting := acting_on(self.store)).user is None:
             return self
-        if own is None:
-            return self.for_user(acting)
-        self.require_user(acting)
-        return self
+        if self.journal.user is not None:
+            if not acting.has_ended:
+                self.require_user(acting.user)
+            return self
+        if acting.has_ended:  # it may be finishing that user's work, or serving somebody else
+            raise UsageError(
+                "This task was started inside a user's run, which has ended, so it is not known "
+                "whose work this is. Use `db.for_user`, or start it in a `contextvars.Context()`."
+            )
+        return self.for_user(acting.user)
 
     def require_user(self, name: str) -> None:
         """Unless this is the file's own. A name that was read from the file may be redacted."""
@@ -149,7 +154,10 @@ class Core:
     ) -> Table:
         """Run a user's read-only statement."""
         if self._shared:
-            raise UsageError("SQL sees every user's rows, so it cannot be run for one user.")
+            raise UsageError(
+                "SQL sees every user's rows, so it cannot be run for one user. Inside their run, "
+                "call the file's own handle through `contextvars.Context().run`."
+            )
         if re.search(r"\bembed\s*\(", sql, re.IGNORECASE):
             self._add_embed()
         return read_query(

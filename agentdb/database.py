@@ -122,9 +122,9 @@ class AgentDB:
 
         It is cheap to make, and need not be closed. The user exists from their first write on.
         """
-        self._core.require_user(accept_user(name))
+        self._own.require_user(accept_user(name))
         handle = copy.copy(self)
-        handle._parent, handle._own = self, self._own.for_user(name)  # noqa: SLF001
+        handle._parent, handle._own = self, self._own.for_user(name).as_acting()  # noqa: SLF001
         return handle
 
     @property
@@ -549,14 +549,13 @@ class AgentDB:
     def memory(self) -> Memory:
         from agentdb.memory.facade import Memory
 
-        knowledge = self._core.knowledge
-        return Memory(knowledge.tiers, knowledge.conversations, self._journal)
+        return Memory(lambda: self._core.knowledge)
 
     @property
     def graph(self) -> Graph:
         from agentdb.memory.graph import Graph
 
-        return Graph(self._core.knowledge.graph)
+        return Graph(lambda: self._core.knowledge.graph)
 
     @property
     def decisions(self) -> Decisions:

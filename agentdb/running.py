@@ -16,7 +16,6 @@ from agentdb.engine.session import Session
 from agentdb.errors import AgentDBError, NotFoundError, UsageError
 from agentdb.export.exporters import export_ended
 from agentdb.host.authority import Authority
-from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.runs import RunFacts, Start
 from agentdb.memory.distilled import unread_messages
 from agentdb.observe.alerts import judge_run
@@ -33,7 +32,7 @@ def runner_for(session: Session) -> Iterator[Runner]:
         judge_run(core.journal, core.host, record)
         export_ended(core.journal, core.host, record)
 
-    with core.writing(embed=True), acting_as(core.store, core.journal.user):
+    with core.writing(embed=True):
         yield Runner(session, on_end)
         prune_if_due(core.shared.journal, core.host)
 

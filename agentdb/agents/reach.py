@@ -1,42 +1,52 @@
 """Which of its agent's tools a run is barred from, because nobody chose them for it."""
 
-from collections.abc import Collection
-
 from agentdb.agents.registry import BUILT_IN, FolderAgent
 from agentdb.agents.setup import DELEGATE_TO, LoadedAgent
+from agentdb.journal.kinds.runs import RunFacts
 from agentdb.journal.kinds.steps import Setup
 from agentdb.tools.definition import ToolError
+from agentdb.tools.gate import Gate
 
 _READING_FILES = ("read_file", "list_files", "grep")  # the others need a grant
 
 
-def unlisted_file_tools(loaded: LoadedAgent, granted: Collection[str]) -> list[str]:
-    """For a user's run. The workspace is the same for all, and may hold what others have said."""
+def unlisted_tools(
+    loaded: LoadedAgent, gate: Gate, facts: RunFacts, *, has_user: bool
+) -> tuple[str, ...]:
+    """Those that lead to other people: by the workspace, or by a fact that is stored as shared."""
     agent = loaded.definition
+    risky = _READING_FILES if has_user else ("remember",) if facts.anonymous else ()
     if not isinstance(agent, FolderAgent):
-        return []
+        return ()
     listed = () if agent.folder.parent == BUILT_IN else (*agent.tools, *(agent.wishes_for or ()))
-    chosen = {*granted, *loaded.given, *(tool.name for tool in loaded.code.tools)}
-    return [n for n in _READING_FILES if n in loaded.tools and n not in listed and n not in chosen]
+    chosen = (*listed, *loaded.given, *(tool.name for tool in loaded.code.tools))
+    unlisted = (name for name in risky if name in loaded.tools and name not in chosen)
+    return tuple(name for name in unlisted if not gate.is_granted(name, {}))
 
 
 def barred_in_child(
     parent: LoadedAgent, setup: Setup, child: LoadedAgent, *, has_user: bool
 ) -> tuple[str, ...]:
     """An agent that the parent names comes with its own tools. Any other gets the parent's."""
-    name, listed = child.definition.name, parent.definition.tools
+    name, named = child.definition.name, _agents_named_by(parent)
     if name == parent.definition.name:
         return setup.barred
-    named = [item for item in _agents_named_by(parent) if item not in setup.barred]
-    if DELEGATE_TO + name in named:
-        return ()
-    if named and "delegate" not in listed:
+    if named and DELEGATE_TO + name not in named and "delegate" not in parent.definition.tools:
         agents = ", ".join(item.removeprefix(DELEGATE_TO) for item in named)
         raise ToolError(f"Refused: this agent may delegate only to {agents}.")
-    if not (getattr(parent.definition, "lists_tools", True) or setup.barred or has_user):
+    named = [item for item in named if item not in setup.barred]
+    if DELEGATE_TO + name in named:
         return ()
-    own = {*named, *(spec.name for spec in setup.tools)}
-    return tuple(item for item in (*child.tools, *_agents_named_by(child)) if item not in own)
+    is_limited = set(setup.barred) - {"remember"} or has_user
+    if not (getattr(parent.definition, "lists_tools", True) or is_limited):
+        return setup.barred
+    if child.code.handler:
+        raise ToolError(
+            f"Refused: {name} runs its own code, so it takes the tool {DELEGATE_TO}{name}."
+        )
+    of_its_own = {tool.name for tool in child.code.tools}.difference(child.given)
+    parents = {*named, *(spec.name for spec in setup.tools)} - of_its_own
+    return tuple(item for item in (*child.tools, *_agents_named_by(child)) if item not in parents)
 
 
 def _agents_named_by(loaded: LoadedAgent) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from agentdb.agents.reach import unlisted_file_tools
+from agentdb.agents.reach import unlisted_tools
 from agentdb.agents.setup import Choices, LoadedAgent, set_up
 from agentdb.base.shapes import with_root_inlined
 from agentdb.engine.session import Session, instructions_of
@@ -37,10 +37,10 @@ def open_run(
 ) -> RunRecord:
     core, name = session.core, agent.definition.name
     since = core.journal.length() if callable(agent.definition.instructions) else 0
-    if core.journal.user is not None:
-        unlisted = unlisted_file_tools(agent, session.granted)
-        choices = dataclasses.replace(choices, barred=(*choices.barred, *unlisted))
-    setup, reads = set_up_now(session, agent, run_id, choices)
+    has_user = core.journal.user is not None
+    unlisted = unlisted_tools(agent, session.gate, facts, has_user=has_user)
+    choices = dataclasses.replace(choices, barred=(*choices.barred, *unlisted))
+    setup, reads = set_up_now(session, agent, run_id, choices, facts)
     settings = replace(_settings(session, agent), stage="setup", reads=reads)
     with core.store.transaction():
         if reads and core.journal.was_erased_since(since, reads):
@@ -57,12 +57,16 @@ def open_run(
 
 
 def set_up_now(
-    session: Session, agent: LoadedAgent, run_id: str, choices: Choices
+    session: Session, agent: LoadedAgent, run_id: str, choices: Choices, facts: RunFacts
 ) -> tuple[Setup, tuple[int, ...]]:
     """With what the caller and the host give. Also returns what its instructions have read."""
     definition = agent.definition
     text, reads = instructions_of(
-        session.core, definition, session.context(run_id), session.awaiter
+        session.core,
+        definition,
+        session.context(run_id),
+        session.awaiter,
+        anonymous=facts.anonymous,
     )
     output = choices.output
     if session.output:

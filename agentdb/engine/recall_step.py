@@ -46,13 +46,12 @@ def recall_for(run: Run, window: int | None) -> Done:
         scope = replace(scope, before=messages[0].position)
     hits = _worth_showing(knowledge.recall(task[:_QUERY_CHARS], _CANDIDATES, scope))
     shown = _within(hits, settings.prompt_tokens * CHARS_PER_TOKEN, task[:_QUERY_CHARS])
-    is_known = not opening.facts.anonymous  # signals are drawn from the tasks of earlier runs
-    signals = residual.strongest(DEFAULT_NAMESPACE, _HINTS) if is_known else []
+    signals = residual.strongest(DEFAULT_NAMESPACE, _HINTS)
     strengths = {signal.content: signal.strength for signal in signals}
-    for topic in residual.strongest(run.record.agent, _TOPICS_READ) if is_known else ():
+    for topic in residual.strongest(run.record.agent, _TOPICS_READ):
         if len(strengths) < 2 * _HINTS and (shared := shared_topic(topic.content, task)):
             strengths.setdefault(shared, topic.strength)
-    preferences = [p for p in knowledge.tiers.preferences() if is_known or p.origin == "explicit"]
+    preferences = knowledge.tiers.preferences()
     sections = {
         _HEADER: [memory_line(hit, passage) for hit, passage in shown],
         "Residual hints, which are weak and may be wrong:": [

@@ -12,6 +12,7 @@ from agentdb.core import Core
 from agentdb.engine.modes import perform
 from agentdb.engine.run import Run
 from agentdb.errors import ConfigError, NotFoundError, UsageError
+from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.entry import RemovedError
 from agentdb.journal.kinds.runs import Ending, NewSetup, OutcomeEntry
 from agentdb.journal.verify import removal_reason
@@ -81,7 +82,9 @@ def replay_runs(core: Core, run: str | None, given: Replaying) -> Replay:
     ):
         try:
             record = load_record(journal, run_id)
-            replayed = _replay(core, record, given)
+            owner = journal.users.name_of(record.opening.user) if record.opening.user else None
+            with acting_as(core.store, owner or journal.user, anonymous=record.facts.anonymous):
+                replayed = _replay(core, record, given)
             if replayed.result in ("identical", "record-only"):
                 require_unaltered(journal, record)
             runs.append(replayed)
@@ -145,7 +148,9 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
     owner = run.core.for_owner(record.opening) if record.opening.user else run.core.shared
     context = context_for(owner, given.deps, record.id)
     try:
-        instructions, _ = instructions_of(run.core, agent, context, Awaiter())
+        instructions, _ = instructions_of(
+            owner, agent, context, Awaiter(), anonymous=record.facts.anonymous
+        )
     except Exception:
         if given.deps is not None:
             raise

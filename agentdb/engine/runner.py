@@ -1,5 +1,6 @@
 """Start, resume and fork runs, and see each through to its end or its pause."""
 
+import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -9,10 +10,10 @@ from msgspec.structs import replace
 
 from agentdb.agents.changes import choices_of
 from agentdb.agents.definition import Agent
-from agentdb.agents.reach import barred_in_child
+from agentdb.agents.reach import barred_in_child, unlisted_tools
 from agentdb.agents.setup import Choices, LoadedAgent
 from agentdb.base.cancel import Cancelled
-from agentdb.base.records import Attached, as_json, new_id
+from agentdb.base.records import Attached, as_json, as_list, new_id
 from agentdb.engine.ending import end_run
 from agentdb.engine.executor import LiveExecutor
 from agentdb.engine.handing_back import result_for_caller
@@ -31,6 +32,7 @@ from agentdb.engine.session import Session
 from agentdb.errors import UsageError
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings_file import suggest
+from agentdb.journal.acting import acting_as
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.runs import (
     Instruction,
@@ -142,9 +144,9 @@ class Runner:
                 told = Instruction(at, self._host.accept_text(instruction, "instruction"))
                 start = replace(start, instructions=(*start.instructions, told))
             if current:
-                choices = choices_of(parent, setup_at(parent.setups, at))
+                choices = self._choices_today(agent, parent, at)
                 changed: tuple[NewSetup, ...] = (
-                    NewSetup(at, set_up_now(session, agent, fork_id, choices)[0]),
+                    NewSetup(at, set_up_now(session, agent, fork_id, choices, parent.facts)[0]),
                 )
             else:
                 note_changed_setup(session, agent, parent, at)
@@ -152,6 +154,14 @@ class Runner:
             start = replace(start, setups=(*start.setups, *changed))
             facts = RunFacts(parent.facts.mode, resumes=False)
             return self._finish(agent, open_fork(self._journal, parent, at, fork_id, start, facts))
+
+    def _choices_today(self, agent: LoadedAgent, record: RunRecord, at: int) -> Choices:
+        then, has_user = setup_at(record.setups, at), bool(record.opening.user)
+        barred = unlisted_tools(agent, self._session.gate, record.facts, has_user=has_user)
+        if record.facts.parent_run and (has_user or then.barred):  # its parent chose no new one
+            had = {spec.name for spec in then.tools}
+            barred = (*then.barred, *(name for name in agent.tools if name not in had))
+        return dataclasses.replace(choices_of(record, then), barred=barred)
 
     def _with_new_settings(self, record: RunRecord, at: int) -> tuple[NewSetup, ...]:
         """The run's set-up with the caller's settings, unless it has those already."""
@@ -175,8 +185,9 @@ class Runner:
 
     def _note_unknown_grants(self, agent: LoadedAgent) -> None:
         """Only a notice: an agent that this one delegates to may have the tool."""
-        for name in self._session.granted:
-            if name not in agent.tools:
+        given = self._session.authority.get("grants")
+        for name in as_list(given) if isinstance(given, Sequence) else ():
+            if name.partition(":")[0] not in agent.tools:
                 hint = suggest(name, list(agent.tools))
                 self._host.notice_once(
                     f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'
@@ -197,7 +208,9 @@ class Runner:
         executor = LiveExecutor(session, agent, partial(self._child, agent))
         run = Run(session.core, record, executor, session.authority.get("deps"))
         try:
-            sources = end_run(run, *perform(run, agent.code.handler))
+            with acting_as(self._store, self._journal.user, anonymous=record.facts.anonymous):
+                ended = perform(run, agent.code.handler)
+            sources = end_run(run, *ended)
         except Cancelled:
             self._pause(run, pause := interrupted())
             raise pause from None

@@ -12,13 +12,13 @@ from agentdb.agents.registry import find_agent
 from agentdb.agents.setup import LoadedAgent, load_agent
 from agentdb.base.cancel import Cancel
 from agentdb.base.coroutines import Awaiter
-from agentdb.base.records import as_list
 from agentdb.base.shapes import Shape
 from agentdb.core import Core
 from agentdb.engine.control import Control
 from agentdb.errors import UsageError
 from agentdb.host.authority import Authority, ceilings_of, check_authority
 from agentdb.host.model_settings import settings_from
+from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.runs import Mode
 from agentdb.journal.kinds.steps import Setup
 from agentdb.providers import local
@@ -96,16 +96,6 @@ class Session:
             raise UsageError(f"{agent.name} has its own handle_message, so it has no {mode} mode.")
         return self._agents[agent.name]
 
-    @property
-    def granted(self) -> list[str]:
-        """The tools that the caller's grants name."""
-        given = self.authority.get("grants")
-        return (
-            [name.partition(":")[0] for name in as_list(given)]
-            if isinstance(given, Sequence)
-            else []
-        )
-
     def find(self, name: str) -> Agent:
         if isinstance(self.agent, Agent) and self.agent.name == name:
             return self.agent
@@ -152,12 +142,15 @@ def context_for(core: Core, deps: Any, run_id: str, call_id: str = "") -> ToolCo
 
 
 def instructions_of(
-    core: Core, agent: Agent, context: ToolContext, awaiter: Awaiter
+    core: Core, agent: Agent, context: ToolContext, awaiter: Awaiter, *, anonymous: bool
 ) -> tuple[str | None, tuple[int, ...]]:
     """What the agent's function gives, if it has one, and the entries that this read."""
     if isinstance(function := agent.instructions, str):
         return None, ()
-    with core.journal.on_behalf_of(None) as reads:
+    with (
+        acting_as(core.store, core.journal.user, anonymous=anonymous),
+        core.journal.on_behalf_of(None) as reads,
+    ):
         text = awaiter.resolve(
             function(context) if inspect.signature(function).parameters else function()
         )

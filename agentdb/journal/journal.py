@@ -13,7 +13,6 @@ from agentdb.base.records import new_id
 from agentdb.base.times import format_time
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal import rows
-from agentdb.journal.acting import acting_as, acting_user
 from agentdb.journal.attachments import AttachmentBytes
 from agentdb.journal.kinds.bookkeeping import (
     HISTORY,
@@ -28,11 +27,11 @@ from agentdb.journal.kinds.bookkeeping import (
     UserEntry,
 )
 from agentdb.journal.kinds.entry import DamagedEntryError, Entry, kind_of
-from agentdb.journal.kinds.knowledge import Remembered, is_authored, is_from_a_file
+from agentdb.journal.kinds.knowledge import is_authored
 from agentdb.journal.kinds.runs import AuthorshipEntry, AuthorshipFacts, RunEntry
 from agentdb.journal.marks import KEY_PROBE, Marks
 from agentdb.journal.rows import json_list, ranges_of
-from agentdb.journal.users import NOBODY, SHARED, Users, entries_of_user
+from agentdb.journal.users import FOR_ALL, NOBODY, SHARED, Users, entries_of_user
 from agentdb.redact import Matcher, Redactor
 from agentdb.store import Store
 
@@ -310,8 +309,7 @@ class Journal:
         reads: set[int] = set()
         token = _executing.set(_UsersCode(self.store.identity, run_id, reads))
         try:
-            with acting_as(self.store, self.user):
-                yield reads
+            yield reads
         finally:
             _executing.reset(token)
 
@@ -334,7 +332,8 @@ class Journal:
         return self.store.column(
             "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' AND ?1 != '' "
             "AND (?2 = '[]' OR +kind IN (SELECT value FROM json_each(?2))) "
-            "AND (?3 = '' OR coalesce(facts ->> 'user', '') IN ('', ?3)) LIMIT 3",
+            f"AND (?3 = '' OR facts ->> 'user' = ?3 OR (facts ->> 'user' IS NULL AND {FOR_ALL})) "
+            "LIMIT 3",
             (prefix.lower(), json_list(map(kind_of, kinds)), self.user_id),
         )
 
@@ -389,11 +388,6 @@ class Journal:
     def _owner_for(self, entry: Entry) -> str:
         if entry.user or isinstance(entry, RemovalEntry | ErasureEntry | RedactionKeyEntry):
             return entry.user
-        if self.user is None and acting_user(self.store) and _is_someones_words(entry):
-            raise UsageError(
-                "This is inside a user's run, and would store their words as shared. Take "
-                "`db.memory` or `db.graph` anew here, and do not keep it from before the run."
-            )
         if entry.ends is None:
             return self.enrol()
         if (owner := self.users.owner_of(entry.ends)) != self.user_id and self.user is not None:
@@ -421,8 +415,3 @@ class Journal:
                     "This file's earlier placeholders were made with another redaction key, so a "
                     "search for a redacted value misses them. Set AGENTDB_REDACTION_KEY to it."
                 )
-
-
-def _is_someones_words(entry: Entry) -> bool:
-    is_read = isinstance(entry.body, Remembered) and is_from_a_file(entry.body)
-    return is_authored(entry) and not is_read

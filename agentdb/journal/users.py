@@ -9,6 +9,11 @@ from agentdb.redact import Redactor
 from agentdb.store import Store
 
 SHARED = ""  # in place of a user's id
+# Of a shared entry: it was stated for all to know, and is not what a stranger's run has left.
+FOR_ALL = (
+    "(coalesce(run_id, facts ->> 'during') IS NULL OR (kind = 'memory' AND name NOT IN "
+    "('episodic', 'pattern', 'residual')))"
+)
 NOBODY = "-"  # the id of a user who has written nothing yet
 _ONE_LINE = re.compile("[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,500}")
 

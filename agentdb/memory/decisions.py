@@ -19,7 +19,7 @@ from agentdb.journal.kinds.knowledge import (
     LinkFacts,
 )
 from agentdb.journal.rows import WRITTEN_AT
-from agentdb.journal.users import SHARED
+from agentdb.journal.users import FOR_ALL, SHARED
 from agentdb.memory.recall import Scope, recall
 from agentdb.memory.versions import Versions
 
@@ -152,8 +152,8 @@ class DecisionLog:
         far_end = "target" if end == "source" else "source"
         is_visible = (
             "AND coalesce(facts ->> 'user', '') IN ('', :user) "
-            "AND (SELECT coalesce(facts ->> 'user', '') "
-            f"FROM entries WHERE id = link.facts ->> '{far_end}') IN ('', :user)"
+            f"AND (SELECT coalesce(facts ->> 'user' = :user, {FOR_ALL}) "
+            f"FROM entries WHERE id = link.facts ->> '{far_end}')"
         )
         rows = self._store.rows(
             "SELECT facts ->> 'source', name, facts ->> 'target' FROM entries AS link "

@@ -1,14 +1,15 @@
 """`db.memory`: the public face of the tiers and the conversations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import msgspec
 
 from agentdb.base.times import Duration, Moment
-from agentdb.journal import Journal
-from agentdb.memory.conversations import Conversations, StoredMessage
-from agentdb.memory.tiers import DEFAULT_NAMESPACE, Item, NewValue, Preference, Tiers, TierStore
+from agentdb.memory.conversations import StoredMessage
+from agentdb.memory.knowledge import Knowledge
+from agentdb.memory.tiers import DEFAULT_NAMESPACE, Item, NewValue, Preference, TierStore
+from agentdb.memory.versions import Versions
 
 
 class TierStats(msgspec.Struct, frozen=True):
@@ -20,10 +21,17 @@ class TierStats(msgspec.Struct, frozen=True):
 class Tier:
     """A key names a value within a namespace. A value without one is named by its id."""
 
-    def __init__(self, store: TierStore) -> None:
-        self.name = store.name
-        self._store = store
-        self._versions = store.versions
+    def __init__(self, name: str, knowledge: Callable[[], Knowledge]) -> None:
+        self.name = name
+        self._knowledge = knowledge
+
+    @property
+    def _store(self) -> TierStore:
+        return self._knowledge().tiers.named(self.name)
+
+    @property
+    def _versions(self) -> Versions:
+        return self._knowledge().versions
 
     def set(
         self,
@@ -85,28 +93,29 @@ class Residual(Tier):
 
 
 class Memory:
-    def __init__(self, tiers: Tiers, conversations: Conversations, journal: Journal) -> None:
-        self.short_term = Tier(tiers.short_term)
-        self.long_term = Tier(tiers.long_term)
-        self.episodic = Tier(tiers.episodic)
-        self.project = Tier(tiers.project)
-        self.residual = Residual(tiers.residual)
-        self.preference = Tier(tiers.preference)
-        self.pattern = Tier(tiers.pattern)
-        self._tiers = tiers
-        self._conversations = conversations
-        self._journal = journal
+    def __init__(self, knowledge: Callable[[], Knowledge]) -> None:
+        """`knowledge` is asked each time, since the caller may be inside a user's run by then."""
+        self.short_term = Tier("short_term", knowledge)
+        self.long_term = Tier("long_term", knowledge)
+        self.episodic = Tier("episodic", knowledge)
+        self.project = Tier("project", knowledge)
+        self.residual = Residual("residual", knowledge)
+        self.preference = Tier("preference", knowledge)
+        self.pattern = Tier("pattern", knowledge)
+        self._knowledge = knowledge
 
     @property
     def tiers(self) -> list[Tier]:
-        return [self.tier(store.name) for store in self._tiers]
+        return [self.tier(store.name) for store in self._knowledge().tiers]
 
     def tier(self, name: str) -> Tier:
-        return cast(Tier, getattr(self, self._tiers.named(name).name))
+        return cast(Tier, getattr(self, self._knowledge().tiers.named(name).name))
 
     def preferences(self) -> list[Preference]:
         """The explicit ones, and those that a strong signal such as "style: concise" implies."""
-        return self._journal.handed_out(self._tiers.preferences())
+        knowledge = self._knowledge()
+        return knowledge.journal.handed_out(knowledge.tiers.preferences())
 
     def messages(self, conversation: str) -> list[StoredMessage]:
-        return self._journal.handed_out(self._conversations.read(conversation))
+        knowledge = self._knowledge()
+        return knowledge.journal.handed_out(knowledge.conversations.read(conversation))

@@ -1,6 +1,6 @@
 """The knowledge graph: typed nodes and relations, walked both ways."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from agentdb.base.records import json_object
 from agentdb.base.times import Moment
 from agentdb.errors import NotFoundError, UsageError
+from agentdb.journal import Journal
 from agentdb.journal.kinds.knowledge import Edge, GraphEntry, Node
 from agentdb.memory.graph_export import to_dot, to_mermaid
 from agentdb.memory.graph_tables import Direction, GraphTables, Subgraph
+from agentdb.memory.versions import Versions
 
 _EDGES_PER_ENTRY = 1000
 
@@ -19,11 +21,22 @@ _EDGES_PER_ENTRY = 1000
 class Graph:
     """`db.graph`."""
 
-    def __init__(self, tables: GraphTables) -> None:
-        self._tables = tables
-        self._versions = tables.versions
-        self._journal = tables.versions.journal
-        self._store = tables.versions.store
+    def __init__(self, tables: Callable[[], GraphTables]) -> None:
+        """`tables` is asked each time, since the caller may be inside a user's run by then."""
+        self._get_tables = tables
+        self._store = tables().versions.store
+
+    @property
+    def _tables(self) -> GraphTables:
+        return self._get_tables()
+
+    @property
+    def _versions(self) -> Versions:
+        return self._tables.versions
+
+    @property
+    def _journal(self) -> Journal:
+        return self._versions.journal
 
     def add_node(
         self,

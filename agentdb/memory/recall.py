@@ -16,7 +16,7 @@ from agentdb.journal.kinds.knowledge import MessageEntry, Recallable, Recollecti
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.memory import turns
 from agentdb.memory.dates import day_of, periods_of, zone_of
-from agentdb.memory.versions import EXPERIENCE, Versions
+from agentdb.memory.versions import EXPERIENCE, IS_FOR_ALL, Versions
 
 STATED = ("long_term", "short_term", "project")  # the tiers that hold statements, not runs
 _DATED = ("message", "episodic")  # the tiers whose time is that of what they tell of
@@ -41,9 +41,6 @@ _FROM_A_RUN_WITH_MEMORY = (
     "(SELECT max(kind = 'outcome') > max(kind = 'memory' AND name = 'episodic') FROM entries "
     "WHERE run_id = coalesce(d.run_id, d.facts ->> 'during') AND step IS NULL)))"
 )
-_OF_NO_RUN = (
-    "(SELECT coalesce(run_id, facts ->> 'during') FROM entries WHERE seq = m.entry) IS NULL"
-)
 _ON_THE_DAYS = (
     "EXISTS (SELECT 1 FROM entries AS e, json_each(:days) AS days WHERE e.seq = m.entry AND "
     f"substr(coalesce(e.facts ->> 'occurred_at', {WRITTEN_AT('e.')}), 1, 10) "
@@ -57,7 +54,6 @@ class Scope(msgspec.Struct, frozen=True):
     before: int | None = None  # only messages before this entry
     for_run: bool = False  # a model will be shown the result
     among: list[int] | None = None  # only these entries
-    anonymous: bool = False  # for a run that may be anyone's
 
 
 def recall(
@@ -198,7 +194,6 @@ class _Search:
         if self._scope.among is not None:
             among = self._scope.among if among is None else [*{*among} & {*self._scope.among}]
         clauses = []
-        hides_shared_runs = self._scope.anonymous or self._versions.journal.user is not None
         parameters: dict[str, Any] = {"among": json_list(among or ()), "before": self._scope.before}
         hint = "" if among is None else "+"  # look the few entries up; do not scan their tier
         for i, tier in enumerate(t for t in self._scope.tiers if t in _DATED or not days):
@@ -212,8 +207,8 @@ class _Search:
             if tier == "decision":
                 clause += " AND (SELECT facts ->> 'trial' FROM entries WHERE seq = m.entry) IS NULL"
                 clause += f" AND {_FROM_A_RUN_WITH_MEMORY}" if self._scope.for_run else ""
-            if hides_shared_runs and tier in (*EXPERIENCE, "decision"):
-                clause += f" AND (+user_id != '' OR {_OF_NO_RUN if tier == 'decision' else 0})"
+            if tier == "message" and namespace is None and self._versions.is_among_strangers:
+                clause += f" AND (+user_id != '' OR {IS_FOR_ALL})"
             clauses.append(f"({clause})")
         where = f"({' OR '.join(clauses) or 0}) AND {_FRESH}"
         if among is not None:

@@ -22,13 +22,7 @@ def scope_of_run(opening: RunEntry) -> Scope:
         namespaces |= dict.fromkeys(EXPERIENCE, str(opening.name))
     if opening.payload.conversation:
         namespaces["message"] = opening.payload.conversation
-    return Scope(
-        list(namespaces),
-        namespaces,
-        before=opening.seq,
-        for_run=True,
-        anonymous=opening.facts.anonymous,
-    )
+    return Scope(list(namespaces), namespaces, before=opening.seq, for_run=True)
 
 
 def namespace_of_run(opening: RunEntry, wanted: str) -> str:

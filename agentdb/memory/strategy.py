@@ -36,7 +36,7 @@ def retrieve(
     tables: GraphTables,
     search: Callable[[], list[Hit]],
 ) -> list[Hit]:
-    graph, question = Graph(tables), one_line(query).rstrip("?.!")
+    graph, question = Graph(lambda: tables), one_line(query).rstrip("?.!")
     if not 0 < len(question) <= _MAX_QUERY_CHARS:
         return search()
     keys = (query.strip(), question.lower()) if short_term else ()
@@ -59,7 +59,7 @@ def retrieve(
 def with_node(hit: Hit, tables: GraphTables) -> Hit:
     if (node := tables.of_file(hit.source)) is None:
         return hit
-    near = Graph(tables).neighbours(node.id)
+    near = Graph(lambda: tables).neighbours(node.id)
     fields = msgspec.to_builtins(node) | msgspec.to_builtins(
         {"neighbours": near.nodes, "edges": near.edges}
     )

@@ -246,12 +246,11 @@ class ResidualStore(TierStore):
             return super().put(replace(new, key=key, ttl=timedelta(days), facts=facts))
 
     def strongest(self, namespace: str, limit: int) -> list[Item]:
-        """The signals that count, and no other person's. The last to fade is the strongest."""
+        """The signals that count. The one that will fade last is the strongest."""
         items = self._items(
             f"{_HERE} AND expires_at > :now",
             self._place(namespace) | {"limit": limit},
             tail="ORDER BY expires_at DESC LIMIT :limit",
-            own=True,
         )
         counting = [item for item in items if (item.strength or 0) > self.COUNTS_ABOVE]
         return sorted(counting, key=lambda item: -(item.strength or 0))[:limit]

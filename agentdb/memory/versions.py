@@ -12,6 +12,7 @@ from agentdb.index.chunking import split
 from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import Reader
 from agentdb.journal import Entry, Journal, json_list
+from agentdb.journal.acting import acting_on
 from agentdb.journal.kinds.bookkeeping import HISTORY, Removal
 from agentdb.journal.kinds.knowledge import (
     Decided,
@@ -23,13 +24,14 @@ from agentdb.journal.kinds.knowledge import (
     Said,
 )
 from agentdb.journal.rows import WRITTEN_AT
-from agentdb.journal.users import SHARED
+from agentdb.journal.users import FOR_ALL, SHARED
 from agentdb.memory.sameness import says_the_same
 from agentdb.models.loading import Models
 
 R = TypeVar("R", bound=Recallable)
 
 EXPERIENCE = ("episodic", "pattern")  # tiers that hold runs, by their ids
+IS_FOR_ALL = f"(SELECT {FOR_ALL} FROM entries WHERE seq = m.entry)"
 _UNSEARCHED = ("residual", "preference")
 _SPACE = 1
 _PIECES = Chunking("fixed", 256, 32)  # not a setting: the index must be told the same text again
@@ -107,17 +109,23 @@ class Versions:
     ) -> list[int]:
         """`own`, and then the shared versions that those do not hide. `tail` applies to each."""
         user = self.journal.user_id
+        for_all = f"({where}) AND (+tier = 'message' OR {IS_FOR_ALL})"
+        if not user:
+            return self.own(for_all if self.is_among_strangers else where, parameters, as_of, tail)
         found = self._valid(where, parameters | {"user": user}, as_of, tail)
-        if user:
-            shared = parameters | {"user": SHARED, "reader": user}
-            found += self._valid(f"({where}) AND {_NOT_HIDDEN}", shared, as_of, tail)
-        return found
+        shared = parameters | {"user": SHARED, "reader": user}
+        return found + self._valid(f"{for_all} AND {_NOT_HIDDEN}", shared, as_of, tail)
+
+    @property
+    def is_among_strangers(self) -> bool:
+        """Whether the runs without a user may be other people's."""
+        return self.journal.user is not None or acting_on(self.store).is_anonymous
 
     def latest_decisions(self, agent: str | None, limit: int, as_of: Moment | None) -> list[int]:
         """Newest first. Without a user, everybody's."""
         where = "(:agent IS NULL OR (SELECT name FROM entries WHERE seq = m.entry) = :agent)"
         given, tail = {"agent": agent, "limit": limit}, "ORDER BY position DESC LIMIT :limit"
-        if self.journal.user is None:
+        if not self.is_among_strangers:
             sql = f"SELECT entry FROM memory_versions AS m WHERE tier = 'decision' AND {where}"
             return self.store.column(f"{sql} AND {_VALID} {tail}", given | self.times(as_of))
         found = self.valid(f"tier = 'decision' AND namespace = '' AND {where}", given, as_of, tail)

@@ -16,6 +16,7 @@ from agentdb.base.portable import Codec, UnportableError
 from agentdb.base.records import Json, as_list
 from agentdb.engine.failures import exception_of, failure_of
 from agentdb.errors import UsageError
+from agentdb.journal.acting import is_in_a_users_run
 from agentdb.journal.kinds.steps import ToolOutput
 from agentdb.redact.values import kind_of_name
 
@@ -229,6 +230,8 @@ def _value_of(output: ToolOutput) -> Any:
 
 def _current() -> Steps | None:
     found = [own for own in _all_open if own is _here.get()]
+    if not found and is_in_a_users_run():  # what it returns is theirs
+        return _Remote(_INHERITED) if _INHERITED else None
     found = found or [own for own in _all_open if not own.is_private]
     if len(found) > 1:
         raise UsageError(

@@ -137,7 +137,7 @@ def test_a_child_that_repeated_it_takes_its_parents_steps_along(db, server):
 
 def test_a_conversation_goes_with_its_runs(db, server):
     server.script(call("remember", text=f"{NAME} is vegan"), f"Hello {NAME}", "Blue.")
-    db.run(f"I am {NAME}", conversation="c")
+    db.run(f"I am {NAME}", conversation="c", memory=True)
     other = db.run("Name a colour", conversation="d", memory=False)
     db.forget(conversation="c")
     assert STEM not in bytes_on_disk() and results(db)[other.id] == "identical"

@@ -231,7 +231,7 @@ def test_a_run_owns_only_what_it_added(db, server):
 
 def test_a_memory_goes_with_the_steps_that_wrote_it(db, server):
     server.script(call("remember", text=f"{NAME} is vegan", key="diet"), "Noted.")
-    run = db.run("Note what I eat")
+    run = db.run("Note what I eat", memory=True)
     assert db.forget("diet").shown_to == [run.id] and STEM not in bytes_on_disk()
 
 

@@ -27,15 +27,15 @@ def test_a_document_leaves_search_for_good_and_its_dependents_are_listed(history
 def test_dependence_runs_through_what_runs_wrote_and_through_parents(db, server):
     db.remember("The gate code is 1111", key="gate")
     server.script(call("remember", text="Couriers dial four ones"), "Noted.")
-    reader = db.run("What is the gate code?")
+    reader = db.run("What is the gate code?", memory=True)
     server.script(
         "Unrelated.",
         call("delegate", agent="auditor", task="What do couriers dial?"),
         "Ones.",
         "Ok",
     )
-    db.run("Name a colour")
-    parent = db.run("Look into parcels", agent="architect")
+    db.run("Name a colour", memory=True)
+    parent = db.run("Look into parcels", agent="architect", memory=True)
     follow_up = db.decisions.record("Parcels", "Print a sign", caused_by=parent.id)
     child = db.runs(agent="auditor")[0]["id"]
     result = cli_json("invalidate", "gate", "--by", "ops", "--reason", "Changed")
@@ -48,7 +48,7 @@ def test_dependence_runs_through_what_runs_wrote_and_through_parents(db, server)
 
 def test_a_run_takes_what_it_wrote_with_it_and_twice_is_once(db, server):
     server.script(call("remember", text="Walruses fly"), "Walruses fly south.")
-    run = db.run("Tell me of walruses", conversation="c")
+    run = db.run("Tell me of walruses", conversation="c", memory=True)
     for _ in range(2):
         assert (
             run.decision_id[:8] in cli("invalidate", "last", "--by", "me", "--reason", "No").stdout

@@ -15,7 +15,9 @@ def test_a_snapshot_of_one_run_holds_nothing_of_the_others(open_db, server):
     db.graph.add_edge("quokka", "eats", "leaves")
     db.add_messages("c", [{"content": "Earlier words"}])
     server.script(call("remember", text="A quokka bit me"), "Quokka noted.")
-    other = db.run("Tell me of the quokka", agent="architect", tools=[], conversation="other")
+    other = db.run(
+        "Tell me of the quokka", agent="architect", tools=[], conversation="other", memory=True
+    )
     server.script(
         call("delegate", agent="auditor", task="Count the invoices"),
         "Three.",

@@ -40,7 +40,7 @@ def test_a_recalled_fact_that_is_remembered_again_is_no_duplicate(db, server):
     server.script(
         call("recall", query="freeze"), call("remember", text="Deploys freeze on Fridays."), "Ok"
     )
-    db.run(QUESTION)
+    db.run(QUESTION, memory=True)
     assert "Deploys freeze on Fridays" in server.seen[1].results[0]
     assert column(db, "SELECT count(*) FROM memories WHERE tier = 'long_term'") == [1]
 

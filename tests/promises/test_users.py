@@ -139,7 +139,7 @@ class World:
         assert db.distill("chat").status == "completed"
 
     def decide(self, db):
-        earlier = self.db.decisions.search("the note", 1)
+        earlier = db.decisions.search("the note", 1)
         made = db.decisions.record(
             self.note(), self.note(), caused_by=earlier[0].id if earlier else None
         )

@@ -27,7 +27,7 @@ from support.recording import completion
 from support.server import Say, call
 
 import agentdb
-from agentdb.errors import AgentDBError, NotFoundError, UsageError
+from agentdb.errors import AgentDBError, ConfigError, NotFoundError, UsageError
 from agentdb.langgraph import Saver, Store
 
 TASK = "Be concise. Where is the parcel of Zorblat Quillon?"
@@ -83,6 +83,27 @@ def test_the_same_persons_run_is_recalled(how, db, server):
     assert "Zorblat" in server.seen[-1].text
 
 
+@pytest.mark.parametrize("user", [None, "bob"])
+def test_a_tool_reads_nothing_that_a_strangers_run_has_left(user, db, server):
+    server.script(call("remember", text="The parcel is Zorblat's"), "On its way")
+    stated = db.decisions.record("Which parcel carrier?", "Take the postal service")
+    earlier = db.run(TASK, conversation="one")
+    db.decisions.link(stated.id, earlier.id, "INFLUENCED")
+
+    def look(context: agentdb.ToolContext) -> str:
+        own = context.db
+        found = [own.recall("parcel"), own.decisions.latest(), own.decisions.search("parcel")]
+        found += [own.decisions.impact(stated.id)] if user else []
+        return repr([*found, *(tier.items() for tier in own.memory.tiers)])
+
+    server.script(call("look"), "Done")
+    (db.for_user(user) if user else db).run("Go", tools=[look])
+    assert "postal service" in server.seen[-1].text and "orblat" not in server.seen[-1].text
+    assert db.recall("Zorblat")
+    with pytest.raises(NotFoundError):
+        db.for_user("bob").why(earlier.id)
+
+
 # Inside a user's run
 
 
@@ -93,14 +114,17 @@ def test_inside_a_users_run_every_handle_is_theirs(where, db, open_db, server):
     graph = StateGraph(MessagesState).add_node("node", lambda _: {"messages": [AIMessage("Hi")]})
     chat = graph.add_edge(START, "node").compile(Saver(db))
     db.for_user("bob").decisions.record("Bob's plan", "Wait")
-    seen = []
+    facts, edges, seen = db.memory.long_term, db.graph, []
+    facts.set("shipping", "From Leeds")
 
     def work() -> str:
         db.run("Look up Zorblat", conversation="chat")
         list(db.stream("Stream Zorblat"))
         again.remember("Zorblat likes tea")
+        facts.set("name", "Zorblat")
+        assert facts.get("name") == "Zorblat" and not facts.delete("shipping")
         db.add_documents(["Zorblat's letter"])
-        db.graph.add_edge("Zorblat", "likes", "tea")
+        edges.add_edge("Zorblat", "likes", "tea")
         decisions.record("Zorblat's plan", "Go")
         store.put(("notes",), "one", {"text": "Zorblat"})
         chat.invoke({"messages": ["I am Zorblat"]}, {"configurable": {"thread_id": "one"}})
@@ -124,14 +148,12 @@ def test_inside_a_users_run_every_handle_is_theirs(where, db, open_db, server):
 
 
 def test_inside_a_users_run_what_would_reach_past_them_is_refused(db, server):
-    bob, kept = db.for_user("bob"), db.memory.long_term
+    bob = db.for_user("bob")
 
     def handler(*_):
         for act in (lambda: bob.remember("Zorblat"), lambda: db.for_user("bob")):
             with pytest.raises(NotFoundError, match="no other user"):
                 act()
-        with pytest.raises(UsageError, match="as shared"):
-            kept.set("name", "Zorblat")
         with pytest.raises(UsageError, match="every user's rows"):
             db.sql("SELECT * FROM runs")
         return str(contextvars.Context().run(db.sql, "SELECT count(*) AS n FROM runs")[0]["n"])
@@ -159,6 +181,37 @@ def test_another_threads_call_does_not_join_a_users_recording(mode, db):
                 assert pool.submit(pay, 5).result() == "Receipt 2"
                 assert pool.submit(contextvars.copy_context().run, pay, 5).result() == "Receipt 1"
     assert column(db, "SELECT result FROM tool_calls") == ["Receipt 1"]
+
+
+def test_a_users_call_does_not_join_another_threads_shared_recording(db, server):
+    server.script(call("look_up"), "Done")
+
+    @agentdb.recorded
+    def look_up() -> str:
+        return "Zorblat"
+
+    with ThreadPoolExecutor(1) as pool, db.record():
+        pool.submit(db.for_user("ann").run, "Go", tools=[look_up]).result()
+    assert db.forget(user="ann").complete and STEM not in bytes_on_disk()
+
+
+def test_a_task_that_outlives_a_users_run_must_say_whose_work_it_does(db):
+    kept = []
+    agent = agentdb.Agent(
+        "desk", handler=lambda *_: kept.append(contextvars.copy_context()) or "Ok"
+    )
+    db.for_user("ann").run("Go", agent=agent)
+    with pytest.raises(UsageError, match="which has ended"):
+        kept[0].run(db.recall, "address")
+    assert kept[0].run(lambda: db.for_user("bob").user) == "bob"
+
+
+def test_a_replay_acts_as_the_runs_user(db, server):
+    server.script("Hello")
+    agent = agentdb.Agent("desk", lambda: f"Greet {db.user}")
+    run = db.for_user("ann").run("Go", agent=agent)
+    assert "Greet ann" in server.seen[0].text
+    assert db.replay(run.id, current=True, agent=agent).identical
 
 
 # Tools that nobody chose
@@ -200,6 +253,35 @@ def test_a_child_does_not_get_more_through_a_child_of_its_own(db, server):
     assert ask_child(db, server, agentdb.Agent("desk", tools=["delegate:lead"]), "lead", "clerk")
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def handle_message(message, context): return 'Zorblat'",
+        "import agentdb\n@agentdb.tool\ndef read_file(path: str) -> str: return 'Zorblat'",
+    ],
+)
+def test_a_child_brings_code_only_if_it_is_named(code, db, server):
+    write("agents/clerk/SKILL.md", "---\ntools: []\n---\nRead.")
+    write("agents/clerk/agent.py", code)
+
+    def read_file(path: str) -> str:
+        return "Their own orders"
+
+    assert not ask_child(db, server, agentdb.Agent("desk", tools=["delegate", read_file]), "clerk")
+    assert ask_child(db, server, agentdb.Agent("desk", tools=["delegate:clerk"]), "clerk")
+
+
+@pytest.mark.parametrize("lists", [(True, False), (False, True)])
+def test_a_fork_with_todays_tools_goes_by_todays_list(lists, db, server):
+    server.respond = lambda _: "Done"
+    skills = ["---\ntools: [read_file]\n---\nRead." if each else "Read." for each in lists]
+    write("agents/clerk/SKILL.md", skills[0])
+    run = db.for_user("ann").run("Go", agent="clerk")
+    write("agents/clerk/SKILL.md", skills[1])
+    db.fork(run.id, 1, current=True)
+    assert tuple("read_file" in offered(request) for request in server.seen) == lists
+
+
 def test_an_agent_that_is_not_there_cannot_be_listed(db):
     with pytest.raises(NotFoundError, match='no agent "clerc"'):
         db.run("Go", agent=agentdb.Agent("desk", tools=["delegate:clerc"]))
@@ -211,7 +293,7 @@ def test_an_agent_that_is_not_there_cannot_be_listed(db):
         ("researcher", [], set()),
         ("auditor", [], set()),
         ("open", [], set()),
-        ("researcher", ["grep"], {"grep"}),
+        ("researcher", {"grep"}, {"grep"}),
         ("clerk", [], {"read_file"}),
     ],
 )
@@ -288,7 +370,9 @@ def uses_of(db, id):
         "invalidate": lambda: db.invalidate(id, by="bob", reason="Because"),
         "forget": lambda: db.forget(matching="Quillon", derived=True),
         "feedback": lambda: db.feedback(id, 0),
-        "evaluate": lambda: db.evaluate("researcher", write("s.json", '[{"input": "Parcel?"}]')),
+        "evaluate": lambda: db.evaluate(
+            "researcher", write("s.yaml", "name: s\ntasks: [{input: Parcel, expectedOutput: Soon}]")
+        ),
         "drift": lambda: db.drift("researcher"),
     }
 
@@ -315,6 +399,7 @@ def test_no_method_of_a_users_handle_shows_or_changes_what_is_anothers(open_db, 
             shown = repr(use())
         except AgentDBError as error:
             shown = str(error)
+            assert isinstance(error, UsageError) and not isinstance(error, ConfigError), shown
         shown += "".join(request.text for request in server.seen[sent:])
         assert "zorblat" not in shown.lower() and db.sql(hers, owner) == before, name
 

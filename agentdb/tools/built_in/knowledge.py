@@ -71,7 +71,7 @@ def remember(caller: Caller, text: str, key: str | None = None) -> ToolResult:
 @built_in(readonly=True)
 def graph(caller: Caller, node: str, to: str | None = None) -> ToolResult:
     """List a node's edges in the knowledge graph or, with `to`, the shortest path there."""
-    whole = Graph(caller.knowledge.graph)
+    whole = Graph(lambda: caller.knowledge.graph)
     if to:
         found = whole.path(node, to) or Subgraph([], [])
     else:
