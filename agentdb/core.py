@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agentdb.base.lazy import lazy
 from agentdb.errors import ModelUnavailableError, NotFoundError, UsageError
 from agentdb.host import ConfigSource, Host
+from agentdb.host.key import KeyFile
 from agentdb.host.listener import Listener
 from agentdb.journal import Entry, Journal
 from agentdb.journal.acting import acting_on
@@ -22,6 +23,14 @@ if TYPE_CHECKING:
     from agentdb.memory.knowledge import Knowledge
     from agentdb.providers.transport import Transport
     from agentdb.tools.mcp_servers import McpServers
+
+
+def key_file_of(store: Store) -> KeyFile:
+    return KeyFile(
+        None if store.in_memory else store.path,
+        may_create=not store.readonly,
+        is_of_an_older_format=store.was_of_an_older_format,
+    )
 
 
 class Core:
@@ -48,7 +57,11 @@ class Core:
         if not readonly:
             _ = host.redactor  # a bad config must fail before the file is created
         file = host.default_db if path is None else Path(path)
-        return cls(host, Store(file, readonly=readonly, notice=host.listener.notice))
+        store = Store(file, readonly=readonly, notice=host.listener.notice)
+        host.key_file = key_file_of(store)
+        if not readonly and host.key_file.read():
+            host.key()  # so that it is redacted from the start
+        return cls(host, store)
 
     @property
     def shared(self) -> "Core":
@@ -85,11 +98,7 @@ class Core:
     def for_owner(self, entry: Entry) -> "Core":
         """To act on an entry as its user would. A user can do that only for their own."""
         self.journal.require_own(entry)
-        if (
-            self._shared
-            or not entry.user
-            or (name := self.journal.users.name_of(entry.user)) is None
-        ):
+        if self._shared or not entry.user or (name := self.journal.user_name(entry.user)) is None:
             return self
         return self.for_user(name)
 

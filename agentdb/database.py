@@ -583,7 +583,8 @@ class AgentDB:
     ) -> list[StoredMessage]:
         """Each has `content`, and perhaps `role`, `speaker`, `at`, `metadata` and `attachments`."""
         with self._core.writing(embed=True):
-            return self._core.knowledge.conversations.add(conversation, messages)
+            added = self._core.knowledge.conversations.add(conversation, messages)
+        return self._journal.vaults.opened(added, [message.entry for message in added])
 
     def import_messages(self, path: PathLike, conversation: str | None = None) -> dict[str, int]:
         """Add a history's new messages, all or nothing. Returns their count by conversation."""

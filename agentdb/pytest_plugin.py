@@ -55,6 +55,7 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
     """Serves the test its recorded model calls. With --agentdb-record, records them anew."""
     from agentdb.core import Core
     from agentdb.errors import MismatchError
+    from agentdb.host.key import KeyFile
     from agentdb.recording.recorder import Recorder, Wish
 
     file, is_recording = _file_of(request.node), request.config.getoption("agentdb_record")
@@ -66,6 +67,7 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
         _fail_if(f"The marker agentdb takes match and ignore, and no {min(unknown)}.")
     wish = Wish("record", task=request.node.nodeid) if is_recording else Wish("replay", "last")
     with Core.open(":memory:" if is_recording else file, readonly=not is_recording) as core:
+        core.host.key_file = KeyFile(file, may_create=True) if is_recording else core.host.key_file
         request.node.stash[_RECORDER] = recorder = Recorder(core, wish._replace(**options), {})
         try:
             with recorder.opened() as recording, ExitStack() as stack:

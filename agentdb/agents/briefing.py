@@ -52,7 +52,7 @@ def _bundled_files(host: Host, folder: Path) -> str | None:
 
 
 def _bounded(host: Host, name: str, text: str) -> str:
-    text = host.redactor.text(text)  # first, so that no cut goes through a key
+    text = host.redactor.credentials(text)  # first, so that no cut goes through a key
     if len(text) <= _MOST_CHARS:
         return text
     host.notice_once(f"Only the first {_MOST_CHARS:,} characters of {name} go into the prompt.")

@@ -102,7 +102,7 @@ def load_agent(
             raise UsageError(f"{problem} {suggest(missing[0], [t.name for t in offered])}")
         host.notice_once(problem)
     variables = (variable for t in by_name.values() for variable in t.secrets.values())
-    host.redactor.learn(*filter(None, map(host.variable, variables)))
+    host.redactor.add_secrets(*filter(None, map(host.variable, variables)))
     return LoadedAgent(
         agent, code, by_name, tuple(t.name for t in given), sources, mcp.instructions_for(by_name)
     )

@@ -103,7 +103,7 @@ class Message(Record, frozen=True):
     role: Literal["user", "assistant", "tool"]
     text: Text = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    reasoning: Annotated[Reasoning | None, Role.SEALED] = None
+    reasoning: Annotated[Reasoning | None, Role.SIGNED] = None
     call_id: Ours = ""  # with `tool` and `is_error`: the call that a result answers
     tool: Text = ""
     is_error: bool = False
@@ -164,29 +164,16 @@ class Spend(msgspec.Struct):
         return Spend(self.usd - other.usd, self.tokens - other.tokens, self.turns - other.turns)
 
 
-def each_string(
-    value: Any,
-    change: Callable[[str], str],
-    change_named: Callable[[str, str], str] | None = None,
-    depth: int = 2 * MAX_NESTING,
-) -> Any:
-    """A copy of JSON data with its strings changed, keys included.
-
-    change_named: changes the strings that are values of a dict instead, given the key too.
-    """
+def each_string(value: Any, change: Callable[[str], str], depth: int = 2 * MAX_NESTING) -> Any:
+    """A copy of JSON data with its strings changed, keys included."""
     if isinstance(value, str):
         return change(value)
     if depth == 0:
         raise UsageError("The data is nested too deeply to store.")
     if isinstance(value, dict):
-        return {
-            change(str(key)): change_named(str(key), item)
-            if change_named and isinstance(item, str)
-            else each_string(item, change, change_named, depth - 1)
-            for key, item in value.items()
-        }
+        return {change(str(k)): each_string(item, change, depth - 1) for k, item in value.items()}
     if isinstance(value, list | tuple):
-        return [each_string(item, change, change_named, depth - 1) for item in value]
+        return [each_string(item, change, depth - 1) for item in value]
     return value
 
 

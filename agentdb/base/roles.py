@@ -19,12 +19,13 @@ class Role(StrEnum):
     OURS = "an id, a digest, a time or a word of agentdb's own"
     NAME = "the name of a provider or a model"
     TEXT = "users' text"
+    KEY = "users' text by which the entry is looked up"
     QUOTED = "agentdb's wording, around text that other entries of the run hold"
     DATA = "users' JSON, whose keys and numbers are theirs too"
     PROTOCOL = "a vendor's JSON, in which users' text stands among the protocol's own words"
     FRAMEWORK = "the names and counters by which a framework finds its state"
     SCHEMA = "a JSON Schema, in which only the descriptions and values are users' text"
-    SEALED = "a vendor's signed blocks, which are kept whole or not at all"
+    SIGNED = "a vendor's signed blocks, which it takes back only unchanged"
     REFERENCE = "the number of an earlier entry"
     NEEDED = "the number of an earlier entry, whose text a replay reads"
 
@@ -32,6 +33,7 @@ class Role(StrEnum):
 Ours = Annotated[str, Role.OURS]
 Name = Annotated[str, Role.NAME]
 Text = Annotated[str, Role.TEXT]
+Key = Annotated[str, Role.KEY]
 Quoted = Annotated[str, Role.QUOTED]
 Data = Annotated[Any, Role.DATA]
 DataObject = Annotated[dict[str, Any], Role.DATA]
@@ -39,7 +41,7 @@ Reference = Annotated[int, Role.REFERENCE]
 Needed = Annotated[int, Role.NEEDED]
 
 # Other roles apply to each item of a list.
-TAKEN_WHOLE = (Role.DATA, Role.PROTOCOL, Role.FRAMEWORK, Role.SCHEMA, Role.SEALED)
+TAKEN_WHOLE = (Role.DATA, Role.PROTOCOL, Role.FRAMEWORK, Role.SCHEMA, Role.SIGNED)
 
 _CONTAINERS = (msgspec.Struct, list, tuple, dict)
 

@@ -19,6 +19,7 @@ from agentdb.journal.kinds.runs import (
 )
 from agentdb.journal.verify import Verification, verify
 from agentdb.redact import Redactor
+from agentdb.redact.placeholders import placeholders_in
 from agentdb.store import Store
 
 _WITHOUT_REFERENCES = dict.fromkeys((Role.REFERENCE, Role.NEEDED), lambda _: None)
@@ -115,7 +116,8 @@ class _Comparison:
             twin = replace(twin, body=None)
         owners = (self._copy.users.name_of(entry.user), self._original.users.name_of(twin.user))
         is_same = _content(entry) == _content(twin) and bool(entry.user) == bool(twin.user)
-        is_same &= None in owners or owners[0] == owners[1]
+        # A merge redacts a name anew, under its own file's key.
+        is_same &= None in owners or owners[0] == owners[1] or bool(placeholders_in(owners[1]))
         if entry.step is not None:
             needed, then = (references_in(each.body, Role.NEEDED) for each in (entry, twin))
             is_same &= list(map(self._number_there, [*entry.reads, *needed])) == [
@@ -130,4 +132,5 @@ class _Comparison:
 def _content(entry: Entry) -> Entry:
     """Without what differs from file to file."""
     facts, body = (changed(part, _WITHOUT_REFERENCES) for part in (entry.facts, entry.body))
-    return replace(entry, seq=0, ends=None, user="", origin=None, salt="", facts=facts, body=body)
+    entry = replace(entry, seq=0, ends=None, user="", origin=None, salt="", seals={})
+    return replace(entry, facts=facts, body=body)

@@ -46,7 +46,8 @@ class KeepingOut:
 
     def knows(self, entry: Entry) -> bool:
         """Whether a new entry's user, source or excerpt was erased here."""
-        journal, user = self._journal, self._parcel.users.get(entry.user)
+        journal, enrolled = self._journal, self._parcel.users.get(entry.user)
+        user = enrolled.payload.name if enrolled else None
         if entry.user and (owner := journal.with_id(entry.user, UserEntry)) and owner.body is None:
             return True
         if not self._has_marks:

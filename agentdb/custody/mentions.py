@@ -18,7 +18,9 @@ from agentdb.journal import Entry
 from agentdb.journal.attachments import attachments_of
 from agentdb.journal.kinds.knowledge import GraphPart, Version
 from agentdb.journal.kinds.steps import ToolStep
+from agentdb.journal.rows import seals_in
 from agentdb.memory.knowledge import Knowledge
+from agentdb.redact import PLACEHOLDER
 
 _PUNCTUATION = re.compile(r"[\W_]+")
 
@@ -38,6 +40,7 @@ class Mentions:
         forms = knowledge.host.redactor.forms_of(text)
         self._needle = Needle(forms, whole_words=whole_words)
         self._names: set[str] = set()  # of documents that are named by a digest of their text
+        self._sealed: dict[str, bool] = {}  # by placeholder: whether its value holds the text
         self._digests: set[str] = set()  # of the images and PDFs that hold it
         self._outlines: dict[int, tuple[bool, list[tuple[int, int]]]] = {}
         self._scanned = 0
@@ -63,7 +66,12 @@ class Mentions:
 
     def places_in(self, text: str) -> list[Place]:
         names = NAME_BY_TEXT.finditer(text) if self._names else ()
-        return [*self._needle.places_in(text), *(n.span() for n in names if n[0] in self._names)]
+        placeholders = PLACEHOLDER.finditer(text) if self._sealed else ()
+        return [
+            *self._needle.places_in(text),
+            *(name.span() for name in names if name[0] in self._names),
+            *(found.span() for found in placeholders if self._sealed.get(found[0])),
+        ]
 
     def is_in(self, text: str) -> bool:
         return bool(self.places_in(text))
@@ -121,10 +129,25 @@ class Mentions:
 
     def _may_be_in(self, payload: str) -> bool:
         return (
-            self._needle.may_be_in(payload.casefold())
+            self._is_sealed_in(payload)
+            or self._needle.may_be_in(payload.casefold())
             or self._has_a_name(payload)
             or any(digest in payload for digest in self._digests)
         )
+
+    def _is_sealed_in(self, payload: str) -> bool:
+        if "[REDACTED:" not in payload:
+            return False
+        seals, vaults = seals_in(payload.encode()), self._journal.vaults
+        for placeholder in seals.keys() - self._sealed.keys():
+            vault = vaults.new({placeholder: seals[placeholder]})
+            if vault.locked_in(placeholder):
+                self._knowledge.host.notice_once(
+                    "Values that are sealed under another key were not searched for the text."
+                )
+            elif (value := vault.restored(placeholder)) != placeholder:
+                self._sealed[placeholder] = self._needle.is_in(value)
+        return any(map(self._sealed.get, PLACEHOLDER.findall(payload)))
 
     def _has_a_name(self, payload: str) -> bool:
         return bool(self._names) and not self._names.isdisjoint(NAME_BY_TEXT.findall(payload))

@@ -5,13 +5,14 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.roles import Role
 from agentdb.base.text import counted
-from agentdb.core import Core
+from agentdb.core import Core, key_file_of
 from agentdb.custody.erasure import finish
 from agentdb.custody.originals import Originals
-from agentdb.custody.parcel import is_withheld, pack, references_in
+from agentdb.custody.parcel import Parcel, is_withheld, pack, references_in
 from agentdb.custody.unpacking import Unpacked, unpack
 from agentdb.errors import StoreError, UsageError
 from agentdb.journal import Entry, Journal
@@ -19,6 +20,7 @@ from agentdb.journal.kinds.bookkeeping import BaseEntry, BaseFacts, ReceiptEntry
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.verify import verify
 from agentdb.memory.knowledge import Knowledge
+from agentdb.redact import Redactor
 from agentdb.runs.locks import is_locked
 from agentdb.runs.record import family_of, outermost
 from agentdb.store import Store
@@ -50,7 +52,9 @@ def merge(core: Core, path: Path, *, as_current: bool) -> Merge:
     with closing(Store(path, readonly=True, notice=lambda _: None)) as store:
         if store.identity == core.store.identity:
             raise UsageError(f"{path} is the file itself. Name another to merge into it.")
-        source = Knowledge(core.host, Journal(store, lambda: core.host.redactor))
+        own_key = key_file_of(store).read()
+        redactor = Redactor(lambda: own_key or core.host.key())
+        source = Knowledge(core.host, Journal(store, lambda: redactor))
         with store.transaction(write=False):
             if not (found := verify(store)).valid:
                 raise StoreError(f"{path} does not verify: {found.reason}. Nothing was merged.")
@@ -67,7 +71,7 @@ def _copy(core: Core, source: Knowledge, as_current: bool) -> Merge:
         return is_locked(core.store, outermost(journal, run_id))
 
     for entries in _batches(source.journal, journal, as_current):
-        parcel = pack(source, entries)
+        parcel = _under_our_key(core, source.journal, pack(source, entries))
         done = unpack(core.knowledge, parcel, as_current=as_current, is_busy=is_busy)
         runs |= dict.fromkeys(filter(None, (entry.run_id for entry in done.written)))
         total.diverged += done.diverged
@@ -80,6 +84,21 @@ def _copy(core: Core, source: Knowledge, as_current: bool) -> Merge:
         core.knowledge.embed_pending()
     kept_out = dict.fromkeys(filter(None, (entry.run_id for entry in total.kept_out)))
     return Merge(list(runs), added, list(dict.fromkeys(total.diverged)), list(kept_out))
+
+
+def _under_our_key(core: Core, source: Journal, parcel: Parcel) -> Parcel:
+    """So that its values outlast the other file's key, and a user is known by the same name."""
+    theirs = source.vaults.new()
+    for number, entry in enumerate(parcel.entries):
+        if entry.seals:
+            seals = theirs.sealed_anew(entry.seals, core.host.key())
+            parcel.entries[number] = replace(entry, seals=seals)
+    for id, user in parcel.users.items():
+        if user.seals:
+            ours = core.journal.vaults.new(user.seals)
+            body = ours.sealing().record(source.vaults.new(user.seals).restored(user.body))
+            parcel.users[id] = replace(user, body=body, seals=ours.seals_for(body))
+    return parcel
 
 
 def _batches(source: Journal, target: Journal, as_current: bool) -> Iterator[list[Entry]]:

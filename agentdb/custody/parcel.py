@@ -75,7 +75,7 @@ class Parcel(msgspec.Struct):
     removal_hashes: set[str]  # of the entries that say so
     digests: dict[int, str]
     ended: dict[int, str]  # how an entry stopped being current
-    users: dict[str, str]  # names, by id
+    users: dict[str, UserEntry]  # by id
     blobs: dict[str, bytes]  # of attachments, by digest
 
 
@@ -107,6 +107,7 @@ def pack(knowledge: Knowledge, entries: Iterable[Entry]) -> Parcel:
     has_handler = any(setup.handler for setup in setups)
     packed += excerpts if has_handler else map(without_metadata, excerpts)
     losses = removals_among(journal, origins)
+    users = journal.with_ids({entry.user for entry in packed})
     carried = json_list(entry.seq for entry in packed)
     return Parcel(
         sorted(packed, key=lambda entry: entry.seq),
@@ -124,7 +125,7 @@ def pack(knowledge: Knowledge, entries: Iterable[Entry]) -> Parcel:
             int(e.ends or 0): str(e.status) if isinstance(e, EndEntry) else "ended"
             for e in journal.endings_of(whole)
         },
-        {id: name for id in {e.user for e in packed} if (name := journal.users.name_of(id))},
+        {user.user: user for user in users if isinstance(user, UserEntry) and user.body},
         journal.attachments.named_by(entry.body for entry in packed),
     )
 

@@ -83,10 +83,11 @@ def revise(knowledge: Knowledge, entry: Entry, body: object) -> None:
         knowledge.library.revise(entry, document, body.collection)
     elif isinstance(body, Remainder):
         name = entry.name if isinstance(entry, RemainderEntry) else entry.kind
-        journal.append(RemainderEntry(run_id=entry.run_id, name=name, user=entry.user, body=body))
+        rest = RemainderEntry(run_id=entry.run_id, name=name, user=entry.user, body=body)
+        journal.append(replace(rest, seals=entry.seals))
     elif isinstance(body, GraphPart):
         if not (body.owner and knowledge.graph.of_file(body.owner)):  # else its document has
-            journal.append(GraphEntry(ends=entry.seq, body=body))
+            journal.append(GraphEntry(ends=entry.seq, body=body, seals=entry.seals))
     elif isinstance(entry, ThreadEntry):
         add_revision(journal, entry, body)
     elif isinstance(entry, MemoryEntry | MessageEntry | DecisionEntry):

@@ -67,10 +67,11 @@ def _note(found: list[str], text: str) -> str:
 def _changed(value: T, change: Change, quoted: bool) -> T:
     changes: dict[Role, Callable[[Any], Any]] = {
         Role.TEXT: change,
+        Role.KEY: change,
         Role.DATA: partial(_data, change=change),
         Role.PROTOCOL: partial(_protocol, change=change),
         Role.SCHEMA: partial(each_description, change=change),
-        Role.SEALED: lambda sealed: replace(sealed, blocks=_protocol(sealed.blocks, change)),
+        Role.SIGNED: lambda sealed: replace(sealed, blocks=_protocol(sealed.blocks, change)),
     }
     if quoted:
         changes[Role.QUOTED] = change

@@ -16,7 +16,6 @@ from agentdb.journal.kinds.bookkeeping import (
     EndEntry,
     RedactionKeyEntry,
     TombstoneEntry,
-    User,
     UserEntry,
 )
 from agentdb.journal.kinds.entry import Origin
@@ -244,11 +243,13 @@ class _Unpacking:
 
     def _owner_of(self, entry: Entry) -> str:
         """A user of the same name is the same user. A new one is enrolled with their first text."""
-        journal, name = self._journal, self._parcel.users.get(entry.user)
-        if name is None or journal.with_id(entry.user, UserEntry):
+        journal, user = self._journal, self._parcel.users.get(entry.user)
+        if user is None or journal.with_id(entry.user, UserEntry):
             return entry.user
-        if (id := journal.users.id_of(name)) != NOBODY:
+        if (id := journal.users.id_of(user.payload.name)) != NOBODY:
             return id
         if entry.body is not None:
-            journal.copy(UserEntry(id=entry.user, user=entry.user, body=User(name)))
+            journal.copy(
+                UserEntry(id=entry.user, user=entry.user, body=user.body, seals=user.seals)
+            )
         return entry.user

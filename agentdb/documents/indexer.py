@@ -114,6 +114,7 @@ class Indexer:
         self._library = library
         self._store = store
         self._host = host
+        self._given_collection = collection
         self._collection = host.redactor.text(collection)
         self._chunking = chunking
         self._user = user
@@ -134,7 +135,7 @@ class Indexer:
             if not (path.exists() or known):
                 raise NotFoundError(f"There is no file or folder {path}.")
             files |= dict.fromkeys(walk if path.is_dir() else [path] if path.is_file() else [])
-            places = {name: self._host.root / self._host.redactor.restore(name) for name in known}
+            places = {name: self._host.root / real for name, real in known.items()}
             here = {name for name, file in places.items() if file.is_file()}
             if others := self._folders.of_other_projects(known, here) - here:
                 self._host.notice_once(
@@ -180,7 +181,7 @@ class Indexer:
             yield msgspec.structs.replace(document, source=name)
 
     def _index_file(self, path: Path) -> str:
-        name = self._host.redactor.text(name_of(path, self._host.root))
+        name = self._host.redactor.text(real_name := name_of(path, self._host.root))
         stamp = self._stamp(path)
         is_stamped = (
             stamp and self._store.cached(_stamp_key(self._user + self._collection, name)) == stamp
@@ -190,7 +191,7 @@ class Indexer:
         else:
             limit, doubt = self._host.config.limits.file_bytes, partial(self._doubt, name)
             try:
-                entries = self._put(read_documents(path, name, limit, doubt))
+                entries = self._put(read_documents(path, real_name, limit, doubt))
             except Unreadable as why:
                 self._skip(path, str(why))
                 entries, stamp = [], None
@@ -201,7 +202,7 @@ class Indexer:
     def _put(self, documents: Iterable[Document]) -> list[int]:
         entries = []
         for batch in _batches(d for d in documents if d.text.strip()):
-            changes = self._library.put(batch, self._collection, self._chunking)
+            changes = self._library.put(batch, self._given_collection, self._chunking)
             for document, (entry, change) in zip(batch, changes, strict=True):
                 if change in ("invalidated", "erased"):
                     self._stats.skipped += 1

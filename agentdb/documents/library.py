@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.passages import Passage
 from agentdb.base.records import each_string, new_id
@@ -28,6 +29,7 @@ from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Versio
 from agentdb.journal.kinds.steps import DocumentFilter, Setup
 from agentdb.journal.users import SHARED
 from agentdb.models.loading import Models
+from agentdb.redact import Source
 
 Change = Literal["added", "updated", "unchanged", "invalidated", "erased"]
 
@@ -84,11 +86,11 @@ class Library:
     ) -> list[tuple[int, Change]]:
         """Each document's current entry, and what became of it. They commit together."""
         prepared = [self._prepare(document, collection, chunking) for document in documents]
-        size = sum(len(version.text) for version in prepared if isinstance(version, Version))
+        size = sum(len(new.payload.text) for new in prepared if isinstance(new, DocumentEntry))
         with self._store.transaction(), self.index.keywords.in_bulk(size > MOST_CHARS_SCRUBBED):
             return [
-                self._commit(version) if isinstance(version, Version) else (version, "unchanged")
-                for version in prepared
+                self._commit(new) if isinstance(new, DocumentEntry) else (new, "unchanged")
+                for new in prepared
             ]
 
     def remove(self, entries: Iterable[int], status: str = "deleted") -> None:
@@ -102,10 +104,10 @@ class Library:
 
     def revise(self, entry: DocumentEntry, document: Document, collection: str) -> None:
         """Add a version that takes the id of one which has ended, or whose text is gone."""
-        version = self._prepare(document, collection, self._host.config.chunking)
-        if isinstance(version, Version):
-            facts = DocumentFacts(len(version.chunks), revises=entry.id)
-            self._add(DocumentEntry(ends=entry.position, facts=facts, body=version))
+        new = self._prepare(document, collection, self._host.config.chunking)
+        if isinstance(new, DocumentEntry):
+            facts, seals = replace(new.facts, revises=entry.id), {**entry.seals, **new.seals}
+            self._add(replace(new, ends=entry.position, facts=facts, seals=seals))
 
     def make_findable(self, entry: DocumentEntry) -> None:
         self.index.add(entry.seq, _pieces_of(entry.payload))
@@ -192,12 +194,20 @@ class Library:
         values = [value for _, bound in conditions for value in bound]
         return self._store.column(f"SELECT entry FROM {_CURRENT}{where} LIMIT ?", (*values, limit))
 
-    def origins(self, collection: str, paths: Sequence[str]) -> list[str]:
+    def origins(self, collection: str, paths: Sequence[str]) -> dict[str, str]:
+        """The files that were read from there: each one's real name, by its name as stored."""
         sql, values = filters.under_paths(paths)
-        return self._store.column(
-            f"SELECT DISTINCT origin FROM {_CURRENT} AND user_id = ? AND collection = ? AND {sql}",
+        rows = self._store.rows(
+            f"SELECT origin, entry FROM {_CURRENT} AND user_id = ? AND collection = ? AND {sql}",
             (self._journal.user_id, collection, *values),
         )
+        vaults = self._journal.vaults
+        return {
+            name: vaults.new(vaults.seals_in([entry], name)).restored(name)
+            if "[REDACTED:" in name
+            else name
+            for name, entry in dict(rows).items()
+        }
 
     def retraction_of(self, source: str) -> tuple[int, str] | None:
         """The entry of the source's latest version and why it was invalidated, if it was."""
@@ -303,11 +313,17 @@ class Library:
         version = self.version(entry)
         return Embeddable(version.source, [[piece] for piece in _pieces_of(version)])
 
-    def _prepare(self, document: Document, collection: str, chunking: Chunking) -> Version | int:
+    def _prepare(
+        self, document: Document, collection: str, chunking: Chunking
+    ) -> DocumentEntry | int:
         """The new version, or the current entry if it says the same. Redacts before it cuts."""
         fields = [collection, document.source, document.origin, document.title, document.metadata]
-        *fields, text = self._host.redactor.value([*fields, document.text])
+        vault = self._journal.vaults.new()
+        *fields, text = vault.sealing(Source.DOCUMENT).value([*fields, document.text])
+        if vault:  # the other fields are looked up, so they keep a repeat
+            fields[3], text = vault.value([fields[3], text], Source.DOCUMENT)
         digest = hashlib.sha256(msgspec.json.encode((fields, text, chunking), order="sorted"))
+        digest.update(b"sealed" if vault else b"")  # formats 1 and 2 kept no values
         entry, known_hash = self._latest(*fields[:3])
         if entry and known_hash == digest.hexdigest():
             return entry
@@ -315,9 +331,11 @@ class Library:
         if len(chunks) > MAX_PIECES:
             raise UsageError(f"{fields[1]} has over {MAX_PIECES:,} chunks. Raise the chunk size.")
         collection, source, origin, title, metadata = fields
-        return Version(
+        version = Version(
             collection, source, origin, title, metadata, digest.hexdigest(), text, chunks
         )
+        facts = DocumentFacts(len(chunks))
+        return DocumentEntry(facts=facts, body=version, seals=vault.seals_for(version))
 
     def retraction_of_text(self, version: Version) -> int | None:
         """The entry with the same words of the same source, if that was invalidated."""
@@ -330,7 +348,8 @@ class Library:
             (s for s in retracted if has_same_words(self.version(s).text, version.text)), None
         )
 
-    def _commit(self, version: Version) -> tuple[int, Change]:
+    def _commit(self, new: DocumentEntry) -> tuple[int, Change]:
+        version = new.payload
         if retracted := self.retraction_of_text(version):
             return retracted, "invalidated"
         # Looked up again: another process, or this batch, may have written it meanwhile.
@@ -343,8 +362,7 @@ class Library:
             return (previous, "unchanged") if previous and is_revised else (0, "erased")
         if previous:
             self.index.remove({previous: _pieces_of(self.version(previous))})
-        facts = DocumentFacts(len(version.chunks))
-        entry = self._add(DocumentEntry(id=new_id(), ends=previous, facts=facts, body=version))
+        entry = self._add(replace(new, id=new_id(), ends=previous))
         return entry.seq, "updated" if previous else "added"
 
     def _add(self, entry: DocumentEntry) -> DocumentEntry:

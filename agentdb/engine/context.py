@@ -32,6 +32,7 @@ from agentdb.memory.conversations import StoredMessage, message_of
 from agentdb.memory.recall import STATED, Scope
 from agentdb.memory.showing import namespace_of_run, scope_of_run
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue, TierStore
+from agentdb.redact import Audience
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.messages import result_message
 from agentdb.runs.stops import RunFailed, interrupted
@@ -39,7 +40,6 @@ from agentdb.tools.definition import ToolError
 from agentdb.tools.results import ResultWriter
 
 _PAGE = 50
-_FROM_THE_FILE = ("search", "recall", "graph", "delegate")  # their text was never in the clear
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ class Context:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._restorable: set[str] = set()  # placeholders of values that the handler has had
+        self._had: set[str] = set()  # placeholders of values that the handler has had
         self._lost_at: int | None = None  # a step whose result it got with a placeholder in it
         self.run_id = run.record.id
         self.deps = run.deps
-        self.user = run.user
-        self.conversation_id = run.start.conversation
-        self.conversation_history = [message_of(entry) for entry in run.history]
+        self.user = run.exactly(run.user)
+        self.conversation_id = run.exactly(run.start.conversation, Audience.PROGRAM)
+        self.conversation_history = run.exactly(list(map(message_of, run.history)))
         self.memory = RunMemory(run)
 
     def ask(
@@ -81,7 +81,12 @@ class Context:
         offered = None if tools is True else tools or ()
         system = system and run.clean(system)
         answer = converse(run, run.transcript(prompt, tools=offered, system=system, subject=prompt))
-        return str(self._restored(answer)) if run.steps.live and placeholders_in(answer) else answer
+        # A model must not hand it a secret of the host's that it has not had.
+        self._had.update(placeholders_in([prompt, system]))
+        answer = run.exactly(answer)
+        for placeholder in self._had.intersection(placeholders_in(answer)):
+            answer = answer.replace(placeholder, run.exactly(placeholder, Audience.PROGRAM))
+        return answer
 
     def call_tool(self, name: str, /, **arguments: Any) -> str:
         """The tool's result. Raises ToolError if it failed or was denied."""
@@ -90,8 +95,8 @@ class Context:
         (step,) = run.use_tools([call], [tool.name for tool in run.setup.tools])
         text = step.payload.output.text
         if result_message(step, run.setup.wording).is_error:
-            raise run.steps.blame_last(ToolError(text))
-        return text if name in _FROM_THE_FILE else str(self._as_returned(text, is_live))
+            raise run.steps.blame_last(ToolError(run.exactly(text)))
+        return str(self._as_returned(text, is_live))
 
     def history_provider(self, limit: int | None = None) -> Iterator[StoredMessage]:
         """Messages older than `conversation_history`, newest first, read as they are needed."""
@@ -105,7 +110,7 @@ class Context:
         while oldest and (limit is None or limit > 0):
             page = Page(oldest[0].position, min(limit or _PAGE, _PAGE))
             entry = run.steps.step(HistoryEntry, page, partial(read, page), repeatable=True)
-            oldest = [message_of(message) for message in run.messages(entry.payload.output)]
+            oldest = run.exactly(list(map(message_of, run.messages(entry.payload.output))))
             yield from reversed(oldest)
             limit = limit and limit - len(oldest)
 
@@ -115,8 +120,8 @@ class Context:
         def take() -> Done:
             if self._lost_at is not None:
                 raise interrupted(
-                    f"The result of step {self._lost_at} holds a redacted value that this process "
-                    "has not seen, so a further step might write its placeholder somewhere. "
+                    f"The result of step {self._lost_at} holds a redacted value that was not "
+                    "kept, so a further step might write its placeholder somewhere. "
                     f"Fork the run at step {self._lost_at} to take that step again."
                 )
             with self._run.core.journal.on_behalf_of(self._run.record.id) as reads:
@@ -144,19 +149,13 @@ class Context:
         return step.generated or str(step.output)  # format 1 has it as the output
 
     def _as_returned(self, output: Any, is_live: bool) -> Any:
-        """Undo the redaction of a result, since the handler may write it to a file."""
-        if not (self._run.steps.live and (placeholders := placeholders_in(output))):
-            return output
-        self._restorable.update(placeholders)
-        output = self._restored(output)
-        if not is_live and self._lost_at is None and placeholders_in(output):
+        """As the handler gave it, since it may write it to a file."""
+        self._had.update(placeholders_in(output))
+        output = self._run.exactly(output, Audience.PROGRAM)
+        is_older = self._run.setup.theirs is None  # formats 1 and 2 kept no values
+        if is_older and not is_live and self._lost_at is None and placeholders_in(output):
             self._lost_at = self._run.steps.next - 1
         return output
-
-    def _restored(self, value: Any) -> Any:
-        redactor = self._run.core.host.redactor
-        redactor.value(redactor.secrets)  # so that it has seen those of the host
-        return redactor.restore(value, lambda placeholder, _: placeholder in self._restorable)
 
 
 class RunMemory:
@@ -236,7 +235,7 @@ class RunMemory:
 
     def _read(self, asked: MemoryRequest, read: Callable[[], Done]) -> list[Any]:
         entry = self._run.steps.step(RecallEntry, asked, read, repeatable=True)
-        return cast(list[Any], entry.payload.output)
+        return cast(list[Any], self._run.exactly(entry.payload.output))
 
     def _write(self, asked: MemoryRequest, write: Callable[[], str | bool]) -> str | bool:
         entry = self._run.steps.step(
@@ -255,7 +254,7 @@ class RunMemory:
 
 
 def run_handler(run: Run, handler: Callable[..., Any]) -> str:
-    reply = on_own_loop(handler(Incoming(run.start.task), Context(run)))
+    reply = on_own_loop(handler(Incoming(run.exactly(run.start.task)), Context(run)))
     if run.setup.output:
         reply = reply.content if isinstance(reply, Reply) else reply
         limit = Limits().text_bytes

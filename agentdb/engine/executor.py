@@ -38,7 +38,7 @@ class LiveExecutor:
         assert run.setup.output is not None
         shape = self.session.output_for(self._agent.definition, run.setup)
         try:
-            text = self.session.host.redactor.restore(answer)
+            text = run.exactly(answer)
             run.output = [read_output(text, shape or shape_of(run.setup.output.schema))]
         except Mismatch as mismatch:
             if streamed and self.session.emit:

@@ -1,4 +1,4 @@
-"""A run's result for its caller: with the answer in the caller's type, and personal values back."""
+"""A run's result for its caller: with the answer in the caller's type, and its values back."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +9,20 @@ from agentdb.agents.definition import Agent
 from agentdb.base.shapes import Mismatch, Shape
 from agentdb.core import Core
 from agentdb.errors import UsageError
-from agentdb.journal.kinds.runs import OutcomeEntry, PauseEntry
+from agentdb.journal import Journal
+from agentdb.journal.kinds.runs import OutcomeEntry
+from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.output import read_output
-from agentdb.runs.record import RunRecord
+from agentdb.runs.record import RunRecord, add_seals, load_record
 from agentdb.runs.result import RunResult, result_of
+
+
+def result_with_values(journal: Journal, run_id: str) -> RunResult:
+    result = result_of(journal, run_id)
+    if not placeholders_in(result):
+        return result
+    add_seals(vault := journal.vaults.new(), journal, load_record(journal, run_id))
+    return journal.vaults.shown(result, vault)
 
 
 def result_for_caller(
@@ -23,12 +33,9 @@ def result_for_caller(
     made: Sequence[Any] = (),
 ) -> RunResult:
     """`given` replaces the agent's output type. `made` holds the output, if it is known already."""
-    result, restore = result_of(core.journal, record.id), core.host.redactor.restore
-    if result.pending and (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
-        core.host.redactor.unseal(pause.body.sealed)  # another process may have paused it
-    pending = [replace(call, arguments=restore(call.arguments)) for call in result.pending]
-    answer = restore(result.answer)
-    result = replace(result, answer=answer, output=answer, pending=pending)
+    result = result_with_values(core.journal, record.id)
+    answer = result.answer
+    result = replace(result, output=answer)
     outcome = record.last(OutcomeEntry)
     if answer is None or (outcome and outcome.body is None):  # what an erasure left has no type
         return result

@@ -7,7 +7,7 @@ from typing import Literal, cast
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.records import Json, Usage, sum_costs
+from agentdb.base.records import Completion, Json, Message, Usage, sum_costs
 from agentdb.engine.control import StreamEvent
 from agentdb.engine.run import Run
 from agentdb.engine.session import Session
@@ -20,8 +20,8 @@ from agentdb.providers.budget import Budget, BudgetExhausted
 from agentdb.providers.call import Call, CallFailed
 from agentdb.providers.exchange import Request
 from agentdb.providers.router import Router
-from agentdb.redact import StreamRedactor
-from agentdb.redact.placeholders import placeholders_in
+from agentdb.redact import Audience, Source
+from agentdb.redact.stream import StreamRestorer
 from agentdb.runs.messages import compact_further, compacted
 from agentdb.runs.stops import Paused
 
@@ -44,8 +44,8 @@ class ModelCall:
         self._listener = session.host.listener
         self._compaction = transcript.compaction
         self._streams = stream
-        self._stream: StreamRedactor | None = None
-        self._thoughts: StreamRedactor | None = None
+        self._stream: StreamRestorer | None = None
+        self._thoughts: StreamRestorer | None = None
         self._call = Call(
             self._request(self._compaction),
             session.budget,
@@ -72,16 +72,19 @@ class ModelCall:
         except BaseException:  # a pause, Ctrl-C, or whatever the listener raises
             self._abandon()
             raise
-        for call in reply.message.tool_calls:
-            # The file gets placeholders, but what the model made up itself is no secret from it.
-            redacted = self._session.host.redactor.value(call.arguments)
-            made_up = set(placeholders_in(redacted)) - set(placeholders_in(call.arguments))
-            self._session.written_by_model |= made_up
-        return self._done("ok", ModelOutput(reply))
+        return self._done("ok", ModelOutput(self._redacted(reply)))
+
+    def _redacted(self, reply: Completion) -> Completion:
+        vault, reasoning = self._run.vault, reply.message.reasoning
+        reply = vault.record(reply, Source.MODEL)
+        if vault and vault.restored(reply.message.reasoning, Audience.MODEL) != reasoning:
+            # The vendor would refuse a block whose signature no longer fits.
+            return replace(reply, message=replace(reply.message, reasoning=None))
+        return reply
 
     def _request(self, compaction: Compaction | None) -> Request:
         run, transcript = self._run, self._transcript
-        return Request(
+        request = Request(
             transcript.system,
             compacted(transcript.messages, transcript.task_at, compaction, run.setup.wording),
             transcript.tools,
@@ -95,6 +98,7 @@ class ModelCall:
             transcript.output.schema if transcript.output else None,
             may_be_empty="go_on" in run.setup.wording,
         )
+        return _for_the_model(request, run)
 
     def _shrink(self, fits: Callable[[Request], bool]) -> Request | None:
         messages, task_at = self._transcript.messages, self._transcript.task_at
@@ -119,17 +123,16 @@ class ModelCall:
             self._thoughts = self._thoughts or self._stream_of("reasoning")
             self._thoughts.feed(delta)
 
-    def _stream_of(self, type: Literal["text", "reasoning"]) -> StreamRedactor:
-        redactor, emit = self._session.host.redactor, self._session.emit
+    def _stream_of(self, type: Literal["text", "reasoning"]) -> StreamRestorer:
+        emit = self._session.emit
 
-        def send(redacted: str) -> None:
-            text = redactor.restore(redacted)
+        def send(text: str) -> None:
             if type == "text":
                 self._listener.text(text)
             if emit:
                 emit(StreamEvent(type, self._run.record.id, text))
 
-        return StreamRedactor(redactor, send)
+        return StreamRestorer(self._run.vault, self._session.host.redactor, send)
 
     def _flush_thoughts(self) -> None:
         if self._thoughts:
@@ -177,6 +180,17 @@ class ModelCall:
         self._end_stream(dropped=True)  # last, since the listener may raise
 
 
+def _for_the_model(request: Request, run: Run) -> Request:
+    def signed_as_it_was(message: Message) -> Message:
+        is_locked = message.reasoning and run.vault.locked_in(message.reasoning)
+        return replace(message, reasoning=None) if is_locked else message
+
+    if not run.vault:
+        return request
+    request = replace(request, messages=list(map(signed_as_it_was, request.messages)))
+    return run.vault.restored(request, Audience.MODEL)
+
+
 def _settings_of(
     session: Session, run: Run, transcript: Transcript, extra_body: Json | None
 ) -> Settings:
@@ -185,7 +199,7 @@ def _settings_of(
         session.host.notice_once(
             "This run had an extra_body, which is not taken from the file. Pass it again."
         )
-    stop = settings.stop and tuple(session.host.redactor.restore(settings.stop))
+    stop = settings.stop and run.vault.restored(settings.stop)
     choice = settings.tool_choice if transcript.may_call_tools else "none"
     if choice not in (None, *CHOICES, *transcript.offered):  # as while planning
         choice = None

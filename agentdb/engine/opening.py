@@ -46,7 +46,8 @@ def open_run(
         if reads and core.journal.was_erased_since(since, reads):
             raise UsageError(f"Text that the instructions of {name} read was erased. Try again.")
         core.journal.attachments.add(blobs)
-        core.journal.append(RunEntry(id=run_id, run_id=run_id, name=name, facts=facts, body=start))
+        opening = RunEntry(id=run_id, run_id=run_id, name=name, facts=facts, body=start)
+        core.journal.append(opening, core.journal.vaults.current())
         core.journal.append(
             SetupEntry(run_id=run_id, step=0, status="ok", facts=settings, body=SetupStep(setup))
         )
@@ -119,9 +120,8 @@ def open_fork(
         inherited = [entry.seq for entry in (parent.opening, *parent.steps[:at])]
         if journal.was_erased_since(parent.opening.seq, inherited):
             raise UsageError(f"Run {parent.id} cannot go on: text of its steps has been removed.")
-        journal.append(
-            RunEntry(id=run_id, run_id=run_id, name=parent.agent, facts=facts, body=start)
-        )
+        opening = RunEntry(id=run_id, run_id=run_id, name=parent.agent, facts=facts, body=start)
+        journal.append(replace(opening, seals=parent.opening.seals))
         for intent in intents:
             journal.append(IntentEntry(run_id=run_id, name=intent.name, facts=intent.facts))
     return load_record(journal, run_id)

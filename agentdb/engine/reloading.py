@@ -10,7 +10,6 @@ from agentdb.journal.kinds.runs import PauseEntry, ResumeEntry
 from agentdb.journal.kinds.steps import SetupEntry
 from agentdb.providers.choice import choose_entries
 from agentdb.providers.vendors import LOCAL
-from agentdb.redact.placeholders import is_personal
 from agentdb.runs.record import RunRecord, setup_at
 
 
@@ -41,9 +40,8 @@ def load_again(
         )
     if setup.output and setup.output.is_type and not session.output:
         raise UsageError(f"Run {record.id} was given a type for its answer. Pass it in output=.")
-    if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
-        unsealed = session.host.redactor.unseal(pause.body.sealed)
-        session.written_by_model.update(p for p in unsealed if not is_personal(p))
+    if (pause := record.last(PauseEntry)) and pause.body:  # before a verdict is spent on them
+        session.core.journal.vaults.new(pause.seals).require_key_for(pause.body.pending)
     return agent
 
 

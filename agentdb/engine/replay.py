@@ -82,7 +82,7 @@ def replay_runs(core: Core, run: str | None, given: Replaying) -> Replay:
     ):
         try:
             record = load_record(journal, run_id)
-            owner = journal.users.name_of(record.opening.user) if record.opening.user else None
+            owner = journal.user_name(record.opening.user) if record.opening.user else None
             with acting_as(core.store, owner or journal.user, anonymous=record.facts.anonymous):
                 replayed = _replay(core, record, given)
             if replayed.result in ("identical", "record-only"):

@@ -30,14 +30,16 @@ from agentdb.journal.kinds.steps import (
     ValidationEntry,
 )
 from agentdb.providers.exchange import Purpose
+from agentdb.redact import Audience
 from agentdb.runs.messages import history_message
-from agentdb.runs.record import RunRecord, setup_at
+from agentdb.runs.record import RunRecord, add_seals, setup_at
 from agentdb.runs.stops import Diverged, RunFailed
 
 if TYPE_CHECKING:
     from agentdb.engine.session import Session
 
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 
 
 class ToolRequest(NamedTuple):
@@ -73,7 +75,10 @@ class Run:
         self.record = record
         self.start = record.start
         self.setups = record.setups
-        self.steps = Steps(core.journal, record, executor.session.cancel if executor else None)
+        self.vault = executor.session.vault if executor else core.journal.vaults.new()
+        add_seals(self.vault, core.journal, record)
+        cancel = executor.session.cancel if executor else None
+        self.steps = Steps(core.journal, record, cancel, self.vault)
         self.deps = deps
         self.open_intents = record.open_intents()
         self.recalled = Recalled()
@@ -94,7 +99,7 @@ class Run:
     def user(self) -> str | None:
         """The name of the user whose run it is."""
         id = self.record.opening.user
-        return self.core.journal.user or self.core.journal.users.name_of(id) if id else None
+        return self.core.journal.user or self.core.journal.user_name(id) if id else None
 
     @property
     def was_resumed_here(self) -> bool:
@@ -111,8 +116,11 @@ class Run:
         return Template(self.setup.wording[name]).safe_substitute(values)
 
     def clean(self, text: str) -> str:
-        """Text from an agent's code, as a model may see it. A replay shows it to nobody."""
-        return self.core.host.redactor.text(text) if self._executor else text
+        """Text from an agent's code, as the file may hold it. A replay stores nothing."""
+        return self.vault.text(text) if self._executor else text
+
+    def exactly(self, value: T, audience: Audience = Audience.CALLER) -> T:
+        return self.steps.exactly(value, audience)
 
     def recall(self) -> None:
         if not (self.setup.memory or self.start.conversation):
@@ -145,6 +153,8 @@ class Run:
         entries = [entry for seq in seqs if isinstance(entry := found.get(seq), kind)]
         if lost := next((entry for entry in entries if entry.body is None), None):
             raise RemovedError(lost.seq)
+        for entry in entries:
+            self.vault.add(entry.seals)
         return entries
 
     def resolve(self, value: Any) -> Any:

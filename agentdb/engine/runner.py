@@ -46,12 +46,11 @@ from agentdb.journal.kinds.runs import (
     Start,
 )
 from agentdb.journal.kinds.steps import ChildOutput, DocumentFilter, Reading, ToolEntry
-from agentdb.redact.placeholders import is_personal, placeholders_in
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, load_record, setup_at
 from agentdb.runs.result import Interrupted, RunResult, result_of, spent_by
 from agentdb.runs.resumption import resume_point, resumption_of
-from agentdb.runs.stops import Diverged, Paused, interrupted
+from agentdb.runs.stops import Diverged, LacksValue, Paused, interrupted
 
 
 class Runner:
@@ -208,15 +207,18 @@ class Runner:
         executor = LiveExecutor(session, agent, partial(self._child, agent))
         run = Run(session.core, record, executor, session.authority.get("deps"))
         try:
-            with acting_as(self._store, self._journal.user, anonymous=record.facts.anonymous):
-                ended = perform(run, agent.code.handler)
-            sources = end_run(run, *ended)
+            user, anonymous = self._journal.user, record.facts.anonymous
+            with acting_as(self._store, user, anonymous=anonymous, vault=run.vault):
+                sources = end_run(run, *perform(run, agent.code.handler))
         except Cancelled:
             self._pause(run, pause := interrupted())
             raise pause from None
         except (Paused, KeyboardInterrupt) as stop:
             self._pause(run, stop if isinstance(stop, Paused) else interrupted())
             raise
+        except LacksValue as lack:
+            self._pause(run, interrupted(str(lack)))
+            raise UsageError(f"Run {record.id} cannot go on. {lack}") from None
         except Diverged as difference:
             self._pause(run, interrupted(f"The code differs from the record at {difference}."))
             raise UsageError(
@@ -231,16 +233,9 @@ class Runner:
     def _pause(self, run: Run, pause: Paused) -> None:
         if self._journal.last_of_run(run.record.id, OutcomeEntry):
             return  # Ctrl-C came just after the outcome was committed
-        # Another process may go on with the run, and its tools then need the real values.
-        steps = [*run.steps.record, *run.steps.ahead.values()]
-        held = placeholders_in([run.start, pause.pending, *(step.body for step in steps)])
-        needed = {p for p in held if is_personal(p) or p in self._session.written_by_model}
-        body = Pause(
-            str(pause), pause.plan, self._host.redactor.seal(needed), pending=pause.pending
-        )
-        self._journal.append(
-            PauseEntry(run_id=run.record.id, status="paused", facts=pause.facts, body=body)
-        )
+        body = Pause(str(pause), pause.plan, pending=pause.pending)
+        entry = PauseEntry(run_id=run.record.id, status="paused", facts=pause.facts, body=body)
+        self._journal.append(entry, run.vault)
 
     def _child(
         self,
@@ -294,6 +289,8 @@ class Runner:
             )
             self._execute(agent, open_run(self._session, agent, run_id, facts, start, choices, {}))
         result = result_of(self._journal, run_id)
+        if outcome := self._journal.last_of_run(run_id, OutcomeEntry):
+            parent.vault.add(outcome.seals)
         readings = (Reading(s.span, s.entry) for s in result.sources if s.verified and s.cited)
         return ChildOutput(run_id, result.answer, result.error, tuple(readings))
 

@@ -65,7 +65,8 @@ class Session:
         self.output = output_shape(authority.get("output"))
         self.awaiter = Awaiter(control.loop)
         self.emit = control.emit
-        self.gate = Gate(core.host, authority)
+        self.vault = core.journal.vaults.new()
+        self.gate = Gate(core.host, authority, self.vault)
         if self.verdicts:  # deciding some calls must not deny the others
             self.gate.pause_by_default()
         ceilings = ceilings_of(
@@ -76,7 +77,6 @@ class Session:
         )
         self.budget = Budget(ceilings, group.budget if group else None)
         self.cancel = group.interrupted if group else control.cancel
-        self.written_by_model: set[str] = set()  # placeholders of text that a model made up
         self._sources = sources
         self._agents: dict[str, LoadedAgent] = {}
         self._routing = threading.Lock()
@@ -120,8 +120,7 @@ class Session:
                     is_family = isinstance(model, Family)
                     meant = model_of_family(self.host, str(model), routes) if is_family else model
                     routes = choose_routes(self.host, provider, meant) if meant else routes
-                fingerprint = self.host.redactor.fingerprint
-                breaker = Breaker(self.host.config.failover, store.cached, store.cache, fingerprint)
+                breaker = Breaker(self.host.config.failover, store.cached, store.cache)
                 answer_locally = partial(local.reply, score=self._score)
                 router = Router(
                     routes, self.host, breaker, answer_locally, lambda: self.core.transport
@@ -137,8 +136,7 @@ class Session:
 
 
 def context_for(core: Core, deps: Any, run_id: str, call_id: str = "") -> ToolContext:
-    user = core.host.redactor.restore(core.journal.user)
-    return ToolContext(deps, user, run_id, call_id, core.face())
+    return ToolContext(deps, core.journal.user, run_id, call_id, core.face())
 
 
 def instructions_of(

@@ -24,11 +24,13 @@ from agentdb.journal import Entry, Journal
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.entry import DamagedEntryError, kind_of, shapes_of
 from agentdb.journal.kinds.steps import FailureEntry, FailureFacts, StepFacts
+from agentdb.redact import Audience, LacksValueError, Vault
 from agentdb.redact.redactor import without_surrogates
 from agentdb.runs.record import RunRecord
-from agentdb.runs.stops import Diverged, EndOfRecord, Halt, interrupted
+from agentdb.runs.stops import Diverged, EndOfRecord, Halt, LacksValue, interrupted
 
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 
 
 class Done(NamedTuple):
@@ -54,7 +56,10 @@ class _ErasedMeanwhile(UsageError):
 class Steps:
     """The steps of one run. Without `cancel` it is a replay, which executes and writes nothing."""
 
-    def __init__(self, journal: Journal, record: RunRecord, cancel: Cancel | None) -> None:
+    def __init__(
+        self, journal: Journal, record: RunRecord, cancel: Cancel | None, vault: Vault
+    ) -> None:
+        self._vault = vault
         self._journal = journal
         self._run_id = record.id
         self._cancel = cancel
@@ -130,7 +135,7 @@ class Steps:
         finally:
             self._in_step.release()
         if isinstance(entry, FailureEntry):
-            raise self.blame_last(exception_of(entry.payload.output))
+            raise self.blame_last(exception_of(self.exactly(entry.payload.output)))
         return cast(E, entry)
 
     def recorded(self, kind: type[E], input: Record) -> E:
@@ -152,6 +157,16 @@ class Steps:
         except Exception as error:  # a failure would end the run before the steps beside it
             raise interrupted(f"Step {number} could not be recorded: {error}") from error
         return entry
+
+    def exactly(self, value: T, audience: Audience = Audience.PROGRAM) -> T:
+        """With its values, or else the run stops. A replay acts on nothing, so it does without."""
+        if not self.live:
+            return self._vault.restored(value, audience)
+        try:
+            return self._vault.exactly(value, audience)
+        except LacksValueError as error:
+            self.halted = LacksValue(str(error))
+            raise self.halted from None
 
     def blame_last(self, error: Exception) -> Exception:
         """Note that the last step is what raises this error."""
@@ -226,12 +241,12 @@ class Steps:
             body=shapes_of(kind)[1](input=input, output=done.output, **more),
         )
         if not (entry.reads or done.blobs):
-            return self._journal.append(entry)
+            return self._journal.append(entry, self._vault)
         with self._journal.store.transaction():  # else it would bring erased text back
             if self._journal.was_erased_since(since, entry.reads):
                 raise _ErasedMeanwhile
             self._journal.attachments.add(done.blobs)
-            return self._journal.append(entry)
+            return self._journal.append(entry, self._vault)
 
     def _require_same(self, kind: type[Entry], input: Record) -> None:
         recorded, name = self.record[self.next], kind_of(kind)
@@ -242,12 +257,16 @@ class Steps:
         if not isinstance(then, dict):
             raise DamagedEntryError(recorded.seq)
         for key in then | now:
-            if not self.matcher.same(then.get(key), now.get(key)):
+            restored = self._vault.restored(then.get(key), Audience.PROGRAM)
+            if restored != now.get(key) and not self.matcher.same(then.get(key), now.get(key)):
                 raise Diverged(
                     self.next,
                     f"the {name} step's {key} was {_both_ends(then.get(key))} "
-                    f"and is now {_both_ends(now.get(key))}",
+                    f"and is now {_both_ends(self._as_stored(now.get(key)))}",
                 )
+
+    def _as_stored(self, value: Any) -> Any:
+        return self._vault.value(value) if self._vault else value
 
 
 def _as_json(input: Any) -> Any:

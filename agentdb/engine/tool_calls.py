@@ -11,6 +11,7 @@ from agentdb.engine.session import Session
 from agentdb.engine.side_by_side import side_by_side
 from agentdb.engine.tool_step import ToolUse
 from agentdb.journal.kinds.steps import ChildOutput, ModelEntry, ToolEntry
+from agentdb.redact import Source
 from agentdb.runs.stops import Paused, first_of
 from agentdb.tools.caller import Caller
 from agentdb.tools.definition import Tool
@@ -106,6 +107,8 @@ class ToolCalls:
             lambda agent, task: self._start_child(run, 0, agent, task, ()),
             self._session.cancel,
             getattr(self._agent.definition, "folder", None),
+            run.vault,
+            _source_of(tool, request),
         )
         source = next((s for s in self._agent.sources if tool in s.tools), None)
         # A token is about four characters, so this keeps a result to a quarter of the window.
@@ -121,3 +124,10 @@ class ToolCalls:
         task = run.start.original_task or run.start.task
         exploit = settings.exploit or left <= _EXPLOIT_BELOW
         return Admission(run.core.knowledge.models.scorer_for(task), task, settings.tokens, exploit)
+
+
+def _source_of(tool: Tool | None, request: ToolRequest) -> Source:
+    if not (tool and tool.in_workspace):
+        return Source.GIVEN
+    # A handler gets a file as it is, since it may write it somewhere else.
+    return Source.DOCUMENT if request.asked_by is None else Source.WORKSPACE

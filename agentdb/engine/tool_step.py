@@ -28,6 +28,7 @@ from agentdb.journal.kinds.runs import (
     VerdictEntry,
 )
 from agentdb.journal.kinds.steps import Reading, ToolEntry, ToolFacts, ToolOutput
+from agentdb.redact import Audience
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.messages import result_message, with_attachments
 from agentdb.tools.built_in.previews import preview_of
@@ -100,7 +101,7 @@ class ToolUse:
     def announce(self) -> None:
         """Tell the run's stream, whose reader may then stop the run before the tool starts."""
         if not self._is_announced and self._is_streamed:
-            arguments = self._host.redactor.restore(self._pending.arguments)
+            arguments = self._run.vault.restored(self._pending.arguments)
             self._emit("tool_call", arguments=arguments)
         self._is_announced = True
         self._session.cancel.check()
@@ -110,7 +111,7 @@ class ToolUse:
             self._host.listener.activity(f"  It failed: {brief(entry.payload.output.text)}")
         if self._is_streamed:
             result = result_message(entry, self._run.setup.wording)
-            text = self._host.redactor.restore(result.text)
+            text = self._run.vault.restored(result.text)
             self._emit("tool_result", text=text, is_error=result.is_error)
 
     @property
@@ -141,8 +142,8 @@ class ToolUse:
         call, step = self._call, self._request.step
         # Not this run's own id: a resumption that takes the step again must give it the same id.
         origin = self._run.steps.record[self._request.asked_by or step - 1].run_id
-        arguments = self._host.redactor.value(call.arguments)
-        id = call_id(str(origin), step, call.name, arguments)
+        id = call_id(str(origin), step, call.name, self._host.redactor.value(call.arguments))
+        arguments = self._run.vault.value(call.arguments)
         shown = arguments if isinstance(arguments, dict) else {}
         return PendingCall(id, call.name, shown, self._run.record.id, step)
 
@@ -171,6 +172,7 @@ class ToolUse:
         )
 
     def _context(self) -> ToolContext:
+        self._run.exactly(self._run.user)
         return self._session.context(self._run.record.id, self._pending.id)
 
     def _admitted_arguments(self, tool: Tool) -> Json:
@@ -197,28 +199,29 @@ class ToolUse:
 
     def _arguments(self, tool: Tool) -> Json:
         """A placeholder would take the place of the real value, so the tool must not get it."""
-        made_up, call = self._session.written_by_model, self._call
-        if tool.placeholders == "kept" or not placeholders_in(call.arguments):
-            return tool.parse(call.arguments)
-        arguments: Json = self._host.redactor.restore(call.arguments, lambda p, _: p in made_up)
+        given = self._call.arguments
+        if tool.placeholders == "kept" or not placeholders_in(given):
+            return tool.parse(given)
+        audience = Audience.MODEL if tool.placeholders == "own" else Audience.CALLER
+        arguments = self._run.exactly(given, audience)
         if (left := placeholders_in(arguments)) and tool.placeholders == "refused":
-            self._host.notice_once(f"{call.name} was not run: {left[0]} cannot be restored.")
+            self._host.notice_once(f"{tool.name} was not run: {left[0]} cannot be restored.")
             raise ToolError(
-                f"Refused: {left[0]} is a credential, or a value that this process has not seen, "
-                "so it cannot be restored. Leave that part as it is, for example with edit_file."
+                f"Refused: {left[0]} stands for a value that no tool is given. Leave that part as "
+                "it is, for example with edit_file."
             )
         return tool.parse(arguments)
 
     def _is_protected(self, tool: Tool, arguments: Json) -> bool:
         """It fails closed: only a clear no from the tool's own rule lets a call through."""
-        held = placeholders_in(self._call.arguments) if tool.placeholders != "kept" else ()
-        if not self._session.written_by_model.issuperset(held):
+        as_written = self._run.vault.restored(self._call.arguments, Audience.MODEL)
+        if tool.placeholders != "kept" and placeholders_in(as_written):
             return True  # only a granted tool is trusted with values that the model was not
         try:
             verdict = self._session.awaiter.resolve(tool.protection_for(arguments, self._context))
             return bool(verdict) or (verdict is None and callable(tool.protected))
         except Exception as error:
-            why = self._host.redactor.text(f"{type(error).__name__}: {error}")
+            why = self._run.vault.text(f"{type(error).__name__}: {error}")
             self._host.notice_once(f"The rule of {tool.name} failed, so it is protected: {why}")
             return True
 
@@ -252,7 +255,7 @@ class ToolUse:
     def _secret(self, variable: str) -> str:
         if (value := self._host.variable(variable)) is None:
             raise ToolError(f"This tool needs the variable {variable}, which the host has not set.")
-        self._host.redactor.learn(value)
+        self._host.redactor.add_secrets(value)
         return value
 
     def _done_with(self, result: Any, arguments: Json) -> Done:
@@ -279,7 +282,8 @@ class ToolUse:
             result = ToolResult(result, readings=(), quotes=False)
         # Texts become part of the result, so that its limits hold for them too.
         message = with_attachments(Message("tool", result.text), [item for item, _ in attached])
-        whole = self._host.redactor.text(message.text) or "(no output)"  # redact first, cut after
+        # Redact first, cut after.
+        whole = self._run.vault.text(message.text, self._caller.source) or "(no output)"
         limit = self._host.config.limits.tool_result_bytes
         text = start_of(whole, len(whole[:limit].encode()[:limit].decode(errors="ignore")))
         shown = min(len(text), self._max_shown)

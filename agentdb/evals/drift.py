@@ -45,7 +45,7 @@ def measure_drift(
     for record, then in [
         (load_record(journal, id), _side(knowledge, result_of(journal, id))) for (id,) in rows
     ]:
-        now = _side(knowledge, ask_again(record))
+        now = _side(knowledge, result_of(journal, ask_again(record).id))
         score = similarity(knowledge, then["answer"], now["answer"]) if now["answer"] else 0.0
         same = then["answer"] == now["answer"] or (score or 0) > _SAME_ABOVE
         drifts.append(

@@ -101,7 +101,8 @@ def drift(core: Core, given: str | Agent, limit: int, authority: Authority) -> D
 
     def ask_again(record: RunRecord) -> RunResult:
         scope = record.setup.scope if record.steps[0].body else ()
-        return _trial(core, agent, record.start.task, scope, denied)
+        task = core.journal.vaults.new(record.opening.seals).restored(record.start.task)
+        return _trial(core, agent, task, scope, denied)
 
     core.knowledge.refresh(())
     return measure_drift(core.knowledge, agent.name, limit, ask_again)

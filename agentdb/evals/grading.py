@@ -21,7 +21,7 @@ from agentdb.memory.knowledge import Knowledge
 from agentdb.observe.learner import score_run
 from agentdb.providers.local import FOOTER
 from agentdb.runs.record import family_of
-from agentdb.runs.result import RunResult
+from agentdb.runs.result import RunResult, result_of
 
 Judge = Callable[[str], RunResult]
 
@@ -40,20 +40,20 @@ def grade(
     knowledge: Knowledge, suite: Suite, task: Case, run: RunResult, judge: Judge | None
 ) -> Grade:
     """Without a judge its metrics are not measured. One that fails to measure is a failure."""
-    steps = steps_of(knowledge, run.id)
+    steps, stored = steps_of(knowledge, run.id), result_of(knowledge.journal, run.id)
     scores: dict[str, float | None] = dict.fromkeys(suite.metrics)
     judge_runs = []
     failures = list(_broken(task.assertions, run, steps))
     if run.answer is None:
-        failures = [f"the run {run.status}: {run.error or run.pause_message}"]
+        failures = [f"the run {run.status}: {stored.error or stored.pause_message}"]
     for metric in suite.metrics if run.answer is not None else ():
         if metric not in CRITERIA:
-            scores[metric] = similarity(knowledge, str(run.answer), task.expected_output)
+            scores[metric] = similarity(knowledge, str(stored.answer), task.expected_output)
         elif judge:
             texts = {
                 "question": task.input,
                 "expected": task.expected_output,
-                "answer": str(run.answer),
+                "answer": str(stored.answer),
             }
             verdict = judge(question_for(knowledge.host, metric, context=_context(steps), **texts))
             judge_runs.append(verdict.id)
@@ -70,7 +70,7 @@ def grade(
     return Grade(
         knowledge.host.redactor.text(task.input),
         run.id,
-        run.answer,
+        stored.answer,
         run.cost_usd,
         scores,
         failures,

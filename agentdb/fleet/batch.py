@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agentdb.agents.detection import choose_agent
 from agentdb.base.text import brief
 from agentdb.core import Core
+from agentdb.engine.handing_back import result_with_values
 from agentdb.engine.session import Group, Session
 from agentdb.errors import ConfigError, UsageError
 from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
@@ -23,7 +24,7 @@ from agentdb.journal.kinds.steps import ValueEntry
 from agentdb.providers.budget import Budget
 from agentdb.running import runner_for
 from agentdb.runs.record import RunRecord, family_of, load_record
-from agentdb.runs.result import RunResult, result_of, spent_by
+from agentdb.runs.result import RunResult, spent_by
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def load_batch(
             batch.budget.spent += spent_by(journal, run_id)
             batch.unfinished[key] = run_id
             if status == "completed":
-                outcome = outcome_of(task, result_of(journal, run_id), earlier=True)
+                outcome = outcome_of(task, result_with_values(journal, run_id), earlier=True)
                 batch.outcomes.setdefault(task.line, outcome)
     _skip_erased(batch)
     _skip_those_in_shards(batch)

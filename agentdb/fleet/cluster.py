@@ -49,7 +49,7 @@ class Cluster:
         self.has_had_effects = False
         with TemporaryDirectory() as private:
             snapshot(core, copy := Path(private, "base.db"), None, None)
-            workplace = Workplace(copy.read_bytes(), self._queue.name)
+            workplace = Workplace(copy.read_bytes(), core.host.key(), self._queue.name)
         with warnings.catch_warnings(action="ignore"):  # Dask frowns on large messages
             client.register_plugin(workplace, name=plugin)
 

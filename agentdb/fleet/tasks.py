@@ -71,8 +71,9 @@ def read_tasks(
             continue
         seen[owner, *fields] += 1  # a task that is given twice is run twice
         place = batch if owner is None else (batch, owner)
-        line = msgspec.json.encode((place, fields, seen[owner, *fields]))
-        mark = id and host.redactor.fingerprint(repr((place, id)))
+        stored = [field and host.redactor.text(field) for field in fields]
+        line = msgspec.json.encode((place, stored, seen[owner, *fields]))
+        mark = id and host.redactor.fingerprint(repr((place, stored[0])))
         tasks.append(Task(number, *fields, hashlib.sha256(line).hexdigest()[:32], mark, owner))
         for name in sorted(value.keys() - {"task", "id", "agent", "user"}):
             host.notice_once(f'{path}: the key "{name[:80]}" is ignored.')

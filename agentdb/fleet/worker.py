@@ -1,4 +1,4 @@
-"""What runs on a Dask worker. Keys, grants, agents and config come from the worker's own folder."""
+"""What runs on a Dask worker. API keys, grants, agents and config come from its own folder."""
 
 import shutil
 import tempfile
@@ -47,7 +47,8 @@ class TaskResult(msgspec.Struct):
 class Workplace(WorkerPlugin):
     """A private copy of the caller's file. Dask hands it to each worker, also to a later one."""
 
-    def __init__(self, snapshot: bytes, queue: str) -> None:
+    def __init__(self, snapshot: bytes, key: bytes, queue: str) -> None:
+        self._key = key
         self._snapshot = snapshot
         self._queue_name = queue
 
@@ -73,6 +74,7 @@ class Workplace(WorkerPlugin):
                 self._client = get_client()
                 self._queue = Queue(self._queue_name, self._client)  # type: ignore[no-untyped-call]
                 self._db = AgentDB(self._folder / "agent.db")
+                core_of(self._db).host.given_key = self._key
                 self._knowledge = core_of(self._db).knowledge
                 self._sent = self._knowledge.journal.length()
                 self._knowledge.journal.store.after_commit = self._send_new_entries

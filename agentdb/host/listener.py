@@ -27,7 +27,7 @@ class Listener:
         """Long work has advanced. It is over when `done` equals `total`."""
 
     def text(self, delta: str) -> None:
-        """The next piece of a model's reply, already redacted."""
+        """The next piece of a model's reply, as the answer will read."""
 
     def end_text(self, *, dropped: bool) -> None:
         """That reply is over. If `dropped`, it broke off and is no part of the answer."""

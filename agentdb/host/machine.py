@@ -14,11 +14,13 @@ from agentdb.base.files import read_text
 from agentdb.base.lazy import lazy
 from agentdb.base.records import Attached, as_list
 from agentdb.errors import ConfigError, UsageError
+from agentdb.host.key import KeyFile
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
 from agentdb.host.settings_file import convert_known, read_config
 from agentdb.redact import Redactor
 from agentdb.redact.personal import personal_rules
+from agentdb.redact.redactor import without_surrogates
 from agentdb.redact.variables import secrets_in
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -50,6 +52,9 @@ class Host:
         self.listener = listener or Listener()
         self._source = config if config is None or isinstance(config, Mapping) else Path(config)
         self._noticed: set[str] = set()
+        self.key_file = KeyFile()  # `Core` replaces it with that of the file
+        self.given_key: bytes | None = None  # on a cluster's worker, the caller's
+        self._hidden_key: bytes | None = None
 
     def notice_once(self, message: str) -> None:
         if message not in self._noticed:
@@ -133,11 +138,15 @@ class Host:
         hub_home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
         return Path(hub_home, "assets", "agentdb").expanduser()
 
-    @lazy
-    def redaction_key_path(self) -> Path:
-        import platformdirs
-
-        return platformdirs.user_config_path("agentdb", appauthor=False) / "redaction.key"
+    def key(self) -> bytes:
+        """The redaction key."""
+        if not self.given_key and (named := self.variable("AGENTDB_REDACTION_KEY")):
+            return named.encode()
+        key = self.given_key or self.key_file()
+        if key is not self._hidden_key:  # the shell tool can read its file
+            self._hidden_key = key
+            self.redactor.add_secrets(key.decode(errors="replace"))
+        return key
 
     @lazy
     def redactor(self) -> Redactor:
@@ -159,18 +168,16 @@ class Host:
         rules = []
         if (personal := config.observability.redaction).enabled:
             rules = personal_rules(personal.rules, personal.paths)
-        return Redactor(
-            self._redaction_key, (secret.strip() for secret in secrets if secret), rules
-        )
+        return Redactor(self.key, (secret.strip() for secret in secrets if secret), rules)
 
     def accept_text(self, text: str, what: str) -> str:
-        """Check a caller's text against the limit, and redact it."""
+        """Check a caller's text against the limit."""
         if not isinstance(text, str) or not text.strip():
             raise UsageError(f"The {what} must be text, and not empty.")
         limit = self.config.limits.text_bytes
         if len(text) > limit or len(text.encode(errors="replace")) > limit:
             raise UsageError(f"The {what} is over the limit of {limit:,} bytes (limits.textBytes).")
-        return self.redactor.text(text)
+        return without_surrogates(text)
 
     def accept_attachments(self, given: Any) -> list[tuple[Attached, bytes]]:
         """Check a caller's paths and attachments against the limits, and read them."""
@@ -188,32 +195,3 @@ class Host:
                     "(limits.textBytes). Index it as a source."
                 )
         return attached
-
-    def _redaction_key(self) -> bytes:
-        if key := self.variable("AGENTDB_REDACTION_KEY"):
-            return key.encode()
-        path, fresh = self.redaction_key_path, os.urandom(32).hex().encode()
-        try:
-            if not path.exists():
-                _create_private(path, fresh)
-            return path.read_bytes().strip()
-        except OSError as error:
-            self.notice_once(
-                f"Cannot keep a redaction key at {path} ({error.strerror}), so placeholders will "
-                "differ between processes. Set AGENTDB_REDACTION_KEY."
-            )
-            return fresh
-
-
-def _create_private(path: Path, content: bytes) -> None:
-    """Of several processes that do this at once, the first wins and none sees half a file."""
-    import tempfile
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-        draft.write(content)
-        draft.flush()
-        try:
-            os.link(draft.name, path)
-        except FileExistsError:
-            return

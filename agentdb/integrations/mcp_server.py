@@ -11,6 +11,7 @@ from mcp.types import ToolAnnotations
 
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError
+from agentdb.redact import Audience
 
 _ROWS, _SQL_SECONDS = 500, 20
 _HIT_FIELDS = ("id", "content", "score", "source", "start_line", "end_line", "metadata")
@@ -59,9 +60,10 @@ def _as_json(db: AgentDB, tool: Callable[..., Any]) -> Callable[..., str]:
     def answer(**arguments: Any) -> str:
         redactor = core_of(db).host.redactor
         try:
-            result = tool(**arguments)
+            with core_of(db).journal.vaults.left_sealed() as vault:
+                result = tool(**arguments)
         except AgentDBError as error:
             raise ToolError(redactor.text(str(error))) from None
-        return msgspec.json.encode(redactor.export(result)).decode()
+        return msgspec.json.encode(vault.restored(redactor.export(result), Audience.MODEL)).decode()
 
     return answer

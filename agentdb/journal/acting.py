@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from agentdb.redact import Vault
 from agentdb.store import Store
 
 
@@ -13,6 +14,7 @@ from agentdb.store import Store
 class Acting:
     user: str | None = None
     is_anonymous: bool = False  # a run that may be anyone's
+    vault: Vault | None = None
     has_ended: bool = False  # a task that was started inside it keeps its context
 
 
@@ -29,8 +31,10 @@ def is_in_a_users_run() -> bool:
 
 
 @contextmanager
-def acting_as(store: Store, user: str | None, *, anonymous: bool = False) -> Iterator[None]:
-    outer, acting = _by_file.get(), Acting(user, anonymous)
+def acting_as(
+    store: Store, user: str | None, *, anonymous: bool = False, vault: Vault | None = None
+) -> Iterator[None]:
+    outer, acting = _by_file.get(), Acting(user, anonymous, vault)
     _by_file.set({**outer, store.identity: acting})
     try:
         yield

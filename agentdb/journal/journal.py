@@ -32,7 +32,10 @@ from agentdb.journal.kinds.runs import AuthorshipEntry, AuthorshipFacts, RunEntr
 from agentdb.journal.marks import KEY_PROBE, Marks
 from agentdb.journal.rows import json_list, ranges_of
 from agentdb.journal.users import FOR_ALL, NOBODY, SHARED, Users, entries_of_user
-from agentdb.redact import Matcher, Redactor
+from agentdb.journal.vaults import Vaults
+from agentdb.redact import LacksValueError, Matcher, Redactor, Vault
+from agentdb.redact.placeholders import placeholders_in
+from agentdb.redact.vault import HOW_TO_GET_THE_KEY
 from agentdb.store import Store
 
 E = TypeVar("E", bound=Entry)
@@ -75,6 +78,7 @@ class Journal:
         self.user = user
         self.users = Users(store, redactor)
         self.marks = Marks(store, redactor)
+        self.vaults = Vaults(store, redactor, user)
         self.store = store
         self.clock = clock
         self.attachments = AttachmentBytes(store)
@@ -96,6 +100,13 @@ class Journal:
                     self.append(UserEntry(id=id, user=id, body=User(str(self.user))))
         return id
 
+    def user_name(self, id: str) -> str | None:
+        """As the caller gave it, where the key is at hand."""
+        name = self.users.name_of(id)
+        if name and "[REDACTED:" in name and (entry := self.with_id(id, UserEntry)):
+            return self.vaults.new(entry.seals).restored(name)
+        return name
+
     def can_see(self, entry: Entry) -> bool:
         return self.user is None or entry.user in (SHARED, self.user_id)
 
@@ -104,13 +115,20 @@ class Journal:
         if self.user is not None and entry.user != self.user_id:
             raise NotFoundError(f"The {entry.kind} {entry.id} is shared, so no user can change it.")
 
-    def append(self, entry: E) -> E:
-        """Redact the entry and commit it, or add it to the caller's transaction."""
-        entry = replace(self.redacted(entry), origin=None, salt="")
-        payload = None if entry.body is None else rows.encode(entry.body)
+    def append(self, entry: E, vault: Vault | None = None) -> E:
+        """Redact the entry, seal its values and commit it, or add it to the caller's transaction.
+
+        vault: also redact the repeats of its values. It gains the entry's seals.
+        """
+        given, entry = entry, replace(self.redacted(entry), origin=None, salt="")
+        payload, key = rows.payload_of(entry), None
+        if payload and (vault or b"[REDACTED:" in payload):
+            entry = self._sealed(given, entry, vault)
+            payload = rows.payload_of(entry)
+            key = self.marks.key if self._uses_our_key(entry) else None
         with self.store.transaction() as connection:
-            if payload and b"[REDACTED:" in payload:
-                self._note_key(self.marks.key)
+            if key:
+                self._note_key(key)
             if owner := self._owner_for(entry):
                 entry = replace(entry, user=owner)
             written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
@@ -133,10 +151,9 @@ class Journal:
 
         digest: of its payload, if that was removed. Then call `note_removal` before committing.
         """
-        payload = None if entry.body is None else rows.encode(entry.body)
         with self.store.transaction() as connection:
             time = format_time(self.clock())
-            return cast(E, rows.write(connection, entry, time, payload, digest))
+            return cast(E, rows.write(connection, entry, time, rows.payload_of(entry), digest))
 
     def begin(self) -> None:
         """Give the file its id now, and not with its first entry."""
@@ -323,9 +340,13 @@ class Journal:
             code.reads.update(filter(None, seqs))
 
     def handed_out(self, results: list[R]) -> list[R]:
-        """`note_reads`, for results that name their entry."""
-        self.note_reads(result.entry for result in results)
-        return results
+        """Results that name their entry, as the public API returns them."""
+        return self.hand_out(results, [result.entry for result in results])
+
+    def hand_out(self, value: T, seqs: Sequence[int | None]) -> T:
+        """What was read from these entries, as the public API returns it."""
+        self.note_reads(seqs)
+        return self.vaults.opened(value, seqs)
 
     def ids_starting_with(self, prefix: str, *kinds: type[Entry]) -> list[str]:
         """Up to three, of these kinds if any is named."""
@@ -372,6 +393,17 @@ class Journal:
             raise NotFoundError(f"There is no run in {self.store.path} yet.")
         return id
 
+    def as_stored(self, name: str) -> str:
+        """For a look-up that must not miss, as it would under another key than the file's."""
+        stored = self._redactor().text(name)
+        if placeholders_in(stored):
+            keys = {e.facts.fingerprint for e in self.of_kind(RedactionKeyEntry) if not e.origin}
+            if keys and self.marks.key not in keys:
+                raise LacksValueError(
+                    f"{stored} cannot be looked up without the file's key. {HOW_TO_GET_THE_KEY}"
+                )
+        return stored
+
     def matcher(self) -> Matcher:
         """For comparing this file's text with text that has not been redacted."""
 
@@ -384,6 +416,25 @@ class Journal:
             return redactor, keys == {redactor.fingerprint(KEY_PROBE)}
 
         return Matcher(keyed)
+
+    def _sealed(self, given: Entry, redacted: E, vault: Vault | None) -> E:
+        """A placeholder that it was given has its seal in the run, or in an entry that it read."""
+        if vault is None:
+            vault = self.vaults.new(given.seals, self.vaults.current().seals_for(redacted.body))
+            body = vault.sealing().record(given.body)
+        else:
+            body = vault.record(given.body)
+        if read := (*given.reads, *getattr(given.facts, "hints", ())):
+            known = vault.seals_for(body)
+            lacking = [name for name in placeholders_in(body) if name not in known]
+            vault.add(self.vaults.seals_in(read, lacking))
+        return replace(redacted, body=body, seals=vault.seals_for(body))
+
+    def _uses_our_key(self, entry: Entry) -> bool:
+        """Whether this host's key made a placeholder of it. One without a seal may be a quote."""
+        if entry.seals:
+            return len(self.vaults.new(entry.seals).locked_in(list(entry.seals))) < len(entry.seals)
+        return bool(placeholders_in(entry.body)) and not self.of_kind(RedactionKeyEntry)
 
     def _owner_for(self, entry: Entry) -> str:
         if entry.user or isinstance(entry, RemovalEntry | ErasureEntry | RedactionKeyEntry):
@@ -413,5 +464,5 @@ class Journal:
             if known:
                 self.store.notice(
                     "This file's earlier placeholders were made with another redaction key, so a "
-                    "search for a redacted value misses them. Set AGENTDB_REDACTION_KEY to it."
+                    "search misses them, and their values stay sealed. " + HOW_TO_GET_THE_KEY
                 )

@@ -14,6 +14,7 @@ from agentdb.base.records import new_id, plain
 from agentdb.errors import UsageError
 from agentdb.journal.kinds import declaration_of
 from agentdb.journal.kinds.entry import DamagedEntryError, Entry, Origin, shapes_of
+from agentdb.redact.placeholders import placeholders_in
 
 # Hashed as SQLite's json_array() writes them, so that plain SQL can check the chain.
 HASHED_COLUMNS = (
@@ -51,6 +52,11 @@ class _Common(msgspec.Struct, omit_defaults=True):
     origin: Origin | None = None
 
 
+class _Sealed(msgspec.Struct):
+    seals: dict[str, str] = {}
+
+
+_decode_seals = msgspec.json.Decoder(_Sealed).decode
 _NEITHER = _Common()
 _decode_common = msgspec.json.Decoder(_Common).decode
 
@@ -67,6 +73,21 @@ def ranges_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
         follows = ranges and ranges[-1][1] == number - 1
         ranges.append((ranges.pop()[0] if follows else number, number))
     return ranges
+
+
+def payload_of(entry: Entry) -> bytes | None:
+    """A seal goes when its placeholder does, as when a text is cut out."""
+    if entry.body is None:
+        return None
+    payload = encode(entry.body)
+    present = placeholders_in(payload.decode()) if entry.seals else ()
+    if seals := {name: entry.seals[name] for name in present if name in entry.seals}:
+        return b'%s,"seals":%s}' % (payload[:-1], encode(seals))
+    return payload
+
+
+def seals_in(payload: bytes | None) -> dict[str, str]:
+    return _decode_seals(payload).seals if payload and b'"seals":{"[' in payload else {}
 
 
 def write(
@@ -154,6 +175,7 @@ def _decoded(*row: Any) -> Entry:
         facts=facts,
         body=None if payload is None else decode_payload(payload),
         salt=salt or "",
+        seals=seals_in(payload),
     )
 
 

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar, cast
 
-import msgspec
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint import base
 from msgspec.structs import replace
@@ -31,7 +30,8 @@ from agentdb.journal.threads import (
     entries_of_thread,
     was_erased_since,
 )
-from agentdb.langgraph.values import CODEC, Values, encoded
+from agentdb.langgraph.values import CODEC, Values, decoded, encoded
+from agentdb.redact import Vault
 
 E = TypeVar("E", CheckpointEntry, WritesEntry)
 
@@ -48,9 +48,9 @@ class Saver(base.BaseCheckpointSaver[int]):
     def __init__(self, db: AgentDB) -> None:
         super().__init__()
         self._db = db
-        self._host = core_of(db).host
         self._values = Values(self._journal)
         self._read_at: dict[str | None, int] = {}  # by checkpoint: when the graph read its state
+        self._vaults: dict[tuple[str | None, str], Vault] = {}  # by user and thread
 
     @property
     def _journal(self) -> Journal:
@@ -82,7 +82,7 @@ class Saver(base.BaseCheckpointSaver[int]):
         places = checkpoints_in(
             self._journal, where, base.get_checkpoint_id(before) if before else None
         )
-        wanted = CODEC.decode(self._host.redactor.value(encoded(filter or {}, "The filter")))
+        wanted = CODEC.decode(encoded(filter or {}, "The filter"))
         found = (self._tuple_at(*place, config, wanted) for place in places)
         return islice((each for each in found if each), limit)
 
@@ -112,7 +112,7 @@ class Saver(base.BaseCheckpointSaver[int]):
             body = Checkpoint(
                 thread, namespace, id, parent_id, checkpoint["ts"], fields, about, values
             )
-            self._values.note(self._append(CheckpointEntry, body), values)
+            self._values.note(self._append(CheckpointEntry, body, config), values)
         return _config(config["configurable"]["thread_id"], namespace, id)
 
     def put_writes(
@@ -129,9 +129,8 @@ class Saver(base.BaseCheckpointSaver[int]):
         ]
         with self._journal.store.transaction():
             self._require_not_erased(thread, id)
-            self._append(
-                WritesEntry, Writes(thread, namespace, str(id), task_id, task_path, stored)
-            )
+            body = Writes(thread, namespace, str(id), task_id, task_path, stored)
+            self._append(WritesEntry, body, config)
 
     def delete_thread(self, thread_id: str) -> None:
         self.prune([thread_id], strategy="delete")
@@ -160,7 +159,7 @@ class Saver(base.BaseCheckpointSaver[int]):
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """The copy needs nothing of the source, so either can be erased alone."""
-        journal, target = self._journal, self._stored(target_thread_id)
+        journal, target = self._journal, str(target_thread_id)
         with journal.store.transaction():
             entries = entries_of_thread(journal, self._stored(source_thread_id), journal.user_id)
             ids: dict[str | None, str] = {entry.id: new_id() for entry in entries}
@@ -168,7 +167,8 @@ class Saver(base.BaseCheckpointSaver[int]):
                 body: Any = replace(entry.payload, thread=target)
                 if isinstance(body, Checkpoint):
                     body = replace(body, values=[replace(h, at=ids.get(h.at)) for h in body.values])
-                journal.append(type(entry)(id=ids[entry.id], facts=ThreadFacts(), body=body))
+                copy = type(entry)(id=ids[entry.id], facts=ThreadFacts(), body=body)
+                journal.append(replace(copy, seals=entry.seals))
 
     async def aget_tuple(self, config: RunnableConfig) -> base.CheckpointTuple | None:
         return await to_thread(self.get_tuple, config)
@@ -216,7 +216,7 @@ class Saver(base.BaseCheckpointSaver[int]):
         await to_thread(self.copy_thread, source_thread_id, target_thread_id)
 
     def _stored(self, name: object) -> str:
-        return self._host.redactor.text(str(name))
+        return self._journal.as_stored(str(name))
 
     def _place(self, config: RunnableConfig) -> tuple[str, str, str | None]:
         given = config["configurable"]
@@ -238,13 +238,20 @@ class Saver(base.BaseCheckpointSaver[int]):
             )
         return journal.length()
 
-    def _append(self, kind: type[E], body: Any) -> E:
-        entry = self._journal.append(kind(id=new_id(), facts=ThreadFacts(), body=body))
-        if entry.body != body:
-            self._host.notice_once(
-                "A value in a thread's state was redacted, so it will be read as a placeholder."
-            )
-        return entry
+    def _vault_of(self, thread: str) -> Vault:
+        """It knows a credential that a later message repeats. Nothing is restored from it."""
+        key = (self._journal.user, thread)
+        if (vault := self._vaults.get(key)) is None:
+            vault = self._vaults.setdefault(key, self._journal.vaults.new())
+            if len(self._vaults) > _MOST_RUNNING:
+                del self._vaults[next(iter(self._vaults))]
+        return vault
+
+    def _append(self, kind: type[E], body: Any, config: RunnableConfig) -> E:
+        entry = kind(id=new_id(), facts=ThreadFacts(), body=body)
+        vault, given = self._vault_of(body.thread), config["configurable"]
+        vault.sealing().value([str(given["thread_id"]), given.get("checkpoint_ns") or ""])
+        return self._journal.append(entry, vault)
 
     def _tuple_at(
         self,
@@ -259,23 +266,27 @@ class Saver(base.BaseCheckpointSaver[int]):
             entries = entries_at(self._journal, thread, namespace, id)
             if (entry := _checkpoint_in(entries)) is None:
                 return None
-            body, metadata = entry.payload, CODEC.decode(entry.payload.metadata)
+            vault = self._journal.vaults.new(*(each.seals for each in entries))
+            body, metadata = entry.payload, decoded(entry.payload.metadata, vault)
             if any(metadata.get(name) != value for name, value in (wanted or {}).items()):
                 return None
             self._values.refresh()
-            data = {held.channel: self._values.data_of(entry, held) for held in body.values}
-        if b"[REDACTED:" in msgspec.json.encode(data):
-            self._host.notice_once("A thread's state holds a placeholder for a redacted value.")
-        values = {channel: CODEC.decode(value) for channel, value in data.items()}
-        checkpoint = CODEC.decode(body.fields) | {
+            stored = {held.channel: self._values.stored(entry, held) for held in body.values}
+        for _, seals in stored.values():
+            vault.add(seals)
+            self._vault_of(thread).add(seals)
+        values = decoded({channel: data for channel, (data, _) in stored.items()}, vault)
+        checkpoint = decoded(body.fields, vault) | {
             "id": id,
             "ts": body.time,
             "channel_values": values,
         }
+        thread, namespace = decoded([thread, namespace], vault)
         thread = (asked or {}).get("configurable", {}).get("thread_id", thread)
         parent = _config(thread, namespace, body.parent) if body.parent else None
         config = _config(thread, namespace, id)
-        return base.CheckpointTuple(config, checkpoint, metadata, parent, _writes_in(entries))
+        writes = _writes_in(entries, vault)
+        return base.CheckpointTuple(config, checkpoint, metadata, parent, writes)
 
     def _remove(self, thread: str, choose: Callable[[Entries], Entries]) -> None:
         """A checkpoint that stays takes over the values that it shared with one that goes."""
@@ -288,14 +299,14 @@ class Saver(base.BaseCheckpointSaver[int]):
             for entry in entries:
                 if isinstance(entry, WritesEntry) or entry.id in gone:
                     continue
-                values = [
-                    Held(held.channel, self._values.data_of(entry, held))
-                    if held.at in gone
-                    else held
-                    for held in entry.payload.values
-                ]
+                values, seals = list(entry.payload.values), dict(entry.seals)
+                for number, held in enumerate(values):
+                    if held.at in gone:
+                        data, more = self._values.stored(entry, held)
+                        values[number], seals = Held(held.channel, data), {**more, **seals}
                 if values != entry.payload.values:
-                    revised.append((entry, replace(entry.payload, values=values)))
+                    body = replace(entry.payload, values=values)
+                    revised.append((replace(entry, seals=seals), body))
             journal.remove_payloads(
                 [*gone.values(), *(entry.seq for entry, _ in revised)], "pruned"
             )
@@ -311,7 +322,7 @@ def _checkpoint_in(entries: Entries) -> CheckpointEntry | None:
     return next((e for e in reversed(entries) if isinstance(e, CheckpointEntry)), None)
 
 
-def _writes_in(entries: Entries) -> list[tuple[str, str, Any]]:
+def _writes_in(entries: Entries, vault: Vault) -> list[tuple[str, str, Any]]:
     """In the order in which LangGraph applies them."""
     found: dict[tuple[str, int], tuple[str, Write]] = {}
     for task in (entry.payload for entry in entries if isinstance(entry, WritesEntry)):
@@ -319,7 +330,7 @@ def _writes_in(entries: Entries) -> list[tuple[str, str, Any]]:
             if write.index < 0 or (task.task, write.index) not in found:
                 found[task.task, write.index] = (task.path, write)
     ordered = sorted(found.items(), key=lambda pair: (pair[1][0], *pair[0]))
-    return [(task, write.channel, CODEC.decode(write.value)) for (task, _), (_, write) in ordered]
+    return [(task, w.channel, decoded(w.value, vault)) for (task, _), (_, w) in ordered]
 
 
 def _outdated(entries: Entries) -> Entries:

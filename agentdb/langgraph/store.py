@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from langgraph.store import base
+from msgspec.structs import replace
 
 from agentdb.base.records import Json, new_id
 from agentdb.base.times import format_time
@@ -16,7 +17,7 @@ from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
 from agentdb.journal import Journal
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
-from agentdb.langgraph.values import CODEC, encoded
+from agentdb.langgraph.values import CODEC, decoded, encoded
 from agentdb.memory.recall import Scope
 from agentdb.memory.sameness import fingerprint_of
 from agentdb.memory.tiers import STORE
@@ -64,7 +65,7 @@ class Store(base.BaseStore):
         if isinstance(op, base.GetOp):
             where = f"{_HERE} AND namespace = :namespace AND key = :key"
             found = self._entries(self._versions.valid(where, self._place(op.namespace, op.key)))
-            return base.Item(**_fields_of(found[0])) if found else None
+            return base.Item(**self._fields_of(found[0])) if found else None
         if isinstance(op, base.SearchOp):
             return self._search(op)
         return self._namespaces(op) if isinstance(op, base.ListNamespacesOp) else None
@@ -78,13 +79,11 @@ class Store(base.BaseStore):
                 self._journal.end(old.seq, "deleted")
             return
         host, now = self._core.host, self._journal.clock()
-        given = encoded(dict(op.value), f'The item "{place["key"]}"')
-        if (value := host.redactor.value(given)) != given:
-            host.notice_once(
-                "A value of an item was redacted, so it will be read as a placeholder."
-            )
+        vault, given = self._journal.vaults.new(), encoded(dict(op.value), f'The item "{op.key}"')
+        host.accept_text(msgspec.json.encode([place, given]).decode(), "item")
+        vault.sealing().value([*op.namespace, "", op.key])
+        value = vault.value(given)
         whole = msgspec.json.encode([place, value]).decode()
-        host.accept_text(whole, "item")
         metadata = {"value": value} | ({"created_at": _created_at(old)} if old else {})
         text = "\n".join(_indexed_texts(value, op.index))
         body = Remembered(
@@ -92,7 +91,8 @@ class Store(base.BaseStore):
         )
         facts = MemoryFacts(format_time(now + timedelta(minutes=op.ttl)) if op.ttl else None)
         ends = old.seq if old else None
-        self._versions.add(MemoryEntry(id=new_id(), name=STORE, ends=ends, facts=facts, body=body))
+        entry = MemoryEntry(id=new_id(), name=STORE, ends=ends, facts=facts, body=body)
+        self._versions.add(replace(entry, seals=vault.seals_for(body)))
 
     def _search(self, op: base.SearchOp) -> list[base.SearchItem]:
         """Newest first, or by a query the best first, and then those that it did not find."""
@@ -101,14 +101,12 @@ class Store(base.BaseStore):
         )
         where = f"{_HERE} AND {under}" if op.namespace_prefix else _HERE
         place = self._place(op.namespace_prefix, "")
-        prefix = place["namespace"].split(".") if op.namespace_prefix else []
-        wanted = CODEC.decode(
-            self._core.host.redactor.value(encoded(op.filter or {}, "The filter"))
-        )
+        prefix = list(op.namespace_prefix)
+        wanted = CODEC.decode(encoded(op.filter or {}, "The filter"))
         items = {
             entry.seq: fields
             for entry in reversed(self._entries(self._versions.valid(where, place)))
-            if list((fields := _fields_of(entry))["namespace"][: len(prefix)]) == prefix
+            if list((fields := self._fields_of(entry))["namespace"][: len(prefix)]) == prefix
             if _fits(fields["value"], wanted)
         }
         end, scores = op.offset + op.limit, {}
@@ -119,16 +117,24 @@ class Store(base.BaseStore):
         return [base.SearchItem(**items[seq], score=scores.get(seq)) for seq in page]
 
     def _namespaces(self, op: base.ListNamespacesOp) -> list[tuple[str, ...]]:
-        names = self._versions.namespaces_of(self._versions.valid(_HERE, {}))
-        found = [tuple(name.split(".")) for name in names]
+        names = self._versions.namespaces_of(seqs := self._versions.valid(_HERE, {}))
+        vault = self._journal.vaults.new(self._journal.vaults.seals_in(seqs, names))
+        found = [tuple(decoded(name.split("."), vault)) for name in names]
         for kind, path in op.match_conditions or ():
-            wanted = [self._core.host.redactor.text(label) for label in path]
-            found = [
-                labels for labels in found if _matches(labels, wanted, at_end=kind == "suffix")
-            ]
+            found = [f for f in found if _matches(f, list(path), at_end=kind == "suffix")]
         return sorted({labels[: op.max_depth] for labels in found})[
             op.offset : op.offset + op.limit
         ]
+
+    def _fields_of(self, entry: MemoryEntry) -> Json:
+        body, vault = entry.payload, self._journal.vaults.new(entry.seals)
+        return {
+            "namespace": tuple(decoded(body.namespace.split("."), vault)),
+            "key": decoded(body.key, vault),
+            "value": decoded(body.metadata["value"], vault),
+            "created_at": datetime.fromisoformat(_created_at(entry)),
+            "updated_at": datetime.fromisoformat(entry.recorded_at),
+        }
 
     def _entries(self, seqs: list[int]) -> list[MemoryEntry]:
         return [entry for entry in self._journal.fetch(seqs, MemoryEntry) if entry.body]
@@ -136,23 +142,12 @@ class Store(base.BaseStore):
     def _place(self, namespace: tuple[str, ...], key: str) -> dict[str, str]:
         if any("." in label for label in namespace):
             raise UsageError("A label of a namespace cannot hold a full stop.")
-        redact = self._core.host.redactor.text
+        redact = self._journal.as_stored
         return {"namespace": ".".join(map(redact, namespace)), "key": redact(key)}
 
 
 def _created_at(entry: MemoryEntry) -> str:
     return str(entry.payload.metadata.get("created_at", entry.recorded_at))
-
-
-def _fields_of(entry: MemoryEntry) -> Json:
-    body = entry.payload
-    return {
-        "namespace": tuple(body.namespace.split(".")),
-        "key": body.key,
-        "value": CODEC.decode(body.metadata["value"]),
-        "created_at": datetime.fromisoformat(_created_at(entry)),
-        "updated_at": datetime.fromisoformat(entry.recorded_at),
-    }
 
 
 def _indexed_texts(value: Any, paths: list[str] | bool | None) -> Iterator[str]:

@@ -16,6 +16,7 @@ from agentdb.journal import Journal
 from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
 from agentdb.journal.kinds.steps import Failure
 from agentdb.journal.kinds.threads import CheckpointEntry, Held
+from agentdb.redact import Audience, Seals, Vault
 
 _CACHED = 512  # values
 # That module loads its classes on first use, and a file can name only those that are loaded.
@@ -48,9 +49,16 @@ def encoded(value: Any, what: str) -> Any:
         raise UnportableError(f"{what} was not written: {error}.") from None
 
 
+def decoded(data: Any, vault: Vault) -> Any:
+    """As the graph gave it. Only a secret that the host no longer has stays a placeholder."""
+    vault.require_key_for(data)
+    return CODEC.decode(vault.restored(data, Audience.PROGRAM))
+
+
 @dataclass
 class _Value:
-    data: Any
+    data: Any  # as the file has it
+    seals: Seals
     items: list[Any] | None = None  # a list's, decoded. They are ours, so nobody changes them
 
 
@@ -68,8 +76,9 @@ class Values:
         if (removal := self._journal.last_removal()) != self._removal:
             self._cache, self._removal = OrderedDict(), removal
 
-    def data_of(self, entry: CheckpointEntry, held: Held) -> Any:
-        return self._value(str(entry.id), held).data
+    def stored(self, entry: CheckpointEntry, held: Held) -> tuple[Any, Seals]:
+        value = self._value(entry, held)
+        return value.data, value.seals
 
     def held(self, channel: str, value: Any, parent: CheckpointEntry | None, is_new: bool) -> Held:
         """How a checkpoint after `parent` stores it."""
@@ -81,8 +90,8 @@ class Values:
             at = old.at if old.at and old.keeps is None else str(parent.id)
             if not is_new:
                 return Held(channel, at=at)
-            base = self._value(str(parent.id), old) if type(value) is list else None
-            if base and type(base.data) is list and (keeps := _common_start(base, value)):
+            base = self._value(parent, old) if type(value) is list else None
+            if base and type(base.data) is list and (keeps := self._common_start(base, value)):
                 return Held(channel, encoded(value[keeps:], what), at, keeps)
         return Held(channel, encoded(value, what))
 
@@ -90,12 +99,25 @@ class Values:
         """Keep the lists of a new checkpoint at hand. `given` are its values before redaction."""
         for held, unredacted in zip(entry.payload.values, given, strict=True):
             if type(held.value) is list:
-                value = self._value(str(entry.id), held)
-                base = self._cache.get((str(held.at), held.channel), _Value(None))
+                value = self._value(entry, held)
+                base = self._cache.get((str(held.at), held.channel), _Value(None, {}))
                 if not held.keeps or base.items is not None:
                     value.items = (base.items or [])[: held.keeps] + CODEC.decode(unredacted.value)
 
-    def _value(self, id: str, held: Held) -> _Value:
+    def _common_start(self, base: _Value, items: list[Any]) -> int:
+        if base.items is None:
+            vault = self._journal.vaults.new(base.seals)
+            base.items = CODEC.decode(vault.restored(base.data, Audience.PROGRAM))
+        count = 0
+        with suppress(Exception):  # an array in a message does not say whether it is equal
+            for old, new in zip(base.items or (), items, strict=False):
+                if type(old) is not type(new) or not _is_equal(old, new):
+                    break
+                count += 1
+        return count
+
+    def _value(self, entry: CheckpointEntry, held: Held) -> _Value:
+        id, seals = str(entry.id), dict(entry.seals)
         if held.at and held.keeps is None:
             id, held = held.at, Held(held.channel, at=held.at)
         key, chain = (id, held.channel), [held]
@@ -105,37 +127,29 @@ class Values:
                 return self._cache[key]
             seen = set()
             while (at := chain[-1].at) and (at, held.channel) not in self._cache:
-                chain.append(self._held_at(at, held.channel, is_repeat=at in seen))
+                link, more = self._held_at(at, held.channel, is_repeat=at in seen)
+                chain.append(link)
+                seals |= more
                 seen.add(at)
             data = self._cache[at, held.channel].data if at else chain.pop().value
+            if at and (earlier := self._cache[at, held.channel].seals):
+                seals = {**earlier, **seals}
             data = list(data) if any(link.keeps is not None for link in chain) else data
             for link in (link for link in reversed(chain) if link.keeps is not None):
                 data[link.keeps :] = link.value
-            self._cache[key] = value = _Value(data)
+            self._cache[key] = value = _Value(data, seals)
             if len(self._cache) > _CACHED:
                 self._cache.popitem(last=False)
             return value
 
-    def _held_at(self, id: str, channel: str, *, is_repeat: bool) -> Held:
+    def _held_at(self, id: str, channel: str, *, is_repeat: bool) -> tuple[Held, Seals]:
         entry = self._journal.with_id(id, CheckpointEntry)
         if entry and (entry := self._journal.revised(entry)).body is None:
             raise RemovedError(entry.seq)
         values = entry.payload.values if entry and not is_repeat else ()
-        if held := next((held for held in values if held.channel == channel), None):
-            return held
+        if entry and (held := next((held for held in values if held.channel == channel), None)):
+            return held, entry.seals
         raise DamagedEntryError(entry.seq if entry else 0)
-
-
-def _common_start(base: _Value, items: list[Any]) -> int:
-    if base.items is None:
-        base.items = CODEC.decode(base.data)
-    count = 0
-    with suppress(Exception):  # an array in a message does not say whether it is equal
-        for old, new in zip(base.items or (), items, strict=False):
-            if type(old) is not type(new) or not _is_equal(old, new):
-                break
-            count += 1
-    return count
 
 
 def _is_equal(old: Any, new: Any) -> bool:

@@ -20,6 +20,7 @@ from agentdb.journal.users import entries_of_user
 from agentdb.memory.message_forms import Draft, drafts_of
 from agentdb.memory.overlap import Identity, not_yet_among
 from agentdb.memory.versions import Versions, days_between
+from agentdb.redact import Seals
 
 _HERE = "tier = 'message' AND namespace = :conversation"
 _SHARED_RUNS = (
@@ -45,6 +46,7 @@ class _Parsed(NamedTuple):
     said: Said
     facts: MessageFacts
     blobs: Blobs
+    seals: Seals
 
 
 def message_of(entry: MessageEntry) -> StoredMessage:
@@ -97,10 +99,10 @@ class Conversations:
 
     def _erased_among(self, parsed: list[_Parsed]) -> set[int]:
         """Positions. Of several that read alike, as many as were erased, from the first on."""
-        marks, redacted, user = self._journal.marks, self._host.redactor.record, self._journal.user
+        marks, user = self._journal.marks, self._journal.user
         if not marks.exist():
             return set()
-        each = [marks.of_source(redacted(p.said), user, p.facts.occurred_at) for p in parsed]
+        each = [marks.of_source(p.said, user, p.facts.occurred_at) for p in parsed]
         counts, erased = marks.counts(each), set()
         for position, mark in enumerate(each):
             if counts[mark]:
@@ -114,12 +116,14 @@ class Conversations:
         with self._versions.store.transaction():
             entries = self._journal.fetch(self.latest(parsed[0].said.conversation, 1), MessageEntry)
             known = len(entries)
-            for said, facts, blobs in parsed:
+            for said, facts, blobs, seals in parsed:
                 self._journal.attachments.add(blobs)
                 at = facts.occurred_at or self._versions.times()["now"]
                 if entries and days_between(entries[-1].occurred_at, at) < _PAUSE_DAYS:
                     facts = replace(facts, previous=entries[-1].seq)
-                entry = MessageEntry(id=new_id(), run_id=run_id, facts=facts, body=said)
+                entry = MessageEntry(
+                    id=new_id(), run_id=run_id, facts=facts, body=said, seals=seals
+                )
                 entries.append(self._versions.add(entry))
         return list(map(message_of, entries[known:]))
 
@@ -168,14 +172,15 @@ class Conversations:
         attached = self._attachments(draft.attachments, draft.role)
         content = self._host.accept_text(draft.content, "message") if draft.content.strip() else ""
         items = tuple(item for item, _ in attached)
-        speaker = draft.speaker and self._host.redactor.text(draft.speaker)  # as it is compared
-        said = Said(conversation, draft.role, speaker, content, draft.metadata, items)
+        vault = self._journal.vaults.current()  # it is redacted now, since it is compared so
+        said = Said(conversation, draft.role, draft.speaker, "", draft.metadata, items)
+        said = replace(vault.sealing().record(said), content=vault.text(content))
         facts = MessageFacts()
         if draft.at:
             offset = draft.at.utcoffset() if isinstance(draft.at, datetime) else None
             minutes = None if offset is None else round(offset.total_seconds() / 60)
             facts = MessageFacts(parse_time(draft.at, self._journal.clock()), utc_offset=minutes)
-        return _Parsed(said, facts, blobs_of(attached))
+        return _Parsed(said, facts, blobs_of(attached), vault.seals_for(said))
 
     def _attachments(self, given: list[Any], role: str) -> list[tuple[Attached, bytes]]:
         """A message may come from anyone, so a mere string in it must not name a file to read."""

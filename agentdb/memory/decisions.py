@@ -71,7 +71,11 @@ class DecisionLog:
             alternatives=as_list(body.alternatives),
             tags=as_list(body.tags),
         )
-        return self.versions.add(replace(entry, id=new_id(), body=body))
+        vault = self._journal.vaults.current()
+        body = vault.record(body)
+        return self.versions.add(
+            replace(entry, id=new_id(), body=body, seals=vault.seals_for(body))
+        )
 
     def connect(self, source: str, target: str, relation: Relation) -> bool:
         """Add an edge. False if it would close a cycle."""
@@ -201,7 +205,7 @@ class Decisions:
             if caused_by:
                 self._log.connect(self._log.resolve(caused_by), str(entry.id), "CAUSED")
         self._versions.settle()
-        return _decision(entry)
+        return self._journal.vaults.opened(_decision(entry), [entry.seq])
 
     def link(self, source: str, target: str, relation: Relation = "CAUSED") -> None:
         """`source` came first. An edge that would close a cycle is refused."""
@@ -245,9 +249,9 @@ class Decisions:
         return self._at({seqs[id]: None for id in ids})
 
     def _at(self, scores: Mapping[int, float | None]) -> list[Decision]:
-        self._journal.note_reads(scores)
         entries = {entry.seq: entry for entry in self._journal.fetch(scores, DecisionEntry)}
-        return [_decision(entries[seq], score) for seq, score in scores.items()]
+        found = [_decision(entries[seq], score) for seq, score in scores.items()]
+        return self._journal.hand_out(found, list(scores))
 
 
 def _decision(entry: DecisionEntry, score: float | None = None) -> Decision:

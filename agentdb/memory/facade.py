@@ -46,7 +46,7 @@ class Tier:
         """A new value supersedes the key's old one. Saying the same again changes nothing."""
         item = self._store.put(NewValue(key, value, namespace, source, metadata, ttl))
         self._versions.settle()
-        return item
+        return self._versions.journal.vaults.opened(item, [item.entry])
 
     def get(
         self, key: str, *, namespace: str = DEFAULT_NAMESPACE, as_of: Moment | None = None

@@ -14,6 +14,7 @@ from agentdb.journal.kinds.knowledge import Edge, GraphEntry, Node
 from agentdb.memory.graph_export import to_dot, to_mermaid
 from agentdb.memory.graph_tables import Direction, GraphTables, Subgraph
 from agentdb.memory.versions import Versions
+from agentdb.redact.placeholders import placeholders_in
 
 _EDGES_PER_ENTRY = 1000
 
@@ -53,7 +54,8 @@ class Graph:
             accept(label or id, "node's label"),
             json_object(properties, "properties"),
         )
-        if [node] != self._tables.called(node.id):
+        stored = self._versions.host.redactor.record(node)
+        if [stored] != self._tables.called(stored.id):
             self._tables.put(None, [node], [])
         self._versions.settle()
         return node
@@ -63,18 +65,15 @@ class Graph:
 
     def add_edges(self, edges: Iterable[tuple[str, str, str]]) -> None:
         """Each is (source, relation, target). Nodes that are not there yet are made."""
-        accept = self._versions.host.accept_text
+        accept, redacted = self._versions.host.accept_text, self._versions.host.redactor.record
         checked = (
             Edge(accept(a, "source"), accept(r, "relation"), accept(b, "target"))
             for a, r, b in edges
         )
         while batch := list(dict.fromkeys(islice(checked, _EDGES_PER_ENTRY))):
             with self._store.transaction():
-                self._tables.put(
-                    None,
-                    [],
-                    [edge for edge in batch if not self._tables.holders(edge, manual=True)],
-                )
+                new = [e for e in batch if not self._tables.holders(redacted(e), manual=True)]
+                self._tables.put(None, [], new)
         self._versions.settle()
 
     def remove_edge(self, source: str, relation: str, target: str) -> bool:
@@ -85,15 +84,14 @@ class Graph:
             for entry in holders:
                 part = entry.payload
                 kept = [e for e in part.edges if Edge(e.source, e.relation, e.target) != gone]
-                self._journal.append(GraphEntry(ends=entry.seq, body=replace(part, edges=kept)))
+                rest = replace(part, edges=kept)
+                self._journal.append(GraphEntry(ends=entry.seq, body=rest, seals=entry.seals))
         self._versions.settle()
         return bool(holders)
 
     def node(self, name: str, *, as_of: Moment | None = None) -> Node:
-        if node := self._tables.find(name, as_of):
-            self._journal.note_reads(self._tables.entries_of([node], as_of))
-            return node
-        raise NotFoundError(f'No one node is called "{name}". Try `agentdb graph search`.')
+        node = self._stored_node(name, as_of)
+        return self._journal.vaults.opened(node, self._tables.entries_of([node], as_of))
 
     def search(
         self,
@@ -106,8 +104,7 @@ class Graph:
         """Nodes whose id or label holds every word of `text`, shortest first."""
         chosen = [node for node in self._tables.holding(text, as_of) if type in (None, node.type)]
         chosen = sorted(chosen, key=lambda node: (len(node.label), node.id))[:limit]
-        self._journal.note_reads(self._tables.entries_of(chosen, as_of))
-        return chosen
+        return self._journal.hand_out(chosen, self._tables.entries_of(chosen, as_of))
 
     def neighbours(
         self,
@@ -119,7 +116,7 @@ class Graph:
         as_of: Moment | None = None,
     ) -> Subgraph:
         """The nodes within `depth` edges, nearest first, and the edges that lead to them."""
-        start = self.node(name, as_of=as_of).id
+        start = self._stored_node(name, as_of).id
         seen, frontier = {start: None}, [start]
         edges: dict[Edge, None] = {}
         while frontier and depth > 0:
@@ -130,15 +127,14 @@ class Graph:
             frontier = [end for end in dict.fromkeys(ends) if end not in seen]
             seen |= dict.fromkeys(frontier)
             depth -= 1
-        return self._handed_out(
-            Subgraph(self._tables.described(list(seen)[1:], as_of), list(edges))
-        )
+        nodes = self._tables.described(list(seen)[1:], as_of)
+        return self._handed_out(Subgraph(nodes, list(edges)), as_of)
 
     def path(
         self, start: str, end: str, *, direction: Direction = "both", as_of: Moment | None = None
     ) -> Subgraph | None:
         """A shortest path, its nodes in order; None if there is none."""
-        first, last = self.node(start, as_of=as_of).id, self.node(end, as_of=as_of).id
+        first, last = self._stored_node(start, as_of).id, self._stored_node(end, as_of).id
         reached_by: dict[str, Edge | None] = {first: None}
         frontier = [first]
         while frontier and last not in reached_by:
@@ -154,16 +150,25 @@ class Graph:
         while step := reached_by[ids[-1]]:
             edges.append(step)
             ids.append(step.source if step.target == ids[-1] else step.target)
-        return self._handed_out(Subgraph(self._tables.described(ids[::-1], as_of), edges[::-1]))
+        nodes = self._tables.described(ids[::-1], as_of)
+        return self._handed_out(Subgraph(nodes, edges[::-1]), as_of)
 
     def whole(self, *, as_of: Moment | None = None) -> Subgraph:
-        return self._handed_out(self._tables.whole(as_of))
+        return self._handed_out(self._tables.whole(as_of), as_of)
 
     def export(self, format: str = "mermaid", *, as_of: Moment | None = None) -> str:
         if format not in ("mermaid", "dot"):
             raise UsageError(f'A graph exports as "mermaid" or "dot", not "{format}".')
         return (to_mermaid if format == "mermaid" else to_dot)(self.whole(as_of=as_of))
 
-    def _handed_out(self, found: Subgraph) -> Subgraph:
-        self._journal.handed_out(found.edges)
-        return found
+    def _stored_node(self, name: str, as_of: Moment | None) -> Node:
+        if node := self._tables.find(name, as_of):
+            self._journal.note_reads(self._tables.entries_of([node], as_of))
+            return node
+        raise NotFoundError(f'No one node is called "{name}". Try `agentdb graph search`.')
+
+    def _handed_out(self, found: Subgraph, as_of: Moment | None) -> Subgraph:
+        edges, nodes = self._journal.handed_out(found.edges), found.nodes
+        if placeholders_in(nodes):
+            nodes = self._journal.vaults.opened(nodes, self._tables.entries_of(nodes, as_of))
+        return Subgraph(nodes, edges)

@@ -11,6 +11,7 @@ from agentdb.journal.kinds.knowledge import FROM_A_FILE, MemoryEntry
 from agentdb.memory.graph_tables import GraphTables
 from agentdb.memory.links import describe
 from agentdb.memory.tiers import NewValue, TierStore
+from agentdb.redact import Source
 
 _PATTERNS = (
     *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),
@@ -35,15 +36,17 @@ def refresh_project(tier: TierStore, graph: GraphTables) -> None:
     texts = {name: text for name, text in read.items() if text and text.strip()}
     with versions.store.transaction():
         stored = {str(item.key): item for item in tier.items() if item.metadata == FROM_A_FILE}
-        redacted = {name: versions.host.redactor.text(text) for name, text in texts.items()}
+        vaults = {name: versions.journal.vaults.new() for name in texts}
+        redacted = {name: vaults[name].text(texts[name], Source.DOCUMENT) for name in texts}
         unchanged = [name for name, item in stored.items() if redacted.get(name) == item.content]
         folders = Folders(versions.store, root)
         others = folders.of_other_projects(stored, unchanged)
-        for name, text in texts.items():
-            if name not in others and not _must_stay_out(versions.journal, name, redacted[name]):
-                node, edges = describe(name, redacted[name])
+        for name, text in redacted.items():
+            if name not in others and not _must_stay_out(versions.journal, name, text):
+                node, edges = describe(name, text)
                 namespace = "agents" if node.type == "agent" else "default"
-                tier.put(NewValue(name, text, namespace, name, FROM_A_FILE))
+                seals = vaults[name].seals_for(text)
+                tier.put(NewValue(name, text, namespace, name, FROM_A_FILE, seals=seals))
                 graph.put(name, [node], edges)
         for name in stored.keys() - texts.keys() - others:
             versions.journal.end(stored[name].entry, "deleted")

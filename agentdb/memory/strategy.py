@@ -57,7 +57,7 @@ def retrieve(
 
 
 def with_node(hit: Hit, tables: GraphTables) -> Hit:
-    if (node := tables.of_file(hit.source)) is None:
+    if (node := tables.of_file(tables.versions.host.redactor.text(hit.source))) is None:
         return hit
     near = Graph(lambda: tables).neighbours(node.id)
     fields = msgspec.to_builtins(node) | msgspec.to_builtins(

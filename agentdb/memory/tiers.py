@@ -14,6 +14,7 @@ from agentdb.errors import UsageError
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
 from agentdb.memory.sameness import fingerprint_of, says_the_same
 from agentdb.memory.versions import Versions, days_between
+from agentdb.redact import Seals
 
 DEFAULT_NAMESPACE = "default"
 STORE = "store"  # the tier of LangGraph's items, which only its store reads and writes
@@ -54,6 +55,7 @@ class NewValue(msgspec.Struct, frozen=True):
     run_id: str | None = None  # of the run that writes it
     facts: MemoryFacts = MemoryFacts()
     replaces: MemoryEntry | None = None  # whatever its key and its text
+    seals: Seals = {}  # of a text that is redacted already
 
 
 class TierStore:
@@ -67,31 +69,35 @@ class TierStore:
     def put(self, new: NewValue) -> Item:
         """A new value supersedes the key's old one. Saying the same again changes nothing."""
         host, facts = self.versions.host, new.facts
-        text = host.accept_text(new.text, "memory")
-        key = None if new.key is None else host.accept_text(new.key, "key")
-        metadata = host.redactor.value(json_object(new.metadata, "metadata"))
+        vault = self._journal.vaults.current()
+        vault.add(new.seals)
+        key = None if new.key is None else vault.sealing().text(host.accept_text(new.key, "key"))
+        metadata = vault.value(json_object(new.metadata, "metadata"))
+        text = vault.text(host.accept_text(new.text, "memory"))
         if new.ttl is not None:
             expiry = self._journal.clock() + parse_duration(new.ttl)
             facts = replace(facts, expires_at=format_time(expiry))
         body = Remembered(new.namespace, key, fingerprint_of(text), text, new.source, metadata)
+        seals = vault.seals_for(body)
         with self.versions.store.transaction():
             old = new.replaces or self._predecessor(body)
             if old and facts == MemoryFacts() and not old.facts.expires_at:
                 # Under a key any change of spelling is meant; without one it is the same value.
                 same = key is None or (old.payload.key, old.text) == (key, text)
+                same &= bool(old.seals) >= bool(seals)  # formats 1 and 2 kept no values
                 if same and (new.metadata is None or metadata == old.payload.metadata):
                     return self._item(old)
             if old and key is None:
-                body = replace(body, key=old.payload.key)
+                body, seals = replace(body, key=old.payload.key), {**old.seals, **seals}
             ends = old.seq if old else None
             entry = MemoryEntry(
                 id=new_id(), name=self.name, run_id=new.run_id, ends=ends, facts=facts, body=body
             )
-            return self._item(self.versions.add(entry))
+            return self._item(self.versions.add(replace(entry, seals=seals)))
 
     def saying(self, text: str, namespace: str) -> int | None:
         """The entry in which its user has that statement already."""
-        text = self.versions.host.redactor.text(text)
+        text = self._journal.vaults.current().text(text)
         same = Remembered(namespace, None, fingerprint_of(text), text, None, {})
         return entry.seq if (entry := self._predecessor(same)) else None
 

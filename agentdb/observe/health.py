@@ -66,7 +66,7 @@ def _circuits(host: Host, store: Store) -> Iterator[Check]:
     except AgentDBError as error:
         yield Check("providers", "error", str(error))
         return
-    breaker = Breaker(host.config.failover, store.cached, store.cache, host.redactor.fingerprint)
+    breaker = Breaker(host.config.failover, store.cached, store.cache)
     opened = [(route, why) for route in routes if (why := breaker.why_open(route))]
     for route, why in opened:
         message = f"the circuit of {route.provider} is open after {why}"

@@ -3,6 +3,7 @@
 from statistics import mean
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.knowledge import MemoryEntry
@@ -50,13 +51,10 @@ def score_run(
         episode = knowledge.tiers.episodic.peek(run_id, record.agent)
         if kind and episode:
             text = f"Feedback: {comment}\n{episode.content}" if comment else episode.content
-            grounds = journal.get(episode.entry, MemoryEntry).facts
+            stored = journal.get(episode.entry, MemoryEntry)
             metadata = {"kind": kind, "score": score}
-            knowledge.tiers.pattern.put(
-                NewValue(
-                    run_id, text, record.agent, episode.source, metadata, None, run_id, grounds
-                )
-            )
+            new = NewValue(run_id, text, record.agent, episode.source, metadata, run_id=run_id)
+            knowledge.tiers.pattern.put(replace(new, facts=stored.facts, seals=stored.seals))
     if not record.facts.trial:
         judge_quality(journal, knowledge.host, record, outcome.seq)
     return Feedback(run_id, score, kind if episode else None)

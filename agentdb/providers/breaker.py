@@ -1,9 +1,9 @@
 """Remember which providers are failing, so that later calls and processes skip them."""
 
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 
 import msgspec
 
@@ -39,13 +39,11 @@ class Breaker:
         settings: Failover,
         load: Callable[[str], str | None],
         save: Callable[[str, str | None], None],
-        fingerprint: Callable[[str], str],
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._settings = settings
         self._load = load
         self._save = save
-        self._fingerprint = cache(fingerprint)
         self._has_seen_failures = False
         self._clock = clock
 
@@ -94,7 +92,8 @@ class Breaker:
 
     def _keys(self, route: Route) -> tuple[str, str]:
         """The provider's circuit and the model's. A new key or address starts afresh."""
-        account = self._fingerprint(f"{route.base_url} {route.key}")
+        # So short that a guess of the key cannot be checked against it.
+        account = zlib.crc32(f"{route.base_url} {route.key}".encode(errors="replace")) % 65_536
         provider = f"breaker {route.provider} {account}"
         return provider, f"{provider} {route.model}"
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agentdb.base.records import Json, each_string
+from agentdb.base.records import Json, as_json, each_string
 from agentdb.errors import UsageError
 from agentdb.recording.bodies import Asked, without_files
-from agentdb.redact import Redactor
+from agentdb.redact import Audience, Vault
+from agentdb.redact.redactor import without_surrogates
 from agentdb.runs.exchanges import Rebuilt
 
 FUNCTION = "function"  # in place of an API: the call of a recorded function
@@ -28,7 +29,7 @@ _DIFF_LINES, _LINE_CHARS = 60, 200
 
 
 class Essence(NamedTuple):
-    """Equal for two calls that must get the same answer. Each piece is JSON, redacted."""
+    """Equal for two calls that must get the same answer. Each piece is JSON."""
 
     api: str
     fields: tuple[bytes, ...]
@@ -42,8 +43,8 @@ class Essence(NamedTuple):
 class Reducer:
     """Each distinct piece is worked out once, since every request repeats the earlier ones."""
 
-    def __init__(self, redactor: Redactor, ignore: Iterable[str]) -> None:
-        self._redactor = redactor
+    def __init__(self, vault: Vault, ignore: Iterable[str]) -> None:
+        self._vault = vault
         self._ignored = list(map(_compiled, ignore))
         self._done: dict[tuple[bytes | int, bool], bytes] = {}
 
@@ -56,6 +57,15 @@ class Reducer:
 
     def of_function(self, name: str, arguments: Json) -> Essence:
         return Essence(FUNCTION, (self._encoded(name), self._encoded({"arguments": arguments})))
+
+    def redacted(self, essence: Essence) -> Essence:
+        """For showing it."""
+
+        def each(pieces: tuple[bytes, ...]) -> tuple[bytes, ...]:
+            values = (piece and self._vault.value(msgspec.json.decode(piece)) for piece in pieces)
+            return tuple(value and msgspec.json.encode(value) for value in values)
+
+        return Essence(essence.api, each(essence.fields), each(essence.messages))
 
     def _essence(self, api: str, fields: Sequence[Any], messages: Sequence[Any]) -> Essence:
         kept = sorted(filter(None, (self._reduced(field, is_field=True) for field in fields)))
@@ -70,10 +80,11 @@ class Reducer:
         return self._done[key]
 
     def _encoded(self, value: Any) -> bytes:
-        value = self._redactor.value(value)
+        value = self._vault.restored(as_json(value), Audience.PROGRAM)
         return msgspec.json.encode(each_string(value, self._with_gaps), order="sorted")
 
     def _with_gaps(self, text: str) -> str:
+        text = without_surrogates(text)
         for pattern in self._ignored:
             text = pattern.sub("[ignored]", text)
         return text

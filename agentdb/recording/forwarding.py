@@ -129,10 +129,10 @@ class Forwarding:
                 self._held = b""
 
     def _request(self, path: str, body: bytes) -> AbstractContextManager[Response]:
-        given, redactor = self._client.headers, self._program.host.redactor
+        given = self._client.headers
         for key in self._keys():  # a stand-in such as "anything" is a word in others' text too
-            if key not in redactor.secrets and looks_random(key):
-                redactor.learn(key)
+            if key not in self._program.host.redactor.secrets and looks_random(key):
+                self._program.vault.add_key(key)
         headers = {name: value for name, value in given.items() if name not in _FOR_ONE_HOP}
         method, url = self._client.method, self._upstream.address_of(path)
         return self._connections.request(method, url, headers, body, self.cancel)
@@ -144,7 +144,7 @@ class Forwarding:
 
     def _unreachable(self, api: str | None, error: Exception) -> Json:
         host = self._program.host
-        message = host.redactor.text(f"Cannot connect to {self._upstream.url} ({error}).")
+        message = self._program.vault.text(f"Cannot connect to {self._upstream.url} ({error}).")
         host.notice_once(message)
         return error_body(api, message)
 

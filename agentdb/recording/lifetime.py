@@ -14,6 +14,7 @@ from agentdb.engine.run import Run
 from agentdb.errors import UsageError
 from agentdb.export.exporters import export_ended
 from agentdb.host.settings import Ceilings
+from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.runs import (
     Ending,
     Pause,
@@ -57,7 +58,8 @@ def begin(
     setup = SetupStep(Setup(LOOP_VERSION, "", {}, (), (), 0, 0, memory=False))
     facts, settings = RunFacts("standard", program=True), SettingsFacts("setup", budget=budget)
     with core.store.transaction():
-        core.journal.append(RunEntry(id=id, run_id=id, name=name, facts=facts, body=start))
+        opening = RunEntry(id=id, run_id=id, name=name, facts=facts, body=start)
+        core.journal.append(opening, core.journal.vaults.new())
         core.journal.append(SetupEntry(run_id=id, step=0, status="ok", facts=settings, body=setup))
     return load_record(core.journal, id)
 
@@ -102,7 +104,8 @@ def end(core: Core, run_id: str, error: str | None) -> None:
     answer = next(filter(None, reversed(list(said))), "")
     run = Run(core, record, None)
     run.steps.next = len(record.steps)
-    end_run(run, Ending(error=core.host.redactor.text(error)) if error else Ending(answer), None)
+    with acting_as(core.store, core.journal.user, vault=run.vault):
+        end_run(run, Ending(error=run.vault.text(error)) if error else Ending(answer), None)
     judge_run(core.journal, core.host, record)
     export_ended(core.journal, core.host, record)
     prune_if_due(core.shared.journal, core.host)

@@ -13,6 +13,7 @@ from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import IntentEntry, ResumeEntry, RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
 from agentdb.recording.comparing import FUNCTION, Essence, Reducer, difference, distance
+from agentdb.redact import Vault
 from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord
 
@@ -20,12 +21,11 @@ _PATIENCE_SECONDS = 5
 
 
 class Playback:
-    def __init__(self, core: Core, record: RunRecord, ignore: Sequence[str]) -> None:
+    def __init__(self, core: Core, record: RunRecord, vault: Vault, ignore: Sequence[str]) -> None:
         self.steps = record.steps
         self.exchanges = exchanges_in(record.steps)
-        self.reducer = Reducer(core.host.redactor, ignore)
+        self.reducer = Reducer(vault, ignore)
         self.matcher = core.journal.matcher()
-        self._redactor = core.host.redactor
         self._changed = threading.Condition()
         self._all = {n: self.reducer.of_record(rebuilt) for n, rebuilt in self.exchanges.items()}
         for number, step in record.steps_of(ToolEntry):
@@ -97,19 +97,20 @@ class Playback:
         return True
 
     def is_same(self, recorded: Essence, call: Essence) -> bool:
-        """Also if placeholders were made with another key, or of a secret that is unknown here."""
+        """Also if the record has placeholders whose values are not to be had."""
 
         def same(then: bytes, now: bytes) -> bool:
             if then == now or b"[REDACTED:" not in then:
                 return then == now
-            real = self._redactor.restore(msgspec.json.decode(now or b"null"), lambda *_: True)
-            return self.matcher.same(msgspec.json.decode(then), real)
+            return self.matcher.same(msgspec.json.decode(then), msgspec.json.decode(now or b"null"))
 
         is_alike = recorded.api == call.api and len(recorded.pieces) == len(call.pieces)
         return is_alike and all(map(same, recorded.pieces, call.pieces))
 
     def difference_from(self, step: int, call: Essence) -> str:
-        return difference(self._all[step], call)
+        if self.is_same(self._all[step], call):
+            return ""
+        return difference(*map(self.reducer.redacted, (self._all[step], call)))
 
     def why_none_answers(self, call: Essence) -> str:
         with self._changed:

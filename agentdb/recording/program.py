@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import Json
@@ -25,11 +24,13 @@ from agentdb.recording.decorator import NEVER_ENDED, Begin
 from agentdb.recording.playback import Playback, open_intents
 from agentdb.recording.upstreams import Upstream
 from agentdb.recording.writer import Answered, Writer
+from agentdb.redact import Audience, LacksValueError, Vault
 from agentdb.runs.exchanges import merged
 from agentdb.runs.record import RunRecord
 from agentdb.runs.stops import Paused
 from agentdb.tools.gate import Gate, NotRun
 
+T = TypeVar("T")
 Mode = Literal["record", "replay", "resume", "fork"]
 
 
@@ -60,12 +61,14 @@ class Program:
         record: RunRecord,
         mode: Mode,
         playback: Playback,
+        vault: Vault,
         live: Live | None,
         *,
         in_order: bool,
     ) -> None:
         self.host = core.host
         self.playback = playback
+        self.vault = vault
         self.live = live
         self.stopped: Paused | AgentDBError | None = None
         self.calls = 0
@@ -93,7 +96,7 @@ class Program:
             self._require_new(call, name)
             return None
         rebuilt = self.playback.exchanges[step]
-        return self._restored(merged(rebuilt.reply)), rebuilt.exchange.delivery
+        return self._restored((merged(rebuilt.reply), rebuilt.exchange.delivery))
 
     @contextmanager
     def paying_for(self, upstream: Upstream, asked: Asked) -> Iterator[None]:
@@ -198,7 +201,7 @@ class Program:
         facts = ToolFacts(intent=id, within=begin.within)
         try:
             if not begin.idempotent:
-                shown = self.host.redactor.value(call.arguments)
+                shown = self.vault.value(call.arguments)
                 pending = PendingCall(id, call.tool, shown, self._run_id, step)
                 self.live.gate.settle_unknown_outcome(pending, step)
         except Paused as pause:
@@ -216,17 +219,16 @@ class Program:
     def _output_of(self, step: int) -> ToolOutput:
         entry = self.playback.steps[step]
         assert isinstance(entry, ToolEntry)
-        stored = self._restored(msgspec.to_builtins(entry.payload.output))
-        return msgspec.convert(stored, ToolOutput)
+        return self._restored(entry.payload.output)
 
-    def _restored(self, stored: Json) -> Json:
-        """With the redacted values that the program has sent itself, this time too."""
-        restored: Json = self.host.redactor.restore(stored, lambda *_: True)
-        if b"[REDACTED:" in msgspec.json.encode(restored):
-            self.host.notice_once(
-                "A recorded answer had a value redacted, so the program gets its placeholder."
-            )
-        return restored
+    def _restored(self, stored: T) -> T:
+        """As the program got it then. Without the key, it may have sent the values itself."""
+        for placeholder, value in self.playback.matcher.guessed.items():
+            self.vault.add_guess(placeholder, value)
+        try:
+            return self.vault.exactly(stored, Audience.PROGRAM)
+        except LacksValueError as error:
+            raise self.stop(error) from None
 
     def _without_spelled_secrets(self, reply: Json, said: str) -> Json:
         """Log probabilities spell out the text, in pieces that redaction cannot recognise."""
@@ -234,7 +236,7 @@ class Program:
         has_some = isinstance(choices, list) and any(
             isinstance(choice, dict) and choice.get("logprobs") for choice in choices
         )
-        if has_some and self.host.redactor.text(said) != said:
+        if has_some and self.vault.text(said) != said:
             return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
         return reply
 

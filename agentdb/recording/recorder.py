@@ -22,7 +22,7 @@ from agentdb.recording.program import Live, Mode, Program
 from agentdb.recording.relay import Relay
 from agentdb.recording.upstreams import Upstreams
 from agentdb.recording.writer import Writer
-from agentdb.runs.record import RunRecord
+from agentdb.runs.record import RunRecord, add_seals
 from agentdb.runs.result import spent_by
 from agentdb.runs.stops import Paused, interrupted
 from agentdb.tools.gate import Gate
@@ -89,7 +89,9 @@ class Recorder:
         if wish.match not in ("request", "order"):
             raise UsageError(f'"{wish.match}" is no way to match. Use request or order.')
         wish = wish._replace(ignore=as_list(wish.ignore))
-        Reducer(core.host.redactor, wish.ignore)  # a bad pattern fails before a run is written
+        Reducer(
+            core.journal.vaults.new(), wish.ignore
+        )  # a bad pattern fails before a run is written
         self._run_id = None if wish.run is None else core.journal.resolve_run(wish.run)
         for opening in core.journal.with_ids([self._run_id]):
             core = core.for_owner(opening)
@@ -110,7 +112,7 @@ class Recorder:
             try:
                 with (
                     recording_into(program, relay.url, is_private=bool(record.opening.user)),
-                    acting_as(self._core.store, self._core.journal.user),
+                    acting_as(self._core.store, self._core.journal.user, vault=program.vault),
                 ):
                     yield self._recording(record, relay)
             except BaseException as error:
@@ -146,13 +148,16 @@ class Recorder:
         if mode == "resume" and record.has_ended:
             core.host.listener.info("That run is complete already, so this replays it.")
             mode = "replay"
+        add_seals(vault := core.journal.vaults.new(), core.journal, record)
         if mode != "replay":
             budget = Budget(self._ceilings)
             budget.spent = spent_by(core.journal, record.id)
             accounts = Accounts(core.host, self._upstreams, budget)
-            live = Live(Writer(core.journal, record), accounts, Gate(core.host, self._authority))
-        playback = Playback(core, record, self._wish.ignore)
-        return Program(core, record, mode, playback, live, in_order=self._wish.match == "order")
+            gate = Gate(core.host, self._authority, vault)
+            live = Live(Writer(core.journal, record, vault), accounts, gate)
+        playback = Playback(core, record, vault, self._wish.ignore)
+        in_order = self._wish.match == "order"
+        return Program(core, record, mode, playback, vault, live, in_order=in_order)
 
     def _recording(self, record: RunRecord, relay: Relay) -> Recording:
         env = self._upstreams.variables(relay.url) | {VARIABLE: relay.url}

@@ -158,7 +158,7 @@ class Relay(ThreadingTCPServer):
         if client.has_begun:
             client.drop()
         else:
-            message = self._program.host.redactor.text(str(why))
+            message = self._program.vault.text(str(why))
             client.respond_with_json(status, error_body(api, message), _DO_NOT_RETRY)
 
 

@@ -29,6 +29,7 @@ from agentdb.journal.kinds.steps import (
     ToolStep,
 )
 from agentdb.recording.bodies import Asked, decoded, without_files
+from agentdb.redact import Vault
 from agentdb.runs.exchanges import text_of, with_marks
 from agentdb.runs.record import RunRecord
 from agentdb.runs.wire_messages import messages_in
@@ -102,7 +103,8 @@ def _common_length(pieces: list[bytes], at: int, place: _Place) -> int:
 class Writer:
     """Calls end in any order, so a step gets its number when it is committed."""
 
-    def __init__(self, journal: Journal, record: RunRecord) -> None:
+    def __init__(self, journal: Journal, record: RunRecord, vault: Vault) -> None:
+        self._vault = vault
         self._journal = journal
         self._run_id = record.id
         self._lock = threading.Lock()
@@ -156,9 +158,8 @@ class Writer:
 
     def add_intent(self, name: str, arguments: Json) -> IntentEntry:
         facts, body = IntentFacts(self.next), Intended(arguments)
-        return self._journal.append(
-            IntentEntry(id=new_id(), run_id=self._run_id, name=name, facts=facts, body=body)
-        )
+        intent = IntentEntry(id=new_id(), run_id=self._run_id, name=name, facts=facts, body=body)
+        return self._journal.append(intent, self._vault)
 
     def add_call(self, call: ToolInput, output: ToolOutput, status: str, facts: ToolFacts) -> None:
         """A recorded function's. It answers the model's call of that name, if one is open."""
@@ -190,7 +191,7 @@ class Writer:
                 )
 
     def _append(self, entry: ModelEntry | ToolEntry) -> None:
-        self._journal.append(replace(entry, run_id=self._run_id, step=self.next))
+        self._journal.append(replace(entry, run_id=self._run_id, step=self.next), self._vault)
         self._note(entry, text_of(entry))
 
     def _note(self, step: Entry, text: str) -> None:

@@ -1,8 +1,17 @@
-"""Replace credentials, and personal data if so configured, with placeholders."""
+"""Replace credentials, and personal data if so configured, with placeholders, and restore them."""
 
 from agentdb.redact.matching import Matcher
 from agentdb.redact.placeholders import PLACEHOLDER
 from agentdb.redact.redactor import Redactor
-from agentdb.redact.stream import StreamRedactor
+from agentdb.redact.vault import Audience, LacksValueError, Seals, Source, Vault
 
-__all__ = ["PLACEHOLDER", "Matcher", "Redactor", "StreamRedactor"]
+__all__ = [
+    "PLACEHOLDER",
+    "Audience",
+    "LacksValueError",
+    "Matcher",
+    "Redactor",
+    "Seals",
+    "Source",
+    "Vault",
+]

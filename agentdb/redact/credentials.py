@@ -194,7 +194,7 @@ def _keys(
 
 
 _PEM_BEGIN = r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
-PEM_END = r"-----END [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+_PEM_END = r"-----END [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
 _URL_HINT = r"://[^\s:/]*:\S+@"
 _URL_USER = r"://(?P<user>[^\s:/?#\[\]\"']{0,256}+):"
 _URL_HOST = (
@@ -210,7 +210,7 @@ _FIRST = (
     Shape(  # up to the end mark or, in a key that was cut, as far as the base64 goes
         "private-key",
         "PRIVATE KEY",
-        rf"(?P<secret>{_PEM_BEGIN}(?:(?:(?!-----)[\s\S]){{32,16384}}+{PEM_END}"
+        rf"(?P<secret>{_PEM_BEGIN}(?:(?:(?!-----)[\s\S]){{32,16384}}+{_PEM_END}"
         r"|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)++))",
         _is_private_key,
     ),
@@ -332,12 +332,6 @@ _SECOND = (
 _SHAPES = (*_FIRST, *_SECOND)
 _SHORT_HINT = re.compile("pass|pwd|@|-u")  # in all that fits into 15 characters
 
-# For streams: a text that ends like this may be in the middle of a credential.
-UNFINISHED = (
-    rf"(?i:{_SECRET_NAME}|{_PASSWORD_NAME}|bearer|-u(?:ser)?(?= ))"
-    r"(?:\S*+(?:\s++\S*+){0,3}|(?:\S*+\s++){0,3}[^\s\"'`]*+[\"'`][^\n]{0,320})\Z"
-)
-
 
 def find_credentials(text: str, known: Sequence[str] = ()) -> list[Found]:
     """The credentials and `known` secrets outside placeholders, in order and without overlap."""
@@ -345,14 +339,14 @@ def find_credentials(text: str, known: Sequence[str] = ()) -> list[Found]:
     exact: list[Found] = []
     for secret in known:
         if secret in text:
-            exact += _find_exact(secret, text)
+            exact += find_exact(secret, text)
     if not (hinted or exact):
         return []
     first: list[Found] = []
     second: list[Found] = []
     for number in sorted(hinted or ()):
         (first if number < len(_FIRST) else second).extend(_find(_SHAPES[number], text))
-    return _without_overlap(text, first + exact + second)
+    return without_overlap(text, first + exact + second)
 
 
 def _is_too_short(text: str) -> bool:
@@ -377,10 +371,10 @@ def _hints() -> Callable[[bytes], list[int] | None]:
     return match
 
 
-def _find_exact(secret: str, text: str) -> Iterator[Found]:
+def find_exact(secret: str, text: str, label: str = "secret") -> Iterator[Found]:
     at = text.find(secret)
     while at >= 0:
-        yield Found("secret", at, at + len(secret))
+        yield Found(label, at, at + len(secret))
         at = text.find(secret, at + len(secret))
 
 
@@ -394,7 +388,7 @@ def _find(shape: Shape, text: str) -> Iterator[Found]:
             at = max(match.start() + 1, match.end() - 128)
 
 
-def _without_overlap(text: str, candidates: list[Found]) -> list[Found]:
+def without_overlap(text: str, candidates: list[Found]) -> list[Found]:
     if not candidates:
         return []
     taken = bytearray(len(text))

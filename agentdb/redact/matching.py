@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from agentdb.base.lazy import lazy
-from agentdb.redact.placeholders import PLACEHOLDER
+from agentdb.redact.placeholders import PLACEHOLDER, fingerprint_in, label_in
 from agentdb.redact.redactor import Redactor
 
 _AROUND_PLACEHOLDERS = re.compile(f"({PLACEHOLDER.pattern})")
@@ -26,13 +26,13 @@ class Matcher:
     """A placeholder holds a keyed fingerprint of its value, and so matches that value alone.
 
     A host without the file's key can only check that a value of the right shape stands there. It
-    then sets `guessed`, for the caller to report.
+    then notes that value in `guessed`, by its placeholder.
     """
 
     def __init__(self, keyed: Callable[[], tuple[Redactor | None, bool]]) -> None:
         """`keyed` gives this host's redactor, and whether its key made all of the placeholders."""
         self._load = keyed
-        self.guessed = False
+        self.guessed: dict[str, str] = {}
 
     def same(self, recorded: Any, current: Any) -> bool:
         """Whether `recorded` is `current`, perhaps with parts of its strings redacted."""
@@ -49,11 +49,11 @@ class Matcher:
         redactor, has_only_key = self._keyed
         if redactor and redactor.text(current) == recorded:
             return True
-        if _fits(recorded, current, self._has_fingerprint):  # as when the rules have changed
-            return True
-        if has_only_key or not _fits(recorded, current, _has_shape):
+        if _values_for(recorded, current, self._has_fingerprint) is not None:
+            return True  # the rules have changed, or a repeat was redacted
+        if has_only_key or (values := _values_for(recorded, current, _has_shape)) is None:
             return False
-        self.guessed = True
+        self.guessed |= values
         return True
 
     @lazy
@@ -66,24 +66,40 @@ class Matcher:
 
 
 def _has_shape(placeholder: str, value: str) -> bool:
-    shape = _SHAPES.get(placeholder.split(":")[1])
+    shape = _SHAPES.get(label_in(placeholder))
     return shape is None or bool(shape.fullmatch(value))
 
 
-def _fits(recorded: str, current: str, accepts: Callable[[str, str], bool]) -> bool:
-    """Whether `current` is `recorded` with an accepted value in place of each placeholder."""
+def _values_for(
+    recorded: str, current: str, accepts: Callable[[str, str], bool]
+) -> dict[str, str] | None:
+    """The accepted values that make `recorded` read as `current`. None if there are none."""
     first, *rest = _AROUND_PLACEHOLDERS.split(recorded)
-    starts = {len(first)} if current.startswith(first) else set()
+    # By where the next value starts: the values so far, the last one first, as a linked list.
+    starts: dict[int, Any] = {len(first): None} if current.startswith(first) else {}
     for number, (placeholder, following) in enumerate(zip(rest[::2], rest[1::2], strict=True), 1):
         is_last = 2 * number == len(rest)
         ends = (
-            end
+            (end, (placeholder, value, starts[start]))
             for start in sorted(starts)
             for value, end in _readings(current, start, following, is_last)
-            if value == placeholder or accepts(placeholder, value)
+            if _is_the_same(placeholder, value) or accepts(placeholder, value)
         )
-        starts = set(islice(ends, _MOST_READINGS))
-    return len(current) in starts
+        starts = dict(islice(ends, _MOST_READINGS))
+    if not (link := starts.get(len(current))):
+        return None
+    values: dict[str, str] = {}
+    while link:
+        placeholder, value, link = link
+        values |= {} if _is_the_same(placeholder, value) else {placeholder: value}
+    return values
+
+
+def _is_the_same(placeholder: str, other: str) -> bool:
+    """A value's label depends on what stands around it."""
+    return bool(PLACEHOLDER.fullmatch(other)) and fingerprint_in(other) == fingerprint_in(
+        placeholder
+    )
 
 
 def _readings(text: str, start: int, following: str, is_last: bool) -> Iterator[tuple[str, int]]:

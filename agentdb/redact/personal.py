@@ -46,6 +46,9 @@ def _rule(label: str, pattern: re.Pattern[str]) -> Rule:
     return apply
 
 
+_whole_query_value = _rule("query", re.compile(".+"))
+
+
 def _linear(pattern: str) -> re.Pattern[str]:
     """RE2 never backtracks, so no rule and no text can stall a write."""
     import re2
@@ -66,9 +69,9 @@ def _linear(pattern: str) -> re.Pattern[str]:
 def _query_values(text: str, hold: Hold) -> str:
     def value(match: re.Match[str]) -> str:
         bare = match[2].rstrip(".,;:!?)")
-        if not bare or bare.startswith(("{", "$")) or PLACEHOLDER.fullmatch(bare):
+        if bare.startswith(("{", "$")):
             return match[0]
-        return match[1] + hold("query", bare) + match[2][len(bare) :]
+        return match[1] + _whole_query_value(bare, hold) + match[2][len(bare) :]
 
     def url(match: re.Match[str]) -> str:
         address, mark, query = match[0].partition("?")

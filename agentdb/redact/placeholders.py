@@ -11,13 +11,17 @@ _PERSONAL_LABELS = ("email", "ip", "query", "path", "custom")
 
 def is_personal(placeholder: str) -> bool:
     """Any other stands for a credential."""
-    return placeholder.split(":")[1] in _PERSONAL_LABELS
+    return label_in(placeholder) in _PERSONAL_LABELS
 
 
 def placeholders_in(value: Any) -> list[str]:
     """In text, in data or in a struct."""
     text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
-    return PLACEHOLDER.findall(text)
+    return PLACEHOLDER.findall(text) if "[REDACTED:" in text else []
+
+
+def label_in(placeholder: str) -> str:
+    return placeholder.split(":")[1]
 
 
 def fingerprint_in(placeholder: str) -> str:

@@ -64,6 +64,11 @@ def is_example(value: str) -> bool:
     )
 
 
+def is_wording(value: str) -> bool:
+    """Words, or a name in code."""
+    return bool(compiled(r"[A-Za-z_ .-]+").fullmatch(value)) and not looks_random(value[:256])
+
+
 def is_path(value: str) -> bool:
     """Base64 may start with a slash too, but has no dots and no short lower-case folder first."""
     if not compiled(_PATH).fullmatch(value):

@@ -3,10 +3,9 @@
 import json
 from urllib.parse import quote, quote_plus, unquote
 
-from agentdb.redact.credentials import Found, find_credentials
+from agentdb.redact.credentials import find_credentials
 from agentdb.redact.values import compiled, is_example, is_path, kind_of_name, looks_random
 
-_HEADERS = ("authorization", "proxy-authorization", "cookie", "set-cookie")
 _PLAIN_WORD = r"[a-z]{1,11}"
 _PASSPHRASE = r"[A-Za-z]+(?:[ -][A-Za-z]+){3,}"
 
@@ -32,20 +31,6 @@ def secrets_in(name: str, value: str) -> list[str]:
         if label == "password" and is_secret("password", password := value[start:end]):
             secrets += [password, unquote(password)]
     return secrets
-
-
-def find_in_field(name: str, value: str) -> list[Found]:
-    """What would be found in the value if the field were written as JSON text."""
-    if kind_of_name(name) not in ("password", "key") and name.lower() not in _HEADERS:
-        return []
-    opening = f'"{name}": "'
-    found = find_credentials(f'{opening}{value}"')
-    shift = len(opening)
-    return [
-        Found(label, start - shift, min(end - shift, len(value)))
-        for label, start, end in found
-        if start >= shift
-    ]
 
 
 def spellings(secret: str) -> set[str]:

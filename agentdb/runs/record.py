@@ -21,6 +21,7 @@ from agentdb.journal.kinds.runs import (
 )
 from agentdb.journal.kinds.steps import Setup, SetupEntry, ToolEntry
 from agentdb.journal.verify import first_altered
+from agentdb.redact import Vault
 
 E = TypeVar("E", bound=Entry)
 
@@ -176,3 +177,13 @@ def _openings_with(journal: Journal, fact: str, run_id: str) -> list[RunEntry]:
     sql = f"SELECT seq FROM entries WHERE kind = 'run' AND facts ->> '{fact}' = ?"
     seqs = journal.store.column(sql, (run_id,))
     return journal.fetch(seqs, RunEntry) if seqs else []
+
+
+def add_seals(vault: Vault, journal: Journal, record: RunRecord) -> None:
+    """Those of a run's entries, in the order of their writing, and that of its user's name."""
+    user = journal.with_ids([record.opening.user]) if record.opening.user else []
+    entries = (record.opening, *record.steps, *record.ahead.values(), *record.events, *user)
+    for entry in entries:
+        vault.add(entry.seals)
+    if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
+        vault.add_from_a_pause(pause.body.sealed)

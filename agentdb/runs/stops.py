@@ -41,6 +41,10 @@ class Diverged(Halt):
         self.reason = reason
 
 
+class LacksValue(Halt):
+    """The run's code or a tool would get a placeholder in place of its value."""
+
+
 def interrupted(message: str = "Interrupted.") -> Paused:
     return Paused(message, PauseFacts("interrupt"))
 

@@ -119,6 +119,10 @@ class Store:
         value = self.value("SELECT CAST(value AS BLOB) FROM cache_info WHERE key = ?", (key,))
         return None if value is None else str(value.decode(errors="replace"))
 
+    def was_of_an_older_format(self) -> bool:
+        is_still = self.value("SELECT user_version FROM pragma_user_version") < schema.FORMAT
+        return bool(is_still or self.cached(schema.UPGRADED))
+
     def cached_as(self, key: str, type: type[T]) -> T | None:
         """A damaged row counts as missing, since a cache can always be filled again."""
         try:

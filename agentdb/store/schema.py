@@ -17,6 +17,7 @@ FORMAT = 3
 KEYWORD_TABLES = ("document_terms", "memory_terms")
 # Keys of `cache_info`, which say that deleted text may be left: in the file, or in a keyword index.
 NEEDS_REWRITING, TERMS_LEFT = "needs rewriting", "terms left in "
+UPGRADED = "upgraded"  # another key there: the file was first written in an older format
 
 _TABLE_FUNCTION = re.compile(rb"jsonb?_(each|tree)$|pragma_")  # a table of that name replaces it
 # Format 2 gave these a last column, `user_id`.
@@ -73,7 +74,7 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
         check(connection, path)  # first, or a view that is made anew would hide a forged one
         moved = _renew(connection, version)
         connection.execute(f"INSERT INTO {_LINKS} SELECT * FROM derive_{_LINKS}")
-        notes = [NEEDS_REWRITING, *(TERMS_LEFT + table for table in KEYWORD_TABLES)]
+        notes = [UPGRADED, NEEDS_REWRITING, *(TERMS_LEFT + table for table in KEYWORD_TABLES)]
         connection.executemany("REPLACE INTO cache_info (key, value) VALUES (?, 'yes')", zip(notes))
     for table in KEYWORD_TABLES if version < FORMAT else ():
         with suppress(apsw.CorruptError, apsw.SQLError):  # `reindex` mends a damaged cache

@@ -10,6 +10,7 @@ from agentdb.host import Host
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ChildOutput, Setup
 from agentdb.memory.knowledge import Knowledge
+from agentdb.redact import Source, Vault
 from agentdb.tools.definition import Tool
 from agentdb.tools.sources import Admission
 
@@ -23,6 +24,8 @@ class Caller:
     delegate: Callable[[str, str], ChildOutput]  # runs an agent on a task, as a child run
     cancel: Cancel
     own_folder: Path | None  # its agent's, whose files it may read
+    vault: Vault  # the run's
+    source: Source  # of the text that the tool comes across
 
     @property
     def host(self) -> Host:

@@ -49,8 +49,9 @@ class Tool:
     parallel: bool | None = None
     atomic: bool = False  # it writes only to the file, so it can commit with its step
     built_in: bool = False  # its parameter `caller` is a `Caller`, which the model does not see
+    in_workspace: bool = False  # what it returns comes from the workspace's files
     # What it does with a placeholder in its arguments: it never gets one; it works on redacted
-    # text, as the file does; or it gets only those of credentials, and sees to them.
+    # text, as the file does; or it gets those that the model saw, and sees to them.
     placeholders: Literal["refused", "kept", "own"] = "refused"
     description: str | None = None  # in place of the docstring
 

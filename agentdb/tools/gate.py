@@ -9,6 +9,7 @@ from agentdb.base.records import Json
 from agentdb.host import Host
 from agentdb.host.authority import Authority, Grants, scopes_granted
 from agentdb.journal.kinds.runs import PauseFacts, PendingCall
+from agentdb.redact import Vault
 from agentdb.runs.stops import Paused
 from agentdb.tools.scopes import NARROWABLE, check_grant, is_within
 
@@ -27,12 +28,13 @@ class NotRun(Exception):
 
 
 class Gate:
-    def __init__(self, host: Host, authority: Authority) -> None:
+    def __init__(self, host: Host, authority: Authority, vault: Vault) -> None:
         given = authority.get("grants", ())
         self._grants = Grants(given) if isinstance(given, Sequence | set | frozenset) else given
         for grant in given if isinstance(given, Sequence | set | frozenset) else ():
             check_grant(given if isinstance(given, str) else str(grant))
         self._host = host
+        self._vault = vault
         self._on_denied = authority.get("on_denied", "ask")
         self._is_told_what_to_do = "on_denied" in authority
         self._on_unknown = authority.get("on_unknown", "ask")
@@ -46,7 +48,7 @@ class Gate:
     def settle_unknown_outcome(self, call: PendingCall, step: int) -> None:
         """For a call that a crash cut short. Returns if it is to be run again."""
         problem = (
-            f"The outcome of step {step}, {self._described(call)}, is unknown: the process "
+            f"The outcome of step {step}, {_described(call)}, is unknown: the process "
             "stopped while it ran."
         )
         choice: str | None = self._on_unknown
@@ -83,8 +85,8 @@ class Gate:
         grants = None if granted is None else self._grants
         answer = None
         if grants is not None and self._on_denied == "ask":
-            shown = self._host.redactor.credentials(preview() or "")
-            answer = self._ask(f"Allow {self._described(call)}?", ("no", "yes", "always"), shown)
+            shown = preview() or ""
+            answer = self._ask(f"Allow {_described(call)}?", ("no", "yes", "always"), shown)
             if answer == "always":
                 grants.grant(call.tool)
         if answer in ("yes", "always"):
@@ -105,15 +107,14 @@ class Gate:
 
     def pause_for(self, call: PendingCall, may_have_run: bool) -> Paused:
         facts = PauseFacts("approval", grant=call.tool, unknown_outcome=may_have_run)
-        return Paused(f"{self._described(call)} needs a grant.", facts, pending=(call,))
+        return Paused(f"{_described(call)} needs a grant.", facts, pending=(call,))
 
     def _ask(self, question: str, choices: Sequence[str], shown: str = "") -> str | None:
         with self._asking:  # parallel children share one terminal
             if shown:
                 self._host.listener.preview(shown)
-            return self._host.listener.ask(question, choices)
+            return self._host.listener.ask(self._vault.restored(question), choices)
 
-    def _described(self, call: PendingCall) -> str:
-        redactor = self._host.redactor
-        arguments = msgspec.json.encode(redactor.restore(call.arguments), enc_hook=str).decode()
-        return redactor.credentials(f"{call.tool} {arguments}")
+
+def _described(call: PendingCall) -> str:
+    return f"{call.tool} {msgspec.json.encode(call.arguments, enc_hook=str).decode()}"

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 import apsw
 import msgspec
 
-from agentdb.database import AgentDB
+from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.observe.tallies import Tallies
@@ -96,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, name: str, query: dict[str, str]) -> None:
         try:
-            with self.server.open_file() as db:
+            with self.server.open_file() as db, core_of(db).journal.vaults.left_sealed():
                 request = Request(db, query, self.server.tallies, self._is_abandoned)
                 body = msgspec.json.encode(_ROUTES[name](request))
         except AgentDBError as error:

@@ -7,8 +7,8 @@ from support import assert_sound, bytes_on_disk, cli, column, configure, write
 from support.server import Say, call
 
 import agentdb
-from agentdb.errors import ConfigError
-from agentdb.redact import PLACEHOLDER, Redactor
+from agentdb.errors import ConfigError, UsageError
+from agentdb.redact import PLACEHOLDER, Redactor, Vault
 from agentdb.redact.personal import personal_rules
 
 EMAIL = "ada.l+x@mail.example.org"
@@ -34,10 +34,10 @@ def make_redactor():
     ],
 )
 def test_personal_values_are_replaced_and_restored(text, expected):
-    redactor = make_redactor()
-    redacted = redactor.text(text)
-    assert PLACEHOLDER.sub("*", redacted) == expected and redactor.restore(redacted) == text
-    assert make_redactor().text(text) == redacted == make_redactor().restore(redacted)
+    vault = Vault(make_redactor)
+    redacted = vault.text(text)
+    assert PLACEHOLDER.sub("*", redacted) == expected and vault.restored(redacted) == text
+    assert make_redactor().text(text) == redacted == Vault(make_redactor).restored(redacted)
 
 
 @pytest.mark.parametrize(
@@ -62,14 +62,28 @@ def test_code_is_left_alone(code):
     assert make_redactor().text(code) == code
 
 
-PARTS = [EMAIL, "10.0.0.1", "https://h/?a=", "&b=", "ACC-1234", " ", "\n", "@", ".", "fe80::", "1"]
+PARTS = [
+    f"https://h/?a=x,{KEY}",
+    EMAIL,
+    "10.0.0.1",
+    "https://h/?a=",
+    "&b=",
+    "ACC-1234",
+    " ",
+    "\n",
+    "@",
+    ".",
+    "fe80::",
+    "1",
+]
 
 
 @given(st.lists(st.sampled_from(PARTS)).map(" ".join))
 def test_redacting_twice_changes_nothing(text):
-    redactor = make_redactor()
-    once = redactor.text(text)
-    assert redactor.text(once) == once and redactor.restore(once) == text
+    vault = Vault(make_redactor)
+    once = vault.text(text)
+    assert vault.text(once) == once
+    assert Vault(make_redactor, vault.seals_for(once)).restored(once) == text
 
 
 @pytest.mark.parametrize(
@@ -120,20 +134,25 @@ def test_a_granted_tool_and_the_reader_get_the_value_and_nobody_else(
     assert_sound(db)
 
 
-def test_a_placeholder_that_cannot_be_restored_is_refused(open_db, server, send, sent, monkeypatch):
-    server.respond = echo
+def test_a_tool_gets_a_hidden_value_only_with_a_grant_and_the_key(
+    open_db, server, send, sent, monkeypatch
+):
+    server.respond, db = echo, open_db(server.entry(), **enabled())
+    monkeypatch.setenv("DEPLOY_TOKEN", "plain-looking-value-1")
     options = {"tools": [send], "grants": ["send"]}
-    open_db(server.entry(), **enabled()).run(f"Mail {KEY}", **options)
-    paused = open_db(server.entry(), **enabled()).run(
-        f"Mail {EMAIL}", tools=[send], on_denied="pause"
-    )
-    monkeypatch.setenv("AGENTDB_REDACTION_KEY", "not the key that sealed the pause")
-    db = open_db(server.entry(), **enabled())
-    db.resume(paused.id, **options)
-    db.run(f"Mail {EMAIL}", tools=[send.function])
-    credential, unseen, ungranted = column(db, "SELECT result FROM tool_calls")
-    assert "cannot be restored" in credential and "cannot be restored" in unseen
-    assert "Denied" in ungranted and sent == []
+    open_db(server.entry()).run("Mail plain-looking-value-1", **options)
+    db.run(f"Mail {KEY}", tools=[send.function])
+    hosts, ungranted = column(db, "SELECT result FROM tool_calls")
+    assert "no tool is given" in hosts and "Denied" in ungranted
+
+    paused = db.run(f"Mail {EMAIL}", tools=[send], on_denied="pause")
+    with monkeypatch.context() as elsewhere, pytest.raises(UsageError, match="REDACTION_KEY"):
+        elsewhere.setenv("AGENTDB_REDACTION_KEY", "not the key that sealed it")
+        open_db(server.entry(), **enabled()).resume(paused.id, **options)
+    assert sent == [] and db.result(paused.id).pending[0].arguments == {"to": EMAIL}
+    db.resume(paused.id, tools=[send], approve=[paused.pending[0].id])
+    db.run(f"Mail {KEY}", **options)
+    assert sent == [EMAIL, KEY]
 
 
 def test_sources_under_a_redacted_path_are_still_searched_and_refreshed(open_db, tmp_path):

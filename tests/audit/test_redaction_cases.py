@@ -1,6 +1,7 @@
 """Redaction must hide a secret without damaging a user's files, a run, or the file's structure."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -83,16 +84,16 @@ def test_a_handler_that_reads_and_then_writes_keeps_a_secret_intact(read, save, 
 
 
 @pytest.mark.parametrize("read", READ)
-def test_a_handler_that_lost_the_secret_in_a_resume_writes_nothing(read):
+def test_a_handler_keeps_a_secret_intact_through_a_resume(read):
     configure()
     file = write("settings.py", SETTINGS)
     write_agent(COPIER.format(read=READ[read], save=SAVE["step"]))
     cli("run", "clerk", "Raise the retries", "--on-denied", "pause", code=3)
-    command = [COMMAND, "resume", "last", "--grant", "approve"]
-    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=300)
-    assert file.read_text() == SETTINGS
-    assert done.returncode != 0 and "Traceback" not in done.stderr
-    assert re.search("redact|secret|credential", done.stdout + done.stderr, re.IGNORECASE)
+    elsewhere = os.environ | {"AGENTDB_REDACTION_KEY": "another"}
+    refusal = cli("resume", "last", "--grant", "approve", env=elsewhere, code=2).stderr
+    assert "AGENTDB_REDACTION_KEY" in refusal and file.read_text() == SETTINGS
+    cli("resume", "last", "--grant", "approve")
+    assert file.read_text() == SETTINGS.replace("retries = 3", "retries = 5")
     assert_key_is_not_stored()
 
 
@@ -291,7 +292,7 @@ def test_a_collection_named_by_an_email_is_found(open_db):
 
 
 @pytest.mark.parametrize("format", ["anthropic", "responses", "chat", "ollama"])
-def test_reasoning_that_matches_a_pattern_is_left_out_whole(format, open_db, server):
+def test_reasoning_that_matches_a_pattern_goes_back_as_it_was(format, open_db, server):
     db = open_db(server.entry(format=format))
     server.script(
         Say(calls=[("list_files", {})], thinking="a harmless thought"),
@@ -301,6 +302,6 @@ def test_reasoning_that_matches_a_pattern_is_left_out_whole(format, open_db, ser
     assert db.run("Look around").answer == "Done."
     sent = json.dumps(server.seen[-1].body)
     assert "a harmless thought" in sent
-    assert [part for part in ("opening/", "/closing", "[REDACTED", SECRET) if part in sent] == []
+    assert f"opening/{KEY}/closing" in sent and "[REDACTED" not in sent
     assert_key_is_not_stored()
     assert_sound(db)

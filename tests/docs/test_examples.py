@@ -83,7 +83,9 @@ def test_the_links_lead_somewhere(page):
         file = page.parent / target if target else page
         assert file.exists(), target
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.M) if anchor else [""]
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert anchor in [
+            heading.lower().replace(" ", "-").replace("'", "") for heading in headings
+        ]
 
 
 def test_stock_sqlite_answers_each_audit_query(history, server):

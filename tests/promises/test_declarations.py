@@ -17,7 +17,7 @@ from agentdb.journal.kinds import KINDS
 from agentdb.journal.kinds.entry import Facts, Kind, kind_of, shapes_of
 
 MAY_HOLD_TEXT = (str, bytes, Any, object, dict, list, tuple)  # the last three without brackets
-USERS_OWN = (Role.TEXT, Role.QUOTED, *TAKEN_WHOLE)
+USERS_OWN = (Role.TEXT, Role.KEY, Role.QUOTED, *TAKEN_WHOLE)
 
 each_kind = pytest.mark.parametrize("declaration", KINDS.values(), ids=KINDS)
 
@@ -94,7 +94,7 @@ class NoteFacts(Facts, frozen=True):
 
 class Note(Record, frozen=True):
     data: Data
-    signed: Annotated[Signed, Role.SEALED]
+    signed: Annotated[Signed, Role.SIGNED]
     anything: Any
     mapping: dict
     lines: list[Text | Line]  # the role of the strings says nothing of a struct beside them

@@ -127,7 +127,8 @@ def play_clerk_and_courier(request):
 
 
 def settle(db):
-    return db.run("Settle the invoices", agent="clerk", conversation="office", tools=[pay])
+    options = {"agent": "clerk", "conversation": "office", "tools": [pay], "memory": True}
+    return db.run("Settle the invoices", **options)
 
 
 def go_on_settling(db):

@@ -1,17 +1,23 @@
 """Three users and shared data, with the same keys and ids. Nothing of one reaches another."""
 
+import json
 import random
 import re
+import threading
 
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 from support import bytes_on_disk, column, results, write
 from support.media import png
-from support.server import Say
+from support.server import Say, call
 
 import agentdb
 from agentdb.errors import AgentDBError
+from agentdb.langgraph import Saver, Store
 
+CHAT = {"configurable": {"thread_id": "chat"}}
 USERS = ("ann", "bob", "cyd")
+BRIEF = agentdb.Agent("brief", "Be brief.")
 CALLS = [
     ("search", {"query": "the note"}),
     ("recall", {"query": "the note"}),
@@ -46,6 +52,8 @@ def everything_read(db, ids):
             db.graph.search,
         ),
         lambda: db.decisions.search("the note", 50),
+        lambda: [saved.checkpoint for saved in Saver(db).list(CHAT)],
+        lambda: [item.value for item in Store(db).search(("notes",), limit=50)],
     ]
     if db.user:
         reads += [db.runs, db.status, db.alerts, db.learning, db.decisions.latest, db.replay]
@@ -71,8 +79,8 @@ def everything_read(db, ids):
 
 
 class World:
-    def __init__(self, db, server, chance):
-        self.db, self.server, self.chance = db, server, chance
+    def __init__(self, db, server, chance, open_db):
+        self.db, self.server, self.chance, self.open_db = db, server, chance, open_db
         self.ids, self.words = [], 0
         server.respond = self.respond
 
@@ -85,6 +93,9 @@ class World:
 
     def respond(self, request):
         assert owners_in(request.text) <= {self.who}
+        if "Be brief" in request.system:
+            is_paying = '"pay"' in request.text and not request.results
+            return call("pay", why=self.note()) if is_paying else self.note()
         if "numbered messages" in request.text:
             return f'{{"facts": [{{"text": "{self.note()}", "messages": [1]}}]}}'
         if "numbered facts" in request.text:
@@ -121,6 +132,73 @@ class World:
         self.ids += [end.run.id, end.run.decision_id]
         if self.chance.random() < 0.3:
             self.ids.append(self.db.fork(end.run.id, 2, tools=[peek], instruction=self.note()).id)
+
+    def nest(self, db):
+        """A tool runs an agent and writes, on handles that name no user."""
+
+        def ask_another():
+            with self.open_db(self.server.entry()) as second:
+                for handle in (self.db, second):
+                    self.ids.append(handle.run(self.note(), agent=BRIEF).id)
+                    handle.remember(self.note())
+                    assert owners_in(everything_read(handle, ())) <= {self.who}
+            return "Asked"
+
+        def handler(_, context):
+            return context.step("ask", ask_another)
+
+        run = db.run(self.note(), agent=agentdb.Agent("nesting", handler=handler))
+        assert run.answer == "Asked", run
+
+    def approve(self, db):
+        """The operator decides, and the run goes on as its user."""
+
+        @agentdb.tool(protected=True)
+        def pay(why: str):
+            self.db.remember(self.note())
+
+        run = db.run(self.note(), agent=BRIEF, tools=[pay], on_denied="pause")
+        options = {"agent": BRIEF, "tools": [pay], "approve": [run.pending[0].id]}
+        for other in (self.handle(who) for who in USERS if who != self.who):
+            with pytest.raises(AgentDBError):
+                other.resume(run.id, **options)
+        assert self.db.resume(run.id, by=self.note(), **options).status == "completed"
+
+    def record(self, db):
+        """Another user's recording is open meanwhile, on another thread."""
+        other, both = self.chance.choice([u for u in USERS if u != self.who]), threading.Barrier(2)
+
+        def program(handle, note):
+            with handle.record():
+                both.wait(30)
+                assert agentdb.recorded(lambda text: text)(note) == note
+                both.wait(30)
+
+        thread = threading.Thread(target=program, args=(self.handle(other), f"{other}zz0"))
+        thread.start()
+        program(db, self.note())
+        thread.join()
+
+    def import_history(self, db):
+        db.import_messages(
+            write(".agentdb/history.json", json.dumps([{"content": self.note()}])), "chat"
+        )
+
+    def run_a_graph(self, db):
+        def node(state):
+            assert owners_in(state) <= {self.who}
+            Store(db).put(("notes",), "k", {"text": self.note()})
+            return {"messages": [self.note()]}
+
+        graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
+        graph.compile(Saver(db)).invoke({"messages": [self.note()]}, CHAT)
+
+    def merge(self, db):
+        with self.open_db(self.server.entry(), path=f".agentdb/other-{self.words}.db") as other:
+            theirs = other.for_user(db.user) if db.user else other
+            theirs.remember(self.note(), key="merged")
+            self.ids.append(theirs.run(self.note(), agent=BRIEF).id)
+        assert self.db.merge(other.path, knowledge=True).runs
 
     def remember(self, db):
         for tier in ("long_term", "short_term", "preference", "residual", "project"):
@@ -159,8 +237,9 @@ def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
 ):
     db, chance = open_db(server.entry(), models=seed == 0), random.Random(seed)
     write("readme.txt", "A note for all")
-    world = World(db, server, chance)
+    world = World(db, server, chance, open_db)
     actions = ["run", "run", "remember", "document", "message", "decide", "remove"]
+    actions += ["nest", "approve", "record", "import_history", "run_a_graph", "merge"]
     history = [(who, action) for who in (*USERS, "all") for action in actions]
     for who, action in chance.sample(history, len(history)):
         world.act(who, action)
@@ -172,7 +251,7 @@ def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
         assert db.snapshot(f"{who}.db", user=f"{who}zz").valid
         assert owners_in(bytes_on_disk(f"{who}.db")) == {who}
         copy = open_db(path=f"{who}.db", readonly=True)
-        assert copy.replay().identical
+        assert set(results(copy).values()) <= {"identical", "record-only"}
         for table in (
             "runs",
             "memory_history",
@@ -192,7 +271,7 @@ def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
     theirs = {run["id"] for run in world.handle(gone).runs(limit=100)}
     assert db.forget(user=f"{gone}zz").complete
     assert owners_in(bytes_on_disk()) == set(others) and db.verify().valid
-    assert {id for id, result in results(db).items() if result != "identical"} == theirs
+    assert {id for id, result in results(db).items() if result == "unavailable"} == theirs
     after = [everything_read(world.handle(who), ()) for who in others]
     assert [set(re.findall(r"\w+zz\d+", text)) for text in after] == [
         set(re.findall(r"\w+zz\d+", text)) for text in before

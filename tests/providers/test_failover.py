@@ -101,7 +101,7 @@ def test_a_lone_provider_is_tried_again_as_soon_as_it_is_back(db, server):
 def test_the_breaker_opens_probes_once_and_closes(probes):
     state, now = {}, [0]
     settings = Failover(failure_threshold=2, cooldown_ms=10_000, probe_enabled=probes)
-    breaker = Breaker(settings, state.get, state.__setitem__, str, lambda: now[0])
+    breaker = Breaker(settings, state.get, state.__setitem__, lambda: now[0])
     route = Route("groq", "m", "http://127.0.0.1:9", "chat")
 
     def admits(at):

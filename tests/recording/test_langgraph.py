@@ -154,12 +154,12 @@ def test_what_stays_needs_nothing_that_goes(how, db):
     assert said(echo(db), config) == [*before, "d", "Turn 7"] and db.verify().valid
 
 
-def test_threads_are_their_users_and_go_on_after_an_erasure(db, heard):
+def test_threads_are_their_users_and_go_on_after_an_erasure(db):
     ann, bob = echo(db.for_user("ann")), echo(db.for_user("bob"))
     for text in ("I am Zorblat, of Quillon", f"My key is {SECRET}"):
         ann.invoke({"messages": [text]}, THREAD)
     bob.invoke({"messages": ["Hello"]}, THREAD)
-    assert "was redacted" in heard and SECRET.lower().encode() not in bytes_on_disk()
+    assert f"My key is {SECRET}" in said(ann) and SECRET.lower().encode() not in bytes_on_disk()
     assert said(echo(db)) == [] and len(list(bob.checkpointer.list(None))) == 3
     for word in ("zorblat", "quillon"):
         assert db.forget(matching=word).complete and word.encode() not in bytes_on_disk()

@@ -108,7 +108,7 @@ def test_a_key_that_a_stream_splits_is_redacted_and_bytes_pass_unchanged(api, pa
         assert post(recording, body, path, base).content == direct
     assert server.seen[-1].headers["authorization"] == f"Bearer {KEY}"
     assert not any(text.lower().encode() in bytes_on_disk() for text in (SECRET[9:], KEY))
-    assert db.result("last").answer.startswith("Use [REDACTED")
+    assert db.result("last").answer == f"Use {SECRET} now"
     assert db.trace("last").events[1].detail == "calls f"
     with db.record(replay="last") as recording:
         stream = STREAMS[api]()
@@ -341,7 +341,7 @@ def test_a_secret_in_a_prompt_matches_under_another_key_and_comes_back(
         assert ask(recording, f"Here is {SECRET}") == f"You sent {SECRET}"
     monkeypatch.setenv("AGENTDB_REDACTION_KEY", "another host's")
     with open_db(readonly=True).record(replay="last") as recording:
-        assert "REDACTED" in ask(recording, f"Here is {SECRET}")
+        assert ask(recording, f"Here is {SECRET}") == f"You sent {SECRET}"
 
 
 def test_it_is_a_run_like_any_other(open_db, server):

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentdb.host.machine import Host
-from agentdb.redact import PLACEHOLDER, Matcher, Redactor, StreamRedactor
+from agentdb.redact import PLACEHOLDER, Matcher, Redactor, Vault
+from agentdb.redact.stream import StreamRestorer
 
 # Keys are put together from these, so that no scanner takes this file for a leak.
 BODY = "q7Rw2LmZ9xKd" + "4TvB8nHs3YcF" + "6gJp1WeA5uNi"
@@ -196,18 +197,22 @@ def test_redacting_keeps_the_lines_and_is_idempotent(text):
 
 
 @given(texts, st.integers(1, 40))
-def test_a_stream_is_redacted_like_the_whole(text, size):
-    pieces = []
-    stream = StreamRedactor(redactor(AWKWARD), pieces.append)
+def test_a_stream_reads_like_the_whole_answer(text, size):
+    host, pieces = redactor(AWKWARD), []
+    vault = Vault(lambda: host)
+    text += vault.text(" ghp_" + "Zx81Lq0vTn53Kd7RbW2mYc94 [")
+    stream = StreamRestorer(vault, host, pieces.append)
     for start in range(0, len(text), size):
         stream.feed(text[start : start + size])
     stream.flush()
-    assert "".join(pieces) == redactor(AWKWARD).text(text)
+    whole = vault.restored(text)
+    assert not any(secret in "".join(pieces) for secret in host.secrets)
+    assert "".join(pieces) == whole or any(secret in whole for secret in host.secrets)
 
 
 def test_a_stream_goes_on_soon_after_a_word_like_key():
     pieces = []
-    stream = StreamRedactor(redactor(), pieces.append)
+    stream = StreamRestorer(Vault(redactor), redactor(), pieces.append)
     sentence = "The key point is that nothing waits for long. "
     for letter in sentence:
         stream.feed(letter)

@@ -1,5 +1,6 @@
 """What all entries share. Each kind of entry is a subclass of `Kind`, declared in this folder."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Generic, TypeVar, get_args
 
@@ -56,6 +57,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind"):
     facts: Facts = Facts()
     body: object = None  # None if it has no payload, or no longer
     salt: str = ""  # its payload's
+    seals: Mapping[str, str] = {}  # of the placeholders in its body. They are stored in the payload
 
     @property
     def kind(self) -> str:

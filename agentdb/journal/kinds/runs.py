@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from agentdb.base.passages import Span
 from agentdb.base.records import Attached, Json, Record
-from agentdb.base.roles import DataObject, Ours, Quoted, Reference, Role, Text
+from agentdb.base.roles import DataObject, Key, Ours, Quoted, Reference, Role, Text
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.steps import Plan, SettingsFacts, Setup, StepFacts
 
@@ -40,16 +40,16 @@ class NewSetup(Record, frozen=True):
 class Start(Record, frozen=True):
     task: Text
     original_task: Text | None = None  # of the outermost run, in a child
-    conversation: Text | None = None
+    conversation: Key | None = None
     instructions: tuple[Instruction, ...] = ()  # a fork's, with those it inherits
     result: Text | None = None  # what a fork puts in place of its first tool step's result
-    correlation_id: Text | None = None  # the caller's; in a child, else the outermost run's id
+    correlation_id: Key | None = None  # the caller's; in a child, else the outermost run's id
     aside: bool = False  # a fork whose answer is not added to the conversation
     digest: Ours | None = None  # in a batch: of the task's line, by which a second go finds it
     setups: tuple[NewSetup, ...] = ()  # of a fork with today's prompt, with those it inherits
     resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
     attachments: tuple[Attached, ...] = ()
-    distils: Text | None = None  # the conversation that it draws facts from
+    distils: Key | None = None  # the conversation that it draws facts from
     keys: tuple[Ours, ...] = ()  # the names of the vendors' key variables that a program was given
 
 
@@ -92,7 +92,7 @@ class PendingCall(Record, frozen=True):
 class Pause(Record, frozen=True):
     message: Quoted
     plan: Plan | None = None
-    sealed: Ours | None = None  # redacted values that the run needs, encrypted with the host's key
+    sealed: Ours | None = None  # formats 1 and 2 have this in place of seals
     flags: tuple[Ours, ...] | None = None  # format 1 has these in place of the facts
     pending: tuple[PendingCall, ...] = ()
 

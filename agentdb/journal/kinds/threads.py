@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from agentdb.base.records import Record
-from agentdb.base.roles import Data, Ours, Role, Text
+from agentdb.base.roles import Data, Key, Ours, Role
 from agentdb.journal.kinds.entry import Facts, Kind
 
 _Name = Annotated[str, Role.FRAMEWORK]  # of a channel or a node
@@ -26,7 +26,7 @@ class Held(Record, frozen=True):
 
 
 class Checkpoint(Record, frozen=True):
-    thread: Text
+    thread: Key
     namespace: _Name
     checkpoint: Ours
     parent: Ours | None
@@ -47,7 +47,7 @@ class Write(Record, frozen=True):
 
 
 class Writes(Record, frozen=True):
-    thread: Text
+    thread: Key
     namespace: _Name
     checkpoint: Ours
     task: Ours

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from agentdb.base.records import Json, each_string
+from agentdb.base.records import Json
 from agentdb.recording.bodies import decoded
+from agentdb.redact.fields import each_field
 
 _LINE_END = re.compile(rb"\r?\n")
 _STREAMED = ("content", "text", "thinking", "arguments", "partial_json", "reasoning_content")
@@ -50,7 +51,7 @@ class Stream(ABC):
         reply = self._assembled()
         if self.has_ended:
             return reply
-        cut: Json = each_string(reply, str, _without_long_last_word)
+        cut: Json = each_field(reply, str, _without_long_last_word)
         return cut
 
     @classmethod

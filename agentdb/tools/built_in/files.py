@@ -6,8 +6,8 @@ from itertools import islice
 from agentdb.base.files import decode_text, sniff_encoding, write_atomically
 from agentdb.base.passages import Passage, render
 from agentdb.base.text import shortened
-from agentdb.redact import Redactor
-from agentdb.redact.placeholders import fingerprint_in, placeholders_in
+from agentdb.redact import PLACEHOLDER, Audience, Redactor
+from agentdb.redact.placeholders import fingerprint_in, is_personal, placeholders_in
 from agentdb.tools.built_in.workspace import Workspace
 from agentdb.tools.caller import Caller, built_in
 from agentdb.tools.definition import ToolError, ToolResult
@@ -18,7 +18,7 @@ _MATCH_CHARS = 500
 _GREP_SECONDS = 2.0  # for one line: a model's pattern can take exponential time
 
 
-@built_in(readonly=True)
+@built_in(readonly=True, in_workspace=True)
 def read_file(
     caller: Caller, path: str, start_line: int = 1, end_line: int | None = None
 ) -> ToolResult:
@@ -44,7 +44,7 @@ def read_file(
     return ToolResult(shown, entries, quotes=not retracted)
 
 
-@built_in(readonly=True)
+@built_in(readonly=True, in_workspace=True)
 def list_files(caller: Caller, path: str = ".", glob: str | None = None) -> ToolResult:
     """List the files under a folder of the workspace, such as those that match "*.py"."""
     workspace = Workspace(caller)
@@ -54,7 +54,7 @@ def list_files(caller: Caller, path: str = ".", glob: str | None = None) -> Tool
     return ToolResult("\n".join(names) or "No files.", readings=(), quotes=not names)
 
 
-@built_in(readonly=True)
+@built_in(readonly=True, in_workspace=True)
 def grep(caller: Caller, pattern: str, path: str = ".", glob: str | None = None) -> ToolResult:
     """Find the lines in the workspace's files that match a regular expression."""
     found = list(islice(_matches(Workspace(caller), pattern, path, glob), _MAX_MATCHES + 1))
@@ -64,21 +64,21 @@ def grep(caller: Caller, pattern: str, path: str = ".", glob: str | None = None)
     return ToolResult("\n".join(lines) or "No matches.", _documents_of(caller, sources))
 
 
-@built_in(protected=True, placeholders="own")
+@built_in(protected=True, in_workspace=True, placeholders="own")
 def write_file(caller: Caller, path: str, content: str) -> ToolResult:
     """Create a file in the workspace, or replace all of its content."""
     workspace = Workspace(caller)
     file, whole = workspace.resolve(path), content
     if placeholders_in(content):
         before = (decode_text(workspace.read(file)) or "") if file.exists() else ""
-        whole = _with_credentials_of(before, content, caller.host.redactor)
+        whole = _with_values(caller, before, content)
         _require_still_hidden(content, whole, caller.host.redactor)
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, whole.encode())
     return ToolResult(f"Wrote {len(content):,} characters to {path}.")
 
 
-@built_in(protected=True, placeholders="own")
+@built_in(protected=True, in_workspace=True, placeholders="own")
 def edit_file(caller: Caller, path: str, old: str, new: str) -> ToolResult:
     """Replace a piece of text that occurs exactly once in a workspace file."""
     workspace, redactor = Workspace(caller), caller.host.redactor
@@ -87,7 +87,7 @@ def edit_file(caller: Caller, path: str, old: str, new: str) -> ToolResult:
         raise ToolError(f"{path} is binary.")
     text, as_written = data.decode(encoding, "surrogateescape"), new
     if placeholders_in([old, new]):
-        old, new = (_with_credentials_of(decode_text(data) or "", p, redactor) for p in (old, new))
+        old, new = (_with_values(caller, decode_text(data) or "", p) for p in (old, new))
     if text.count("\r\n") * 2 > text.count("\n"):  # the model was shown Unix line ends
         old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
     if not old or text.count(old) != 1:
@@ -104,7 +104,7 @@ def _matches(workspace: Workspace, pattern: str, path: str, glob: str | None) ->
     import regex
 
     try:
-        compiled = regex.compile(pattern)
+        compiled = regex.compile(PLACEHOLDER.sub(lambda found: regex.escape(found[0]), pattern))
     except regex.error as error:
         raise ToolError(f"That is not a valid regular expression: {error}") from error
     for file in workspace.files(path, glob):
@@ -124,10 +124,11 @@ def _documents_of(caller: Caller, files: Iterable[str]) -> dict[str, int]:
     return {file: max(entries) for file, entries in versions.items() if entries}
 
 
-def _with_credentials_of(file_text: str, text: str, redactor: Redactor) -> str:
+def _with_values(caller: Caller, file_text: str, text: str) -> str:
     """A model can keep a credential in its file without seeing it, but cannot move it out."""
-    own = set(placeholders_in(redactor.text(file_text)))
-    restored = str(redactor.restore(text, lambda placeholder, _: placeholder in own))
+    own = caller.knowledge.journal.vaults.new()
+    own.text(file_text)
+    restored = caller.vault.restored(own.restored(text, Audience.PROGRAM))
     if foreign := [found for found in placeholders_in(restored) if found not in file_text]:
         raise ToolError(f"Refused: {foreign[0]} stands for a value that is not in this file.")
     return restored
@@ -135,7 +136,7 @@ def _with_credentials_of(file_text: str, text: str, redactor: Redactor) -> str:
 
 def _require_still_hidden(as_written: str, file_text: str, redactor: Redactor) -> None:
     """Some credentials are known only by what stands around them."""
-    if wanted := placeholders_in(as_written):
+    if wanted := [found for found in placeholders_in(as_written) if not is_personal(found)]:
         hidden = set(map(fingerprint_in, placeholders_in(redactor.text(file_text))))
         if bare := [found for found in wanted if fingerprint_in(found) not in hidden]:
             raise ToolError(f"Refused: {bare[0]} would no longer be recognised as a credential.")

@@ -72,11 +72,12 @@ def remember(caller: Caller, text: str, key: str | None = None) -> ToolResult:
 def graph(caller: Caller, node: str, to: str | None = None) -> ToolResult:
     """List a node's edges in the knowledge graph or, with `to`, the shortest path there."""
     whole = Graph(lambda: caller.knowledge.graph)
-    if to:
-        found = whole.path(node, to) or Subgraph([], [])
-    else:
-        near = whole.neighbours(node)
-        found = Subgraph([whole.node(node), *near.nodes], near.edges[:_EDGES])
+    with caller.knowledge.journal.vaults.left_sealed(caller.vault):
+        if to:
+            found = whole.path(node, to) or Subgraph([], [])
+        else:
+            near = whole.neighbours(node)
+            found = Subgraph([whole.node(node), *near.nodes], near.edges[:_EDGES])
     if not found.edges:
         return ToolResult("No edge was found.")
     passage = Passage(GRAPH_PATH if to else "graph/neighbours", 1, sentences(found))

@@ -18,9 +18,8 @@ def preview_of(caller: Caller, tool: str, arguments: Json) -> str | None:
     with suppress(ToolError, OSError):  # the tool itself will say what is wrong
         workspace = Workspace(caller)
         file = workspace.resolve(arguments["path"])
-        before = (
-            caller.host.redactor.restore(workspace.redacted_text(file)) if file.exists() else ""
-        )
+        before = workspace.redacted_text(file) if file.exists() else ""
+        before, arguments = caller.vault.restored((before, arguments))
         if tool == "write_file":
             return _diff(workspace.name(file), before, arguments["content"])
         old, new = arguments["old"], arguments["new"]

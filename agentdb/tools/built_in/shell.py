@@ -31,7 +31,7 @@ _MARK = "AGENTDB_SHELL_CALL"
 _SPARE_BYTES = 65_536  # kept beyond the limit, so that a key on the border is seen whole
 
 
-@built_in(protected=True)
+@built_in(protected=True, in_workspace=True)
 def shell(caller: Caller, command: str) -> str:
     """Run a shell command in the workspace. Returns its output and any exit code but 0."""
     host = caller.host

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentdb.base.files import decode_text
 from agentdb.base.walk import Walk
+from agentdb.host.key import KEY_SUFFIX
 from agentdb.tools.caller import Caller
 from agentdb.tools.definition import ToolError
 
@@ -19,6 +20,7 @@ _TEMPLATES = (".example", ".sample", ".template")
 class Workspace:
     def __init__(self, caller: Caller) -> None:
         self.root = caller.host.root.resolve()
+        self._caller = caller
         self._host = caller.host
         self._own_folder = caller.own_folder and caller.own_folder.resolve()
         self._database = caller.knowledge.journal.store.path
@@ -65,7 +67,7 @@ class Workspace:
         """Redacted as a whole, before any lines are picked out of a key that has several."""
         if (text := decode_text(self.read(file))) is None:
             raise ToolError(f"{self.name(file)} is binary.")
-        return self._host.redactor.text(text)
+        return self._caller.vault.text(text, self._caller.source)
 
     def files(self, path: str, glob: str | None) -> Iterator[Path]:
         start = self.resolve(path)
@@ -77,7 +79,7 @@ class Workspace:
     def _is_private(self, real: Path) -> bool:
         for part in map(str.lower, real.relative_to(self.root).parts):
             is_env = (part == ".env" or part.startswith(".env.")) and not part.endswith(_TEMPLATES)
-            if is_env or part in _PRIVATE_NAMES:
+            if is_env or part in _PRIVATE_NAMES or part.endswith(KEY_SUFFIX):
                 return True
         return self._is_guarded(real)
 
@@ -86,5 +88,5 @@ class Workspace:
         if real.parent == database.parent and f"{real.name}-".startswith(f"{database.name}-"):
             return True
         # By identity, since a hard link or another spelling names the same file.
-        guarded = (database, host.config_path, host.redaction_key_path, self.root / ".env")
+        guarded = (database, host.config_path, host.key_file.path, self.root / ".env")
         return real.exists() and any(p and p.exists() and real.samefile(p) for p in guarded)

@@ -1,0 +1,84 @@
+"""Keep each placeholder's seal in the entry that holds it, and open seals for the public API."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+import msgspec
+
+from agentdb.journal.acting import acting_on
+from agentdb.journal.rows import json_list
+from agentdb.redact import Redactor, Seals, Vault
+from agentdb.redact.placeholders import placeholders_in
+from agentdb.redact.vault import HOW_TO_GET_THE_KEY
+from agentdb.store import Store
+
+T = TypeVar("T")
+
+_unopened: ContextVar[Vault | None] = ContextVar("unopened", default=None)
+
+
+class Vaults:
+    """One user's, or else the file's own."""
+
+    def __init__(self, store: Store, redactor: Callable[[], Redactor], user: str | None) -> None:
+        self._store = store
+        self._redactor = redactor
+        self._user = user
+        self._has_warned = False
+
+    def new(self, *seals: Seals) -> Vault:
+        return Vault(self._redactor, *seals)
+
+    def current(self) -> Vault:
+        """That of the run which this code is inside of, or else a new one."""
+        vault = self._of_the_run()
+        return self.new() if vault is None else vault
+
+    def seals_in(self, seqs: Iterable[int | None], value: object) -> Seals:
+        """Those that these entries have for the placeholders in `value`."""
+        if not placeholders_in(value):
+            return {}
+        sql = (
+            "SELECT body ->> 'seals' FROM payloads "
+            "WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq"
+        )
+        stored = filter(None, self._store.column(sql, (json_list(seqs),)))
+        return self.new(*(msgspec.json.decode(each) for each in stored)).seals_for(value)
+
+    def opened(self, value: T, seqs: Iterable[int | None]) -> T:
+        """What was read from these entries, as a caller of the public API gets it."""
+        if not (seals := self.seals_in(seqs, value)):
+            return value
+        if (collecting := _unopened.get()) is not None:
+            collecting.add(seals)
+            return value
+        if (of_the_run := self._of_the_run()) is not None:  # a tool will act on it
+            of_the_run.add(seals)
+            return self.new(seals).exactly(value)
+        return self.shown(value, self.new(seals))
+
+    def shown(self, value: T, vault: Vault) -> T:
+        """To a reader, who can do without the key."""
+        if not self._has_warned and vault.locked_in(value):
+            self._has_warned = True
+            self._store.notice(
+                f"Some values of {self._store.path.name} are sealed under a key that is not here, "
+                f"so they show as placeholders. {HOW_TO_GET_THE_KEY}"
+            )
+        return vault.restored(value)
+
+    @contextmanager
+    def left_sealed(self, vault: Vault | None = None) -> Iterator[Vault]:
+        """Meanwhile the public API hands out placeholders, and their seals go to the vault."""
+        vault = self.new() if vault is None else vault
+        token = _unopened.set(vault)
+        try:
+            yield vault
+        finally:
+            _unopened.reset(token)
+
+    def _of_the_run(self) -> Vault | None:
+        acting = acting_on(self._store)
+        return acting.vault if acting.user == self._user and not acting.has_ended else None
