@@ -29,7 +29,8 @@ def pass_it_on(request):
 
 
 def keeper(seed, turn, home):
-    env = {"HOME": str(home), "XDG_CONFIG_HOME": str(home), "PYTHONPATH": str(CHECKOUT / "tests")}
+    search_path = os.pathsep.join([str(CHECKOUT / "tests"), os.environ.get("PYTHONPATH", "")])
+    env = {"HOME": str(home), "XDG_CONFIG_HOME": str(home), "PYTHONPATH": search_path}
     command = [sys.executable, "-m", "support.keeper", str(seed), turn]
     done = subprocess.run(command, env=os.environ | env, capture_output=True, timeout=120)
     assert done.returncode == (-signal.SIGKILL if turn == "first" else 0), done.stderr.decode()
