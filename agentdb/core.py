@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from agentdb.base.lazy import lazy
 from agentdb.errors import ModelUnavailableError, NotFoundError, UsageError
@@ -15,6 +15,8 @@ from agentdb.host.key import KeyFile
 from agentdb.host.listener import Listener
 from agentdb.journal import Entry, Journal
 from agentdb.journal.acting import acting_on
+from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.marks import own_keys
 from agentdb.store import Store
 from agentdb.store.connection import Parameters
 from agentdb.store.query import Table, read_query
@@ -30,6 +32,7 @@ def key_file_of(store: Store) -> KeyFile:
         None if store.in_memory else store.path,
         may_create=not store.readonly,
         is_of_an_older_format=store.was_of_an_older_format,
+        has_had_a_key=lambda: bool(own_keys(store)),
     )
 
 
@@ -101,6 +104,12 @@ class Core:
         if self._shared or not entry.user or (name := self.journal.user_name(entry.user)) is None:
             return self
         return self.for_user(name)
+
+    def for_run(self, run: str) -> tuple["Core", RunEntry]:
+        """`for_owner`, of the run with this id or prefix. Also returns its opening."""
+        run_id = self.journal.resolve_run(run)
+        opening = cast(RunEntry, self.journal.with_id(run_id, RunEntry))
+        return self.for_owner(opening), opening
 
     @lazy
     def knowledge(self) -> "Knowledge":

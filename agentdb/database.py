@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from agentdb.base.generics import Answer
 from agentdb.base.records import Json, as_list
@@ -23,26 +23,24 @@ from agentdb.base.times import Duration, Moment
 from agentdb.core import Core
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host import ConfigSource
-from agentdb.host.authority import Authority
 from agentdb.host.listener import Listener
+from agentdb.host.options import RunOptions, check_options
 from agentdb.journal.kinds.knowledge import Recollection
-from agentdb.journal.kinds.runs import Mode, RunEntry, RunFacts, Start
 from agentdb.journal.users import accept_user
 from agentdb.journal.verify import Verification, verify
 
 if TYPE_CHECKING:
     from agentdb.agents.definition import Agent
-    from agentdb.background import Work
-    from agentdb.base.attachments import Attachment
+    from agentdb.batch.local import BatchResult
     from agentdb.custody.merging import Merge
     from agentdb.custody.report import Erasure
     from agentdb.custody.retention import Pruning
     from agentdb.custody.retraction import Retraction
     from agentdb.documents.hit import Hit
     from agentdb.documents.indexer import IndexStats
-    from agentdb.engine.control import Control, StreamEvent
+    from agentdb.engine.options import ForkOptions, ResumeOptions, StartOptions, StreamOptions
     from agentdb.engine.replay import Replay
-    from agentdb.engine.runner import Runner
+    from agentdb.engine.runner import Distillation
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.drift import DriftReport
     from agentdb.journal import Journal
@@ -57,13 +55,12 @@ if TYPE_CHECKING:
     from agentdb.observe.status import AgentStatus
     from agentdb.observe.symptoms import Symptom
     from agentdb.providers.exchange import Request
-    from agentdb.recording.recorder import Recording
-    from agentdb.running import Distillation
+    from agentdb.recording.program import Mode
+    from agentdb.recording.recorder import Recording, RecordOptions
     from agentdb.runs.diff import Difference
-    from agentdb.runs.result import RunResult
+    from agentdb.runs.result import RunResult, StreamEvent
     from agentdb.runs.trace import Trace
     from agentdb.tools.sources import Source
-    from agentdb.tools.verdicts import Verdicts
 
 PathLike = str | os.PathLike[str]
 
@@ -106,7 +103,6 @@ class AgentDB:
         self._own = Core.open(path, config=config, readonly=readonly, listener=listener, root=root)
         self._host = self._own.host
         self._own.face = weakref.ref(self)
-        self._control: Control | None = None
         self._parent: AgentDB | None = None  # a user's handle keeps the file's own alive
 
     @property
@@ -136,7 +132,9 @@ class AgentDB:
         return self._own.store.path
 
     def close(self) -> None:
-        if (background := sys.modules.get("agentdb.background")) and self._own is self._own.shared:
+        if (
+            background := sys.modules.get("agentdb.engine.background")
+        ) and self._own is self._own.shared:
             background.pause_all(self._own)
         self._own.close()
 
@@ -153,16 +151,7 @@ class AgentDB:
         task: str,
         *,
         agent: str | Agent[Answer] | None = None,
-        sources: Sequence[PathLike | Source] = (),
-        attachments: Sequence[PathLike | Attachment] = (),
-        mode: Mode = "standard",
-        stage: str | None = None,
-        conversation: str | None = None,
-        memory: bool | None = None,
-        correlation_id: str | None = None,
-        where: Mapping[str, Any] | None = None,
-        collection: str | None = None,
-        **authority: Unpack[Authority],
+        **options: Unpack[StartOptions],
     ) -> RunResult[Answer]:
         """Run a task. A run that fails or pauses is returned with that status, not raised.
 
@@ -172,50 +161,16 @@ class AgentDB:
         memory: left out, it recalls facts, and earlier runs only if they are the same user's.
             True says that all runs without a user are one person's. False recalls nothing.
         """
-        from agentdb.agents.detection import choose_agent
-        from agentdb.base.attachments import blobs_of
-        from agentdb.memory.knowledge import existing_paths, filter_of_run
-        from agentdb.tools.sources import Source
+        from agentdb.engine.runner import start_run
 
-        accept, given = self._host.accept_text, as_list(sources)
-        attached, knowledge = self._host.accept_attachments(attachments), self._core.knowledge
-        start = Start(
-            accept(task, "task"),
-            conversation=conversation and accept(conversation, "conversation's id"),
-            correlation_id=correlation_id and accept(correlation_id, "correlation id"),
-            attachments=tuple(item for item, _ in attached),
-        )
-        recalls = memory is None or bool(memory)
-        paths = existing_paths(source for source in given if not isinstance(source, Source))
-
-        def begin(runner: Runner) -> RunResult:
-            loaded = runner.load(choose_agent(self._host, agent, start.task, stage), mode)
-            scope = knowledge.refresh(paths, memory=recalls, collection=collection or "default")
-            only = filter_of_run(knowledge, where, collection)
-            facts = RunFacts(mode, anonymous=memory is None and self.user is None)
-            return runner.start(
-                loaded,
-                start,
-                facts,
-                memory=recalls,
-                scope=scope,
-                only=only,
-                blobs=blobs_of(attached),
-            )
-
-        own_sources = [source for source in given if isinstance(source, Source)]
-        return self._execute(self._core, begin, authority, own_sources, agent)
+        return start_run(self._core, task, agent, options)
 
     def resume(
         self,
         run: str,
         *,
         agent: str | Agent[Answer] | None = None,
-        sources: Sequence[Source] = (),
-        approve: Iterable[str] = (),
-        deny: Iterable[str] | Mapping[str, str | None] = (),
-        by: str | None = None,
-        **authority: Unpack[Authority],
+        **options: Unpack[ResumeOptions],
     ) -> RunResult[Answer]:
         """Go on from where the record ends.
 
@@ -224,11 +179,9 @@ class AgentDB:
         approve, deny: ids from the run's `pending`. A mapping gives the model a reason for each.
         by: who decided.
         """
-        from agentdb.tools.verdicts import Verdicts
+        from agentdb.engine.runner import resume_run
 
-        core, run_id = self._owner_of(run, to_go_on=True)
-        verdicts = Verdicts(approve, deny, by)
-        return self._execute(core, lambda r: r.resume(run_id), authority, sources, agent, verdicts)
+        return resume_run(self._core, run, agent, options)
 
     def fork(
         self,
@@ -236,49 +189,55 @@ class AgentDB:
         at: int,
         *,
         agent: str | Agent[Answer] | None = None,
-        instruction: str | None = None,
-        result: str | None = None,
-        current: bool = False,
-        sources: Sequence[Source] = (),
-        **authority: Unpack[Authority],
+        **options: Unpack[ForkOptions],
     ) -> RunResult[Answer]:
         """A new run that inherits the steps before `at`. `result` replaces that step's result.
 
         current: from `at` on, use today's prompt and tools in place of the recorded ones.
         """
-        core, run_id = self._owner_of(run, to_go_on=True)
+        from agentdb.engine.runner import fork_run
 
-        def begin(runner: Runner) -> RunResult:
-            return runner.fork(run_id, at, instruction, result, current=current)
-
-        return self._execute(core, begin, authority, sources, agent)
+        return fork_run(self._core, run, at, agent, options)
 
     async def arun(
-        self, task: str, *, agent: str | Agent[Answer] | None = None, **options: Any
+        self,
+        task: str,
+        *,
+        agent: str | Agent[Answer] | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunResult[Answer]:
         """`run`. Async tools run on this loop, and cancelling it pauses the run."""
+        from agentdb.engine import background, runner
 
-        from agentdb.background import awaited
-
-        return await awaited(self._core, self._work("run", task, agent=agent, **options))
+        work = partial(runner.start_run, self._core, task, agent, options)
+        return await background.awaited(self._core, work)
 
     async def aresume(
-        self, run: str, *, agent: str | Agent[Answer] | None = None, **options: Any
+        self,
+        run: str,
+        *,
+        agent: str | Agent[Answer] | None = None,
+        **options: Unpack[ResumeOptions],
     ) -> RunResult[Answer]:
         """`resume`, in the way of `arun`."""
+        from agentdb.engine import background, runner
 
-        from agentdb.background import awaited
-
-        return await awaited(self._core, self._work("resume", run, agent=agent, **options))
+        work = partial(runner.resume_run, self._core, run, agent, options)
+        return await background.awaited(self._core, work)
 
     async def afork(
-        self, run: str, at: int, *, agent: str | Agent[Answer] | None = None, **options: Any
+        self,
+        run: str,
+        at: int,
+        *,
+        agent: str | Agent[Answer] | None = None,
+        **options: Unpack[ForkOptions],
     ) -> RunResult[Answer]:
         """`fork`, in the way of `arun`."""
+        from agentdb.engine import background, runner
 
-        from agentdb.background import awaited
-
-        return await awaited(self._core, self._work("fork", run, at, agent=agent, **options))
+        work = partial(runner.fork_run, self._core, run, at, agent, options)
+        return await background.awaited(self._core, work)
 
     def stream(
         self,
@@ -286,12 +245,12 @@ class AgentDB:
         *,
         resume: str | None = None,
         agent: str | Agent[Answer] | None = None,
-        **options: Any,
+        **options: Unpack[StreamOptions],
     ) -> Generator[StreamEvent[Answer], None, None]:
         """The events of a new run, or of the one to `resume`. Closing it pauses the run."""
-        from agentdb.background import events
+        from agentdb.engine.background import events, work_of
 
-        return events(self._core, self._work(*_start_of(task, resume), agent=agent, **options))
+        return events(self._core, work_of(self._core, task, resume, agent, options))
 
     def astream(
         self,
@@ -299,14 +258,36 @@ class AgentDB:
         *,
         resume: str | None = None,
         agent: str | Agent[Answer] | None = None,
-        **options: Any,
+        **options: Unpack[StreamOptions],
     ) -> AsyncGenerator[StreamEvent[Answer], None]:
         """`stream`, in the way of `arun`."""
+        from agentdb.engine.background import async_events, work_of
 
-        from agentdb.background import async_events
+        return async_events(self._core, work_of(self._core, task, resume, agent, options))
 
-        work = self._work(*_start_of(task, resume), agent=agent, **options)
-        return async_events(self._core, work)
+    def batch(
+        self,
+        tasks: PathLike | Iterable[str | Mapping[str, Any]],
+        *,
+        name: str | None = None,
+        agent: str | Agent | None = None,
+        jobs: int | None = None,
+        sources: Sequence[PathLike] = (),
+        memory: bool | None = None,
+        scheduler: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> BatchResult:
+        """Run many tasks under one budget. Called again under that `name`, it does what is left.
+
+        tasks: a file of JSON lines, or the tasks themselves: texts, or mappings like those lines.
+        agent: for the tasks that name none.
+        jobs: how many at once. By default 4, or all the threads of the Dask cluster `scheduler`.
+        """
+        from agentdb.batch.dispatch import run_batch
+        from agentdb.batch.local import Common
+
+        common = Common(agent, memory, options)
+        return run_batch(self._core, tasks, name, common, as_list(sources), jobs, scheduler)
 
     def record(
         self,
@@ -316,66 +297,23 @@ class AgentDB:
         resume: str | None = None,
         fork: str | None = None,
         at: int | None = None,
-        match: Literal["request", "order"] = "request",
-        ignore: Iterable[str] = (),
-        on_unknown: Literal["ask", "retry", "skip"] = "ask",
-        budget_usd: float | None = None,
-        budget_tokens: int | None = None,
-        budget_turns: int | None = None,
+        **options: Unpack[RecordOptions],
     ) -> AbstractContextManager[Recording]:
         """Record the calls that clients make to the recording's base URLs, as one run.
 
         replay, resume, fork: a recorded run whose replies are served. A fork needs `at`.
         ignore: regular expressions for text in requests that may differ.
         """
-        from agentdb.recording.recorder import Recorder, wish_for
+        from agentdb.recording.recorder import Recorder
 
-        wish = wish_for(name, replay, resume, fork, at, match, as_list(ignore))
-        authority = Authority(
-            on_unknown=on_unknown,
-            budget_usd=budget_usd,
-            budget_tokens=budget_tokens,
-            budget_turns=budget_turns,
-        )
-        return Recorder(self._core, wish, authority).opened()
-
-    def _owner_of(self, run: str, *, to_go_on: bool = False) -> tuple[Core, str]:
-        """Whoever goes on with a user's run, it reads and writes as that user."""
-        (opening,) = self._journal.with_ids([self._journal.resolve_run(run)])
-        if to_go_on and isinstance(opening, RunEntry) and opening.facts.program:
-            raise UsageError(
-                f"Run {opening.id} is a program's. Add its command after --, or use db.record."
-            )
-        return self._core.for_owner(opening), str(opening.id)
-
-    def _execute(
-        self,
-        core: Core,
-        begin: Callable[[Runner], RunResult],
-        authority: Authority,
-        sources: Sequence[Source],
-        agent: str | Agent | None,
-        verdicts: Verdicts | None = None,
-    ) -> RunResult:
-        from agentdb.engine.session import Session
-        from agentdb.running import distil_after, runner_for
-
-        session = Session(
-            core, authority, sources, agent=agent, verdicts=verdicts, control=self._control
-        )
-        with runner_for(session) as runner:
-            result = begin(runner)
-        distil_after(session, result)
-        return result
-
-    def _work(self, method: str, *arguments: Any, **options: Any) -> Work:
-        def work(control: Control) -> RunResult:
-            controlled = copy.copy(self)
-            controlled._control = control  # noqa: SLF001
-            result: RunResult = getattr(controlled, method)(*arguments, **options)
-            return result
-
-        return work
+        runs = {"replay": replay, "resume": resume, "fork": fork}
+        given = [(mode, run) for mode, run in runs.items() if run is not None]
+        if len(given) > 1:
+            raise UsageError("Give only one of replay, resume and fork.")
+        if (fork is None) != (at is None):
+            raise UsageError("A fork needs `at`, and nothing else takes it.")
+        mode, run = given[0] if given else ("record", None)
+        return Recorder(self._core, cast("Mode", mode), options, name, run=run, at=at or 0).opened()
 
     def export(self, run: str, folder: PathLike) -> list[Path]:
         """Write finding.yaml, worklog.yaml and sources.json."""
@@ -388,8 +326,8 @@ class AgentDB:
         from agentdb.export.publishing import publish_run
 
         with self._core.writing():
-            core, run_id = self._owner_of(run)
-            return publish_run(core.journal, self._host, run_id)
+            core, opening = self._core.for_run(run)
+            return publish_run(core.journal, self._host, str(opening.id))
 
     # Reading runs. None of this needs a config, a key or a model.
 
@@ -412,11 +350,11 @@ class AgentDB:
 
     def result(self, run: str, *, agent: str | Agent[Answer] | None = None) -> RunResult[Answer]:
         """The run as it stands, with the calls that wait. `agent` gives `output` its type."""
-        from agentdb.engine.handing_back import result_for_caller
         from agentdb.runs.record import load_record
+        from agentdb.runs.result import result_for_caller
 
         record = load_record(self._journal, self._journal.resolve_run(run))
-        return result_for_caller(self._core, record, agent)
+        return result_for_caller(self._journal, record, getattr(agent, "output", None))
 
     def trace(self, run: str) -> Trace:
         """A run's steps, with its child runs under the steps that began them."""
@@ -595,12 +533,13 @@ class AgentDB:
         with self._core.writing(embed=True), self._core.store.transaction():
             return {name: len(conversations.add_new(name, some)) for name, some in found.items()}
 
-    def distill(self, conversation: str, **authority: Unpack[Authority]) -> Distillation:
+    def distill(self, conversation: str, **options: Unpack[RunOptions]) -> Distillation:
         """Draw lasting facts from the messages that are new since the last time, in a run."""
+        from agentdb.engine.runner import distil
         from agentdb.engine.session import Session
-        from agentdb.running import distil
 
-        return distil(Session(self._core, authority), conversation, "asked")
+        check_options(options)
+        return distil(Session(self._core, options), conversation, "asked")
 
     def recall(
         self,
@@ -779,8 +718,8 @@ class AgentDB:
         from agentdb.observe.learner import score_run
 
         with self._core.writing(embed=True):
-            core, run_id = self._owner_of(run)
-            return score_run(core.knowledge, run_id, score, "feedback", comment)
+            core, opening = self._core.for_run(run)
+            return score_run(core.knowledge, str(opening.id), score, "feedback", comment)
 
     def evaluate(
         self,
@@ -792,42 +731,37 @@ class AgentDB:
         update_baseline: bool = False,
         judge_provider: str | None = None,
         judge_model: str | None = None,
-        **authority: Unpack[Authority],
+        scheduler: str | None = None,
+        **options: Unpack[RunOptions],
     ) -> Evaluation:
         """Run a suite, and compare it with the stored baseline or with the file `baseline`.
 
         `update_baseline` stores the result instead, unless a task failed. The judge is the
-        agent's own provider and model, unless it is named.
+        agent's own provider and model, unless it is named. `scheduler` is a Dask cluster's address.
         """
-        from agentdb.evals.evaluation import evaluate, grade_here, trials_of
+        from agentdb.batch.dispatch import grade_suite
+        from agentdb.evals.evaluation import evaluate, trials_of
 
-        trials = trials_of(agent, authority, judge_provider, judge_model)
+        check_options(options)
+        trials = trials_of(agent, options, judge_provider, judge_model)
         return evaluate(
             self._core,
             agent if isinstance(agent, str) else agent.name,
             Path(suite),
-            partial(grade_here, self._core, trials),
+            partial(grade_suite, self._core, trials, scheduler),
             sources=sources,
             baseline=Path(baseline) if baseline else None,
             update_baseline=update_baseline,
         )
 
     def drift(
-        self, agent: str | Agent, *, limit: int = 10, **authority: Unpack[Authority]
+        self, agent: str | Agent, *, limit: int = 10, **options: Unpack[RunOptions]
     ) -> DriftReport:
         """Ask today's model the agent's latest tasks, with every protected tool denied."""
         from agentdb.evals.evaluation import drift
 
-        return drift(self._core, agent, limit, authority)
-
-
-def _start_of(task: str | None, resume: str | None) -> tuple[str, str]:
-    """The method to call, and its first argument."""
-    if task is not None and resume is None:
-        return "run", task
-    if task is None and resume is not None:
-        return "resume", resume
-    raise UsageError("Give either a task or resume=, the run to go on with.")
+        check_options(options)
+        return drift(self._core, agent, limit, options)
 
 
 def _refuse_none(outcome: str, **given: object) -> None:

@@ -2,16 +2,21 @@
 
 import hashlib
 import re
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from agentdb.recording.recorder import Recorder, Recording
 
+_NEEDS_THE_KEY = (
+    "Unless the test sends them all itself, it replays elsewhere only with AGENTDB_REDACTION_KEY "
+    "set to the key that lies beside it."
+)
 _RECORDER: pytest.StashKey["Recorder"] = pytest.StashKey()
 _HAS_PASSED = pytest.StashKey[bool]()
 _LONGEST_NAME = 100
@@ -56,19 +61,22 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
     from agentdb.core import Core
     from agentdb.errors import MismatchError
     from agentdb.host.key import KeyFile
-    from agentdb.recording.recorder import Recorder, Wish
+    from agentdb.recording.recorder import Recorder
 
     file, is_recording = _file_of(request.node), request.config.getoption("agentdb_record")
     if not (is_recording or file.exists()):
         _fail_if(f"There is no recording at {file}. To make it, run pytest with --agentdb-record.")
     marker = request.node.get_closest_marker("agentdb")
-    options = marker.kwargs if marker else {}
+    options: Any = marker.kwargs if marker else {}
     if unknown := options.keys() - {"match", "ignore"}:
         _fail_if(f"The marker agentdb takes match and ignore, and no {min(unknown)}.")
-    wish = Wish("record", task=request.node.nodeid) if is_recording else Wish("replay", "last")
     with Core.open(":memory:" if is_recording else file, readonly=not is_recording) as core:
         core.host.key_file = KeyFile(file, may_create=True) if is_recording else core.host.key_file
-        request.node.stash[_RECORDER] = recorder = Recorder(core, wish._replace(**options), {})
+        if is_recording:
+            recorder = Recorder(core, "record", options, task=request.node.nodeid)
+        else:
+            recorder = Recorder(core, "replay", options, run="last")
+        request.node.stash[_RECORDER] = recorder
         try:
             with recorder.opened() as recording, ExitStack() as stack:
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
@@ -85,6 +93,8 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
             (draft := file.with_suffix(".new")).unlink(missing_ok=True)
             snapshot(core, draft, None, None)
             draft.replace(file)
+            if core.host.key_file.read():
+                warnings.warn(f"{file} holds sealed credentials. {_NEEDS_THE_KEY}", stacklevel=1)
 
 
 def _fail_if(problem: object) -> None:

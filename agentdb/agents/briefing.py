@@ -1,10 +1,9 @@
-"""What a folder's agent is told besides its instructions."""
+"""What an agent is told besides its instructions: its servers', and what lies beside its folder."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from agentdb.agents.registry import FolderAgent
 from agentdb.base.files import decode_text
 from agentdb.base.text import start_of
 from agentdb.base.walk import Walk
@@ -15,14 +14,14 @@ _MOST_CHARS = 32_000  # of one file, or one server's instructions
 _MOST_FILES = 50
 
 
-def briefing(host: Host, agent: FolderAgent, servers: Mapping[str, str], can_read: bool) -> str:
+def briefing(host: Host, folder: Path | None, servers: Mapping[str, str], can_read: bool) -> str:
     """`servers` are the instructions of the MCP servers whose tools it has."""
-    sections = [*_project_instructions(host)]
+    sections = [*_project_instructions(host)] if folder else []
     sections += (
         f"## What the server {name} says of its tools\n\n{_bounded(host, name, text)}"
         for name, text in servers.items()
     )
-    if can_read and (files := _bundled_files(host, agent.folder)):
+    if folder and can_read and (files := _bundled_files(host, folder)):
         sections.append(files)
     return "".join(f"\n\n{section}" for section in sections)
 

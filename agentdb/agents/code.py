@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.agents.definition import Agent
-from agentdb.agents.registry import FolderAgent
 from agentdb.errors import ConfigError
 from agentdb.tools.definition import Tool
 from agentdb.tools.parameters import original
@@ -24,7 +23,7 @@ class AgentCode:
 
 
 def code_of(agent: Agent) -> AgentCode:
-    if isinstance(agent, FolderAgent):
+    if agent.folder:
         return load_code(agent.folder)
     tools = tuple(item for item in agent.tools if isinstance(item, Tool))
     if agent.handler is None:

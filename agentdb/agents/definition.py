@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import UnionType
 from typing import Any, Generic
 
@@ -22,6 +23,13 @@ class Agent(Generic[Answer]):
     settings: such as {"temperature": 0}.
     handler: a `handle_message(message, context)`, which replaces the loop.
     """
+
+    # A SKILL.md can set these.
+    folder: Path | None = None  # its other files are the agent's to read
+    lists_tools = True  # if not, it has every built-in tool and every MCP server's
+    parallel = True  # its read-only calls run at once
+    # Its `allowed-tools`, which other hosts run unasked. Here a file grants nothing.
+    allowed_tools: tuple[str, ...] | None = None
 
     def __init__(
         self,

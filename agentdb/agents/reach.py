@@ -1,6 +1,6 @@
 """Which of its agent's tools a run is barred from, because nobody chose them for it."""
 
-from agentdb.agents.registry import BUILT_IN, FolderAgent
+from agentdb.agents.registry import BUILT_IN
 from agentdb.agents.setup import DELEGATE_TO, LoadedAgent
 from agentdb.journal.kinds.runs import RunFacts
 from agentdb.journal.kinds.steps import Setup
@@ -16,9 +16,9 @@ def unlisted_tools(
     """Those that lead to other people: by the workspace, or by a fact that is stored as shared."""
     agent = loaded.definition
     risky = _READING_FILES if has_user else ("remember",) if facts.anonymous else ()
-    if not isinstance(agent, FolderAgent):
+    if not agent.folder:
         return ()
-    listed = () if agent.folder.parent == BUILT_IN else (*agent.tools, *(agent.wishes_for or ()))
+    listed = () if agent.folder.parent == BUILT_IN else (*agent.tools, *(agent.allowed_tools or ()))
     chosen = (*listed, *loaded.given, *(tool.name for tool in loaded.code.tools))
     unlisted = (name for name in risky if name in loaded.tools and name not in chosen)
     return tuple(name for name in unlisted if not gate.is_granted(name, {}))
@@ -38,7 +38,7 @@ def barred_in_child(
     if DELEGATE_TO + name in named:
         return ()
     is_limited = set(setup.barred) - {"remember"} or has_user
-    if not (getattr(parent.definition, "lists_tools", True) or is_limited):
+    if not (parent.definition.lists_tools or is_limited):
         return setup.barred
     if child.code.handler:
         raise ToolError(

@@ -1,8 +1,12 @@
-"""Find agents and read their SKILL.md. No agent's code is imported here."""
+"""Find the agents that are folders, read them, and choose one for a task."""
 
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from agentdb.agents.definition import Agent
 from agentdb.base.files import read_text
@@ -30,20 +34,18 @@ _TOOL_ALIASES = {
 }
 
 
+_PER_KEYWORD, _FOR_STAGE, _FOR_FILES = 2, 3, 1
+
+
 class FolderAgent(Agent[str]):
     """One that was read from a SKILL.md. Only such an agent can be chosen by a task's words."""
 
     instructions: str
     folder: Path
     description = ""
-    lists_tools = True  # if not, it has every built-in tool and every MCP server's
-    # Its `allowed-tools`, which other hosts run unasked. Here a file grants nothing.
-    wishes_for: tuple[str, ...] | None = None
-    parallel = False  # its read-only calls run at once, as those of an agent in code do
     keywords: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     stages: tuple[str, ...] = ()
-    bare = False  # its instructions are its whole system prompt
 
     def __init__(self, name: str, folder: Path, instructions: str, **options: Any) -> None:
         super().__init__(name, instructions, **options)
@@ -120,13 +122,76 @@ def read_agent(folder: Path) -> FolderAgent:
     except UsageError as error:
         raise ConfigError(f"{path}: {error}") from None
     agent.description = " ".join(description.split()) if isinstance(description, str) else ""
+    agent.instructions = agent.instructions or agent.description
     agent.lists_tools = tools is not None
-    agent.wishes_for = _tools_in(names("allowed-tools")) if tools is None else None
-    agent.parallel = str(fields.get("parallel")).lower() in ("true", "yes")
+    agent.allowed_tools = _tools_in(names("allowed-tools")) if tools is None else None
+    agent.parallel = str(fields.get("parallel")).lower() not in ("false", "no")
     agent.keywords = names("keywords") or ()
     agent.files = names("files", "filePatterns", "file_patterns", "file-patterns") or ()
     agent.stages = names("stages") or ()
     return agent
+
+
+class AgentMatch(msgspec.Struct, frozen=True):
+    agent: str
+    score: int
+    reasons: list[str]
+
+
+def choose_agent(
+    host: Host, name: str | Agent | None, task: str, stage: str | None = None
+) -> Agent:
+    if isinstance(name, Agent):
+        return name
+    if name is None:
+        best = rank_agents(all_agents(host), task, stage, host.root)[0]
+        name = best.agent if best.score else DEFAULT_AGENT
+        host.listener.info(f"Agent: {name} ({', '.join(best.reasons) or 'the default'})")
+    return find_agent(host, name)
+
+
+def rank_agents(
+    agents: Sequence[FolderAgent], task: str, stage: str | None, root: Path
+) -> list[AgentMatch]:
+    """Best first. A score above zero qualifies, since files count only beside another sign."""
+    matches, changed = [], None
+    for agent in agents:
+        words = [word for word in dict.fromkeys(map(str.lower, agent.keywords)) if _has(task, word)]
+        points = [(_PER_KEYWORD, f'"{word}"') for word in words]
+        if stage and stage.lower() in map(str.lower, agent.stages):
+            points.append((_FOR_STAGE, f"stage {stage}"))
+        if points and agent.files:
+            changed = changed_files(root) if changed is None else changed
+            if file := next((f for f in changed for p in agent.files if _fits(f, p)), None):
+                points.append((_FOR_FILES, f"changed {file}"))
+        matches.append(
+            AgentMatch(agent.name, sum(n for n, _ in points), [why for _, why in points])
+        )
+    return sorted(matches, key=lambda match: (-match.score, match.agent))
+
+
+def changed_files(root: Path) -> list[str]:
+    """What git sees as modified or new; nothing outside a repository."""
+    import subprocess
+
+    command = ["git", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"]
+    try:
+        output = subprocess.run(
+            command, cwd=root, capture_output=True, timeout=10, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line[3:] for line in output.decode(errors="replace").split("\0") if line]
+
+
+def _has(task: str, keyword: str) -> bool:
+    phrase = r"\s+".join(map(re.escape, keyword.split()))
+    return bool(re.search(rf"(?<!\w){phrase}(?!\w)", task, re.IGNORECASE))
+
+
+def _fits(file: str, pattern: str) -> bool:
+    pattern = pattern.replace("**/", "*")
+    return fnmatchcase(file, pattern) or fnmatchcase(file.rpartition("/")[2], pattern)
 
 
 def _tools_in(listed: tuple[str, ...] | None) -> tuple[str, ...] | None:

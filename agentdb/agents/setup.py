@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from string import Template
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from agentdb.agents.briefing import briefing
 from agentdb.agents.code import AgentCode, code_of
 from agentdb.agents.definition import Agent
-from agentdb.agents.registry import FolderAgent, agent_folders, find_agent
+from agentdb.agents.registry import agent_folders, find_agent
 from agentdb.agents.wording import PROMPTS, users_parts
 from agentdb.base.files import decode_text
 from agentdb.base.shapes import with_root_inlined
@@ -35,7 +35,7 @@ _WORDING_BY_MODE = {
 }
 
 
-_EVIDENCE_TOOLS = ("search", "read_file", "grep")  # their results come with lines to cite
+_EVIDENCE = ("search", "read_file", "grep")  # their results come with lines to cite
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,12 @@ class LoadedAgent:
     sources: Sequence[Source]
     servers: Mapping[str, str]  # the instructions of the MCP servers that it has tools of
 
-    @property
-    def is_in_code(self) -> bool:
-        return not isinstance(self.definition, FolderAgent)
-
-    def runs_beside_others(self, tool: Tool) -> bool:
-        if tool.parallel is not None:
-            return tool.parallel
-        return tool.readonly and getattr(self.definition, "parallel", True)
+    def runs_beside_others(self, tool: Tool | None) -> bool:
+        if tool is None:
+            return False
+        return (
+            tool.readonly and self.definition.parallel if tool.parallel is None else tool.parallel
+        )
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Choices:
 
     mode: Mode
     memory: bool
-    scope: Sequence[str]
+    scope: Sequence[str] = ()
     instructions: str | None = None  # what the agent's function gave
     settings: Settings | None = None
     provider_settings: Settings | None = None
@@ -90,7 +88,7 @@ def load_agent(
         find_agent(host, name)
     reachable = agents if "delegate" not in names else []
     names = tuple("delegate" if name.startswith(DELEGATE_TO) else name for name in names)
-    listed = None if isinstance(agent, FolderAgent) and not agent.lists_tools else names
+    listed = names if agent.lists_tools else None
     offered = built_in_tools(reachable or agent_folders(host.root)) if listed != () else []
     built_in = [t for t in offered if listed is None or t.name in listed]
     given = list(map(as_tool, [tools] if callable(tools) else tools))
@@ -98,7 +96,7 @@ def load_agent(
     by_name = {t.name: t for t in (*built_in, *mcp.tools(listed), *code.tools, *given)}
     if missing := [n for n in names if n not in by_name and n not in host.config.mcp_servers]:
         problem = f"{agent.name} lists tools that are not here: {', '.join(missing)}."
-        if not isinstance(agent, FolderAgent):
+        if not agent.folder:  # a skill may have been written for another host
             raise UsageError(f"{problem} {suggest(missing[0], [t.name for t in offered])}")
         host.notice_once(problem)
     variables = (variable for t in by_name.values() for variable in t.secrets.values())
@@ -112,7 +110,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
     agent, limits, sources = loaded.definition, host.config.limits, choices.sources
     barred = (*choices.barred, *(() if choices.memory else MEMORY_TOOLS))
     tools = [t for t in loaded.tools.values() if t.name not in barred]
-    if choices.version < 3 and (only := getattr(agent, "wishes_for", None)) is not None:
+    if choices.version < 3 and (only := agent.allowed_tools) is not None:
         own = (*only, *loaded.given, *(t.name for t in loaded.code.tools))  # as it was read then
         tools = [t for t in tools if t.name in own or t.name.partition("__")[0] in only]
     if sources is None:
@@ -134,9 +132,18 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
             f'tool_choice is "{settings.tool_choice}", which is no tool of {agent.name}, nor one '
             f"of {', '.join(CHOICES)}."
         )
-    prompt = _prompt(host, loaded, choices.instructions, sources)
-    if choices.version >= 3 and isinstance(agent, FolderAgent) and not agent.bare:
-        prompt += briefing(host, agent, loaded.servers, any(t.name == "read_file" for t in tools))
+    prompt, is_bare = choices.instructions, _is_bare(loaded, sources, choices.version)
+    if prompt is None:
+        prompt = agent.instructions if isinstance(agent.instructions, str) else ""
+    if not is_bare:
+        listed = sources and f"\n## Sources\n\n{sources}"
+        system = Template(template(host, "system"))
+        prompt = system.safe_substitute(
+            agent=agent.name, instructions=prompt, sources=listed
+        ).strip()
+    if choices.version >= (3 if agent.folder else 4):
+        can_read = any(t.name == "read_file" for t in tools)
+        prompt += briefing(host, agent.folder, loaded.servers, can_read)
     setup = Setup(
         version=choices.version,
         prompt=prompt,
@@ -150,7 +157,8 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         handler=loaded.code.digest,
         given=loaded.given,
         sources=sources,
-        in_code=loaded.is_in_code,
+        in_code=agent.folder is None,
+        is_bare=is_bare,
         output=output,
         settings=_unless_empty(settings),
         given_settings=_unless_empty(choices.settings),
@@ -161,49 +169,26 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
     return replace(setup, theirs=users_parts(setup))
 
 
-def _prompt(host: Host, loaded: LoadedAgent, instructions: str | None, sources: str) -> str:
-    """An agent in code is told only its instructions, unless it has evidence to cite."""
-    agent = loaded.definition
-    if instructions is None:
-        instructions = agent.instructions if isinstance(agent.instructions, str) else ""
-    if isinstance(agent, FolderAgent):
-        is_bare, instructions = agent.bare, instructions or agent.description
-    else:
-        is_bare = not (sources or any(name in _EVIDENCE_TOOLS for name in agent.tools))
-    if is_bare:
-        return instructions
-    return (
-        Template(template(host, "system"))
-        .safe_substitute(
-            agent=agent.name,
-            instructions=instructions,
-            sources=sources and f"\n## Sources\n\n{sources}",
-        )
-        .strip()
-    )
+def _is_bare(loaded: LoadedAgent, sources: str, version: int) -> bool:
+    """An agent is told only its instructions, unless it has evidence to cite."""
+    if version < 4 and loaded.definition.folder:
+        return False
+    return not (sources or any(t.built_in and t.name in _EVIDENCE for t in loaded.tools.values()))
 
 
 def _unless_empty(settings: Settings | None) -> Settings | None:
     return settings if settings and settings.given else None
 
 
-def distiller_agent(host: Host) -> FolderAgent:
-    distiller = FolderAgent("distiller", PROMPTS, template(host, "distiller"))
-    distiller.bare = True
-    return distiller
+def own_agent(host: Host, name: Literal["distiller", "judge"]) -> Agent:
+    """One that agentdb runs for a purpose of its own."""
+    return Agent(name, template(host, name))
 
 
-def own_agent_of(host: Host, record: RunRecord) -> FolderAgent | None:
-    """If the run is one that agentdb made for a purpose of its own."""
+def own_agent_of(host: Host, record: RunRecord) -> Agent | None:
     if record.facts.distils:
-        return distiller_agent(host)
-    return judge_agent(host) if record.facts.trial and record.agent == "judge" else None
-
-
-def judge_agent(host: Host) -> FolderAgent:
-    judge = FolderAgent("judge", PROMPTS, template(host, "judge"))
-    judge.bare = True
-    return judge
+        return own_agent(host, "distiller")
+    return own_agent(host, "judge") if record.facts.trial and record.agent == "judge" else None
 
 
 def template(host: Host, name: str) -> str:

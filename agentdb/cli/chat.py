@@ -10,7 +10,7 @@ import click
 
 from agentdb.cli.common import App, command
 from agentdb.cli.output import dollars, err, print_json
-from agentdb.cli.run_options import EXIT_CODES, authority_options, only_set, setting_options
+from agentdb.cli.run_options import EXIT_CODES, only_set, run_options, setting_options
 from agentdb.cli.run_report import present
 from agentdb.errors import UsageError
 
@@ -35,7 +35,7 @@ _RECALLED = 200
 @command()
 @click.argument("agent", required=False)
 @setting_options
-@authority_options
+@run_options
 def chat(app: App, agent: str | None, no_memory: bool, **given: Any) -> int:
     """Talk with an agent. Each message is a run; /help lists the commands.
 
@@ -61,7 +61,7 @@ class _Chat:
     def __init__(
         self, app: App, db: "AgentDB", fixed: dict[str, Any], given: dict[str, Any]
     ) -> None:
-        from agentdb.host.authority import Grants
+        from agentdb.host.options import Grants
         from agentdb.tools.scopes import check_grant
 
         self.db = db

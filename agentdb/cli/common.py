@@ -48,19 +48,14 @@ agent_option = click.option(
 limit_option = click.option(
     "--limit", "-k", "limit", type=COUNT, default=20, metavar="N", help="At most this many (20)."
 )
-top_k_option = click.option(
-    "--top-k",
-    "--limit",
-    "-k",
-    "top_k",
-    type=COUNT,
-    default=5,
-    metavar="N",
-    help="How many results (5).",
-)
 min_score_option = click.option(
     "--min-score", type=float, default=0, help="Leave out results under this score."
 )
+
+
+def top_k_option(default: int) -> Decorator:
+    flags, help = ("--top-k", "--limit", "-k", "top_k"), f"How many results ({default})."
+    return click.option(*flags, type=COUNT, default=default, metavar="N", help=help)
 
 
 class App:

@@ -56,7 +56,7 @@ def show(app: App, id: str) -> None:
 
 @command(group=decisions)
 @click.argument("query")
-@top_k_option
+@top_k_option(5)
 @as_of_option
 def search(app: App, query: str, **options: Any) -> None:
     """Find precedents by meaning.

@@ -55,7 +55,7 @@ def index(
 
 @command()
 @click.argument("query")
-@top_k_option
+@top_k_option(10)
 @min_score_option
 @filter_options
 @click.option(

@@ -7,16 +7,14 @@ import click
 
 from agentdb.base.text import counted
 from agentdb.cli.common import COUNT, PATH, App, command
-from agentdb.cli.fleet import cluster_option, prepare_for_cluster
+from agentdb.cli.fleet import cluster_option
 from agentdb.cli.output import err, out, print_table
-from agentdb.cli.run_options import authority_options, only_set
+from agentdb.cli.run_options import only_set, run_options
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.core import Core
     from agentdb.evals.baseline import Evaluation
-    from agentdb.evals.grading import Grade
-    from agentdb.evals.suite import Suite
 
 
 @command("eval")
@@ -39,7 +37,7 @@ if TYPE_CHECKING:
 @click.option(
     "--out", "report", type=PATH, metavar="FILE", help="With --replay: the report's path."
 )
-@authority_options
+@run_options
 @cluster_option
 def evaluate(
     app: App,
@@ -66,36 +64,13 @@ def evaluate(
     if suite is None:
         return _drift(app, agent, limit, report, given)
     db = app.write()
-    if scheduler:
-        result = _on_cluster(app.core(db), agent, suite, scheduler, dict(given))
-    else:
-        result = db.evaluate(agent, suite, **only_set(given))
+    result = db.evaluate(agent, suite, scheduler=scheduler, **only_set(given))
     app.show(result, lambda: _print_evaluation(result))
     if given["update_baseline"]:
         err("Stored as the baseline." if result.passed else "The baseline was left as it was.")
     if export_baseline:
         _export_baseline(app.core(db), result, export_baseline)
     return int(not result.passed)
-
-
-def _on_cluster(
-    core: "Core", agent: str, path: Path, scheduler: str, given: dict[str, Any]
-) -> "Evaluation":
-    prepare_for_cluster(given)
-    from agentdb.evals import evaluation
-    from agentdb.fleet.cluster import connected
-    from agentdb.fleet.remote import grade_remotely
-
-    options = {name: given.pop(name) for name in ("sources", "baseline", "update_baseline")}
-    judge = given.pop("judge_provider"), given.pop("judge_model")
-    authority: Any = only_set(given)
-    trials = evaluation.trials_of(agent, authority, *judge)
-
-    def grade_all(suite: "Suite", scope: list[str]) -> list["Grade"]:
-        with connected(core, scheduler, f"{agent} on {suite.name}") as cluster:
-            return grade_remotely(cluster, core.host.listener, trials, suite, scope)
-
-    return evaluation.evaluate(core, agent, path, grade_all, **options)
 
 
 def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str, Any]) -> int:

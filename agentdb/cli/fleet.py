@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import COUNT, DOLLARS, PATH, App, command
+from agentdb.cli.common import COUNT, PATH, App, command
 from agentdb.cli.output import dollars, err, print_table
 from agentdb.cli.run_options import (
+    budget_flags,
     grant_options,
     only_set,
     provider_options,
@@ -19,9 +20,7 @@ from agentdb.cli.run_options import (
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.fleet.batch import Batch
-
-_UNLIMITED = 10**15
+    from agentdb.batch.local import BatchResult
 
 cluster_option = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 
@@ -43,43 +42,9 @@ cluster_option = click.option("--scheduler", metavar="ADDRESS", help="Run on thi
 @provider_options
 @grant_options
 @unknown_option
-@click.option(
-    "--budget-usd",
-    "usd",
-    type=DOLLARS,
-    metavar="USD",
-    help="For all tasks together (1).",
-)
-@click.option(
-    "--budget-tokens",
-    "tokens",
-    type=COUNT,
-    default=_UNLIMITED,
-    metavar="N",
-    help="For all tasks together.",
-)
-@click.option(
-    "--budget-turns",
-    "turns",
-    type=COUNT,
-    default=_UNLIMITED,
-    metavar="N",
-    help="For all tasks together.",
-)
+@budget_flags("For all tasks together (1).", "For all tasks together.", "For all tasks together.")
 @cluster_option
-def batch(
-    app: App,
-    tasks: Path,
-    jobs: int | None,
-    name: str | None,
-    sources: tuple[Path, ...],
-    no_memory: bool,
-    usd: float | None,
-    tokens: int,
-    turns: int,
-    scheduler: str | None,
-    **given: Any,
-) -> int:
+def batch(app: App, tasks: Path, no_memory: bool, **given: Any) -> int:
     """Run many tasks under one budget. Run it again to do what is left.
 
     Each line is an object with "task", and perhaps "id", "agent" and "user".
@@ -87,38 +52,15 @@ def batch(
     \b
       agentdb batch tasks.jsonl --jobs 8 --budget-usd 5 --source docs
     """
-    import hashlib
+    from agentdb.batch.local import BatchInterrupted
 
-    from agentdb.fleet.batch import Setting, load_batch, run_here
-    from agentdb.host.authority import ceilings_of
-    from agentdb.memory.knowledge import existing_paths
-    from agentdb.runs.locks import run_lock
-
-    if scheduler:
-        prepare_for_cluster(given)
-    total = ceilings_of(app.host.config.budget, usd, tokens, turns)
     app.terminal.mute()
-    db, name = app.write(), name or tasks.stem
-    core = app.core(db).shared
-    lock = hashlib.sha256(repr(name).encode()).hexdigest()
-    app.cleanup.enter_context(run_lock(core.store, lock, f'The batch "{name}"'))
-    work = load_batch(core, tasks, name, total, app.user)
-    authority: Any = only_set(given) | {"on_denied": given["on_denied"] or "deny"}
-    scope = app.core(db).knowledge.refresh(existing_paths(sources), memory=not no_memory)
-    setting = Setting(scope, not no_memory, authority)
     try:
-        if scheduler and work.left:
-            from agentdb.fleet.cluster import connected
-            from agentdb.fleet.remote import RemoteBatch
-
-            with connected(core, scheduler, name) as cluster:
-                RemoteBatch(work, setting, cluster).run(jobs)
-        else:
-            run_here(work, setting, jobs or 4)
-    except KeyboardInterrupt:
-        _summarise(app, work)
+        result = app.write().batch(tasks, memory=not no_memory, **only_set(given))
+    except BatchInterrupted as interrupted:
+        _summarise(app, interrupted.result)
         return 130
-    return _summarise(app, work)
+    return _summarise(app, result)
 
 
 @command(takes_user=False)
@@ -191,33 +133,20 @@ def mcp(app: App, read_only: bool) -> None:
         build_server(db).run("stdio")
 
 
-def prepare_for_cluster(given: dict[str, Any]) -> None:
-    from agentdb.host.extras import require_extra
-
-    require_extra("dask")
-    if given["grants"]:
-        raise UsageError("A worker has its own grants: set AGENTDB_GRANTS=TOOL,TOOL where it runs.")
-
-
-def _summarise(app: App, work: "Batch") -> int:
-    results, spent = work.results(), work.budget.spent
-    counts = Counter(result.status for result in results)
+def _summarise(app: App, result: "BatchResult") -> int:
+    results, spent = result.tasks, result.spent
+    counts = Counter(outcome.status for outcome in results)
     rows = (
         (r.line, r.id, r.status, r.run_id and r.run_id[:8], r.answer or r.error) for r in results
     )
-    totals = {
-        name: counts[name]
-        for name in ("completed", "erased", "failed", "paused", "invalid", "waiting")
-    }
     app.show(
-        totals | {"spent": spent, "tasks": results},
-        lambda: print_table(("line", "id", "status", "run", "answer"), rows, widest=80),
+        result, lambda: print_table(("line", "id", "status", "run", "answer"), rows, widest=80)
     )
     earlier = sum(result.earlier for result in results)
-    said = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count)
+    said = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     said += f"; {earlier:,} had been done before" if earlier else ""
     err(f"{said}. {spent.tokens:,} tokens, {dollars(spent.usd)} of known cost")
-    if work.budget.was_met:
+    if result.met_budget:
         err("The batch has met its budget. To go on, run it again with a higher --budget flag.")
     return (
         3

@@ -52,7 +52,7 @@ def remember(app: App, text: str, **options: Any) -> None:
 
 @command()
 @click.argument("query")
-@top_k_option
+@top_k_option(10)
 @min_score_option
 @as_of_option
 @click.option(

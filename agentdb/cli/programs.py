@@ -8,14 +8,12 @@ import click
 
 from agentdb.cli.common import App, command, options
 from agentdb.cli.output import err, print_json
-from agentdb.cli.run_options import budget_options
+from agentdb.cli.run_options import budget_options, only_set
 from agentdb.cli.run_report import present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentdb.recording.recorder import Wish
-
-_BUDGETS = ("budget_usd", "budget_tokens", "budget_turns")
+    from agentdb.recording.program import Mode
 
 matching_options = options(
     click.option(
@@ -65,26 +63,16 @@ def record(app: App, program: list[str], name: str, **given: Any) -> int:
       agentdb record -- python my_agent.py
       agentdb record --name bot -- ./bot --base-url {openai_base_url}
     """
-    from agentdb.recording.recorder import Wish
-
     if not program:
         raise UsageError("Give the command after --, as in: agentdb record -- python my_agent.py")
-    return run_program(app, Wish("record", name=name, task=shlex.join(program)), program, given)
+    return run_program(app, "record", program, given, name=name, task=shlex.join(program))
 
 
 def continue_program(
-    app: App, mode: Any, run_id: str, program: list[str], given: dict[str, Any]
+    app: App, mode: "Mode", run_id: str, program: list[str], given: dict[str, Any]
 ) -> int:
     """Replay, resume or fork a recording. `given` are the command's other options."""
-    from agentdb.recording.recorder import Wish
-
-    at, ignore = given.pop("at", 0), given.pop("ignore")
-    match: Any = given.pop("match") or "request"
-    for name in (name for name, value in given.items() if value):
-        if name not in (*_BUDGETS, "on_unknown"):
-            flag = {"grants": "grant", "folder": "out"}.get(name, name).replace("_", "-")
-            raise UsageError(f"--{flag} is for agentdb's own runs, and not for a command.")
-    return run_program(app, Wish(mode, run_id, at, match=match, ignore=ignore), program, given)
+    return run_program(app, mode, program, given, run=run_id, at=given.pop("at", 0))
 
 
 def refuse_matching(given: dict[str, Any]) -> None:
@@ -93,18 +81,24 @@ def refuse_matching(given: dict[str, Any]) -> None:
         raise UsageError("--match and --ignore are for a command, which follows --.")
 
 
-def run_program(app: App, wish: "Wish", program: list[str], given: dict[str, Any]) -> int:
+def run_program(
+    app: App, mode: "Mode", program: list[str], given: dict[str, Any], **which: Any
+) -> int:
     from agentdb.engine.replay import Replay, Replayed
     from agentdb.recording.command import execute
-    from agentdb.recording.recorder import Recorder
+    from agentdb.recording.recorder import Recorder, RecordOptions
 
-    db = app.read() if wish.mode == "replay" else app.write(create=wish.mode == "record")
-    authority: Any = {n: given[n] for n in (*_BUDGETS, "on_unknown") if given.get(n) is not None}
-    recorder = Recorder(app.core(db), wish, authority)
+    known = RecordOptions.__annotations__
+    for name in (name for name, value in given.items() if value and name not in known):
+        flag = {"grants": "grant", "folder": "out"}.get(name, name).replace("_", "-")
+        raise UsageError(f"--{flag} is for agentdb's own runs, and not for a command.")
+    db = app.read() if mode == "replay" else app.write(create=mode == "record")
+    options: Any = {name: value for name, value in only_set(given).items() if name in known}
+    recorder = Recorder(app.core(db), mode, options, **which)
     run_id, code = execute(recorder, program, sys.stderr if app.json else None)
-    if wish.mode == "replay":
+    if mode == "replay":
         calls, differing = recorder.program.calls, recorder.program.differences
-        note = f", {differing} of them to a request that differs" * bool(differing)
+        note = f", {differing} of them to a request that differs" if differing else ""
         err(f"Run {run_id[:8]} replayed: {calls:,} recorded answers{note}. Its own code ran again.")
         verdict = Replayed(run_id, "diverged" if differing else "identical", steps=calls)
         shown: Any = Replay(not differing, [verdict])

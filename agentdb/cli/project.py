@@ -52,8 +52,7 @@ def agents(app: App, task: str | None, stage: str | None) -> None:
     \b
       agentdb agents --detect "review this PR and check for security issues"
     """
-    from agentdb.agents.detection import rank_agents
-    from agentdb.agents.registry import all_agents
+    from agentdb.agents.registry import all_agents, rank_agents
 
     found = all_agents(app.host)
     if task is None and stage is None:

@@ -162,6 +162,8 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
         if kinds
         else "Nothing in the file holds that."
         if erasure.complete
+        else "Nothing was found to erase."
+        if erasure.complete
         else "There is nothing to erase."
     )
     for item in erasure.items[:_SHOWN]:
@@ -203,6 +205,8 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
             f"Attachments whose pictures were not searched: {erasure.unread_attachments:,}. "
             "To erase one, forget its run or its message."
         )
+    if erasure.locked_values:
+        say(f"Values not searched, for want of their key: {erasure.locked_values:,}")
     if not erasure.complete:
         say(f"Not complete: the text {'may' if erasure.done else 'might'} still be found.")
 

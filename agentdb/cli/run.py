@@ -15,8 +15,8 @@ from agentdb.cli.output import err, print_json
 from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
 from agentdb.cli.run_options import (
     EXIT_CODES,
-    authority_options,
     only_set,
+    run_options,
     setting_options,
     unknown_option,
 )
@@ -54,7 +54,7 @@ _out = click.option(
     help="Send an image, a PDF or a text with the task; - is standard input. Repeatable.",
 )
 @click.option("--schema", type=PATH, metavar="FILE", help="A JSON Schema that the answer must fit.")
-@authority_options
+@run_options
 @_out
 def run(
     app: App,
@@ -109,7 +109,7 @@ def run(
 @click.option("--by", metavar="WHO", help="Who approves or denies.")
 @unknown_option
 @matching_options
-@authority_options
+@run_options
 @_out
 def resume(app: App, run_id: str, program: list[str], **given: Any) -> int:
     """Go on with a paused or crashed run. No finished step is repeated.
@@ -145,7 +145,7 @@ def resume(app: App, run_id: str, program: list[str], **given: Any) -> int:
 @click.option("--result", metavar="TEXT", help="Use this as the result of that step's tool.")
 @click.option("--current", is_flag=True, help="Use today's prompt and tools from there on.")
 @matching_options
-@authority_options
+@run_options
 @_out
 def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
     """Branch off a run with another model, instruction or tool result.

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from agentdb.cli.common import COUNT, DOLLARS, PATH, options
+from agentdb.cli.common import COUNT, DOLLARS, PATH, Decorator, options
 from agentdb.cli.filter_options import filter_options
 
 EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
@@ -27,24 +27,23 @@ grant_options = options(
         help="Without a grant: ask on a terminal and else deny (default), deny, or pause.",
     ),
 )
-budget_options = options(
-    click.option(
-        "--budget-usd",
-        type=DOLLARS,
-        metavar="USD",
-        help="The ceiling in dollars (1).",
-    ),
-    click.option(
-        "--budget-tokens",
-        type=COUNT,
-        metavar="N",
-        help="The ceiling in tokens (1,000,000).",
-    ),
-    click.option(
-        "--budget-turns", type=COUNT, metavar="N", help="The ceiling in model calls (50)."
-    ),
+
+
+def budget_flags(usd: str, tokens: str, turns: str) -> Decorator:
+    """With these lines of help."""
+    return options(
+        click.option("--budget-usd", type=DOLLARS, metavar="USD", help=usd),
+        click.option("--budget-tokens", type=COUNT, metavar="N", help=tokens),
+        click.option("--budget-turns", type=COUNT, metavar="N", help=turns),
+    )
+
+
+budget_options = budget_flags(
+    "The ceiling in dollars (1).",
+    "The ceiling in tokens (1,000,000).",
+    "The ceiling in model calls (50).",
 )
-authority_options = options(provider_options, grant_options, budget_options)
+run_options = options(provider_options, grant_options, budget_options)
 source_option = click.option(
     "--source",
     "sources",

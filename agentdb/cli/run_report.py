@@ -11,16 +11,8 @@ from agentdb.cli.output import dollars, err, out
 if TYPE_CHECKING:
     from agentdb.runs.result import RunResult
 
-_FLAGS = {
-    "provider": "--provider",
-    "model": "--model",
-    "grants": "--grant",
-    "on_denied": "--on-denied",
-    "budget_usd": "--budget-usd",
-    "budget_tokens": "--budget-tokens",
-    "budget_turns": "--budget-turns",
-    "folder": "--out",
-}
+_REPEATED = ("provider", "model", "grants", "on_denied", "folder")  # and the budgets
+_FLAGS = {"grants": "--grant", "folder": "--out"}
 
 
 def present(
@@ -57,28 +49,25 @@ def present(
         for call in result.pending:
             err(f"Waiting: {call.id} {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}")
         if result.pending:
-            line = shlex.join(["agentdb", "resume", result.id, *_flags_given(app, given, {})])
+            line = _resume_command(app, result, given, {})
             err(f"To decide one call alone: {line} --approve ID (or --deny ID) --by WHO")
-        for line in _resume_commands(app, result, given):
-            err(f"To go on: {line}" + f" -- {shlex.join(program)}" * bool(program))
+        line = _resume_command(app, result, given, result.resume_options)
+        command = f" -- {shlex.join(program)}" if program else ""
+        choices = [" --on-unknown retry", " --on-unknown skip"]
+        for choice in choices if result.pause_reason == "unknown_outcome" else [""]:
+            err(f"To go on: {line}{choice}{command}")
 
 
-def _resume_commands(app: App, result: "RunResult", given: dict[str, Any]) -> list[str]:
-    needed = dict(zip(result.resume_flags[::2], result.resume_flags[1::2], strict=True))
-    words = _flags_given(app, given, needed)
-    unknown = needed.pop("--on-unknown", None)
-    line = shlex.join(
-        ["agentdb", "resume", result.id, *words, *(w for pair in needed.items() for w in pair)]
-    )
-    return [f"{line} --on-unknown {choice}" for choice in unknown.split("|")] if unknown else [line]
-
-
-def _flags_given(app: App, given: dict[str, Any], needed: dict[str, str]) -> list[str]:
+def _resume_command(
+    app: App, result: "RunResult", given: dict[str, Any], needed: dict[str, Any]
+) -> str:
     """The file holds no authority, so the command repeats this one's flags."""
-    pairs = [("--db", app.db_path), ("--config", app.config_path)]
-    for name, flag in _FLAGS.items():
-        if name == "grants":
-            pairs += [(flag, tool) for tool in given.get(name, ())]
-        elif flag not in needed:
-            pairs.append((flag, given.get(name)))
-    return [str(word) for pair in pairs if pair[1] is not None for word in pair]
+    options: dict[str, Any] = {"db": app.db_path, "config": app.config_path}
+    options |= {n: v for n, v in given.items() if n in _REPEATED or n.startswith("budget_")}
+    grants = [*given.get("grants", ()), *needed.get("grants", ())]
+    options = {n: v for n, v in options.items() if n not in needed} | needed | {"grants": grants}
+    words = ["agentdb", "resume", result.id]
+    for name, value in options.items():
+        for item in value if name == "grants" else [] if value is None else [value]:
+            words += [_FLAGS.get(name, f"--{name.replace('_', '-')}"), str(item)]
+    return shlex.join(words)

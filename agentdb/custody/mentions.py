@@ -1,6 +1,7 @@
 """Find the entries that mention a text, and cut it out of them."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -40,7 +41,8 @@ class Mentions:
         forms = knowledge.host.redactor.forms_of(text)
         self._needle = Needle(forms, whole_words=whole_words)
         self._names: set[str] = set()  # of documents that are named by a digest of their text
-        self._sealed: dict[str, bool] = {}  # by placeholder: whether its value holds the text
+        self._values: dict[str, str] = {}  # by placeholder
+        self.locked: set[str] = set()  # the placeholders whose values could not be searched
         self._digests: set[str] = set()  # of the images and PDFs that hold it
         self._outlines: dict[int, tuple[bool, list[tuple[int, int]]]] = {}
         self._scanned = 0
@@ -66,11 +68,10 @@ class Mentions:
 
     def places_in(self, text: str) -> list[Place]:
         names = NAME_BY_TEXT.finditer(text) if self._names else ()
-        placeholders = PLACEHOLDER.finditer(text) if self._sealed else ()
         return [
             *self._needle.places_in(text),
             *(name.span() for name in names if name[0] in self._names),
-            *(found.span() for found in placeholders if self._sealed.get(found[0])),
+            *(self._places_once_restored(text) if self._values else ()),
         ]
 
     def is_in(self, text: str) -> bool:
@@ -129,25 +130,45 @@ class Mentions:
 
     def _may_be_in(self, payload: str) -> bool:
         return (
-            self._is_sealed_in(payload)
-            or self._needle.may_be_in(payload.casefold())
+            self._needle.may_be_in(" ".join([payload, *self._values_in(payload)]).casefold())
             or self._has_a_name(payload)
             or any(digest in payload for digest in self._digests)
         )
 
-    def _is_sealed_in(self, payload: str) -> bool:
+    def _values_in(self, payload: str) -> list[str]:
+        """Those behind its placeholders."""
         if "[REDACTED:" not in payload:
-            return False
-        seals, vaults = seals_in(payload.encode()), self._journal.vaults
-        for placeholder in seals.keys() - self._sealed.keys():
-            vault = vaults.new({placeholder: seals[placeholder]})
-            if vault.locked_in(placeholder):
-                self._knowledge.host.notice_once(
-                    "Values that are sealed under another key were not searched for the text."
-                )
-            elif (value := vault.restored(placeholder)) != placeholder:
-                self._sealed[placeholder] = self._needle.is_in(value)
-        return any(map(self._sealed.get, PLACEHOLDER.findall(payload)))
+            return []
+        seals = seals_in(payload.encode())
+        vault = self._journal.vaults.new({p: seals[p] for p in seals.keys() - self._values.keys()})
+        self.locked.update(vault.locked_in(list(seals)))
+        opened = ((placeholder, vault.restored(placeholder)) for placeholder in seals)
+        self._values |= {
+            placeholder: value for placeholder, value in opened if value != placeholder
+        }
+        return [self._values[p] for p in PLACEHOLDER.findall(payload) if p in self._values]
+
+    def _places_once_restored(self, text: str) -> list[Place]:
+        """A place that reaches into a value covers its whole placeholder."""
+        sealed = [found for found in PLACEHOLDER.finditer(text) if found[0] in self._values]
+        parts, spans, done, length = [], [], 0, 0  # `spans` are the values' in the restored text
+        for found in sealed:
+            before, value = text[done : found.start()], self._values[found[0]]
+            parts += [before, value]
+            spans.append((length + len(before), length := length + len(before) + len(value)))
+            done = found.end()
+
+        def as_stored(at: int, *, is_end: bool) -> int:
+            number = bisect_left(spans, (at,)) - 1  # of the last value that starts before it
+            if number < 0:
+                return at
+            past = at - spans[number][1]
+            if past < 0 and not is_end:
+                return sealed[number].start()
+            return sealed[number].end() + max(past, 0)
+
+        places = self._needle.places_in("".join([*parts, text[done:]])) if sealed else []
+        return [(as_stored(a, is_end=False), as_stored(b, is_end=True)) for a, b in places]
 
     def _has_a_name(self, payload: str) -> bool:
         return bool(self._names) and not self._names.isdisjoint(NAME_BY_TEXT.findall(payload))

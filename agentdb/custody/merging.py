@@ -21,6 +21,7 @@ from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.verify import verify
 from agentdb.memory.knowledge import Knowledge
 from agentdb.redact import Redactor
+from agentdb.redact.placeholders import is_personal
 from agentdb.runs.locks import is_locked
 from agentdb.runs.record import family_of, outermost
 from agentdb.store import Store
@@ -93,6 +94,12 @@ def _under_our_key(core: Core, source: Journal, parcel: Parcel) -> Parcel:
         if entry.seals:
             seals = theirs.sealed_anew(entry.seals, core.host.key())
             parcel.entries[number] = replace(entry, seals=seals)
+    personal = (name for entry in parcel.entries for name in entry.seals if is_personal(name))
+    if any(personal) and source.marks.key != core.journal.marks.key:
+        core.host.notice_once(
+            "That file has another redaction key, so a look-up by a personal value misses its "
+            "entries. Give files that you merge the same AGENTDB_REDACTION_KEY."
+        )
     for id, user in parcel.users.items():
         if user.seals:
             ours = core.journal.vaults.new(user.seals)

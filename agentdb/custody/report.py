@@ -48,10 +48,11 @@ class Erasure(msgspec.Struct, frozen=True):
     names: list[str]  # of agents, tools and models, which the chain itself holds, and of users
     tables: list[str] = []  # that users have added to the file
     others: list[Erased] = []  # entries that say the same as what was named by its id
-    complete: bool = True  # those three and `shown_to` are empty, so the file holds it no more
+    complete: bool = True  # those three, `shown_to` and `locked_values` are empty
     inside_words: dict[str, int] = {}  # in a dry run: the longer words that match
     unread_attachments: int = 0  # images and PDFs in the file, whose pictures were not searched
     shown_to: list[str] = []  # runs that were shown it, and whose own words are still there
+    locked_values: int = 0  # sealed under a key that is not here, and so not searched
 
 
 class Report:
@@ -112,6 +113,7 @@ class Report:
         names = {name for name in names if mentions and mentions.is_in(name)}
         tables = self._tables_holding(erased) if sees_all else []
         others = self._listed_others(shown_to, preview)
+        locked = len(mentions.locked) if mentions else 0
         return Erasure(
             done=True,
             erased=len(erased),
@@ -123,7 +125,8 @@ class Report:
             names=sorted(names),
             tables=tables,
             others=others,
-            complete=not (names or tables or others or shown_to),
+            complete=not (names or tables or others or shown_to or locked),
+            locked_values=locked,
             unread_attachments=self._count_attachments() if mentions else 0,
             shown_to=shown_to,
         )

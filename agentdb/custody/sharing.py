@@ -8,9 +8,11 @@ from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.errors import NotFoundError, StoreError
 from agentdb.export.copies import note_copies
+from agentdb.host.key import KEY_SUFFIX, keep
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import BaseEntry, BaseFacts, TombstoneEntry
 from agentdb.journal.kinds.runs import AlertEntry, CutEntry, RunEntry, ScoreEntry
+from agentdb.journal.marks import own_keys
 from agentdb.journal.users import NOBODY
 from agentdb.journal.verify import Included, Verification, first_altered, verify
 from agentdb.redact import Redactor
@@ -40,6 +42,9 @@ def snapshot(core: Core, target: Path, run_id: str | None, key: Path | None) -> 
 
     changes = edit if key or not is_whole else None
     result = write_snapshot(core.store, target, verify, changes, copied=is_whole)
+    key_file, own_key = core.host.key_file, core.host.variable("AGENTDB_REDACTION_KEY")
+    if is_whole and not (key_file.path or own_key) and own_keys(core.store):
+        keep(Path(f"{target}{KEY_SUFFIX}"), core.host.key())  # a file in memory has no other home
     note_copies(core.journal, [target])
     return replace(result, included=included)
 

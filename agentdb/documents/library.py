@@ -29,7 +29,7 @@ from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Versio
 from agentdb.journal.kinds.steps import DocumentFilter, Setup
 from agentdb.journal.users import SHARED
 from agentdb.models.loading import Models
-from agentdb.redact import Source
+from agentdb.redact import TextSource
 
 Change = Literal["added", "updated", "unchanged", "invalidated", "erased"]
 
@@ -319,9 +319,9 @@ class Library:
         """The new version, or the current entry if it says the same. Redacts before it cuts."""
         fields = [collection, document.source, document.origin, document.title, document.metadata]
         vault = self._journal.vaults.new()
-        *fields, text = vault.sealing(Source.DOCUMENT).value([*fields, document.text])
+        *fields, text = vault.sealing(TextSource.DOCUMENT).value([*fields, document.text])
         if vault:  # the other fields are looked up, so they keep a repeat
-            fields[3], text = vault.value([fields[3], text], Source.DOCUMENT)
+            fields[3], text = vault.value([fields[3], text], TextSource.DOCUMENT)
         digest = hashlib.sha256(msgspec.json.encode((fields, text, chunking), order="sorted"))
         digest.update(b"sealed" if vault else b"")  # formats 1 and 2 kept no values
         entry, known_hash = self._latest(*fields[:3])

@@ -7,6 +7,7 @@ import msgspec
 from agentdb.base.records import Json
 from agentdb.base.shapes import Mismatch, shape_of, with_root_inlined
 from agentdb.base.text import one_line
+from agentdb.engine.model_call import ask
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done
 from agentdb.journal import Entry
@@ -24,7 +25,7 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.memory.dates import day_of
 from agentdb.memory.distilled import Counts, NewFact, related_facts, store_facts, unread_messages
-from agentdb.runs.output import read_output
+from agentdb.runs.result import read_output
 from agentdb.runs.stops import RunFailed
 
 T = TypeVar("T")
@@ -167,7 +168,7 @@ def _ask(run: Run, prompt: str, kind: type[T], schema: Json) -> T:
     transcript, shape = run.transcript(prompt, tools=()), shape_of(kind)
     transcript.output = Output(schema, retries=0)
     try:
-        return cast(T, read_output(run.ask(transcript).message.text, shape))
+        return cast(T, read_output(ask(run, transcript).message.text, shape))
     except Mismatch as mismatch:
         raise _Unusable(mismatch) from None
 

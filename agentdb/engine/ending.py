@@ -44,7 +44,7 @@ _COMPARED_CHARS = 10_000
 _LOGGED = ("stage", "provider", "input_tokens", "output_tokens", "cost_usd", "duration_ms")
 
 
-def end_run(run: Run, ending: Ending, failed_step: int | None) -> list[Citation]:
+def commit_ending(run: Run, ending: Ending, failed_step: int | None) -> list[Citation]:
     """`ending` must be redacted already: parts of it are cut short."""
     journal, knowledge, record, answer = (
         run.core.journal,

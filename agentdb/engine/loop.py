@@ -1,21 +1,62 @@
 """The loop: ask, then act, until the model answers."""
 
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
 import msgspec
 
-from agentdb.base.records import Message, ToolCall
+from agentdb.base.records import Message, Record, ToolCall
+from agentdb.base.shapes import Mismatch, shape_of
+from agentdb.engine.model_call import ask
+from agentdb.engine.recall import recall
 from agentdb.engine.run import Run
+from agentdb.engine.steps import Done
+from agentdb.engine.tool_call import use_tools
 from agentdb.engine.transcript import Transcript
-from agentdb.journal.kinds.steps import Added
+from agentdb.errors import AgentDBError, StoreError
+from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
+from agentdb.journal.kinds.runs import Ending
+from agentdb.journal.kinds.steps import Added, StepFacts, ValidationEntry
 from agentdb.runs.messages import result_message
+from agentdb.runs.result import StreamEvent, read_output
 from agentdb.runs.stops import RunFailed
 
 _MOST_CUTS = 3  # replies in a row that the output cap cuts, before the run fails
 
 
+def perform(run: Run, program: Callable[[Run], str]) -> tuple[Ending, int | None]:
+    """How the run ends and, if that is because one of its steps failed, which."""
+    try:
+        recall(run)
+        run.steps.stage = "research"
+        ending, failed_step = Ending(answer=run.clean(program(run))), None
+    except (StoreError, DamagedEntryError, RemovedError):
+        raise  # the fault is the file's, so the run stays resumable
+    except Exception as error:
+        ending = Ending(error=run.clean(_describe_failure(error)))
+        failed_step = run.steps.to_blame_for(error)
+    run.require_end_of_record(ending)
+    return ending, failed_step
+
+
+def _describe_failure(error: Exception) -> str:
+    if isinstance(error, RunFailed | AgentDBError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).name == "agent.py"]
+    where = "".join(f" (agent.py, line {frame.lineno})" for frame in own[-1:])
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def standard(run: Run) -> str:
+    return answer(run, run.transcript(run.start.task, is_answer=True), stream=True)
+
+
 def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
     repeats, cuts = _Repeats(), 0
     while True:
-        asked_by, completion = run.steps.next, run.ask(transcript, stream=stream)
+        asked_by, completion = run.steps.next, ask(run, transcript, stream=stream)
         reply = completion.message
         is_cut = completion.stop == "length" and transcript.setup.version >= 2
         cuts = cuts + 1 if is_cut else 0
@@ -33,7 +74,7 @@ def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
                     "The model ran out of output before it said anything. Raise maxOutputTokens."
                 )
             return reply.text
-        steps = run.use_tools(reply.tool_calls, transcript.offered, asked_by)
+        steps = use_tools(run, reply.tool_calls, transcript.offered, asked_by)
         for call, step in zip(reply.tool_calls, steps, strict=True):
             result = result_message(step, run.setup.wording)
             transcript.add(result, Added(step=run.steps.next - 1))
@@ -47,7 +88,7 @@ def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
 def answer(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
     """`converse`, until the answer has the run's output type. Correcting it runs no tool."""
     text, tries = converse(run, transcript, stream=stream), 1
-    while transcript.output and (fault := run.fault_in(text, streamed=stream)):
+    while transcript.output and (fault := fault_in(run, text, streamed=stream)):
         if tries > transcript.output.retries and not run.was_resumed_here:
             raise RunFailed(
                 f"After {tries} tries (limits.outputRetries), the answer does not have the output "
@@ -57,6 +98,26 @@ def answer(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
         transcript.say(run.words("invalid", error=fault))
         text, tries = converse(run, transcript, stream=stream), tries + 1
     return text
+
+
+def fault_in(run: Run, answer: str, *, streamed: bool = False) -> str | None:
+    """Why the answer does not have the output type. It is a step, since that type is code."""
+
+    def validate() -> Done:
+        session, output = run.live.session, run.setup.output
+        assert output is not None
+        shape = session.output or (None if output.given else run.live.agent.definition.output)
+        try:
+            run.output = [
+                read_output(run.exactly(answer, fit=True), shape or shape_of(output.schema))
+            ]
+        except Mismatch as mismatch:
+            if streamed and session.emit:
+                session.emit(StreamEvent("retry", run.record.id))
+            return Done(str(mismatch), StepFacts(), "error")
+        return Done(None, StepFacts())
+
+    return run.steps.step(ValidationEntry, Record(), validate).payload.output
 
 
 class _Repeats:

@@ -1,62 +1,41 @@
 """The four modes. Each is a short program over the loop."""
 
 import re
-import traceback
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from agentdb.base.records import Record
-from agentdb.engine.context import run_handler
 from agentdb.engine.distilling import distil
-from agentdb.engine.loop import answer, converse
+from agentdb.engine.handler import run_handler
+from agentdb.engine.loop import answer, converse, standard
 from agentdb.engine.run import Run
-from agentdb.engine.steps import Done
-from agentdb.errors import AgentDBError, StoreError
-from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
-from agentdb.journal.kinds.runs import Ending, Mode, PauseEntry, PauseFacts
+from agentdb.engine.steps import Done, side_by_side
+from agentdb.journal.kinds.runs import Mode, PauseEntry, PauseFacts
 from agentdb.journal.kinds.steps import (
     ApprovalEntry,
+    ChildOutput,
+    ChildrenEntry,
+    ChildTasks,
     ModelEntry,
     Plan,
     PlanEntry,
     Questions,
+    ReadingFacts,
     StepFacts,
 )
+from agentdb.runs.record import RunRecord
 from agentdb.runs.stops import Paused, RunFailed
 
 _LIST_ITEM = re.compile(r"(?:[-*+\u2022]|\d{1,2}[.)])\s+(.+)")
 _PASSED = re.compile(r"[\W_]*(?:verdict[\W_]*)?pass(?:ed)?\b", re.IGNORECASE)
 
 
-def perform(run: Run, handler: Callable[..., Any] | None) -> tuple[Ending, int | None]:
-    """How the run ends and, if that is because one of its steps failed, which."""
-    try:
-        run.recall()
-        run.steps.stage = "research"
-        program = distil if run.record.facts.distils else _MODES[run.record.facts.mode]
-        text = run_handler(run, handler) if handler else program(run)
-        ending, failed_step = Ending(answer=run.clean(text)), None
-    except (StoreError, DamagedEntryError, RemovedError):
-        raise  # the fault is the file's, so the run stays resumable
-    except Exception as error:
-        ending = Ending(error=run.clean(_describe_failure(error)))
-        failed_step = run.steps.to_blame_for(error)
-    run.require_end_of_record(ending)
-    return ending, failed_step
-
-
-def _describe_failure(error: Exception) -> str:
-    if isinstance(error, RunFailed | AgentDBError):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).name == "agent.py"]
-    where = "".join(f" (agent.py, line {frame.lineno})" for frame in own[-1:])
-    return f"{type(error).__name__}: {error}{where}"
-
-
-def _standard(run: Run) -> str:
-    return answer(run, run.transcript(run.start.task, is_answer=True), stream=True)
+def program_of(record: RunRecord, handler: Callable[..., Any] | None) -> Callable[[Run], str]:
+    """What decides a run's steps."""
+    if handler:
+        return partial(run_handler, handler=handler)
+    return distil if record.facts.distils else _MODES[record.facts.mode]
 
 
 def _plan(run: Run) -> str:
@@ -73,7 +52,7 @@ def _plan(run: Run) -> str:
 def _explore(run: Run) -> str:
     questions = _sub_questions(run)
     run.steps.stage = "research"
-    children = run.children(questions)
+    children = _children(run, questions)
     if all(child.answer is None for child in children):
         raise RunFailed(f"Every sub-question failed. The first: {children[0].error}")
     results = "\n\n".join(
@@ -83,6 +62,21 @@ def _explore(run: Run) -> str:
     run.steps.stage = "merge"
     brief = run.words("merge", task=run.start.task, results=results)
     return answer(run, run.transcript(brief, "merge", tools=(), is_answer=True), stream=True)
+
+
+def _children(run: Run, tasks: Sequence[str]) -> list[ChildOutput]:
+    """Run the tasks side by side, with this run's agent. Results come in the order given."""
+
+    def take() -> Done:
+        start, agent = partial(run.live.start_child, run), run.record.agent
+        starts = [partial(start, n, agent, t, run.start.attachments) for n, t in enumerate(tasks)]
+        outputs = side_by_side(starts, run.live.session.cancel, len(starts))
+        reads = {reading.entry for child in outputs for reading in child.readings if reading.entry}
+        return Done(outputs, ReadingFacts(reads=tuple(sorted(reads))))
+
+    outputs = run.steps.step(ChildrenEntry, ChildTasks(tuple(tasks)), take).payload.output
+    run.readings += [reading for child in outputs for reading in child.readings]
+    return outputs
 
 
 def _iterate(run: Run) -> str:
@@ -133,7 +127,7 @@ def _approval(run: Run, plan: Plan) -> Done:
 
 
 _MODES: dict[Mode, Callable[[Run], str]] = {
-    "standard": _standard,
+    "standard": standard,
     "plan": _plan,
     "explore": _explore,
     "iterate": _iterate,

@@ -9,7 +9,8 @@ import msgspec
 
 from agentdb.base.text import counted, shortened
 from agentdb.core import Core
-from agentdb.engine.modes import perform
+from agentdb.engine.loop import perform
+from agentdb.engine.modes import program_of
 from agentdb.engine.run import Run
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal.acting import acting_as
@@ -136,21 +137,21 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
     from agentdb.agents.registry import find_agent
     from agentdb.agents.setup import load_agent, own_agent_of
     from agentdb.base.coroutines import Awaiter
-    from agentdb.engine.session import context_for, instructions_of
+    from agentdb.engine.preparing import instructions_of
+    from agentdb.tools.context import ToolContext
 
     host, record = run.core.host, run.record
-    if (agent := given.agent_of(record)) is None and record.setup.in_code:
+    agent = given.agent_of(record) or own_agent_of(host, record)
+    if agent is None and record.setup.in_code:
         raise Diverged(0, f"the agent {record.agent} is defined in a program, so pass it as agent=")
     try:
-        agent = agent or own_agent_of(host, record) or find_agent(host, record.agent)
+        agent = agent or find_agent(host, record.agent)
     except NotFoundError:
         raise Diverged(0, f"there is no agent {record.agent} today") from None
     owner = run.core.for_owner(record.opening) if record.opening.user else run.core.shared
-    context = context_for(owner, given.deps, record.id)
+    context = ToolContext(given.deps, owner.journal.user, record.id, "", owner.face())
     try:
-        instructions, _ = instructions_of(
-            owner, agent, context, Awaiter(), anonymous=record.facts.anonymous
-        )
+        instructions, _ = instructions_of(owner, agent, context, Awaiter(), record.facts, run.vault)
     except Exception:
         if given.deps is not None:
             raise
@@ -173,7 +174,7 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
 def _compare(run: Run, handler: Callable[..., Any] | None, recorded: Ending | None) -> str | None:
     """The answer, once the loop has taken exactly the recorded steps and ended as recorded."""
     try:
-        ending, _ = perform(run, handler)
+        ending, _ = perform(run, program_of(run.record, handler))
     except EndOfRecord:
         # In format 1, a run that failed while taking a step has no record of that step.
         if recorded and recorded.error is None:

@@ -1,323 +1,376 @@
-"""Start, resume and fork runs, and see each through to its end or its pause."""
+"""Start, resume and fork our own runs, and see each through to its end or its pause."""
 
-import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from types import MappingProxyType
+from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
-from agentdb.agents.changes import choices_of
 from agentdb.agents.definition import Agent
-from agentdb.agents.reach import barred_in_child, unlisted_tools
-from agentdb.agents.setup import Choices, LoadedAgent
+from agentdb.agents.reach import barred_in_child
+from agentdb.agents.registry import choose_agent
+from agentdb.agents.setup import Choices, LoadedAgent, own_agent
+from agentdb.base.attachments import blobs_of
 from agentdb.base.cancel import Cancelled
-from agentdb.base.records import Attached, as_json, as_list, new_id
-from agentdb.engine.ending import end_run
-from agentdb.engine.executor import LiveExecutor
-from agentdb.engine.handing_back import result_for_caller
-from agentdb.engine.modes import perform
-from agentdb.engine.opening import (
-    open_fork,
-    open_resumption,
-    open_run,
-    reopen,
-    set_up_now,
-    start_of_fork,
-)
-from agentdb.engine.reloading import load_again, note_changed_setup, require_same_agent
-from agentdb.engine.run import Run
-from agentdb.engine.session import Session
-from agentdb.errors import UsageError
-from agentdb.host.model_settings import Settings
-from agentdb.host.settings_file import suggest
+from agentdb.base.records import Attached, as_list
+from agentdb.core import Core
+from agentdb.custody.targets import hint_of_users
+from agentdb.engine import lifecycle, preparing
+from agentdb.engine.distilling import counts_of
+from agentdb.engine.loop import perform
+from agentdb.engine.modes import program_of
+from agentdb.engine.options import ForkOptions, ResumeOptions, StartOptions
+from agentdb.engine.run import Live, Run
+from agentdb.engine.session import Session, Supervisor
+from agentdb.errors import AgentDBError, NotFoundError, UsageError
+from agentdb.host.options import RunOptions, check_options
 from agentdb.journal.acting import acting_as
 from agentdb.journal.attachments import Blobs
-from agentdb.journal.kinds.runs import (
-    Instruction,
-    Mode,
-    NewSetup,
-    OutcomeEntry,
-    Pause,
-    PauseEntry,
-    RunEntry,
-    RunFacts,
-    Start,
-)
-from agentdb.journal.kinds.steps import ChildOutput, DocumentFilter, Reading, ToolEntry
-from agentdb.runs.locks import run_lock
-from agentdb.runs.record import RunRecord, load_record, setup_at
-from agentdb.runs.result import Interrupted, RunResult, result_of, spent_by
-from agentdb.runs.resumption import resume_point, resumption_of
+from agentdb.journal.kinds.runs import Instruction, OutcomeEntry, RunEntry, RunFacts, Start
+from agentdb.journal.kinds.steps import ChildOutput, Reading, ToolEntry
+from agentdb.memory.distilled import unread_messages
+from agentdb.memory.knowledge import existing_paths, filter_of_run
+from agentdb.providers.vendors import LOCAL
+from agentdb.runs.record import RunRecord, load_record
+from agentdb.runs.result import Interrupted, RunResult, result_for_caller, result_of, spent_by
+from agentdb.runs.resumption import resume_point
 from agentdb.runs.stops import Diverged, LacksValue, Paused, interrupted
+from agentdb.tools.gate import Verdicts
+from agentdb.tools.sources import Source
+
+_NO_BLOBS: Blobs = MappingProxyType({})
 
 
-class Runner:
-    def __init__(self, session: Session, on_end: Callable[[RunRecord], None]) -> None:
-        """`on_end` is called for each run that completes or fails, child runs included."""
-        self._on_end = on_end
-        self._session = session
-        self._host = session.host
-        self._store = session.core.store
-        self._journal = session.core.journal
+class Distillation(msgspec.Struct, frozen=True):
+    run_id: str | None = None  # None if there was no new message
+    status: str = "completed"  # its run's. If not, distilling again goes on where it stopped
+    messages: int = 0
+    added: int = 0
+    replaced: int = 0
+    skipped: int = 0  # known already, or not borne out by the messages
+    cost_usd: float | None = 0.0
+    error: str | None = None
 
-    def load(self, definition: Agent, mode: Mode = "standard") -> LoadedAgent:
-        """Raises for whatever would stop the run at once, before anything is written."""
-        return self._session.load(definition, mode)
 
-    def start(
-        self,
-        agent: LoadedAgent,
-        start: Start,
-        facts: RunFacts,
-        *,
-        memory: bool,
-        scope: Sequence[str],
-        only: DocumentFilter | None = None,
-        blobs: Blobs | None = None,
-    ) -> RunResult:
-        self._note_unknown_grants(agent)
-        choices = Choices(facts.mode, memory, scope, distils=facts.distils is not None, only=only)
-        with run_lock(self._store, run_id := new_id()):
-            record = open_run(self._session, agent, run_id, facts, start, choices, blobs or {})
-            return self._finish(agent, record)
+def start_run(
+    core: Core,
+    task: str,
+    agent: str | Agent | None,
+    options: StartOptions,
+    supervisor: Supervisor | None = None,
+) -> RunResult:
+    check_options(options, StartOptions)
+    host, knowledge, given = core.host, core.knowledge, as_list(options.get("sources", ()))
+    conversation, correlation = options.get("conversation"), options.get("correlation_id")
+    attached = host.accept_attachments(options.get("attachments"))
+    start = Start(
+        host.accept_text(task, "task"),
+        conversation=conversation and host.accept_text(conversation, "conversation's id"),
+        correlation_id=correlation and host.accept_text(correlation, "correlation id"),
+        attachments=tuple(item for item, _ in attached),
+    )
+    mode, collection = options.get("mode", "standard"), options.get("collection")
+    recalls, facts = memory_of(core, options.get("memory"), RunFacts(mode))
+    paths = existing_paths(source for source in given if not isinstance(source, Source))
+    session = Session(core, options, agent, supervisor, [s for s in given if isinstance(s, Source)])
+    with writing(session):
+        loaded = session.load(choose_agent(host, agent, start.task, options.get("stage")), mode)
+        scope = knowledge.refresh(paths, memory=recalls, collection=collection or "default")
+        only = filter_of_run(knowledge, options.get("where"), collection)
+        choices = Choices(mode, recalls, scope, only=only)
+        result = begin(session, loaded, start, facts, choices, blobs_of(attached))
+    _distil_after(session, result)
+    return result
 
-    def resume(self, run_id: str) -> RunResult:
-        session = self._session
-        with ExitStack() as locks:
-            record = self._latest_attempt(run_id, locks)
-            require_same_agent(record, session.agent)
-            if record.status != "completed" and (parent := record.facts.parent_run):
-                raise UsageError(f"Run {record.id} is part of run {parent}. Resume that one.")
-            if record.status == "partial":
-                raise UsageError(
-                    f"This file has only the start of run {record.id}, so going on could repeat "
-                    "what it did later. Fork it, or merge the file that it came from."
-                )
-            verdicts = session.verdicts.new_entries(self._journal, record)
-            if record.status == "completed":
-                self._host.listener.info("That run is complete already.")
-                return result_for_caller(session.core, record, session.agent, session.output)
-            agent, at = load_again(session, record), resume_point(record)
-            # Not for a folder agent: there, programs have always denied a call by resuming it.
-            if record.waits_for_approval and isinstance(session.agent, Agent):
+
+def resume_run(
+    core: Core,
+    run: str,
+    agent: str | Agent | None,
+    options: ResumeOptions,
+    supervisor: Supervisor | None = None,
+) -> RunResult:
+    check_options(options, ResumeOptions)
+    core, run_id = _owner_of(core, run)
+    session = Session(core, options, agent, supervisor, options.get("sources", ()))
+    session.verdicts = Verdicts(
+        options.get("approve", ()), options.get("deny", ()), options.get("by")
+    )
+    with writing(session):
+        record = lifecycle.latest_attempt(core, session.locks, run_id)
+        preparing.require_same_agent(record, agent)
+        verdicts = session.verdicts.new_entries(core.journal, record)
+        if record.status == "completed":
+            core.host.listener.info("That run is complete already.")
+            result = _result(session, record)
+        else:
+            loaded, at = preparing.load_again(session, record), resume_point(record)
+            if session.verdicts or record.waits_for_approval:
                 session.gate.pause_by_default()
-            self._note_unknown_grants(agent)
-            note_changed_setup(session, agent, record, at)
-            changed = self._with_new_settings(record, at)
-            if record.status == "failed":
-                self._host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
-                locks.enter_context(run_lock(self._store, fork_id := new_id()))
-                facts = RunFacts(record.facts.mode)
-                fork = open_resumption(self._journal, record, fork_id, facts, changed)
-                return self._finish(agent, fork)
-            if changed:
+            preparing.note_unknown_grants(session, loaded)
+            setups = preparing.setups_to_go_on(session, loaded, record, at)
+            if setups and record.status != "failed":
                 raise UsageError(
                     f"Run {record.id} goes on with the settings that it began with. For others, "
                     f"fork it at step {at}."
                 )
+            settings = preparing.settings_of(session, loaded)
+            record = lifecycle.go_on(core, session.locks, record, settings, verdicts, setups)
             # Ceilings hold for a whole run, over all the processes that have worked on it.
-            session.budget.spent = spent_by(self._journal, record.id)
-            most = session.budget.ceilings
-            self._host.listener.info(
+            session.budget.spent, most = spent_by(core.journal, record.id), session.budget.ceilings
+            core.host.listener.info(
                 f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
             )
-            with self._store.transaction():  # now, so that a cancel cannot lose a denial
-                for verdict in verdicts:
-                    self._journal.append(verdict)
-                record = reopen(session, agent, record)
-            return self._finish(agent, record)
+            result = _finish(session, loaded, record)
+    _distil_after(session, result)
+    return result
 
-    def fork(
-        self, run_id: str, at: int, instruction: str | None, result: str | None, *, current: bool
-    ) -> RunResult:
-        session = self._session
-        with run_lock(self._store, fork_id := new_id()):
-            parent = load_record(self._journal, run_id)
-            require_same_agent(parent, session.agent)
-            _check_fork_point(parent, at, result is not None)
-            agent = load_again(session, parent, at, needs_its_tools=not current)
-            start = replace(start_of_fork(parent, at), result=result)
-            if instruction is not None:
-                told = Instruction(at, self._host.accept_text(instruction, "instruction"))
-                start = replace(start, instructions=(*start.instructions, told))
-            if current:
-                choices = self._choices_today(agent, parent, at)
-                changed: tuple[NewSetup, ...] = (
-                    NewSetup(at, set_up_now(session, agent, fork_id, choices, parent.facts)[0]),
-                )
-            else:
-                note_changed_setup(session, agent, parent, at)
-                changed = self._with_new_settings(parent, at)
-            start = replace(start, setups=(*start.setups, *changed))
-            facts = RunFacts(parent.facts.mode, resumes=False)
-            return self._finish(agent, open_fork(self._journal, parent, at, fork_id, start, facts))
 
-    def _choices_today(self, agent: LoadedAgent, record: RunRecord, at: int) -> Choices:
-        then, has_user = setup_at(record.setups, at), bool(record.opening.user)
-        barred = unlisted_tools(agent, self._session.gate, record.facts, has_user=has_user)
-        if record.facts.parent_run and (has_user or then.barred):  # its parent chose no new one
-            had = {spec.name for spec in then.tools}
-            barred = (*then.barred, *(name for name in agent.tools if name not in had))
-        return dataclasses.replace(choices_of(record, then), barred=barred)
-
-    def _with_new_settings(self, record: RunRecord, at: int) -> tuple[NewSetup, ...]:
-        """The run's set-up with the caller's settings, unless it has those already."""
-        setup, given = setup_at(record.setups, at), self._session.settings
-        then = setup.settings or Settings()
-        if self._journal.matcher().same(as_json(then), as_json(then | given)):
-            return ()
-        given = (setup.given_settings or Settings()) | given
-        return (NewSetup(at, replace(setup, settings=then | given, given_settings=given)),)
-
-    def _latest_attempt(self, run_id: str, locks: ExitStack) -> RunRecord:
-        """The run or, if it failed and was resumed, its resumption. It stays locked."""
-        while True:
-            locks.enter_context(run_lock(self._store, run_id))
-            record = load_record(self._journal, run_id)
-            later = resumption_of(self._journal, record) if record.status == "failed" else None
-            if later is None:
-                return record
-            self._host.listener.info(f"Run {run_id[:8]} failed, and was resumed as {later[:8]}.")
-            run_id = later
-
-    def _note_unknown_grants(self, agent: LoadedAgent) -> None:
-        """Only a notice: an agent that this one delegates to may have the tool."""
-        given = self._session.authority.get("grants")
-        for name in as_list(given) if isinstance(given, Sequence) else ():
-            if name.partition(":")[0] not in agent.tools:
-                hint = suggest(name, list(agent.tools))
-                self._host.notice_once(
-                    f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'
-                )
-
-    def _finish(self, agent: LoadedAgent, record: RunRecord) -> RunResult:
-        session, made = self._session, []
-        try:
-            made = self._execute(agent, record).output
-        except Paused:
-            pass
-        except KeyboardInterrupt:
-            raise Interrupted(result_of(self._journal, record.id)) from None
-        return result_for_caller(session.core, record, session.agent, session.output, made)
-
-    def _execute(self, agent: LoadedAgent, record: RunRecord) -> Run:
-        session = self._session
-        executor = LiveExecutor(session, agent, partial(self._child, agent))
-        run = Run(session.core, record, executor, session.authority.get("deps"))
-        try:
-            user, anonymous = self._journal.user, record.facts.anonymous
-            with acting_as(self._store, user, anonymous=anonymous, vault=run.vault):
-                sources = end_run(run, *perform(run, agent.code.handler))
-        except Cancelled:
-            self._pause(run, pause := interrupted())
-            raise pause from None
-        except (Paused, KeyboardInterrupt) as stop:
-            self._pause(run, stop if isinstance(stop, Paused) else interrupted())
-            raise
-        except LacksValue as lack:
-            self._pause(run, interrupted(str(lack)))
-            raise UsageError(f"Run {record.id} cannot go on. {lack}") from None
-        except Diverged as difference:
-            self._pause(run, interrupted(f"The code differs from the record at {difference}."))
+def fork_run(
+    core: Core,
+    run: str,
+    at: int,
+    agent: str | Agent | None,
+    options: ForkOptions,
+    supervisor: Supervisor | None = None,
+) -> RunResult:
+    check_options(options, ForkOptions)
+    core, run_id = _owner_of(core, run)
+    session = Session(core, options, agent, supervisor, options.get("sources", ()))
+    with writing(session):
+        fork_id = lifecycle.claim_new_id(core, session.locks)
+        parent = load_record(core.journal, run_id)
+        preparing.require_same_agent(parent, agent)
+        start = replace(lifecycle.start_of_fork(parent, at), result=options.get("result"))
+        if start.result is not None and at not in (tool_steps := dict(parent.steps_of(ToolEntry))):
+            listed = ", ".join(map(str, tool_steps)) or "none"
             raise UsageError(
-                f"Run {record.id} cannot go on: the code differs from its record at {difference}. "
-                f"Restore the code, or fork the run at step {difference.step}."
-            ) from None
-        for cited in (source.span.citation for source in sources if not source.verified):
-            self._host.listener.notice(f"The answer cites {cited}, which this run never read.")
-        self._on_end(record)
-        return run
-
-    def _pause(self, run: Run, pause: Paused) -> None:
-        if self._journal.last_of_run(run.record.id, OutcomeEntry):
-            return  # Ctrl-C came just after the outcome was committed
-        body = Pause(str(pause), pause.plan, pending=pause.pending)
-        entry = PauseEntry(run_id=run.record.id, status="paused", facts=pause.facts, body=body)
-        self._journal.append(entry, run.vault)
-
-    def _child(
-        self,
-        parents_agent: LoadedAgent,
-        parent: Run,
-        number: int,
-        agent_name: str,
-        task: str,
-        attachments: tuple[Attached, ...],
-    ) -> ChildOutput:
-        """Its id follows from its place in the parent, so a resumed parent finds it again."""
-        step, above = parent.steps.next, parent.record
-        run_id = _child_id(above.id, step, number)
-        facts = RunFacts(
-            "standard",
-            above.facts.trial,
-            parent_run=above.id,
-            parent_step=step,
-            depth=above.facts.depth + 1,
-            anonymous=above.facts.anonymous,
-        )
-        if self._journal.with_id(run_id, RunEntry):
-            if not (record := load_record(self._journal, run_id)).has_ended:
-                agent = load_again(self._session, record)
-                self._execute(agent, reopen(self._session, agent, record))
-        elif earlier := self._earlier_child(above, step, number):
-            if earlier.status == "completed":
-                run_id = earlier.id
-            else:
-                agent = load_again(self._session, earlier)
-                self._execute(agent, open_resumption(self._journal, earlier, run_id, facts))
+                f"Step {at} is no tool call, so it has no result to replace. Tool steps: {listed}."
+            )
+        is_current = bool(options.get("current"))
+        loaded = preparing.load_again(session, parent, at, needs_its_tools=not is_current)
+        if (instruction := options.get("instruction")) is not None:
+            told = Instruction(at, core.host.accept_text(instruction, "instruction"))
+            start = replace(start, instructions=(*start.instructions, told))
+        if is_current:
+            setups = preparing.setups_of_today(session, loaded, parent, at, fork_id)
         else:
-            agent, inherited = self.load(self._session.find(agent_name)), parent.setup
-            start = Start(
-                self._host.accept_text(task, "task"),
-                parent.start.original_task or parent.start.task,
-                correlation_id=parent.start.correlation_id or above.id,
-                attachments=attachments,
-            )
-            settings = inherited.given_settings
-            choices = Choices(
-                "standard",
-                inherited.memory,
-                inherited.scope,
-                settings=settings,
-                is_child=True,
-                only=inherited.only,
-                barred=barred_in_child(
-                    parents_agent, inherited, agent, has_user=bool(above.opening.user)
-                ),
-            )
-            self._execute(agent, open_run(self._session, agent, run_id, facts, start, choices, {}))
-        result = result_of(self._journal, run_id)
-        if outcome := self._journal.last_of_run(run_id, OutcomeEntry):
-            parent.vault.add(outcome.seals)
-        readings = (Reading(s.span, s.entry) for s in result.sources if s.verified and s.cited)
-        return ChildOutput(run_id, result.answer, result.error, tuple(readings))
+            setups = preparing.setups_to_go_on(session, loaded, parent, at)
+        start = replace(start, setups=(*start.setups, *setups))
+        fork = lifecycle.open_fork(core.journal, parent, at, fork_id, start)
+        result = _finish(session, loaded, fork)
+    _distil_after(session, result)
+    return result
 
-    def _earlier_child(self, parent: RunRecord, step: int, number: int) -> RunRecord | None:
-        """The child that stood at this place in the failed run which `parent` resumes."""
-        attempt: RunEntry | None = parent.opening
-        while attempt and attempt.facts.resumes and attempt.facts.fork_at == step:
-            id = _child_id(str(attempt.facts.fork_of), step, number)
-            if self._journal.with_id(id, RunEntry):
-                return load_record(self._journal, id)
-            attempt = self._journal.with_id(attempt.facts.fork_of, RunEntry)
-        return None
+
+def distil(session: Session, conversation: str, how: Literal["asked", "unasked"]) -> Distillation:
+    core, host = session.core, session.host
+    conversation = host.accept_text(conversation, "conversation's id")
+    if not unread_messages(core.knowledge, conversation, core.journal.length() + 1, 1):
+        if not core.knowledge.conversations.latest(conversation, 1):
+            raise NotFoundError(
+                f'There is no conversation "{conversation}".{hint_of_users(core.journal)}'
+            )
+        return Distillation()
+    if session.router(None).routes[0].provider == LOCAL:
+        raise UsageError("Distilling needs a language model, and local is none. Add --provider.")
+    start = Start("Distil new messages into facts.", distils=conversation)
+    facts, choices = RunFacts("standard", distils=how), Choices("standard", False, distils=True)
+    with writing(session):
+        run = begin(session, session.load(own_agent(host, "distiller")), start, facts, choices)
+    counts = counts_of(load_record(core.journal, run.id).steps)
+    return Distillation(run.id, run.status, *counts, run.cost_usd, run.error or run.pause_message)
+
+
+def memory_of(core: Core, memory: bool | None, facts: RunFacts) -> tuple[bool, RunFacts]:
+    """Whether a run recalls. Unless the caller says so, one without a user may be anyone's."""
+    is_anonymous = memory is None and core.journal.user is None
+    return memory is None or bool(memory), replace(facts, anonymous=is_anonymous)
+
+
+@contextmanager
+def writing(session: Session) -> Iterator[None]:
+    """Runs begin and go on inside this block."""
+    with session.core.writing(embed=True), session.locks:
+        yield
+
+
+def begin(
+    session: Session,
+    agent: LoadedAgent,
+    start: Start,
+    facts: RunFacts,
+    choices: Choices,
+    blobs: Blobs = _NO_BLOBS,
+) -> RunResult:
+    """A new run, whose agent and sources have been chosen."""
+    preparing.note_unknown_grants(session, agent)
+    run_id = lifecycle.claim_new_id(session.core, session.locks)
+    return _finish(session, agent, _open(session, agent, run_id, facts, start, choices, blobs))
+
+
+def _open(
+    session: Session,
+    agent: LoadedAgent,
+    run_id: str,
+    facts: RunFacts,
+    start: Start,
+    choices: Choices,
+    blobs: Blobs = _NO_BLOBS,
+) -> RunRecord:
+    core, name = session.core, agent.definition.name
+    since = core.journal.length() if callable(agent.definition.instructions) else 0
+    setup, reads = preparing.set_up_now(session, agent, run_id, choices, facts)
+    settings = replace(preparing.settings_of(session, agent), reads=reads)
+    with core.store.transaction():
+        if reads and core.journal.was_erased_since(since, reads):
+            raise UsageError(f"Text that the instructions of {name} read was erased. Try again.")
+        core.journal.attachments.add(blobs)
+        opening = RunEntry(id=run_id, name=name, facts=facts, body=start)
+        return lifecycle.open_run(core, opening, setup, settings, session.vault)
+
+
+def _finish(session: Session, agent: LoadedAgent, record: RunRecord) -> RunResult:
+    try:
+        return _result(session, record, _execute(session, agent, record).output)
+    except Paused:
+        return _result(session, record)
+    except KeyboardInterrupt:
+        raise Interrupted(result_of(session.core.journal, record.id)) from None
+
+
+def _result(session: Session, record: RunRecord, made: Sequence[object] = ()) -> RunResult:
+    own = session.agent.output if isinstance(session.agent, Agent) else None
+    return result_for_caller(session.core.journal, record, own, session.output, made)
+
+
+def _execute(session: Session, agent: LoadedAgent, record: RunRecord) -> Run:
+    """Raises `Paused` once a pause is in the file."""
+    core, live = session.core, Live(session, agent, partial(_child, session, agent))
+    run = Run(core, record, live, session.options.get("deps"))
+    pause = partial(lifecycle.pause, core.journal, record.id, vault=run.vault)
+    try:
+        user, anonymous = core.journal.user, record.facts.anonymous
+        with acting_as(core.store, user, anonymous=anonymous, vault=run.vault):
+            ending, failed_step = perform(run, program_of(record, agent.code.handler))
+        lifecycle.end(run, ending, failed_step)
+    except Cancelled:
+        pause(why := interrupted())
+        raise why from None
+    except (Paused, KeyboardInterrupt) as stop:
+        pause(stop if isinstance(stop, Paused) else interrupted())
+        raise
+    except LacksValue as lack:
+        pause(interrupted(str(lack)))
+        raise UsageError(f"Run {record.id} cannot go on. {lack}") from None
+    except Diverged as difference:
+        pause(interrupted(f"The code differs from the record at {difference}."))
+        raise UsageError(
+            f"Run {record.id} cannot go on: the code differs from its record at {difference}. "
+            f"Restore the code, or fork the run at step {difference.step}."
+        ) from None
+    return run
+
+
+def _child(
+    session: Session,
+    parents_agent: LoadedAgent,
+    parent: Run,
+    number: int,
+    agent_name: str,
+    task: str,
+    attachments: tuple[Attached, ...],
+) -> ChildOutput:
+    """Its id follows from its place in the parent, so a resumed parent finds it again."""
+    core, journal = session.core, session.core.journal
+    step, above, inherited = parent.steps.next, parent.record, parent.setup
+    run_id = _child_id(above.id, step, number)
+    facts = RunFacts(
+        "standard",
+        above.facts.trial,
+        parent_run=above.id,
+        parent_step=step,
+        depth=above.facts.depth + 1,
+        anonymous=above.facts.anonymous,
+    )
+    if journal.with_id(run_id, RunEntry):
+        if not (record := load_record(journal, run_id)).has_ended:
+            agent = preparing.load_again(session, record)
+            settings = preparing.settings_of(session, agent)
+            _execute(session, agent, lifecycle.go_on(core, session.locks, record, settings))
+    elif earlier := _earlier_child(core, above, step, number):
+        if earlier.status == "completed":
+            run_id = earlier.id
+        else:
+            agent = preparing.load_again(session, earlier)
+            _execute(session, agent, lifecycle.open_resumption(journal, earlier, run_id, facts))
+    else:
+        agent = session.load(session.find(agent_name))
+        start = Start(
+            core.host.accept_text(task, "task"),
+            parent.start.original_task or parent.start.task,
+            correlation_id=parent.start.correlation_id or above.id,
+            attachments=attachments,
+        )
+        has_user = bool(above.opening.user)
+        choices = Choices(
+            "standard",
+            inherited.memory,
+            inherited.scope,
+            settings=inherited.given_settings,
+            is_child=True,
+            only=inherited.only,
+            barred=barred_in_child(parents_agent, inherited, agent, has_user=has_user),
+        )
+        _execute(session, agent, _open(session, agent, run_id, facts, start, choices))
+    result = result_of(journal, run_id)
+    if outcome := journal.last_of_run(run_id, OutcomeEntry):
+        parent.vault.add(outcome.seals)
+    readings = (Reading(s.span, s.entry) for s in result.sources if s.verified and s.cited)
+    return ChildOutput(run_id, result.answer, result.error, tuple(readings))
+
+
+def _earlier_child(core: Core, parent: RunRecord, step: int, number: int) -> RunRecord | None:
+    """The child that stood at this place in the failed run which `parent` resumes."""
+    attempt: RunEntry | None = parent.opening
+    while attempt and attempt.facts.resumes and attempt.facts.fork_at == step:
+        id = _child_id(str(attempt.facts.fork_of), step, number)
+        if core.journal.with_id(id, RunEntry):
+            return load_record(core.journal, id)
+        attempt = core.journal.with_id(attempt.facts.fork_of, RunEntry)
+    return None
 
 
 def _child_id(parent_id: str, step: int, number: int) -> str:
     return hashlib.sha256(f"{parent_id} {step} {number}".encode()).hexdigest()[:24]
 
 
-def _check_fork_point(parent: RunRecord, at: int, replaces_result: bool) -> None:
-    if not 1 <= at <= len(parent.steps):
+def _owner_of(core: Core, run: str) -> tuple[Core, str]:
+    core, opening = core.for_run(run)
+    if opening.facts.program:
         raise UsageError(
-            f"Run {parent.id} can be forked at steps 1 to {len(parent.steps)}. "
-            f"See `agentdb trace {parent.id[:8]}`."
+            f"Run {opening.id} is a program's. Add its command after --, or use db.record."
         )
-    tool_steps = dict(parent.steps_of(ToolEntry))
-    if replaces_result and at not in tool_steps:
-        listed = ", ".join(map(str, tool_steps)) or "none"
-        raise UsageError(
-            f"Step {at} is no tool call, so it has no result to replace. Tool steps: {listed}."
-        )
+    return core, str(opening.id)
+
+
+def _distil_after(session: Session, run: RunResult) -> None:
+    """If the config asks for that. It has a budget of its own, and its failure is not the run's."""
+    core, options = session.core, session.options
+    if not (session.host.config.memory.distill and run.status == "completed"):
+        return
+    record = load_record(core.journal, run.id)
+    if record.first_removed(1) or not (record.start.conversation and record.setup.memory):
+        return
+    chosen = RunOptions(provider=options.get("provider"), model=options.get("model"))
+    try:
+        own = Session(core, chosen, supervisor=Supervisor(session.cancel))
+        problem = distil(own, record.start.conversation, "unasked").error
+    except AgentDBError as error:
+        problem = str(error)
+    if problem:
+        core.host.listener.notice(f"The conversation's new messages were not distilled: {problem}")

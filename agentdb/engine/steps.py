@@ -3,12 +3,14 @@
 That one rule gives checkpoints, resume, replay and forks.
 """
 
+import contextvars
 import hashlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -27,7 +29,7 @@ from agentdb.journal.kinds.steps import FailureEntry, FailureFacts, StepFacts
 from agentdb.redact import Audience, LacksValueError, Vault
 from agentdb.redact.redactor import without_surrogates
 from agentdb.runs.record import RunRecord
-from agentdb.runs.stops import Diverged, EndOfRecord, Halt, LacksValue, interrupted
+from agentdb.runs.stops import Diverged, EndOfRecord, Halt, LacksValue, first_of, interrupted
 
 E = TypeVar("E", bound=Entry)
 T = TypeVar("T")
@@ -70,7 +72,7 @@ class Steps:
         self.halted: BaseException | None = None
         self.record = list(record.steps)
         self.ahead = dict(record.ahead)  # steps that ended before their turn had come
-        self.live = cancel is not None
+        self.is_live = cancel is not None
         self.matcher = journal.matcher()
         self.next = 1  # step 0, the set-up, is committed with the run's opening
         self.stage = "setup"
@@ -135,7 +137,9 @@ class Steps:
         finally:
             self._in_step.release()
         if isinstance(entry, FailureEntry):
-            raise self.blame_last(exception_of(self.exactly(entry.payload.output)))
+            raise self.blame_last(
+                exception_of(self.exactly(entry.payload.output, Audience.PROGRAM))
+            )
         return cast(E, entry)
 
     def recorded(self, kind: type[E], input: Record) -> E:
@@ -158,12 +162,12 @@ class Steps:
             raise interrupted(f"Step {number} could not be recorded: {error}") from error
         return entry
 
-    def exactly(self, value: T, audience: Audience = Audience.PROGRAM) -> T:
+    def exactly(self, value: T, audience: Audience = Audience.CALLER, *, fit: bool = False) -> T:
         """With its values, or else the run stops. A replay acts on nothing, so it does without."""
-        if not self.live:
-            return self._vault.restored(value, audience)
+        if not self.is_live:
+            return self._vault.restored(value, audience, fit=fit)
         try:
-            return self._vault.exactly(value, audience)
+            return self._vault.exactly(value, audience, fit=fit)
         except LacksValueError as error:
             self.halted = LacksValue(str(error))
             raise self.halted from None
@@ -267,6 +271,20 @@ class Steps:
 
     def _as_stored(self, value: Any) -> Any:
         return self._vault.value(value) if self._vault else value
+
+
+def side_by_side(parts: Sequence[Callable[[], T]], cancel: Cancel, most: int) -> list[T]:
+    """A run's children, or a reply's calls. If one raises, the others still end."""
+    with ThreadPoolExecutor(min(most, len(parts))) as pool:
+        try:
+            futures = [pool.submit(contextvars.copy_context().run, part) for part in parts]
+            stops = [stop for future in futures if (stop := future.exception())]
+        except KeyboardInterrupt:  # it reaches only the main thread
+            cancel.set()
+            raise
+    if stops:
+        raise first_of(stops)
+    return [future.result() for future in futures]
 
 
 def _as_json(input: Any) -> Any:

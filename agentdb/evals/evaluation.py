@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdb.agents.definition import Agent
-from agentdb.agents.detection import choose_agent
-from agentdb.agents.setup import judge_agent
+from agentdb.agents.registry import choose_agent
+from agentdb.agents.setup import Choices, own_agent
 from agentdb.base.records import as_list
 from agentdb.core import Core
+from agentdb.engine.runner import begin, writing
 from agentdb.engine.session import Session
 from agentdb.errors import UsageError
 from agentdb.evals.baseline import (
@@ -22,12 +23,11 @@ from agentdb.evals.baseline import (
 from agentdb.evals.drift import DriftReport, measure_drift
 from agentdb.evals.grading import Grade, grade
 from agentdb.evals.suite import Suite, read_suite
-from agentdb.host.authority import Authority
+from agentdb.host.options import RunOptions
 from agentdb.journal.kinds.runs import RunFacts, Start
 from agentdb.memory.knowledge import existing_paths
 from agentdb.providers.choice import choose_routes
 from agentdb.providers.vendors import LOCAL
-from agentdb.running import runner_for
 from agentdb.runs.record import RunRecord
 from agentdb.runs.result import RunResult
 
@@ -36,17 +36,17 @@ class Trials(NamedTuple):
     """How an evaluation's runs are made."""
 
     agent: str | Agent
-    authority: Authority
-    judging: Authority  # the judge's
+    options: RunOptions
+    judging: RunOptions  # the judge's
 
 
 def trials_of(
-    agent: str | Agent, authority: Authority, judge_provider: str | None, judge_model: str | None
+    agent: str | Agent, options: RunOptions, judge_provider: str | None, judge_model: str | None
 ) -> Trials:
     """The judge is the agent's own provider and model, unless it is named."""
-    model = judge_model or (None if judge_provider else authority.get("model"))
+    model = judge_model or (None if judge_provider else options.get("model"))
     return Trials(
-        agent, authority, {"provider": judge_provider or authority.get("provider"), "model": model}
+        agent, options, {"provider": judge_provider or options.get("provider"), "model": model}
     )
 
 
@@ -81,13 +81,11 @@ def grade_here(core: Core, trials: Trials, suite: Suite, scope: Sequence[str]) -
     route = choose_routes(host, trials.judging["provider"], trials.judging["model"])[0]
 
     def judge(question: str) -> RunResult:
-        return _trial(core, judge_agent(host), question, (), trials.judging)
+        return _trial(core, own_agent(host, "judge"), question, (), trials.judging, memory=False)
 
     for done, case in enumerate(suite.tasks):
         host.listener.progress("Evaluating", done, len(suite.tasks))
-        run = _trial(
-            core, choose_agent(host, trials.agent, ""), case.input, scope, trials.authority
-        )
+        run = _trial(core, choose_agent(host, trials.agent, ""), case.input, scope, trials.options)
         grades.append(
             grade(core.knowledge, suite, case, run, None if route.provider == LOCAL else judge)
         )
@@ -95,13 +93,13 @@ def grade_here(core: Core, trials: Trials, suite: Suite, scope: Sequence[str]) -
     return grades
 
 
-def drift(core: Core, given: str | Agent, limit: int, authority: Authority) -> DriftReport:
+def drift(core: Core, given: str | Agent, limit: int, options: RunOptions) -> DriftReport:
     agent = choose_agent(core.host, given, "")
-    denied = authority | {"grants": None, "on_denied": "deny"}
+    denied = options | {"grants": None, "on_denied": "deny"}
 
     def ask_again(record: RunRecord) -> RunResult:
         scope = record.setup.scope if record.steps[0].body else ()
-        task = core.journal.vaults.new(record.opening.seals).restored(record.start.task)
+        task = core.journal.vaults.new(record.opening.seals).exactly(record.start.task)
         return _trial(core, agent, task, scope, denied)
 
     core.knowledge.refresh(())
@@ -109,10 +107,14 @@ def drift(core: Core, given: str | Agent, limit: int, authority: Authority) -> D
 
 
 def _trial(
-    core: Core, agent: Agent, task: str, scope: Sequence[str], authority: Authority
+    core: Core,
+    agent: Agent,
+    task: str,
+    scope: Sequence[str],
+    options: RunOptions,
+    *,
+    memory: bool = True,
 ) -> RunResult:
     start, facts = Start(core.host.accept_text(task, "task")), RunFacts("standard", trial=True)
-    with runner_for(Session(core, authority, agent=agent)) as runner:
-        return runner.start(
-            runner.load(agent), start, facts, memory=not getattr(agent, "bare", False), scope=scope
-        )
+    with writing(session := Session(core, options, agent)):
+        return begin(session, session.load(agent), start, facts, Choices("standard", memory, scope))

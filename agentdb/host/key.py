@@ -20,10 +20,13 @@ class KeyFile:
         *,
         may_create: bool = False,
         is_of_an_older_format: Callable[[], bool] = lambda: False,
+        has_had_a_key: Callable[[], bool] = lambda: False,
     ) -> None:
         self.path = database and Path(f"{database.resolve()}{KEY_SUFFIX}")
+        self._spare_path = database and Path(f"{database.resolve()}-spare{KEY_SUFFIX}")
         self._may_create = may_create
         self._is_of_an_older_format = is_of_an_older_format
+        self._has_had_a_key = has_had_a_key
         self._kept: bytes | None = None
         self._random = os.urandom(32).hex().encode()
 
@@ -32,23 +35,35 @@ class KeyFile:
             self._kept = _content_of(self.path)
         return self._kept
 
+    def spare(self) -> bytes | None:
+        """Made while the file's own key was missing. That can then be put back, and none lost."""
+        return _content_of(self._spare_path) if self._spare_path else None
+
     def __call__(self) -> bytes:
-        if kept := self.read():
+        if kept := self.read() or self.spare():
             return kept
-        key = (self._is_of_an_older_format() and _content_of(older_key_path())) or self._random
-        if not (self.path and self._may_create):
+        is_older = self._is_of_an_older_format()
+        key = (is_older and _content_of(older_key_path())) or self._random
+        if not (self.path and self._spare_path and self._may_create):
             return key
-        try:
-            _create_private(self.path, key)
-            self._kept = self.path.read_bytes().strip()
-        except OSError as error:
-            raise StoreError(
-                f"Cannot keep the redaction key at {self.path} ({error.strerror}). "
-                "Set AGENTDB_REDACTION_KEY."
-            ) from None
-        if not self._kept:
-            raise StoreError(f"{self.path} is empty. Restore it, or delete it for a new key.")
-        return self._kept
+        is_missing = key is self._random and self._has_had_a_key()
+        # Another process may have made the key, and used it, since this one looked.
+        return self.read() or keep(self._spare_path if is_missing else self.path, key)
+
+
+def keep(path: Path, key: bytes) -> bytes:
+    """Returns the key that is there afterwards."""
+    try:
+        _create_private(path, key)
+        kept = path.read_bytes().strip()
+    except OSError as error:
+        raise StoreError(
+            f"Cannot keep the redaction key at {path} ({error.strerror}). "
+            "Set AGENTDB_REDACTION_KEY."
+        ) from None
+    if not kept:
+        raise StoreError(f"{path} is empty. Restore it, or delete it for a new key.")
+    return kept
 
 
 def older_key_path() -> Path:

@@ -143,7 +143,7 @@ class Host:
         if not self.given_key and (named := self.variable("AGENTDB_REDACTION_KEY")):
             return named.encode()
         key = self.given_key or self.key_file()
-        if key is not self._hidden_key:  # the shell tool can read its file
+        if key != self._hidden_key:  # the shell tool can read its file
             self._hidden_key = key
             self.redactor.add_secrets(key.decode(errors="replace"))
         return key
@@ -168,7 +168,8 @@ class Host:
         rules = []
         if (personal := config.observability.redaction).enabled:
             rules = personal_rules(personal.rules, personal.paths)
-        return Redactor(self.key, (secret.strip() for secret in secrets if secret), rules)
+        known = (secret.strip() for secret in secrets if secret)
+        return Redactor(self.key, known, rules, lambda: self.key_file.spare())
 
     def accept_text(self, text: str, what: str) -> str:
         """Check a caller's text against the limit."""

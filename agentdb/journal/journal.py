@@ -29,11 +29,11 @@ from agentdb.journal.kinds.bookkeeping import (
 from agentdb.journal.kinds.entry import DamagedEntryError, Entry, kind_of
 from agentdb.journal.kinds.knowledge import is_authored
 from agentdb.journal.kinds.runs import AuthorshipEntry, AuthorshipFacts, RunEntry
-from agentdb.journal.marks import KEY_PROBE, Marks
+from agentdb.journal.marks import KEY_PROBE, Marks, as_stored
 from agentdb.journal.rows import json_list, ranges_of
 from agentdb.journal.users import FOR_ALL, NOBODY, SHARED, Users, entries_of_user
 from agentdb.journal.vaults import Vaults
-from agentdb.redact import LacksValueError, Matcher, Redactor, Vault
+from agentdb.redact import Matcher, Redactor, Vault
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.redact.vault import HOW_TO_GET_THE_KEY
 from agentdb.store import Store
@@ -394,15 +394,7 @@ class Journal:
         return id
 
     def as_stored(self, name: str) -> str:
-        """For a look-up that must not miss, as it would under another key than the file's."""
-        stored = self._redactor().text(name)
-        if placeholders_in(stored):
-            keys = {e.facts.fingerprint for e in self.of_kind(RedactionKeyEntry) if not e.origin}
-            if keys and self.marks.key not in keys:
-                raise LacksValueError(
-                    f"{stored} cannot be looked up without the file's key. {HOW_TO_GET_THE_KEY}"
-                )
-        return stored
+        return as_stored(self.store, self._redactor(), name)
 
     def matcher(self) -> Matcher:
         """For comparing this file's text with text that has not been redacted."""
@@ -460,7 +452,8 @@ class Journal:
     def _note_key(self, fingerprint: str) -> None:
         known = [entry.facts.fingerprint for entry in self.of_kind(RedactionKeyEntry)][-1:]
         if known != [fingerprint]:
-            self.append(RedactionKeyEntry(facts=KeyFacts(fingerprint)))
+            if (redactor := self._redactor()).key() != redactor.spare_key():
+                self.append(RedactionKeyEntry(facts=KeyFacts(fingerprint)))
             if known:
                 self.store.notice(
                     "This file's earlier placeholders were made with another redaction key, so a "

@@ -7,12 +7,33 @@ import msgspec
 
 from agentdb.journal.kinds.knowledge import Remembered, Said, Version, is_from_a_file
 from agentdb.journal.rows import json_list
-from agentdb.redact import Redactor
+from agentdb.redact import LacksValueError, Redactor
+from agentdb.redact.placeholders import placeholders_in
+from agentdb.redact.vault import HOW_TO_GET_THE_KEY
 from agentdb.store import Store
 
 KEY_PROBE = "the redaction key"  # its fingerprint tells keys apart
 _BYTES = 16
 _WITH_MARKS = "FROM erasure_marks WHERE mark IN (SELECT value FROM json_each(?))"
+
+
+def own_keys(store: Store) -> list[str]:
+    """The fingerprints of the keys that made placeholders here, and not in a merged file."""
+    return store.column(
+        "SELECT facts ->> 'fingerprint' FROM entries WHERE kind = 'redaction_key' "
+        "AND step IS NULL AND facts ->> 'origin' IS NULL"
+    )
+
+
+def as_stored(store: Store, redactor: Redactor, name: str) -> str:
+    """For a look-up that must not miss, as it would under another key than the file's."""
+    stored = redactor.text(name)
+    keys = own_keys(store) if stored != name and placeholders_in(stored) else ()
+    if keys and redactor.fingerprint(KEY_PROBE) not in keys:
+        raise LacksValueError(
+            f"{stored} cannot be looked up without the file's key. {HOW_TO_GET_THE_KEY}"
+        )
+    return stored
 
 
 class Marks:

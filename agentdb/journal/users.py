@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 from agentdb.errors import UsageError
+from agentdb.journal.marks import as_stored
 from agentdb.redact import Redactor
 from agentdb.store import Store
 
@@ -46,7 +47,9 @@ class Users:
         forms = list(self._redactor().forms_of(name))
         holes = ", ".join("?" * len(forms))
         sql = f"SELECT id FROM user_names WHERE name IN ({holes}) ORDER BY +entry"
-        return self._store.column(sql, forms)
+        if not (ids := self._store.column(sql, forms)):
+            as_stored(self._store, self._redactor(), name)  # or they would be enrolled twice
+        return ids
 
     def name_of(self, id: str) -> str | None:
         return cast(

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-import msgspec
-
 from agentdb.journal.acting import acting_on
 from agentdb.journal.rows import json_list
 from agentdb.redact import Redactor, Seals, Vault
@@ -16,6 +14,7 @@ from agentdb.store import Store
 
 T = TypeVar("T")
 
+_IN = "IN (SELECT value FROM json_each(?))"
 _unopened: ContextVar[Vault | None] = ContextVar("unopened", default=None)
 
 
@@ -38,36 +37,35 @@ class Vaults:
 
     def seals_in(self, seqs: Iterable[int | None], value: object) -> Seals:
         """Those that these entries have for the placeholders in `value`."""
-        if not placeholders_in(value):
+        if not (placeholders := placeholders_in(value)):
             return {}
         sql = (
-            "SELECT body ->> 'seals' FROM payloads "
-            "WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq"
+            "SELECT key, seal.value FROM payloads, json_each(body, '$.seals') AS seal "
+            f"WHERE seq {_IN} AND key {_IN} ORDER BY seq DESC"
         )
-        stored = filter(None, self._store.column(sql, (json_list(seqs),)))
-        return self.new(*(msgspec.json.decode(each) for each in stored)).seals_for(value)
+        return dict(self._store.rows(sql, (json_list(seqs), json_list(placeholders))))
 
     def opened(self, value: T, seqs: Iterable[int | None]) -> T:
         """What was read from these entries, as a caller of the public API gets it."""
-        if not (seals := self.seals_in(seqs, value)):
+        return self.opened_with(value, self.seals_in(seqs, value))
+
+    def opened_with(self, value: T, seals: Seals, *, fit: bool = False) -> T:
+        if not seals:
             return value
         if (collecting := _unopened.get()) is not None:
             collecting.add(seals)
             return value
         if (of_the_run := self._of_the_run()) is not None:  # a tool will act on it
             of_the_run.add(seals)
-            return self.new(seals).exactly(value)
-        return self.shown(value, self.new(seals))
-
-    def shown(self, value: T, vault: Vault) -> T:
-        """To a reader, who can do without the key."""
+            return self.new(seals).exactly(value, fit=fit)
+        vault = self.new(seals)  # a reader can do without the key
         if not self._has_warned and vault.locked_in(value):
             self._has_warned = True
             self._store.notice(
                 f"Some values of {self._store.path.name} are sealed under a key that is not here, "
                 f"so they show as placeholders. {HOW_TO_GET_THE_KEY}"
             )
-        return vault.restored(value)
+        return vault.restored(value, fit=fit)
 
     @contextmanager
     def left_sealed(self, vault: Vault | None = None) -> Iterator[Vault]:

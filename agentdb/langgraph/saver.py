@@ -51,6 +51,7 @@ class Saver(base.BaseCheckpointSaver[int]):
         self._values = Values(self._journal)
         self._read_at: dict[str | None, int] = {}  # by checkpoint: when the graph read its state
         self._vaults: dict[tuple[str | None, str], Vault] = {}  # by user and thread
+        self._removal = self._journal.last_removal()
 
     @property
     def _journal(self) -> Journal:
@@ -241,6 +242,8 @@ class Saver(base.BaseCheckpointSaver[int]):
     def _vault_of(self, thread: str) -> Vault:
         """It knows a credential that a later message repeats. Nothing is restored from it."""
         key = (self._journal.user, thread)
+        if self._vaults.get(key) and (removal := self._journal.last_removal()) != self._removal:
+            self._vaults, self._removal = {}, removal  # they may hold what was erased
         if (vault := self._vaults.get(key)) is None:
             vault = self._vaults.setdefault(key, self._journal.vaults.new())
             if len(self._vaults) > _MOST_RUNNING:

@@ -174,7 +174,8 @@ class Conversations:
         items = tuple(item for item, _ in attached)
         vault = self._journal.vaults.current()  # it is redacted now, since it is compared so
         said = Said(conversation, draft.role, draft.speaker, "", draft.metadata, items)
-        said = replace(vault.sealing().record(said), content=vault.text(content))
+        said = vault.sealing().record(said)
+        said = replace(said, content=vault.text(content), metadata=vault.value(said.metadata))
         facts = MessageFacts()
         if draft.at:
             offset = draft.at.utcoffset() if isinstance(draft.at, datetime) else None

@@ -54,9 +54,11 @@ class Graph:
             accept(label or id, "node's label"),
             json_object(properties, "properties"),
         )
-        stored = self._versions.host.redactor.record(node)
+        vault = self._journal.vaults.current()
+        stored = vault.sealing().record(node)
+        stored = replace(stored, properties=vault.value(stored.properties))
         if [stored] != self._tables.called(stored.id):
-            self._tables.put(None, [node], [])
+            self._tables.put(None, [stored], [], vault.seals_for(stored))
         self._versions.settle()
         return node
 
@@ -159,7 +161,8 @@ class Graph:
     def export(self, format: str = "mermaid", *, as_of: Moment | None = None) -> str:
         if format not in ("mermaid", "dot"):
             raise UsageError(f'A graph exports as "mermaid" or "dot", not "{format}".')
-        return (to_mermaid if format == "mermaid" else to_dot)(self.whole(as_of=as_of))
+        with self._journal.vaults.left_sealed():
+            return (to_mermaid if format == "mermaid" else to_dot)(self.whole(as_of=as_of))
 
     def _stored_node(self, name: str, as_of: Moment | None) -> Node:
         if node := self._tables.find(name, as_of):

@@ -11,6 +11,7 @@ from agentdb.errors import UsageError
 from agentdb.journal import json_list
 from agentdb.journal.kinds.knowledge import MENTION, Edge, GraphEntry, GraphPart, Node
 from agentdb.memory.versions import KNOWN, Versions
+from agentdb.redact import Seals
 
 Direction = Literal["both", "out", "in"]
 _OWN, _VISIBLE = "user_id = :user", "user_id IN ('', :user)"
@@ -68,7 +69,13 @@ class GraphTables:
         nodes = self._nodes(f"owner = :path AND type != '{MENTION}'", {"path": path}, as_of)
         return nodes[0] if nodes else None
 
-    def put(self, owner: str | None, nodes: Sequence[Node], edges: Sequence[Edge]) -> None:
+    def put(
+        self,
+        owner: str | None,
+        nodes: Sequence[Node],
+        edges: Sequence[Edge],
+        seals: Seals | None = None,
+    ) -> None:
         """Replace what the file `owner` contributes or, without an owner, add to the graph."""
         named = {end: None for edge in edges for end in (edge.source, edge.target)}
         described = {node.id for node in nodes}
@@ -83,7 +90,7 @@ class GraphTables:
                 if previous:
                     journal.end(previous, "deleted")
             elif not previous or journal.get(previous, GraphEntry).body != part:
-                journal.append(GraphEntry(ends=previous, body=part))
+                journal.append(GraphEntry(ends=previous, body=part, seals=seals or {}))
 
     def holders(self, edge: Edge, *, manual: bool) -> list[int]:
         return self._store.column(

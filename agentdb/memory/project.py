@@ -11,7 +11,7 @@ from agentdb.journal.kinds.knowledge import FROM_A_FILE, MemoryEntry
 from agentdb.memory.graph_tables import GraphTables
 from agentdb.memory.links import describe
 from agentdb.memory.tiers import NewValue, TierStore
-from agentdb.redact import Source
+from agentdb.redact import TextSource
 
 _PATTERNS = (
     *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),
@@ -37,7 +37,7 @@ def refresh_project(tier: TierStore, graph: GraphTables) -> None:
     with versions.store.transaction():
         stored = {str(item.key): item for item in tier.items() if item.metadata == FROM_A_FILE}
         vaults = {name: versions.journal.vaults.new() for name in texts}
-        redacted = {name: vaults[name].text(texts[name], Source.DOCUMENT) for name in texts}
+        redacted = {name: vaults[name].text(texts[name], TextSource.DOCUMENT) for name in texts}
         unchanged = [name for name, item in stored.items() if redacted.get(name) == item.content]
         folders = Folders(versions.store, root)
         others = folders.of_other_projects(stored, unchanged)
@@ -47,7 +47,7 @@ def refresh_project(tier: TierStore, graph: GraphTables) -> None:
                 namespace = "agents" if node.type == "agent" else "default"
                 seals = vaults[name].seals_for(text)
                 tier.put(NewValue(name, text, namespace, name, FROM_A_FILE, seals=seals))
-                graph.put(name, [node], edges)
+                graph.put(name, [node], edges, seals)
         for name in stored.keys() - texts.keys() - others:
             versions.journal.end(stored[name].entry, "deleted")
             graph.put(name, [], [])

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentdb.base.records import Json
 from agentdb.base.text import brief
 from agentdb.core import Core
-from agentdb.engine.model_step import pause_for
+from agentdb.engine.model_call import pause_for
 from agentdb.errors import AgentDBError, MismatchError, UsageError
 from agentdb.journal.kinds.runs import IntentEntry, PendingCall
 from agentdb.journal.kinds.steps import Delivery, ToolEntry, ToolFacts, ToolInput, ToolOutput

@@ -1,19 +1,23 @@
 """One recording, replay, resume or fork of a program, from its relay's start to its run's end."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Literal
 
 from agentdb.base.records import as_list
 from agentdb.core import Core
+from agentdb.engine import lifecycle
+from agentdb.engine.run import Run
 from agentdb.errors import AgentDBError, MismatchError, UsageError
-from agentdb.host.authority import Authority, ceilings_of, check_authority
+from agentdb.host.options import NO_CEILING, BudgetOptions, ceilings_of, check_options
 from agentdb.host.settings import Ceilings
 from agentdb.journal.acting import acting_as
+from agentdb.journal.kinds.runs import Ending, RunEntry, RunFacts, Start
+from agentdb.journal.kinds.steps import ModelEntry, SettingsFacts, Setup
 from agentdb.providers.budget import Budget
-from agentdb.recording import lifetime
 from agentdb.recording.accounts import Accounts
 from agentdb.recording.comparing import Reducer
 from agentdb.recording.decorator import VARIABLE, recording_into
@@ -22,13 +26,12 @@ from agentdb.recording.program import Live, Mode, Program
 from agentdb.recording.relay import Relay
 from agentdb.recording.upstreams import Upstreams
 from agentdb.recording.writer import Writer
-from agentdb.runs.record import RunRecord, add_seals
+from agentdb.runs.record import LOOP_VERSION, RunRecord, load_record, require_unaltered, vault_of
 from agentdb.runs.result import spent_by
 from agentdb.runs.stops import Paused, interrupted
 from agentdb.tools.gate import Gate
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
-_NO_CEILING = 10**15
 _NAMED_STEPS = 5
 _NO_CALLS = (
     "The program made no call through agentdb. It must take its base URL from OPENAI_BASE_URL, "
@@ -36,34 +39,10 @@ _NO_CALLS = (
 )
 
 
-class Wish(NamedTuple):
-    """What the caller asks for."""
-
-    mode: Mode
-    run: str | None = None
-    at: int = 0
-    name: str = "program"
-    task: str = "A program that records itself"
-    match: Literal["request", "order"] = "request"
-    ignore: Sequence[str] = ()
-
-
-def wish_for(
-    name: str,
-    replay: str | None,
-    resume: str | None,
-    fork: str | None,
-    at: int | None,
-    match: Literal["request", "order"],
-    ignore: Sequence[str],
-) -> Wish:
-    runs: dict[Mode, str | None] = {"replay": replay, "resume": resume, "fork": fork}
-    mode, *others = [mode for mode, run in runs.items() if run is not None] or ["record"]
-    if others:
-        raise UsageError("Give only one of replay, resume and fork.")
-    if (mode == "fork") != (at is not None):
-        raise UsageError("A fork needs `at`, and nothing else takes it.")
-    return Wish(mode, runs.get(mode), at or 0, name, match=match, ignore=ignore)
+class RecordOptions(BudgetOptions, total=False):
+    match: Literal["request", "order"]
+    ignore: Iterable[str]
+    on_unknown: Literal["ask", "retry", "skip"]
 
 
 @dataclass(frozen=True)
@@ -82,28 +61,43 @@ class ProgramEnded(Exception):
 
 
 class Recorder:
-    def __init__(self, core: Core, wish: Wish, authority: Authority) -> None:
-        check_authority(authority)
-        if not _NAME.fullmatch(wish.name):
+    def __init__(
+        self,
+        core: Core,
+        mode: Mode,
+        options: RecordOptions,
+        name: str = "program",
+        task: str = "A program that records itself",
+        *,
+        run: str | None = None,
+        at: int = 0,
+    ) -> None:
+        """`name` and `task` are a new recording's. The others have a `run`, and a fork `at`."""
+        check_options(options, RecordOptions)
+        if not _NAME.fullmatch(name):
             raise UsageError("A name is up to 64 letters, digits, dots and dashes.")
-        if wish.match not in ("request", "order"):
-            raise UsageError(f'"{wish.match}" is no way to match. Use request or order.')
-        wish = wish._replace(ignore=as_list(wish.ignore))
-        Reducer(
-            core.journal.vaults.new(), wish.ignore
-        )  # a bad pattern fails before a run is written
-        self._run_id = None if wish.run is None else core.journal.resolve_run(wish.run)
-        for opening in core.journal.with_ids([self._run_id]):
-            core = core.for_owner(opening)
-        self._core, self._wish, self._authority = core, wish, authority
-        self._ceilings = _ceilings(core.host.config.budget, authority)
+        if (match := options.get("match", "request")) not in ("request", "order"):
+            raise UsageError(f'"{match}" is no way to match. Use request or order.')
+        self._in_order, self._ignore = match == "order", as_list(options.get("ignore", ()))
+        Reducer(core.journal.vaults.new(), self._ignore)  # a bad pattern fails before any write
+        self._run_id = ""
+        if run is not None:
+            core, opening = core.for_run(run)
+            if not opening.facts.program:
+                raise UsageError(
+                    f"Run {opening.id} is no recording of a program, so it takes no command."
+                )
+            self._run_id = str(opening.id)
+        self._core, self.mode, self._name, self._task, self._at = core, mode, name, task, at
+        self._on_unknown = options.get("on_unknown", "ask")
+        self._ceilings = ceilings_of(_for_a_program(core.host.config.budget), options)
         self._upstreams = Upstreams(core.host)
 
     @contextmanager
     def opened(self) -> Iterator[Recording]:
         """A replay raises MismatchError. A run fails with the block, or pauses if interrupted."""
         with ExitStack() as held:
-            if self._wish.mode != "replay":
+            if self.mode != "replay":
                 held.enter_context(self._core.writing())
             record = self._open(held)
             self.program = program = self._program_of(record)
@@ -125,39 +119,58 @@ class Recorder:
     def problem(self) -> AgentDBError | None:
         """That the record and the program have parted, or that a step could not be written."""
         stopped, playback = self.program.stopped, self.program.playback
-        if stopped or self._wish.mode not in ("replay", "resume") or not playback.unused:
+        if stopped or self.mode not in ("replay", "resume") or not playback.unused:
             return stopped if isinstance(stopped, AgentDBError) else None
         unused = playback.unused
         named = ", ".join(map(playback.described, unused[:_NAMED_STEPS]))
-        more = f" and {len(unused) - _NAMED_STEPS:,} more" * (len(unused) > _NAMED_STEPS)
+        more = f" and {len(unused) - _NAMED_STEPS:,} more" if len(unused) > _NAMED_STEPS else ""
         return MismatchError(f"Recorded calls went unused: {named}{more}.")
 
     def _open(self, locks: ExitStack) -> RunRecord:
-        core, wish, run_id = self._core, self._wish, str(self._run_id)
-        if wish.mode == "record":
-            keys = self._upstreams.keys_set
-            return lifetime.begin(core, locks, wish.name, wish.task, keys, self._ceilings)
-        if wish.mode == "resume":
-            return lifetime.go_on(core, locks, run_id, self._ceilings)
-        if wish.mode == "fork":
-            return lifetime.fork(core, locks, run_id, wish.at)
-        return lifetime.load_program(core, run_id)
+        core, settings = self._core, SettingsFacts(budget=self._ceilings)
+        if self.mode == "record":
+            task, keys = core.host.accept_text(self._task, "command"), self._upstreams.keys_set
+            opening = RunEntry(
+                id=lifecycle.claim_new_id(core, locks),
+                name=self._name,
+                facts=RunFacts("standard", program=True),
+                body=Start(task, keys=tuple(keys)),
+            )
+            setup = Setup(LOOP_VERSION, "", {}, (), (), 0, 0, memory=False)
+            return lifecycle.open_run(core, opening, setup, settings, core.journal.vaults.new())
+        if self.mode == "resume":
+            record = lifecycle.latest_attempt(core, locks, self._run_id)
+        else:
+            record = load_record(core.journal, self._run_id)
+        if lost := record.first_removed(self._at or None):
+            raise UsageError(
+                f"Run {record.id} needs entry {lost.seq}, whose text has been removed."
+            )
+        require_unaltered(core.journal, record)
+        if self.mode == "fork":
+            start, id = (
+                lifecycle.start_of_fork(record, self._at),
+                lifecycle.claim_new_id(core, locks),
+            )
+            return lifecycle.open_fork(core.journal, record, self._at, id, start)
+        if self.mode == "resume" and record.status != "completed":
+            return lifecycle.go_on(core, locks, record, settings)
+        return record
 
     def _program_of(self, record: RunRecord) -> Program:
-        core, mode, live = self._core, self._wish.mode, None
+        core, mode, live = self._core, self.mode, None
         if mode == "resume" and record.has_ended:
             core.host.listener.info("That run is complete already, so this replays it.")
             mode = "replay"
-        add_seals(vault := core.journal.vaults.new(), core.journal, record)
+        vault = vault_of(core.journal, record)
         if mode != "replay":
             budget = Budget(self._ceilings)
             budget.spent = spent_by(core.journal, record.id)
             accounts = Accounts(core.host, self._upstreams, budget)
-            gate = Gate(core.host, self._authority, vault)
+            gate = Gate(core.host, {"on_unknown": self._on_unknown}, vault)
             live = Live(Writer(core.journal, record, vault), accounts, gate)
-        playback = Playback(core, record, vault, self._wish.ignore)
-        in_order = self._wish.match == "order"
-        return Program(core, record, mode, playback, vault, live, in_order=in_order)
+        playback = Playback(core, record, vault, self._ignore)
+        return Program(core, record, mode, playback, vault, live, in_order=self._in_order)
 
     def _recording(self, record: RunRecord, relay: Relay) -> Recording:
         env = self._upstreams.variables(relay.url) | {VARIABLE: relay.url}
@@ -170,6 +183,7 @@ class Recorder:
 
     def _end(self, record: RunRecord, error: BaseException | None) -> None:
         core, program = self._core, self.program
+        pause = partial(lifecycle.pause, core.journal, record.id, vault=program.vault)
         is_interrupted = isinstance(error, Paused | KeyboardInterrupt | GeneratorExit)
         if not (program.calls or is_interrupted):
             core.host.listener.notice(_NO_CALLS)
@@ -180,16 +194,25 @@ class Recorder:
         explains_it = error is not None and _is_own_failure(error) and not program.stopped
         if not explains_it and (problem := self.problem()):
             if program.live:
-                lifetime.pause(core, record.id, interrupted(str(problem).partition("\n")[0]))
+                pause(interrupted(str(problem).partition("\n")[0]))
             raise problem from None
         if program.live is None:
             return
         if isinstance(program.stopped, Paused):
-            lifetime.pause(core, record.id, program.stopped)
+            pause(program.stopped)
         elif is_interrupted:
-            lifetime.pause(core, record.id, error if isinstance(error, Paused) else interrupted())
+            pause(error if isinstance(error, Paused) else interrupted())
         else:
-            lifetime.end(core, record.id, _failure_in(error))
+            _end_run(core, load_record(core.journal, record.id), _failure_in(error))
+
+
+def _end_run(core: Core, record: RunRecord, error: str | None) -> None:
+    """Its answer is the last thing that a model said."""
+    said = (step.message.text for _, step in record.steps_of(ModelEntry) if step.status == "ok")
+    answer = next(filter(None, reversed(list(said))), "")
+    run = Run(core, record, None)
+    run.steps.next = len(record.steps)
+    lifecycle.end(run, Ending(error=run.vault.text(error)) if error else Ending(answer))
 
 
 def _is_own_failure(error: BaseException) -> bool:
@@ -203,14 +226,9 @@ def _failure_in(error: BaseException | None) -> str | None:
     return str(error) if isinstance(error, ProgramEnded) else f"{type(error).__name__}: {error}"
 
 
-def _ceilings(configured: Ceilings, authority: Authority) -> Ceilings:
+def _for_a_program(configured: Ceilings) -> Ceilings:
     """A whole program is one run, so the usual ceilings on a run's turns and tokens do not hold."""
     usual = Ceilings()
-    tokens = _NO_CEILING if configured.tokens == usual.tokens else configured.tokens
-    turns = _NO_CEILING if configured.turns == usual.turns else configured.turns
-    return ceilings_of(
-        Ceilings(usd=configured.usd, tokens=tokens, turns=turns),
-        authority.get("budget_usd"),
-        authority.get("budget_tokens"),
-        authority.get("budget_turns"),
-    )
+    tokens = NO_CEILING if configured.tokens == usual.tokens else configured.tokens
+    turns = NO_CEILING if configured.turns == usual.turns else configured.turns
+    return Ceilings(usd=configured.usd, tokens=tokens, turns=turns)

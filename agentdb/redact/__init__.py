@@ -3,7 +3,7 @@
 from agentdb.redact.matching import Matcher
 from agentdb.redact.placeholders import PLACEHOLDER
 from agentdb.redact.redactor import Redactor
-from agentdb.redact.vault import Audience, LacksValueError, Seals, Source, Vault
+from agentdb.redact.vault import Audience, LacksValueError, Seals, TextSource, Vault
 
 __all__ = [
     "PLACEHOLDER",
@@ -12,6 +12,6 @@ __all__ = [
     "Matcher",
     "Redactor",
     "Seals",
-    "Source",
+    "TextSource",
     "Vault",
 ]

@@ -144,6 +144,7 @@ _QUOTE = r"\\?[\"'`]"
 _AFTER_NAME = rf"{_COLOUR}(?:{_QUOTE}\]?)?{_COLOUR}"
 # A bare value ends at punctuation, unless that has more of the value after it and no next field.
 _BARE = r"[^\s\x1b\"'`\\,;&<>(){}\[\]]|[,;&](?=[\w!@#$%^*])(?![A-Za-z_.-]{1,32} ?[=:])"
+_BARE += r"|\\(?=[1-9A-Z!@#$%^*])"  # a backslash that starts no escape
 _VALUE = (  # only its start may hold spaces or other scripts, so that a stream can look ahead
     rf"(?:[bru]?(?P<quote>{_QUOTE}))?{_COLOUR}(?P<secret>(?(quote)"
     r"(?:(?!(?P=quote)|\\(?:x1b|u001b))(?:\\[^\n]|[^\n\x1b\\])){4,128}+[A-Za-z0-9_+/=.~-]*+"

@@ -35,8 +35,14 @@ class Redactor:
     """
 
     def __init__(
-        self, key: Callable[[], bytes], secrets: Iterable[str] = (), rules: Iterable[Rule] = ()
+        self,
+        key: Callable[[], bytes],
+        secrets: Iterable[str] = (),
+        rules: Iterable[Rule] = (),
+        spare_key: Callable[[], bytes | None] = lambda: None,
     ) -> None:
+        """`spare_key` is what the file was written with while its own key was missing."""
+        self.spare_key = spare_key
         self.key = key
         self._rules = tuple(rules)
         self._on_replace: Callable[[str, str], None] | None = None
@@ -56,6 +62,10 @@ class Redactor:
         vars(twin).pop("_by_role", None)
         twin._on_replace = on_replace  # noqa: SLF001
         return twin
+
+    def every_key(self) -> Iterable[bytes]:
+        yield self.key()
+        yield from filter(None, [self.spare_key()])
 
     def fingerprint(self, secret: str, size: int = 6) -> str:
         """`size` is in bytes."""
@@ -86,9 +96,9 @@ class Redactor:
             return text
         # A placeholder can lay bare a key that was glued to its value, so look again.
         while found := find_credentials(text, self.secrets):
-            repeats = Repeats()
+            repeats = Repeats[None]()
             for label, start, end in found:
-                repeats.add(text[start:end], label)
+                repeats.add(text[start:end], label, None)
             text = self.replace(found, text)
             text = self.replace(repeats.find(text), text)
         return text

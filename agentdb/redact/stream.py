@@ -1,10 +1,13 @@
 """Give a caller a model's text, piece by piece, as the whole answer will read."""
 
+import re
 from collections.abc import Callable
 
+from agentdb.redact.placeholders import PLACEHOLDER
 from agentdb.redact.redactor import Redactor
-from agentdb.redact.vault import Source, Vault
+from agentdb.redact.vault import TextSource, Vault
 
+_AT_THE_END = re.compile(PLACEHOLDER.pattern + r"\n*\Z")
 _OPENING, _LONGEST_PLACEHOLDER = "[REDACTED:", 40
 
 
@@ -28,14 +31,16 @@ class StreamRestorer:
         text, self._held = self._held[:cut], self._held[cut:]
         if any(secret in text for secret in self._redactor.secrets):
             own = Vault(lambda: self._redactor)
-            text = own.restored(own.text(text, Source.MODEL))
+            text = own.restored(own.text(text, TextSource.MODEL))
         if text:
-            self._emit(self._vault.restored(text))
+            self._emit(self._vault.restored(text, fit=True))
 
     def _safe_cut(self) -> int:
         text = self._held
         cut, bracket = len(text), text.rfind("[", max(len(text) - _LONGEST_PLACEHOLDER, 0))
-        if bracket >= 0 and self._vault and "]" not in (tail := text[bracket:]):
+        if self._vault and (whole := _AT_THE_END.search(text)):
+            cut = whole.start()  # line ends may follow that belong to its value
+        elif bracket >= 0 and self._vault and "]" not in (tail := text[bracket:]):
             cut = bracket if _OPENING.startswith(tail[: len(_OPENING)]) else cut
         while (earlier := min(self._starts_across(cut), default=cut)) < cut:
             cut = earlier

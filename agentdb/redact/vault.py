@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from enum import Enum, StrEnum
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from agentdb.base.records import each_string
 from agentdb.base.roles import Role, changed
 from agentdb.errors import ConfigError, UsageError
+from agentdb.redact.credentials import find_exact, without_overlap
 from agentdb.redact.placeholders import (
     PLACEHOLDER,
     fingerprint_in,
@@ -46,7 +48,7 @@ class Audience(StrEnum):
     PROGRAM = "p"  # a secret of the host's, which is not sealed, but taken from the host again
 
 
-class Source(Enum):
+class TextSource(Enum):
     """Where a text comes from. That decides who gets its values."""
 
     GIVEN = "a task, a memory, a tool's result and the like"
@@ -75,16 +77,15 @@ class Vault:
         self._redactor = redactor
         self._seals: dict[str, _Seal] = {}  # by fingerprint, since a value's label may vary
         self._values: dict[str, str | None] = {}  # likewise. None: this key does not open it
-        self._repeats = Repeats()
-        self._audiences: dict[str, Audience] = {}  # of the values in `_repeats`
+        self._repeats = Repeats[Audience | None]()
         self._not_yet_repeated: list[str] = []
         self._lock = threading.RLock()
         for some in seals:
             self.add(some)
 
     def __bool__(self) -> bool:
-        """Whether it holds any seal."""
-        return bool(self._seals)
+        """Whether it knows of any value."""
+        return bool(self._seals or self._repeats)
 
     def add(self, seals: Seals) -> None:
         for placeholder, seal in seals.items():
@@ -94,17 +95,18 @@ class Vault:
                         self._seals[fingerprint] = _Seal(placeholder, Audience(seal[0]), seal[1:])
                         self._not_yet_repeated.append(fingerprint)
 
-    def add_value(self, placeholder: str, value: str, source: Source = Source.GIVEN) -> None:
+    def add_value(
+        self, placeholder: str, value: str, source: TextSource = TextSource.GIVEN
+    ) -> None:
         """Seal it, unless it has a seal that opens."""
         redactor, fingerprint = self._redactor(), fingerprint_in(placeholder)
-        if any(secret in value for secret in redactor.secrets):
-            audience, value = Audience.PROGRAM, ""  # its seal only shows whether the key is right
-        elif source is Source.WORKSPACE and not is_personal(placeholder):
-            return
-        else:
-            audience = _audience_of(placeholder, source)
+        audience = _audience_of(placeholder, source)
+        if own := [f for s in redactor.secrets for f in find_exact(s, value)]:
+            audience, value = Audience.PROGRAM, redactor.replace(without_overlap(value, own), value)
         with self._lock:
-            if not self._value(fingerprint):
+            if audience is None:
+                self._repeats.add(value, label_in(placeholder), None)
+            elif not self._value_for(fingerprint, Audience.PROGRAM):
                 encrypted = encrypt(redactor.key(), value.encode(), audience + fingerprint)
                 self._seals[fingerprint] = _Seal(placeholder, audience, encrypted)
                 self._values[fingerprint] = value
@@ -129,7 +131,9 @@ class Vault:
             return
         for placeholder, value in msgspec.json.decode(values, type=dict[str, str]).items():
             self.add_value(
-                placeholder, value, Source.GIVEN if is_personal(placeholder) else Source.MODEL
+                placeholder,
+                value,
+                TextSource.GIVEN if is_personal(placeholder) else TextSource.MODEL,
             )
 
     def seals_for(self, value: Any) -> Seals:
@@ -151,41 +155,61 @@ class Vault:
 
     # Redacting. Besides what the rules find, these replace each repeat of a value in the vault.
 
-    def text(self, text: str, source: Source = Source.GIVEN) -> str:
-        return self._without_repeats(self.sealing(source).text(text))
+    def text(self, text: str, source: TextSource = TextSource.GIVEN) -> str:
+        return self._without_repeats(self.sealing(source).text(text), source)
 
-    def value(self, value: Any, source: Source = Source.GIVEN) -> Any:
+    def value(self, value: Any, source: TextSource = TextSource.GIVEN) -> Any:
         value = self.sealing(source).value(value)
-        return each_string(value, self._without_repeats) if self._seals else value
+        return each_string(value, partial(self._without_repeats, source=source)) if self else value
 
-    def record(self, record: T, source: Source = Source.GIVEN) -> T:
+    def record(self, record: T, source: TextSource = TextSource.GIVEN) -> T:
         record = self.sealing(source).record(record)
-        if not self._seals:
+        if not self:
             return record
-        data = partial(each_string, change=self._without_repeats)
+        data = partial(each_string, change=partial(self._without_repeats, source=source))
         changes: dict[Role, Callable[[Any], Any]] = {
             **dict.fromkeys((Role.TEXT, Role.QUOTED, Role.DATA, Role.PROTOCOL), data),
             Role.SIGNED: lambda signed: replace(signed, blocks=data(signed.blocks)),
         }
         return changed(record, changes)
 
-    def sealing(self, source: Source = Source.GIVEN) -> Redactor:
+    def of_text(self, text: str) -> "Vault":
+        """Another vault, with the value of each placeholder that this one would put in the text."""
+        other = Vault(self._redactor)
+        redacted = other.text(text)
+        with self._lock:
+            other.sealing().replace(self._repeats.find(redacted), redacted)
+        return other
+
+    def sealing(self, source: TextSource = TextSource.GIVEN) -> Redactor:
         """It goes by the rules alone, as it must for a name that is looked up later."""
         return self._redactor().telling(partial(self.add_value, source=source))
 
     # Restoring
 
-    def restored(self, value: T, audience: Audience = Audience.CALLER) -> T:
-        """Text, data or a struct. A placeholder stays if its value is not to be had."""
+    def restored(self, value: T, audience: Audience = Audience.CALLER, *, fit: bool = False) -> T:
+        """Text, data or a struct. A placeholder stays if its value is not to be had.
 
-        def swap(match: re.Match[str]) -> str:
-            if not (found := self._value_for(fingerprint_in(match[1]), audience)):
-                return match[0]
-            return found + match[2][found.count("\n") :]
+        fit: a model has moved the placeholders, perhaps into JSON or out of it.
+        """
 
-        return _with_strings(value, partial(_WITH_ITS_LINES.sub, swap)) if self._seals else value
+        def restore(text: str) -> str:
+            in_json = fit and _is_json(text)
 
-    def exactly(self, value: T, audience: Audience = Audience.CALLER) -> T:
+            def swap(match: re.Match[str]) -> str:
+                fingerprint, line_ends = fingerprint_in(match[1]), match[2]
+                if not (found := self._value_for(fingerprint, audience)):
+                    return match[0]
+                line_ends = line_ends.removeprefix("\n" * found.count("\n"))
+                if fit and self._seals[fingerprint].audience is Audience.CALLER:
+                    found = _fitted(found, match[1], in_json=in_json)
+                return found + line_ends
+
+            return _WITH_ITS_LINES.sub(swap, text)
+
+        return _with_strings(value, restore) if self._seals else value
+
+    def exactly(self, value: T, audience: Audience = Audience.CALLER, *, fit: bool = False) -> T:
         """`restored`, for code that will act on it. Raises if a seal of its does not open."""
         self.require_key_for(value)
         for placeholder in self.seals_for(value) if audience is Audience.PROGRAM else ():
@@ -194,7 +218,7 @@ class Vault:
                     f"{placeholder} stands for a secret of the host's own, which is never stored "
                     "and is not set here. Set the variable or the setting that held it."
                 )
-        return self.restored(value, audience)
+        return self.restored(value, audience, fit=fit)
 
     def require_key_for(self, value: Any) -> None:
         if locked := self.locked_in(value):
@@ -212,8 +236,7 @@ class Vault:
             return None
         redactor, own = self._redactor(), self._seals[fingerprint].audience
         if own is Audience.PROGRAM:
-            secrets = redactor.secrets if audience is own else ()
-            return next((s for s in secrets if redactor.fingerprint(s) == fingerprint), None)
+            return _with_secrets_of(redactor, value) if audience is own else None
         if audience is not Audience.MODEL:
             return value
         # It may have become one of the host's since.
@@ -221,36 +244,74 @@ class Vault:
 
     def _value(self, fingerprint: str) -> str | None:
         if fingerprint not in self._values and (seal := self._seals.get(fingerprint)):
-            try:
-                data = decrypt(self._redactor().key(), seal.encrypted, seal.audience + fingerprint)
-            except ConfigError:  # reading and replaying need no config
-                data = None
+            data = None
+            with suppress(ConfigError):  # reading and replaying need no config
+                for key in self._redactor().every_key():
+                    data = data or decrypt(key, seal.encrypted, seal.audience + fingerprint)
             self._values.setdefault(fingerprint, None if data is None else data.decode())
         return self._values.get(fingerprint)
 
-    def _without_repeats(self, text: str) -> str:
+    def _without_repeats(self, text: str, source: TextSource) -> str:
         """A model that is shown a password may repeat it where no rule would know it."""
-        if not self._seals:
+
+        def seal_like_its_original(placeholder: str, spelling: str) -> None:
+            audience = self._repeats.audience_of(spelling)
+            if audience is None and source in (TextSource.WORKSPACE, TextSource.MODEL):
+                self.add_value(placeholder, spelling, source)
+            else:
+                is_open = audience is Audience.MODEL
+                own = TextSource.MODEL if is_open else TextSource.DOCUMENT
+                self.add_value(placeholder, spelling, own)
+
+        if not self:
             return text
         with self._lock:
             while self._not_yet_repeated:
                 seal = self._seals[fingerprint := self._not_yet_repeated.pop()]
-                if not is_personal(seal.placeholder) and (value := self._value(fingerprint)):
-                    self._repeats.add(value, label_in(seal.placeholder))
-                    self._audiences[value] = seal.audience
+                is_found_anyway = is_personal(seal.placeholder) or seal.audience is Audience.PROGRAM
+                if not is_found_anyway and (value := self._value(fingerprint)):
+                    self._repeats.add(value, label_in(seal.placeholder), seal.audience)
             found = self._repeats.find(text)
-        return self._redactor().telling(self._add_repeat).replace(found, text) if found else text
-
-    def _add_repeat(self, placeholder: str, spelling: str) -> None:
-        is_open = self._audiences[self._repeats.originals[spelling]] is Audience.MODEL
-        self.add_value(placeholder, spelling, Source.MODEL if is_open else Source.DOCUMENT)
+        if not found:
+            return text
+        return self._redactor().telling(seal_like_its_original).replace(found, text)
 
 
-def _audience_of(placeholder: str, source: Source) -> Audience:
+def _audience_of(placeholder: str, source: TextSource) -> Audience | None:
+    """None if nobody gets the value."""
+    if source is TextSource.WORKSPACE and not is_personal(placeholder):
+        return None
     is_for_no_model = is_personal(placeholder) or label_in(placeholder) in _VENDORS_KEYS
-    if source is Source.MODEL or (source is Source.GIVEN and not is_for_no_model):
+    if source is TextSource.MODEL or (source is TextSource.GIVEN and not is_for_no_model):
         return Audience.MODEL
     return Audience.CALLER
+
+
+def _with_secrets_of(redactor: Redactor, text: str) -> str | None:
+    """None if the host lacks one of them."""
+    secrets = {redactor.fingerprint(secret): secret for secret in redactor.secrets}
+    if not secrets.keys() >= set(map(fingerprint_in, placeholders_in(text))):
+        return None
+
+    def swap(match: re.Match[str]) -> str:
+        secret = secrets[fingerprint_in(match[1])]
+        return secret + match[2][secret.count("\n") :]
+
+    return _WITH_ITS_LINES.sub(swap, text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text.strip().removeprefix("```json").strip("`"), type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def _fitted(value: str, placeholder: str, *, in_json: bool) -> str:
+    if label_in(placeholder) == "private-key":  # it may have been found in JSON
+        value = value.replace("\\n", "\n")
+    return msgspec.json.encode(value).decode()[1:-1] if in_json else value
 
 
 def _with_strings(value: Any, change: Callable[[str], str]) -> Any:

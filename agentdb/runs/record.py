@@ -26,8 +26,9 @@ from agentdb.redact import Vault
 E = TypeVar("E", bound=Entry)
 
 # Raise it when the order of steps changes, and keep the old order replayable. Version 1 takes a
-# reply that was cut at the output cap as it is. Version 2 has no briefing in its prompt.
-LOOP_VERSION = 3
+# reply that was cut at the output cap as it is. Version 2 has no briefing in its prompt. Version 3
+# words the prompt by whether its agent is a folder.
+LOOP_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -110,11 +111,18 @@ class RunRecord:
         verdicts = (entry for entry in self.events if isinstance(entry, VerdictEntry))
         return next((v for v in verdicts if v.facts.step == step and not v.facts.approved), None)
 
-    def open_intents(self) -> dict[int, IntentEntry]:
-        """By step: tools that were started, and have no outcome."""
-        events = () if self.facts.program else self.events  # a program's go by their ids
-        intents = {e.facts.step: e for e in events if isinstance(e, IntentEntry)}
-        return {n: e for n, e in intents.items() if n >= len(self.steps) and n not in self.ahead}
+    def require_text(self, before: int | None = None) -> None:
+        if self.first_removed(before):
+            raise UsageError(f"Run {self.id} cannot go on: text of its steps has been removed.")
+
+    def open_intents(self) -> list[IntentEntry]:
+        """Tool calls that began, and have no outcome."""
+        intents = [entry for entry in self.events if isinstance(entry, IntentEntry)]
+        if self.facts.program:  # its calls get their numbers as they end, so they go by ids
+            settled = {step.facts.intent for _, step in self.steps_of(ToolEntry)}
+            return [intent for intent in intents if intent.id not in settled]
+        by_step = {intent.facts.step: intent for intent in intents}
+        return [e for n, e in by_step.items() if n >= len(self.steps) and n not in self.ahead]
 
 
 def setup_at(setups: Sequence[NewSetup], step: int) -> Setup:
@@ -187,3 +195,8 @@ def add_seals(vault: Vault, journal: Journal, record: RunRecord) -> None:
         vault.add(entry.seals)
     if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
         vault.add_from_a_pause(pause.body.sealed)
+
+
+def vault_of(journal: Journal, record: RunRecord) -> Vault:
+    add_seals(vault := journal.vaults.new(), journal, record)
+    return vault

@@ -1,16 +1,21 @@
 """What a caller learns of a run. All of it is read back from the file."""
 
-from typing import Generic
+import re
+from collections.abc import Sequence
+from typing import Any, Generic, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.generics import Answer
-from agentdb.base.records import Json, Spend
+from agentdb.base.records import Json, Spend, nested_too_deeply
+from agentdb.base.shapes import Mismatch, Shape
 from agentdb.base.times import Moment, parse_time
+from agentdb.errors import UsageError
 from agentdb.journal import Journal, json_list
 from agentdb.journal.kinds.runs import (
     Citation,
+    OutcomeEntry,
     OutcomeFacts,
     PauseEntry,
     PauseFacts,
@@ -19,7 +24,8 @@ from agentdb.journal.kinds.runs import (
 )
 from agentdb.journal.kinds.steps import Plan
 from agentdb.journal.users import entries_of_user
-from agentdb.runs.record import family_of
+from agentdb.redact.placeholders import placeholders_in
+from agentdb.runs.record import RunRecord, family_of, load_record, vault_of
 
 
 class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
@@ -41,11 +47,24 @@ class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
     error: str | None = None
     pause_reason: str | None = None
     pause_message: str | None = None
-    resume_flags: list[str] = []
+    resume_options: Json = {}  # what `resume` needs in order to get further
     plan: Plan | None = None
     pending: list[PendingCall] = []  # the calls that wait for approval
     # The answer, of the agent's output type if it has one. It is None unless the run completed.
     output: Answer = None  # type: ignore[assignment]
+
+
+class StreamEvent(msgspec.Struct, Generic[Answer], frozen=True, omit_defaults=True):
+    """After a `retry`, drop the text of the reply so far. The last event is the `end`."""
+
+    type: Literal["text", "reasoning", "tool_call", "tool_result", "retry", "end"]
+    run_id: str
+    text: str = ""  # a piece of text or of reasoning, or a tool's result
+    call_id: str = ""  # with `tool`: in a tool_call and in its tool_result
+    tool: str = ""
+    arguments: Json = {}
+    is_error: bool = False
+    run: RunResult[Answer] = None  # type: ignore[assignment]  # in the `end` only
 
 
 class Interrupted(KeyboardInterrupt):
@@ -131,16 +150,80 @@ def result_of(journal: Journal, run_id: str) -> RunResult:
         result,
         pause_reason=pause.facts.reason,
         pause_message=pause.body.message if pause.body else None,
-        resume_flags=list((pause.body and pause.body.flags) or _flags_for(pause.facts)),
+        resume_options=_options_for(_facts_of(pause)),
         plan=pause.body.plan if pause.body else None,
         pending=list(pause.body.pending) if pause.body else [],
     )
 
 
-def _flags_for(pause: PauseFacts) -> list[str]:
-    """What `agentdb resume` needs in order to get further."""
-    if pause.ceiling:
-        return [f"--budget-{pause.ceiling}", f"{pause.raise_to:.{2 * (pause.ceiling == 'usd')}f}"]
+def _options_for(pause: PauseFacts) -> Json:
+    """Whether to retry an unknown outcome is for a person to choose, so that is left out."""
+    if pause.ceiling and pause.raise_to is not None:
+        most = pause.raise_to if pause.ceiling == "usd" else int(pause.raise_to)
+        return {f"budget_{pause.ceiling}": most}
     if pause.grant:
-        return ["--grant", pause.grant, *(["--on-unknown", "retry"] * pause.unknown_outcome)]
-    return ["--on-unknown", "retry|skip"] if pause.reason == "unknown_outcome" else []
+        return {"grants": [pause.grant]} | (
+            {"on_unknown": "retry"} if pause.unknown_outcome else {}
+        )
+    return {}
+
+
+def _facts_of(pause: PauseEntry) -> PauseFacts:
+    """Format 1 has them as the flags of a command."""
+    match pause.body and pause.body.flags:
+        case ("--grant", tool, *rest):
+            return replace(pause.facts, grant=tool, unknown_outcome=bool(rest))
+        case (flag, most) if flag.startswith("--budget-"):
+            return replace(
+                pause.facts, ceiling=flag.removeprefix("--budget-"), raise_to=float(most)
+            )
+    return pause.facts
+
+
+def result_with_values(journal: Journal, run_id: str) -> RunResult:
+    result = result_of(journal, run_id)
+    if not placeholders_in(result):
+        return result
+    vault = vault_of(journal, load_record(journal, run_id))
+    return journal.vaults.opened_with(result, vault.seals_for(result), fit=True)
+
+
+def result_for_caller(
+    journal: Journal,
+    record: RunRecord,
+    own: Shape | None,
+    given: Shape | None = None,
+    made: Sequence[Any] = (),
+) -> RunResult:
+    """`given` replaces the agent's `own` output type. `made` holds the output, if that is known."""
+    result = result_with_values(journal, record.id)
+    answer = result.answer
+    result = replace(result, output=answer)
+    outcome = record.last(OutcomeEntry)
+    if answer is None or (outcome and outcome.body is None):  # what an erasure left has no type
+        return result
+    if made:
+        return replace(result, output=made[0])
+    output = record.setup.output if record.opening.body and record.steps[0].body else None
+    shape = given or (None if output and output.given else own)
+    try:
+        return replace(result, output=read_output(answer, shape)) if shape or output else result
+    except Mismatch as mismatch:
+        raise UsageError(
+            f"The answer of run {record.id} does not have today's output type: {mismatch}"
+        ) from None
+
+
+_FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+def read_output(answer: str, shape: Shape | None) -> Any:
+    """Its JSON, of that shape if one is given. Raises Mismatch."""
+    fenced = _FENCED.fullmatch(answer.strip())
+    try:
+        data = msgspec.json.decode(fenced[1] if fenced else answer)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Mismatch(f"it is not one JSON value ({error})") from error
+    if nested_too_deeply(data):
+        raise Mismatch("it is nested too deeply")
+    return shape.convert(data) if shape else data

@@ -18,6 +18,12 @@ def resume_point(record: RunRecord) -> int:
     outcome, last, end = record.last(OutcomeEntry), record.steps[-1], len(record.steps)
     if outcome is None:
         return end
+    if record.facts.program:  # before the function that raised last, or the failed model calls
+        if isinstance(last, ToolEntry) and (failure := last.payload.output.failure):
+            return end if failure.name == "UnportableError" else end - 1  # that one had its effect
+        while isinstance(step := record.steps[end - 1], ModelEntry) and step.status != "ok":
+            end -= 1
+        return end
     if (failed := outcome.facts.failed_step) is not None:
         if any(may_have_effects(record, step) for step in record.steps[failed + 1 :]):
             raise UsageError(
@@ -26,9 +32,9 @@ def resume_point(record: RunRecord) -> int:
             )
         return failed
     if record.setup.handler:
-        return end - (isinstance(last, ModelEntry) and last.status != "ok")
+        return end - 1 if isinstance(last, ModelEntry) and last.status != "ok" else end
     # The loop fails on an unusable reply, and `explore` when all of its children have failed.
-    return end - isinstance(last, ModelEntry | ChildrenEntry)
+    return end - 1 if isinstance(last, ModelEntry | ChildrenEntry) else end
 
 
 def may_have_effects(record: RunRecord, step: Entry) -> bool:

@@ -10,13 +10,13 @@ from agentdb.host import Host
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ChildOutput, Setup
 from agentdb.memory.knowledge import Knowledge
-from agentdb.redact import Source, Vault
+from agentdb.redact import TextSource, Vault
 from agentdb.tools.definition import Tool
 from agentdb.tools.sources import Admission
 
 
 @dataclass(frozen=True)
-class Caller:
+class CallingRun:
     knowledge: Knowledge
     opening: RunEntry
     setup: Setup
@@ -25,7 +25,7 @@ class Caller:
     cancel: Cancel
     own_folder: Path | None  # its agent's, whose files it may read
     vault: Vault  # the run's
-    source: Source  # of the text that the tool comes across
+    source: TextSource  # of the text that the tool comes across
 
     @property
     def host(self) -> Host:
@@ -33,6 +33,6 @@ class Caller:
 
 
 def built_in(**options: Any) -> Callable[[Callable[..., Any]], Tool]:
-    """Like `tool`, for a function whose first parameter is a `Caller`."""
+    """Like `tool`, for a function whose first parameter is a `CallingRun`."""
     options.setdefault("placeholders", "refused" if options.get("protected") else "kept")
     return lambda function: Tool(function, function.__name__, built_in=True, **options)

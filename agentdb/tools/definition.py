@@ -48,7 +48,7 @@ class Tool:
     timeout: float | None = None
     parallel: bool | None = None
     atomic: bool = False  # it writes only to the file, so it can commit with its step
-    built_in: bool = False  # its parameter `caller` is a `Caller`, which the model does not see
+    built_in: bool = False  # its parameter `caller` is a `CallingRun`, which the model does not see
     in_workspace: bool = False  # what it returns comes from the workspace's files
     # What it does with a placeholder in its arguments: it never gets one; it works on redacted
     # text, as the file does; or it gets those that the model saw, and sees to them.
@@ -82,7 +82,7 @@ class Tool:
             raise ToolError(f"The arguments are not a JSON object: {shortened(arguments, 200)}")
         return self._checked(arguments)
 
-    def invoke(self, values: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
+    def call(self, values: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
         name = self._parameters.context
         return self._parameters.call(self.function, values | ({name: context()} if name else {}))
 

@@ -24,17 +24,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _RemoteTool(Tool):
-    parameters: Json = field(default_factory=dict)
+    schema: Json = field(default_factory=dict)
 
     @lazy
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description or self.name, self.parameters)
+        return ToolSpec(self.name, self.description or self.name, self.schema)
 
     def _checked(self, arguments: Json) -> dict[str, Any]:
         """The server checks them against its schema."""
         return arguments
 
-    def invoke(self, values: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
+    def call(self, values: dict[str, Any], context: Callable[[], ToolContext]) -> Any:
         return self.function(**values)
 
 
@@ -93,7 +93,7 @@ class McpServers:
                         names[listed.name],
                         protected=settings.protected and listed.name not in settings.open_tools,
                         description=listed.description or "",
-                        parameters=listed.input_schema,
+                        schema=listed.input_schema,
                     )
                     for listed in sorted(connection.tools, key=lambda listed: listed.name)
                 ]

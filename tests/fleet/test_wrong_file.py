@@ -4,8 +4,8 @@ import pytest
 from support import cli, cli_json, configure, write
 
 from agentdb.base import jsonl
+from agentdb.batch.tasks import read_tasks
 from agentdb.errors import UsageError
-from agentdb.fleet.tasks import read_tasks
 
 TASK = '{"task": "One"}\n'
 

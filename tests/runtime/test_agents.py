@@ -166,7 +166,7 @@ def test_a_handler_resumes_and_cannot_swallow_a_pause(db, server):
     with pytest.raises(UsageError, match="differs from its record at step 2"):
         db.resume(paused.id)
     code.unlink()
-    with pytest.raises(UsageError, match="no longer has handle_message"):
+    with pytest.raises(UsageError, match="no longer has a handler"):
         db.resume(paused.id)
     write(code, source)
     assert db.resume(paused.id).answer == "12" and len(server.seen) == 2

@@ -21,13 +21,13 @@ THREE = Say(calls=[("work", {"number": number}) for number in range(3)])
         ({"readonly": True}, agentdb.Agent("a"), True),
         ({"readonly": True, "parallel": False}, agentdb.Agent("a"), False),
         ({}, agentdb.Agent("a"), False),
-        ({"readonly": True}, "researcher", False),
-        ({"readonly": True}, "eager", True),
-        ({"parallel": True}, "researcher", True),
+        ({"readonly": True}, "researcher", True),
+        ({"readonly": True}, "careful", False),
+        ({"parallel": True}, "careful", True),
     ],
 )
 def test_which_calls_run_at_once(options, agent, at_once, db, server):
-    write("agents/eager/SKILL.md", "---\nparallel: true\n---\nHurry.")
+    write("agents/careful/SKILL.md", "---\nparallel: false\n---\nTake care.")
     everyone = threading.Barrier(3, timeout=20 if at_once else 0.1)
 
     def work(number: int):

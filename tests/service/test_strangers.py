@@ -348,6 +348,7 @@ def uses_of(db, id):
         "afork": lambda: asyncio.run(db.afork(id, 1)),
         "stream": lambda: list(db.stream(resume=id)),
         "astream": lambda: asyncio.run(drained(db.astream(resume=id))),
+        "batch": lambda: db.batch(["The parcel?", {"task": "Mine?", "user": "ann"}], memory=True),
         "record": recorded,
         "export": lambda: db.export(id, "out"),
         "prompt": lambda: db.prompt(id, 2),

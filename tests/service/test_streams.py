@@ -133,7 +133,7 @@ def test_a_tool_with_effects_is_left_to_end_and_no_further_one_starts(readonly, 
         await asyncio.sleep(0.3)
         log.append(f"end {step}")
 
-    tools = [agentdb.tool(work, readonly=readonly)]
+    tools = [agentdb.tool(work, readonly=readonly, parallel=False)]
     server.script(Say(calls=[("work", {"step": 1}), ("work", {"step": 2})]), "Done.")
     asyncio.run(cancelled(db, lambda: log, tools=tools))
     assert log == (["begin 1"] if readonly else ["begin 1", "end 1"])

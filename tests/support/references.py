@@ -10,8 +10,10 @@ from msgspec import inspect as shapes
 
 import agentdb
 from agentdb import errors, langgraph, testing
+from agentdb.engine import options
 from agentdb.journal import kinds
 from agentdb.journal.kinds.entry import kind_of, shapes_of
+from agentdb.recording import recorder
 
 _SIGNATURES = """# Python signatures
 
@@ -46,8 +48,24 @@ def _annotation(value):
     return _Text(text.replace("typing.", "").replace("NoneType", "None"))
 
 
+def signature_of(function):
+    """With each key of `**options: Unpack[...]` as a parameter."""
+    found, parameters = inspect.signature(function), []
+    for p in found.parameters.values():
+        named = re.fullmatch(r"Unpack\[(\w+)\]", str(p.annotation))
+        if not named:
+            parameters.append(p)
+            continue
+        kind = next(vars(m)[named[1]] for m in (options, recorder) if named[1] in vars(m))
+        parameters += [
+            inspect.Parameter(name, p.KEYWORD_ONLY, default=_Text("..."), annotation=annotation)
+            for name, annotation in kind.__annotations__.items()
+        ]
+    return found.replace(parameters=parameters)
+
+
 def _signature(name, function):
-    found = inspect.signature(function)
+    found = signature_of(function)
 
     def shown(annotation):
         return annotation if annotation is found.empty else _annotation(annotation)

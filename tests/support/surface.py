@@ -1,6 +1,7 @@
 """What users can rely on. As a script, it rewrites the reference pages and the snapshot."""
 
 import inspect
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -11,11 +12,9 @@ from msgspec import inspect as shapes
 import agentdb
 from agentdb import errors, langgraph, testing
 from agentdb.cli import cli
-from agentdb.engine.context import RunMemory
+from agentdb.engine.handler import RunMemory
 from agentdb.fleet.mirrored import Mirrored
 from agentdb.fleet.postgres import VIEWS
-from agentdb.fleet.tasks import Outcome
-from agentdb.host.authority import Authority
 from agentdb.host.settings import Config
 from agentdb.memory import decisions, facade, graph
 from agentdb.models.scorer import Scorer
@@ -30,7 +29,7 @@ CLASSES = (
 )
 RESULTS = (
     *(getattr(agentdb, name) for name in agentdb.__all__),
-    *(Outcome, Mirrored),
+    Mirrored,
 )
 CONSTRUCTED = (
     *(agentdb.AgentDB, agentdb.Grants, agentdb.Source, agentdb.Passage, agentdb.Reply),
@@ -122,18 +121,17 @@ def parameters(name, value):
     """A line for each parameter's place, and one for its default."""
     if not inspect.isfunction(value) and value not in CONSTRUCTED:
         return
-    for position, p in enumerate(inspect.signature(value).parameters.values()):
+    for position, p in enumerate(references.signature_of(value).parameters.values()):
         if p.name == "self" or p.kind is p.VAR_KEYWORD:
             continue
         place = f" at {position}" if p.kind is p.POSITIONAL_OR_KEYWORD else ""
         yield f"python {name} {p.name}{place}"
-        if p.default is not p.empty and " at 0x" not in repr(p.default):
+        if p.default is not p.empty and not re.search(r" at 0x|^\.\.\.$", repr(p.default)):
             yield f"default {name} {p.name} = {p.default!r}"
 
 
 def surface():
     lines = {f"config {key}" for key in config_keys()}
-    lines |= {f"python Authority {name}" for name in Authority.__annotations__}
     for owner, name, value in members():
         lines |= {f"python {owner}.{name}", *parameters(f"{owner}.{name}", value)}
     for struct in RESULTS:

@@ -75,6 +75,7 @@ class Setup(Record, frozen=True):
     provider_settings: Settings | None = None  # the primary's; each call uses the host's own
     only: DocumentFilter | None = None  # `search` looks only in these documents
     barred: tuple[Ours, ...] = ()  # what its agent has, but nobody chose for this run
+    is_bare: bool = False  # its prompt lacks our wording on sources and citations
     theirs: UsersParts | None = None  # formats 1 and 2 do not say
 
     @property

@@ -2,14 +2,14 @@
 
 from agentdb.base.words import content_words
 from agentdb.journal.kinds.steps import Scored
-from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.caller import CallingRun, built_in
 from agentdb.tools.definition import ToolError, ToolResult
 
 _ECHO_OVERLAP = 0.9
 
 
 @built_in(idempotent=True)  # after a crash the child is found again by its id, and resumed
-def delegate(caller: Caller, agent: str, task: str) -> ToolResult:
+def delegate(caller: CallingRun, agent: str, task: str) -> ToolResult:
     """Give one part of your task to an agent, and get its answer."""
     host = caller.host
     if caller.opening.facts.depth >= (limit := host.config.limits.delegation_depth):
@@ -26,7 +26,7 @@ def delegate(caller: Caller, agent: str, task: str) -> ToolResult:
     return ToolResult(child.answer + warning, readings=child.readings, scores=scores, quotes=False)
 
 
-def _judge(caller: Caller, task: str) -> tuple[str | None, list[Scored]]:
+def _judge(caller: CallingRun, task: str) -> tuple[str | None, list[Scored]]:
     start, scorer = caller.opening.payload, caller.knowledge.models.scorer_for(task)
     words, own = set(content_words(task)), set(content_words(start.task))
     echoes = len(words & own) >= _ECHO_OVERLAP * len(words | own)

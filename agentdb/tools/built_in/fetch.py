@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentdb.base.files import decode_text
 from agentdb.base.passages import Passage, render
 from agentdb.host.settings import FetchSettings
-from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.caller import CallingRun, built_in
 from agentdb.tools.definition import ToolError, ToolResult
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _MAX_REDIRECTS = 5
 
 
 @built_in(protected=True, readonly=True)
-def fetch_url(caller: Caller, url: str) -> ToolResult:
+def fetch_url(caller: CallingRun, url: str) -> ToolResult:
     """Get a web page or a text file by its http or https URL, with numbered lines."""
     import httpx
 

@@ -6,10 +6,10 @@ from itertools import islice
 from agentdb.base.files import decode_text, sniff_encoding, write_atomically
 from agentdb.base.passages import Passage, render
 from agentdb.base.text import shortened
-from agentdb.redact import PLACEHOLDER, Audience, Redactor
-from agentdb.redact.placeholders import fingerprint_in, is_personal, placeholders_in
+from agentdb.redact import PLACEHOLDER, Audience
+from agentdb.redact.placeholders import fingerprint_in, is_personal, label_in, placeholders_in
 from agentdb.tools.built_in.workspace import Workspace
-from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.caller import CallingRun, built_in
 from agentdb.tools.definition import ToolError, ToolResult
 
 _MAX_LISTED = 500
@@ -20,7 +20,7 @@ _GREP_SECONDS = 2.0  # for one line: a model's pattern can take exponential time
 
 @built_in(readonly=True, in_workspace=True)
 def read_file(
-    caller: Caller, path: str, start_line: int = 1, end_line: int | None = None
+    caller: CallingRun, path: str, start_line: int = 1, end_line: int | None = None
 ) -> ToolResult:
     """Read a workspace file or a source that search returned, with numbered lines."""
     workspace, library = Workspace(caller), caller.knowledge.library
@@ -45,7 +45,7 @@ def read_file(
 
 
 @built_in(readonly=True, in_workspace=True)
-def list_files(caller: Caller, path: str = ".", glob: str | None = None) -> ToolResult:
+def list_files(caller: CallingRun, path: str = ".", glob: str | None = None) -> ToolResult:
     """List the files under a folder of the workspace, such as those that match "*.py"."""
     workspace = Workspace(caller)
     names = [workspace.name(file) for file in islice(workspace.files(path, glob), _MAX_LISTED + 1)]
@@ -55,7 +55,7 @@ def list_files(caller: Caller, path: str = ".", glob: str | None = None) -> Tool
 
 
 @built_in(readonly=True, in_workspace=True)
-def grep(caller: Caller, pattern: str, path: str = ".", glob: str | None = None) -> ToolResult:
+def grep(caller: CallingRun, pattern: str, path: str = ".", glob: str | None = None) -> ToolResult:
     """Find the lines in the workspace's files that match a regular expression."""
     found = list(islice(_matches(Workspace(caller), pattern, path, glob), _MAX_MATCHES + 1))
     lines = list(map(render, found[:_MAX_MATCHES]))
@@ -65,23 +65,23 @@ def grep(caller: Caller, pattern: str, path: str = ".", glob: str | None = None)
 
 
 @built_in(protected=True, in_workspace=True, placeholders="own")
-def write_file(caller: Caller, path: str, content: str) -> ToolResult:
+def write_file(caller: CallingRun, path: str, content: str) -> ToolResult:
     """Create a file in the workspace, or replace all of its content."""
     workspace = Workspace(caller)
     file, whole = workspace.resolve(path), content
     if placeholders_in(content):
         before = (decode_text(workspace.read(file)) or "") if file.exists() else ""
         whole = _with_values(caller, before, content)
-        _require_still_hidden(content, whole, caller.host.redactor)
+        _require_still_hidden(caller, content, before, whole)
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, whole.encode())
     return ToolResult(f"Wrote {len(content):,} characters to {path}.")
 
 
 @built_in(protected=True, in_workspace=True, placeholders="own")
-def edit_file(caller: Caller, path: str, old: str, new: str) -> ToolResult:
+def edit_file(caller: CallingRun, path: str, old: str, new: str) -> ToolResult:
     """Replace a piece of text that occurs exactly once in a workspace file."""
-    workspace, redactor = Workspace(caller), caller.host.redactor
+    workspace = Workspace(caller)
     data = workspace.read(file := workspace.resolve(path))
     if (encoding := sniff_encoding(data)) is None:
         raise ToolError(f"{path} is binary.")
@@ -95,7 +95,7 @@ def edit_file(caller: Caller, path: str, old: str, new: str) -> ToolResult:
             f"`old` must occur exactly once in {path}; it occurs {text.count(old)} times."
         )
     edited = text.replace(old, new)
-    _require_still_hidden(as_written, edited.replace("\r\n", "\n"), redactor)
+    _require_still_hidden(caller, as_written, text, edited.replace("\r\n", "\n"))
     write_atomically(file, edited.encode(encoding, "surrogateescape"))
     return ToolResult(f"Edited {path}.")
 
@@ -117,26 +117,31 @@ def _matches(workspace: Workspace, pattern: str, path: str, glob: str | None) ->
                 yield Passage(workspace.name(file), number, shortened(line, _MATCH_CHARS))
 
 
-def _documents_of(caller: Caller, files: Iterable[str]) -> dict[str, int]:
+def _documents_of(caller: CallingRun, files: Iterable[str]) -> dict[str, int]:
     """For each that was ever indexed, its latest version: whoever reads the file has read that."""
     find = caller.knowledge.library.every_version
     versions = {file: find(file) or find(file, shared=True) for file in files}
     return {file: max(entries) for file, entries in versions.items() if entries}
 
 
-def _with_values(caller: Caller, file_text: str, text: str) -> str:
+def _with_values(caller: CallingRun, file_text: str, text: str) -> str:
     """A model can keep a credential in its file without seeing it, but cannot move it out."""
-    own = caller.knowledge.journal.vaults.new()
-    own.text(file_text)
-    restored = caller.vault.restored(own.restored(text, Audience.PROGRAM))
+    own = caller.vault.of_text(file_text)
+    restored = caller.vault.restored(own.restored(text, Audience.PROGRAM), fit=True)
     if foreign := [found for found in placeholders_in(restored) if found not in file_text]:
         raise ToolError(f"Refused: {foreign[0]} stands for a value that is not in this file.")
     return restored
 
 
-def _require_still_hidden(as_written: str, file_text: str, redactor: Redactor) -> None:
+def _require_still_hidden(caller: CallingRun, as_written: str, before: str, after: str) -> None:
     """Some credentials are known only by what stands around them."""
-    if wanted := [found for found in placeholders_in(as_written) if not is_personal(found)]:
-        hidden = set(map(fingerprint_in, placeholders_in(redactor.text(file_text))))
-        if bare := [found for found in wanted if fingerprint_in(found) not in hidden]:
+
+    def found_by_the_rules(text: str) -> set[str]:
+        return set(map(fingerprint_in, placeholders_in(caller.host.redactor.text(text))))
+
+    credentials = (found for found in placeholders_in(as_written) if not is_personal(found))
+    if wanted := [found for found in credentials if label_in(found) != "private-key"]:
+        had = set(map(fingerprint_in, caller.vault.of_text(before).seals_for(wanted)))
+        safe = found_by_the_rules(after) | (had - found_by_the_rules(before))
+        if bare := [found for found in wanted if fingerprint_in(found) not in safe]:
             raise ToolError(f"Refused: {bare[0]} would no longer be recognised as a credential.")

@@ -11,7 +11,7 @@ from agentdb.memory.graph_tables import Subgraph
 from agentdb.memory.showing import memory_line, memory_passage, namespace_of_run, scope_of_run
 from agentdb.memory.strategy import sentences
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue
-from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.caller import CallingRun, built_in
 from agentdb.tools.definition import ToolResult
 from agentdb.tools.sources import Evidence
 
@@ -22,7 +22,7 @@ _TASK_CHARS = 2000
 
 
 @built_in(readonly=True)
-def search(caller: Caller, query: str) -> ToolResult:
+def search(caller: CallingRun, query: str) -> ToolResult:
     """Search the indexed sources by keyword and meaning. Returns the best passages."""
     knowledge, setup = caller.knowledge, caller.setup
     only = setup.only or DocumentFilter()
@@ -44,7 +44,7 @@ def search(caller: Caller, query: str) -> ToolResult:
 
 
 @built_in(readonly=True)
-def recall(caller: Caller, query: str) -> ToolResult:
+def recall(caller: CallingRun, query: str) -> ToolResult:
     """Recall facts, earlier runs, decisions and older messages of this conversation."""
     scope = scope_of_run(caller.opening)
     if not caller.opening.facts.trial:
@@ -58,7 +58,7 @@ def recall(caller: Caller, query: str) -> ToolResult:
 
 
 @built_in(atomic=True)
-def remember(caller: Caller, text: str, key: str | None = None) -> ToolResult:
+def remember(caller: CallingRun, text: str, key: str | None = None) -> ToolResult:
     """Store a fact for later runs. A new text for a key replaces the old one."""
     run_id, namespace = caller.opening.id, namespace_of_run(caller.opening, DEFAULT_NAMESPACE)
     value = NewValue(key, text, namespace, f"run {run_id}", run_id=run_id)
@@ -69,7 +69,7 @@ def remember(caller: Caller, text: str, key: str | None = None) -> ToolResult:
 
 
 @built_in(readonly=True)
-def graph(caller: Caller, node: str, to: str | None = None) -> ToolResult:
+def graph(caller: CallingRun, node: str, to: str | None = None) -> ToolResult:
     """List a node's edges in the knowledge graph or, with `to`, the shortest path there."""
     whole = Graph(lambda: caller.knowledge.graph)
     with caller.knowledge.journal.vaults.left_sealed(caller.vault):
@@ -86,7 +86,7 @@ def graph(caller: Caller, node: str, to: str | None = None) -> ToolResult:
 
 @built_in(atomic=True)
 def record_decision(
-    caller: Caller,
+    caller: CallingRun,
     decision: str,
     rationale: str = "",
     alternatives: list[str] | None = None,

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from agentdb.base.records import Json
 from agentdb.tools.built_in.workspace import Workspace
-from agentdb.tools.caller import Caller
+from agentdb.tools.caller import CallingRun
 from agentdb.tools.definition import ToolError
 
 
-def preview_of(caller: Caller, tool: str, arguments: Json) -> str | None:
+def preview_of(caller: CallingRun, tool: str, arguments: Json) -> str | None:
     """The whole command, or the whole diff. None if the arguments say it best."""
     if tool == "shell":
         return "\n".join(f"  $ {line}" for line in arguments["command"].split("\n"))

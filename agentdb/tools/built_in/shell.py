@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentdb.base.cancel import Cancel
 from agentdb.base.records import new_id
-from agentdb.tools.caller import Caller, built_in
+from agentdb.tools.caller import CallingRun, built_in
 from agentdb.tools.definition import ToolError
 
 # A list of what passes, since a credential can have any name.
@@ -32,7 +32,7 @@ _SPARE_BYTES = 65_536  # kept beyond the limit, so that a key on the border is s
 
 
 @built_in(protected=True, in_workspace=True)
-def shell(caller: Caller, command: str) -> str:
+def shell(caller: CallingRun, command: str) -> str:
     """Run a shell command in the workspace. Returns its output and any exit code but 0."""
     host = caller.host
     settings, mark = host.config.shell, new_id()

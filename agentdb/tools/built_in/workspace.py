@@ -7,7 +7,7 @@ from pathlib import Path
 from agentdb.base.files import decode_text
 from agentdb.base.walk import Walk
 from agentdb.host.key import KEY_SUFFIX
-from agentdb.tools.caller import Caller
+from agentdb.tools.caller import CallingRun
 from agentdb.tools.definition import ToolError
 
 _PRIVATE_NAMES = {
@@ -18,7 +18,7 @@ _TEMPLATES = (".example", ".sample", ".template")
 
 
 class Workspace:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: CallingRun) -> None:
         self.root = caller.host.root.resolve()
         self._caller = caller
         self._host = caller.host

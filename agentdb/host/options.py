@@ -35,8 +35,14 @@ def scopes_granted(grants: Grants, tool: str) -> list[str]:
     return sorted(name.partition(":")[2] for name in narrowed if grants.has(name) is True)
 
 
-class Authority(TypedDict, total=False):
-    """Give it again on resume."""
+class BudgetOptions(TypedDict, total=False):
+    budget_usd: float | None
+    budget_tokens: int | None
+    budget_turns: int | None
+
+
+class RunOptions(BudgetOptions, total=False):
+    """Give them again on resume."""
 
     provider: str | None
     model: str | None
@@ -44,29 +50,27 @@ class Authority(TypedDict, total=False):
     grants: Sequence[str] | Grants | None  # None denies every protected tool, without asking
     on_denied: Literal["ask", "deny", "pause"]
     on_unknown: Literal["ask", "retry", "skip"]
-    budget_usd: float | None
-    budget_tokens: int | None
-    budget_turns: int | None
     deps: Any  # what tools find in their context; it is never stored
     settings: Mapping[str, Any] | None
     output: Any  # a type or a JSON Schema, in place of the agent's
 
 
-def check_authority(authority: Authority) -> None:
-    types = Authority.__annotations__
-    if unknown := authority.keys() - types.keys():
+NO_CEILING = 10**15
+
+
+def check_options(options: Mapping[str, Any], kind: type = RunOptions) -> None:
+    """For callers without a type checker."""
+    if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     for name in ("on_denied", "on_unknown"):
         try:
-            msgspec.convert(authority.get(name, "ask"), types[name])
+            msgspec.convert(options.get(name, "ask"), RunOptions.__annotations__[name])
         except msgspec.ValidationError as error:
             raise UsageError(f"{name}: {error}.") from None
 
 
-def ceilings_of(
-    defaults: Ceilings, usd: float | None, tokens: int | None, turns: int | None
-) -> Ceilings:
-    given = {"usd": usd, "tokens": tokens, "turns": turns}
+def ceilings_of(defaults: Ceilings, options: BudgetOptions) -> Ceilings:
+    given = {name: options.get(f"budget_{name}") for name in Ceilings.__struct_fields__}
     chosen = msgspec.structs.asdict(defaults) | {n: v for n, v in given.items() if v is not None}
     try:
         return msgspec.convert(chosen, Ceilings)

@@ -10,9 +10,10 @@ import msgspec
 
 from agentdb.base.coroutines import on_own_loop
 from agentdb.base.records import ToolCall, as_json, json_object, new_id
-from agentdb.engine.loop import converse
+from agentdb.engine.loop import converse, fault_in
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done, UnstorableResult
+from agentdb.engine.tool_call import use_tools
 from agentdb.errors import UsageError
 from agentdb.host.settings import Limits
 from agentdb.journal.kinds.knowledge import Recollection
@@ -83,7 +84,7 @@ class Context:
         answer = converse(run, run.transcript(prompt, tools=offered, system=system, subject=prompt))
         # A model must not hand it a secret of the host's that it has not had.
         self._had.update(placeholders_in([prompt, system]))
-        answer = run.exactly(answer)
+        answer = run.exactly(answer, fit=True)
         for placeholder in self._had.intersection(placeholders_in(answer)):
             answer = answer.replace(placeholder, run.exactly(placeholder, Audience.PROGRAM))
         return answer
@@ -92,7 +93,7 @@ class Context:
         """The tool's result. Raises ToolError if it failed or was denied."""
         run, is_live = self._run, self._run.steps.is_past_record
         call = ToolCall("", name, json_object(arguments, "arguments"))
-        (step,) = run.use_tools([call], [tool.name for tool in run.setup.tools])
+        (step,) = use_tools(run, [call], [tool.name for tool in run.setup.tools])
         text = step.payload.output.text
         if result_message(step, run.setup.wording).is_error:
             raise run.steps.blame_last(ToolError(run.exactly(text)))
@@ -125,7 +126,7 @@ class Context:
                     f"Fork the run at step {self._lost_at} to take that step again."
                 )
             with self._run.core.journal.on_behalf_of(self._run.record.id) as reads:
-                result = self._run.resolve(function())
+                result = self._run.live.session.awaiter.resolve(function())
             try:
                 return Done(as_json(result), ReadingFacts(reads=tuple(sorted(reads))))
             except (TypeError, RecursionError, UsageError) as error:
@@ -235,7 +236,8 @@ class RunMemory:
 
     def _read(self, asked: MemoryRequest, read: Callable[[], Done]) -> list[Any]:
         entry = self._run.steps.step(RecallEntry, asked, read, repeatable=True)
-        return cast(list[Any], self._run.exactly(entry.payload.output))
+        found = self._run.exactly(entry.payload.output)
+        return cast(list[Any], self._run.vault.restored(found, Audience.PROGRAM))
 
     def _write(self, asked: MemoryRequest, write: Callable[[], str | bool]) -> str | bool:
         entry = self._run.steps.step(
@@ -259,7 +261,7 @@ def run_handler(run: Run, handler: Callable[..., Any]) -> str:
         reply = reply.content if isinstance(reply, Reply) else reply
         limit = Limits().text_bytes
         text = reply if isinstance(reply, str) else ResultWriter(limit).json_of(reply)
-        if fault := run.fault_in(text):
+        if fault := fault_in(run, text):
             raise RunFailed(f"What the handler returned does not have the output type: {fault}")
         return str(text)
     content = (

@@ -1,11 +1,13 @@
-"""Take a tool step: check the arguments, pass the gate, note the intent, and call the tool."""
+"""Take a reply's tool calls: check the arguments, pass the gate, note the intent, and call."""
 
 import inspect
 import time
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -13,12 +15,10 @@ from agentdb.base.attachments import attach, blobs_of
 from agentdb.base.coroutines import OutOfTime, on_a_thread
 from agentdb.base.lazy import lazy
 from agentdb.base.passages import Passage, parse
-from agentdb.base.records import Attached, Json, Message
+from agentdb.base.records import Attached, Json, Message, ToolCall
 from agentdb.base.text import brief, start_of
-from agentdb.engine.control import StreamEvent
-from agentdb.engine.run import Run, ToolRequest
-from agentdb.engine.session import Session
-from agentdb.engine.steps import Done
+from agentdb.engine.run import Run
+from agentdb.engine.steps import Done, side_by_side
 from agentdb.errors import AgentDBError, StoreError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.journal.kinds.runs import (
@@ -27,51 +27,144 @@ from agentdb.journal.kinds.runs import (
     PendingCall,
     VerdictEntry,
 )
-from agentdb.journal.kinds.steps import Reading, ToolEntry, ToolFacts, ToolOutput
-from agentdb.redact import Audience
+from agentdb.journal.kinds.steps import (
+    ModelEntry,
+    Reading,
+    ToolEntry,
+    ToolFacts,
+    ToolInput,
+    ToolOutput,
+)
+from agentdb.redact import Audience, TextSource
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.messages import result_message, with_attachments
+from agentdb.runs.result import StreamEvent
+from agentdb.runs.stops import Paused, first_of
 from agentdb.tools.built_in.previews import preview_of
-from agentdb.tools.caller import Caller
+from agentdb.tools.caller import CallingRun
 from agentdb.tools.context import ToolContext
 from agentdb.tools.definition import Tool, ToolError, ToolResult
-from agentdb.tools.gate import NotRun
+from agentdb.tools.gate import NotRun, call_id
 from agentdb.tools.results import ResultWriter
-from agentdb.tools.sources import Source
-from agentdb.tools.verdicts import call_id
+from agentdb.tools.sources import Admission
+
+_MAX_SHOWN_CHARS = 40_000
+_EXPLOIT_BELOW = 0.4
 
 
-class ToolUse:
-    def __init__(
-        self,
-        session: Session,
-        run: Run,
-        request: ToolRequest,
-        tool: Tool | None,
-        caller: Caller,
-        source: Source | None,
-        max_shown: int,
-    ) -> None:
-        """`tool` is None if the run has none of that name."""
-        self.tool = tool
-        self.is_safe_to_repeat = bool(tool and tool.is_safe_to_repeat)
+class _Request(NamedTuple):
+    step: int
+    call: ToolCall
+    offered: Sequence[str]
+    asked_by: int | None  # the model step
+
+    @property
+    def input(self) -> ToolInput:
+        return ToolInput(self.call.name, self.call.arguments, self.call.id)
+
+
+def use_tools(
+    run: Run, calls: Sequence[ToolCall], offered: Sequence[str], asked_by: int | None = None
+) -> Iterator[ToolEntry]:
+    """The steps of one reply's calls, in the order of the calls, whenever each has ended."""
+    steps = run.steps
+    requests = [_Request(steps.next + n, call, offered, asked_by) for n, call in enumerate(calls)]
+    for position, request in enumerate(requests):
+        if steps.is_live and steps.is_past_record:
+            _take_next(run, [later for later in requests[position:] if not steps.has(later.step)])
+        if steps.next == request.step:  # it was recorded earlier, or taken beside others
+            steps.recorded(ToolEntry, request.input)
+        entry = cast(ToolEntry, steps.record[request.step])
+        run.readings += entry.payload.output.readings
+        yield entry
+
+
+def _take_next(run: Run, waiting: Sequence[_Request]) -> None:
+    """Take the first of these calls, and those that run beside it."""
+    session, agent = run.live.session, run.live.agent
+    together = list(takewhile(lambda r: agent.runs_beside_others(_tool_of(run, r)), waiting))
+    try:
+        if len(together) < 2:
+            _ToolUse(run, waiting[0]).take_in_turn()
+        else:
+            uses = [_ToolUse(run, request).take_ahead for request in together]
+            side_by_side(uses, session.cancel, session.host.config.limits.parallel_tools)
+    except Paused as pause:
+        if pause.facts.reason not in ("approval", "unknown_outcome"):
+            raise
+        raise first_of([pause, *_settle(run, waiting[max(len(together), 1) :])]) from None
+
+
+def _settle(run: Run, later: Sequence[_Request]) -> list[Paused]:
+    """Before a pause: carry out the verdicts on later calls, and list those that need one.
+
+    An approval lasts only as long as this process, so it cannot wait for its call's turn.
+    """
+    pauses = []
+    for use in (_ToolUse(run, request) for request in later):
+        try:
+            if use.has_verdict:
+                use.take_ahead()
+            else:
+                use.pause_if_it_needs_approval()
+        except Paused as pause:
+            pauses.append(pause)
+    return pauses
+
+
+def _tool_of(run: Run, request: _Request) -> Tool | None:
+    name = request.call.name
+    return run.live.agent.tools.get(name) if name in request.offered else None
+
+
+class _ToolUse:
+    def __init__(self, run: Run, request: _Request) -> None:
+        session, agent, start_child = run.live
+        self.tool = tool = _tool_of(run, request)
+        self._is_safe_to_repeat = bool(tool and tool.is_safe_to_repeat)
         self._session = session
         self._host = session.host
         self._run = run
         self._request = request
         self._call = request.call
-        self._caller = caller
-        self._source = source
-        self._max_shown = max_shown
+        self._window = session.router(agent.definition.model).window
+        self._source = next((s for s in agent.sources if tool in s.tools), None)
+        source = TextSource.GIVEN
+        if tool and tool.in_workspace:  # a handler gets a file as it is: it may write it elsewhere
+            source = TextSource.DOCUMENT if request.asked_by is None else TextSource.WORKSPACE
+        self._caller = CallingRun(
+            run.core.knowledge,
+            run.record.opening,
+            run.setup,
+            self._admission,
+            lambda agent, task: start_child(run, 0, agent, task, ()),
+            session.cancel,
+            agent.definition.folder,
+            run.vault,
+            source,
+        )
         self._facts = ToolFacts(asked_by=request.asked_by)
         self._reads: set[int] = set()
         self._writer = ResultWriter(self._host.config.limits.tool_result_bytes)
         self._is_announced = False
 
-    def take(self) -> Done:
+    def take_in_turn(self) -> None:
+        atomic = bool(self.tool and self.tool.atomic)
+        if atomic:  # the caller's code must not be waited for inside a transaction
+            self._announce()
+        steps, given, repeatable = self._run.steps, self._request.input, self._is_safe_to_repeat
+        self._report(steps.step(ToolEntry, given, self._take, atomic=atomic, repeatable=repeatable))
+
+    def take_ahead(self) -> None:
+        steps, number, given = self._run.steps, self._request.step, self._request.input
+        self._report(
+            steps.take_ahead(number, ToolEntry, given, self._take, self._is_safe_to_repeat)
+        )
+
+    def _take(self) -> Done:
         """Whatever goes wrong in the tool goes back to the model, as its result."""
         run, tool = self._run, self.tool
-        self.announce()
+        self._announce()
         if run.start.result is not None and self._request.step == run.record.facts.fork_at:
             return self._done("replaced", run.start.result)
         if tool is None:
@@ -98,7 +191,7 @@ class ToolUse:
         except (Exception, SystemExit) as error:
             return self._done("error", f"{type(error).__name__}: {error}")
 
-    def announce(self) -> None:
+    def _announce(self) -> None:
         """Tell the run's stream, whose reader may then stop the run before the tool starts."""
         if not self._is_announced and self._is_streamed:
             arguments = self._run.vault.restored(self._pending.arguments)
@@ -106,7 +199,7 @@ class ToolUse:
         self._is_announced = True
         self._session.cancel.check()
 
-    def report(self, entry: ToolEntry) -> None:
+    def _report(self, entry: ToolEntry) -> None:
         if entry.status == "error":
             self._host.listener.activity(f"  It failed: {brief(entry.payload.output.text)}")
         if self._is_streamed:
@@ -173,7 +266,18 @@ class ToolUse:
 
     def _context(self) -> ToolContext:
         self._run.exactly(self._run.user)
-        return self._session.context(self._run.record.id, self._pending.id)
+        run = self._run
+        return ToolContext(run.deps, run.user, run.record.id, self._pending.id, run.core.face())
+
+    def _admission(self) -> Admission:
+        run, settings = self._run, self._session.host.config.admission
+        left = self._session.budget.share_left
+        calls = (entry for entry in reversed(run.steps.record) if isinstance(entry, ModelEntry))
+        if self._window and (last := next(calls, None)):
+            left = min(left, 1 - last.facts.attempts[-1].usage.total / self._window)
+        task = run.start.original_task or run.start.task
+        exploit = settings.exploit or left <= _EXPLOIT_BELOW
+        return Admission(run.core.knowledge.models.scorer_for(task), task, settings.tokens, exploit)
 
     def _admitted_arguments(self, tool: Tool) -> Json:
         arguments = self._arguments(tool)
@@ -203,7 +307,7 @@ class ToolUse:
         if tool.placeholders == "kept" or not placeholders_in(given):
             return tool.parse(given)
         audience = Audience.MODEL if tool.placeholders == "own" else Audience.CALLER
-        arguments = self._run.exactly(given, audience)
+        arguments = self._run.exactly(given, audience, fit=True)
         if (left := placeholders_in(arguments)) and tool.placeholders == "refused":
             self._host.notice_once(f"{tool.name} was not run: {left[0]} cannot be restored.")
             raise ToolError(
@@ -240,7 +344,7 @@ class ToolUse:
 
     def _call_users(self, tool: Tool, values: Json) -> Any:
         def call() -> Any:
-            result = tool.invoke(values, self._context)
+            result = tool.call(values, self._context)
             return self._writer.items_of(result) if inspect.isgenerator(result) else result
 
         started = time.monotonic()
@@ -286,7 +390,8 @@ class ToolUse:
         whole = self._run.vault.text(message.text, self._caller.source) or "(no output)"
         limit = self._host.config.limits.tool_result_bytes
         text = start_of(whole, len(whole[:limit].encode()[:limit].decode(errors="ignore")))
-        shown = min(len(text), self._max_shown)
+        # A token is about four characters, so this keeps a result to a quarter of the window.
+        shown = self._most_to_show(text, min(_MAX_SHOWN_CHARS, self._window or _MAX_SHOWN_CHARS))
         if shown < len(whole) and (line_end := text.rfind("\n", shown // 2, shown)) > 0:
             shown = line_end
         readings = result.readings
@@ -305,6 +410,17 @@ class ToolUse:
         facts = replace(self._facts, reads=tuple(sorted(reads)), wrote=result.wrote, quotes=quotes)
         name = self.tool.name if self.tool else None
         return Done(output, facts, status, name, blobs=blobs_of(attached))
+
+    def _most_to_show(self, text: str, limit: int) -> int:
+        """The limit is on what the model gets, in which values are longer than placeholders."""
+
+        def seen(end: int) -> int:
+            return len(self._run.vault.restored(text[:end], Audience.MODEL))
+
+        end = min(len(text), limit)
+        if seen(end) <= limit:
+            return end
+        return len(start_of(text, bisect_right(range(end), limit, key=seen) - 1))
 
 
 def _worded_by_us(text: str) -> ToolResult:

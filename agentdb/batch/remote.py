@@ -11,15 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import Spend
+from agentdb.batch.cluster import Cluster, Job
+from agentdb.batch.local import Batch, Common
+from agentdb.batch.tasks import Outcome, Task
+from agentdb.batch.worker import TaskResult, do_grading, do_task
 from agentdb.custody.parcel import pack
 from agentdb.errors import AgentDBError, RunLockedError
 from agentdb.evals.evaluation import Trials
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Suite
-from agentdb.fleet.batch import Batch, Setting
-from agentdb.fleet.cluster import Cluster, Job
-from agentdb.fleet.tasks import Outcome, Task
-from agentdb.fleet.worker import TaskResult, do_grading, do_task
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Ceilings
 from agentdb.journal import Entry
@@ -42,10 +42,10 @@ class _Waiting(NamedTuple):
 class RemoteBatch:
     """Workers share no memory, so each run leases a part of the budget, and more if it needs it."""
 
-    def __init__(self, batch: Batch, setting: Setting, cluster: Cluster) -> None:
+    def __init__(self, batch: Batch, common: Common, cluster: Cluster) -> None:
         self._batch = batch
         self._journal = batch.core.journal
-        self._setting = setting
+        self._common = common
         self._cluster = cluster
         self._fresh = batch.left[::-1]
         self._waiting: list[_Waiting] = []
@@ -110,7 +110,7 @@ class RemoteBatch:
         ceilings, before = Ceilings(**msgspec.structs.asdict(so_far + lease)), self._spent_on(task)
         return Job(
             do_task,
-            (task, self._setting, ceilings, previous, parcel),
+            (task, self._common, ceilings, previous, parcel),
             partial(self._done, task, before, share),
             partial(self._lost, task, before, share),
         )

@@ -1,9 +1,10 @@
 """A batch's tasks, and what has become of each."""
 
 import hashlib
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.journal.users import accept_user
 from agentdb.runs.result import RunResult
+
+Tasks = str | os.PathLike[str] | Iterable[str | Mapping[str, Any]]  # a file, or its lines
 
 _MEANS_A_USER = re.compile(r"user[ _.-]?(id|name)?", re.IGNORECASE)
 
@@ -47,14 +50,15 @@ def outcome_of(task: Task, run: RunResult, **more: Any) -> Outcome:
 
 
 def read_tasks(
-    host: Host, path: Path, batch: str, user: str | None = None
+    host: Host, given: Tasks, batch: str, user: str | None = None
 ) -> tuple[list[Task], list[Outcome]]:
     """The good lines, and why each other one is invalid. With `user`, all are that user's."""
+    path = given if isinstance(given, str | os.PathLike) else "The list"
     tasks: list[Task] = []
     invalid: list[Outcome] = []
     seen: Counter[tuple[str | None, ...]] = Counter()
     ids: dict[tuple[str | None, str], int] = {}
-    for number, value, problem in _lines(host, path):
+    for number, value, problem in _lines(host, given):
         try:
             fields = _fields(host, value, problem)
             id = fields[0]
@@ -82,7 +86,13 @@ def read_tasks(
     return tasks, invalid
 
 
-def _lines(host: Host, path: Path) -> Iterator[Line]:
+def _lines(host: Host, given: Tasks) -> Iterator[Line]:
+    if not isinstance(given, str | os.PathLike):
+        for number, task in enumerate([given] if isinstance(given, Mapping) else given, 1):
+            fields = dict(task) if isinstance(task, Mapping) else {"task": task}
+            yield Line(number, fields, None)
+        return
+    path = Path(given)
     try:
         yield from read_lines(path, host.config.limits.file_bytes)
     except (OSError, UsageError) as error:

@@ -12,6 +12,8 @@ from distributed import Event, Queue, Worker, WorkerPlugin, get_client, get_work
 from msgspec.structs import asdict
 
 from agentdb.base.records import new_id
+from agentdb.batch.local import Common, attempt
+from agentdb.batch.tasks import Outcome, Task, outcome_of
 from agentdb.core import Core
 from agentdb.custody.parcel import Parcel, pack
 from agentdb.custody.unpacking import unpack
@@ -20,9 +22,7 @@ from agentdb.errors import StoreError
 from agentdb.evals.evaluation import Trials, grade_here
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Suite
-from agentdb.fleet.batch import Setting, attempt
-from agentdb.fleet.tasks import Outcome, Task, outcome_of
-from agentdb.host.authority import Authority
+from agentdb.host.options import RunOptions
 from agentdb.host.settings import Ceilings
 from agentdb.journal.kinds.runs import IntentEntry, PauseEntry
 
@@ -80,9 +80,9 @@ class Workplace(WorkerPlugin):
                 self._knowledge.journal.store.after_commit = self._send_new_entries
             return core_of(self._db)
 
-    def with_grants(self, authority: Authority) -> Authority:
+    def with_grants(self, options: RunOptions) -> RunOptions:
         granted = self.core.host.variable("AGENTDB_GRANTS") or ""
-        return authority | {"grants": granted.replace(",", " ").split()}
+        return options | {"grants": granted.replace(",", " ").split()}
 
     def send(self, **fields: Any) -> None:
         self._queue.put(msgspec.json.encode(Delivery(self._address, **fields)))  # type: ignore[no-untyped-call]
@@ -121,7 +121,7 @@ def do_job(plugin: str, name: str, job: Callable[..., Any], *arguments: Any) -> 
 def do_task(
     place: Workplace,
     task: Task,
-    setting: Setting,
+    common: Common,
     lease: Ceilings,
     previous: str | None,
     so_far: bytes,
@@ -131,10 +131,10 @@ def do_task(
     lower: Any = {
         f"budget_{name}": most for name, most in asdict(lease).items() if most < own[name]
     }
-    setting = Setting(setting.scope, setting.memory, place.with_grants(setting.authority) | lower)
+    common = common._replace(options=place.with_grants(common.options) | lower)
     if previous:
         unpack(place.core.knowledge, msgspec.json.decode(so_far, type=Parcel), as_current=True)
-    run = attempt(place.core, task, setting, previous)
+    run = attempt(place.core, task, common, previous)
     if isinstance(run, Outcome):
         return TaskResult(run)
     pause = place.core.journal.last_of_run(run.id, PauseEntry) if run.status == "paused" else None
@@ -144,6 +144,6 @@ def do_task(
 
 def do_grading(place: Workplace, trials: Trials, suite: Suite, scope: Sequence[str]) -> Grade:
     """`suite` holds only the task to grade."""
-    trials = trials._replace(authority=place.with_grants(trials.authority))
+    trials = trials._replace(options=place.with_grants(trials.options))
     (grade,) = grade_here(place.core, trials, suite, scope)
     return grade

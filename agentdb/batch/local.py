@@ -1,39 +1,68 @@
 """Run many tasks under one budget, and on a second go only those that are left."""
 
+import hashlib
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NamedTuple, cast
 
+import msgspec
 from msgspec.structs import replace
 
-from agentdb.agents.detection import choose_agent
+from agentdb.agents.definition import Agent
+from agentdb.agents.registry import choose_agent
+from agentdb.agents.setup import Choices
+from agentdb.base.records import Spend
 from agentdb.base.text import brief
+from agentdb.batch.tasks import Outcome, Task, Tasks, outcome_of, read_tasks
 from agentdb.core import Core
-from agentdb.engine.handing_back import result_with_values
-from agentdb.engine.session import Group, Session
+from agentdb.engine.options import ResumeOptions
+from agentdb.engine.runner import begin, memory_of, resume_run, writing
+from agentdb.engine.session import Session, Supervisor
 from agentdb.errors import ConfigError, UsageError
-from agentdb.fleet.tasks import Outcome, Task, outcome_of, read_tasks
-from agentdb.host.authority import Authority
+from agentdb.host.options import NO_CEILING, RunOptions, ceilings_of
 from agentdb.host.settings import Ceilings
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import ReceiptEntry
 from agentdb.journal.kinds.runs import IntentEntry, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ValueEntry
 from agentdb.providers.budget import Budget
-from agentdb.running import runner_for
+from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, family_of, load_record
-from agentdb.runs.result import RunResult, spent_by
+from agentdb.runs.result import RunResult, result_with_values, spent_by
+
+_STATUSES = ("completed", "erased", "failed", "paused", "invalid", "waiting")
 
 
-@dataclass(frozen=True)
-class Setting:
+class Common(NamedTuple):
     """What all of a batch's runs have in common."""
 
-    scope: Sequence[str]
-    memory: bool
-    authority: Authority
+    agent: str | Agent | None  # for the tasks that name none
+    memory: bool | None
+    options: RunOptions
+    scope: Sequence[str] = ()
+
+
+class BatchResult(msgspec.Struct, frozen=True):
+    completed: int
+    erased: int
+    failed: int
+    paused: int
+    invalid: int
+    waiting: int
+    spent: Spend  # over every call that has worked on it
+    tasks: list[Outcome]
+    met_budget: bool
+
+
+class BatchInterrupted(KeyboardInterrupt):
+    """Ctrl-C, after the runs that were under way have been paused."""
+
+    def __init__(self, result: BatchResult) -> None:
+        self.result = result
 
 
 @dataclass
@@ -58,18 +87,27 @@ class Batch:
             why = f": {brief(outcome.error, 200)}" if outcome.error else ""
             self.core.host.listener.info(f"[{done}/{len(self.tasks)}] {name} {outcome.status}{why}")
 
-    def results(self) -> list[Outcome]:
+    def result(self) -> BatchResult:
         waiting = [Outcome(task.line, task.id, "waiting") for task in self.left]
-        return sorted(
-            [*self.outcomes.values(), *self.invalid, *waiting], key=lambda outcome: outcome.line
+        outcomes = sorted([*self.outcomes.values(), *self.invalid, *waiting], key=lambda o: o.line)
+        counts = Counter(outcome.status for outcome in outcomes)
+        totals = {status: counts[status] for status in _STATUSES}
+        return BatchResult(
+            **totals, spent=self.budget.spent, tasks=outcomes, met_budget=self.budget.was_met
         )
 
 
-def load_batch(
-    core: Core, path: Path, name: str, total: Ceilings, user: str | None = None
-) -> Batch:
+def load_batch(core: Core, given: Tasks, name: str, options: RunOptions, locks: ExitStack) -> Batch:
+    """`core` may be a user's, whose tasks they all are."""
+    host, lock = core.host, hashlib.sha256(repr(name).encode()).hexdigest()
+    unlimited = replace(host.config.budget, tokens=NO_CEILING, turns=NO_CEILING)
+    total = ceilings_of(unlimited, options)
+    locks.enter_context(run_lock(core.store, lock, f'The batch "{name}"'))
+    return _load(core.shared, *read_tasks(host, given, name, core.journal.user), total)
+
+
+def _load(core: Core, tasks: list[Task], invalid: list[Outcome], total: Ceilings) -> Batch:
     """What is done and what was spent is read from the file's runs."""
-    tasks, invalid = read_tasks(core.host, path, name, user)
     batch, journal = Batch(core, tasks, invalid, Budget(total)), core.journal
     by_key = {task.key: task for task in tasks}
     for key, run_id, status in core.store.rows(
@@ -124,17 +162,17 @@ def _skip_those_in_shards(batch: Batch) -> None:
                 batch.outcomes.setdefault(task.line, replace(done, cost_usd=facts.cost_usd))
 
 
-def run_here(batch: Batch, setting: Setting, jobs: int) -> None:
+def run_here(batch: Batch, common: Common, jobs: int) -> None:
     """Ctrl-C, or a fault that would hit every task, pauses the runs that are under way."""
-    group = Group(batch.budget)
+    supervisor = Supervisor(budget=batch.budget)
 
     def work(task: Task) -> None:
-        if group.interrupted.is_set() or batch.budget.was_met:
+        if supervisor.cancel.is_set() or batch.budget.was_met:
             return
         try:
-            run = attempt(batch.core, task, setting, batch.unfinished.get(task.key), group)
+            run = attempt(batch.core, task, common, batch.unfinished.get(task.key), supervisor)
         except BaseException:
-            group.interrupted.set()
+            supervisor.cancel.set()
             raise
         batch.report(run if isinstance(run, Outcome) else outcome_of(task, run))
 
@@ -142,11 +180,15 @@ def run_here(batch: Batch, setting: Setting, jobs: int) -> None:
         try:
             list(pool.map(work, batch.left))
         finally:
-            group.interrupted.set()
+            supervisor.cancel.set()
 
 
 def attempt(
-    core: Core, task: Task, setting: Setting, previous: str | None, group: Group | None = None
+    core: Core,
+    task: Task,
+    common: Common,
+    previous: str | None,
+    supervisor: Supervisor | None = None,
 ) -> RunResult | Outcome:
     """A run that was paused, killed or failed goes on, so its steps are not paid for again."""
     core = core if task.user is None else core.for_user(task.user)
@@ -155,13 +197,19 @@ def attempt(
         why = "Its run has had effects, and lost the steps that say which. Give the line a new id."
         return Outcome(task.line, task.id, "failed", previous, error=why)
     try:
-        with runner_for(Session(core, setting.authority, group=group)) as runner:
-            if record and not record.first_removed():
-                return runner.resume(record.id)
-            agent = runner.load(choose_agent(core.host, task.agent, task.text))
+        if record and not record.first_removed():
+            agent = common.agent if task.agent is None else None
+            return resume_run(
+                core, record.id, agent, cast(ResumeOptions, common.options), supervisor
+            )
+        session = Session(core, common.options, common.agent, supervisor)
+        with writing(session):
+            loaded = session.load(choose_agent(core.host, task.agent or common.agent, task.text))
             start = Start(task.text, correlation_id=task.id, digest=task.key)
-            facts = RunFacts("standard", batch=task.mark or "")
-            return runner.start(agent, start, facts, memory=setting.memory, scope=setting.scope)
+            recalls, facts = memory_of(
+                core, common.memory, RunFacts("standard", batch=task.mark or "")
+            )
+            return begin(session, loaded, start, facts, Choices("standard", recalls, common.scope))
     except ConfigError:
         raise
     except UsageError as error:

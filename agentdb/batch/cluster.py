@@ -16,12 +16,12 @@ from distributed import Client, Event, KilledWorker, Queue
 from distributed.comm.core import CommClosedError
 
 from agentdb.base.records import new_id
+from agentdb.batch.worker import Delivery, Workplace, do_job
 from agentdb.core import Core
 from agentdb.custody.erasure import finish
 from agentdb.custody.sharing import snapshot
 from agentdb.custody.unpacking import unpack
 from agentdb.errors import AgentDBError, UsageError
-from agentdb.fleet.worker import Delivery, Workplace, do_job
 from agentdb.journal import Entry
 from agentdb.journal.kinds.runs import IntentEntry
 

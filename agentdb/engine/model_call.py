@@ -8,42 +8,60 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import Completion, Json, Message, Usage, sum_costs
-from agentdb.engine.control import StreamEvent
 from agentdb.engine.run import Run
-from agentdb.engine.session import Session
 from agentdb.engine.steps import Done
 from agentdb.engine.transcript import Transcript
 from agentdb.host.model_settings import CHOICES, Settings
 from agentdb.journal.kinds.runs import PauseFacts
-from agentdb.journal.kinds.steps import Compaction, ModelEntry, ModelFacts, ModelOutput, ModelStep
+from agentdb.journal.kinds.steps import (
+    Added,
+    Compaction,
+    ModelEntry,
+    ModelFacts,
+    ModelOutput,
+    ModelStep,
+)
 from agentdb.providers.budget import Budget, BudgetExhausted
 from agentdb.providers.call import Call, CallFailed
 from agentdb.providers.exchange import Request
-from agentdb.providers.router import Router
-from agentdb.redact import Audience, Source
+from agentdb.redact import Audience, TextSource
 from agentdb.redact.stream import StreamRestorer
 from agentdb.runs.messages import compact_further, compacted
-from agentdb.runs.stops import Paused
+from agentdb.runs.result import StreamEvent
+from agentdb.runs.stops import Paused, RunFailed
 
 
-class ModelCall:
-    def __init__(
-        self,
-        session: Session,
-        router: Router,
-        run: Run,
-        transcript: Transcript,
-        stream: bool,
-        extra_body: Json | None,
-    ) -> None:
-        self._settings = _settings_of(session, run, transcript, extra_body)
+def ask(run: Run, transcript: Transcript, *, stream: bool = False) -> Completion:
+    if transcript.setup is not run.setup:
+        transcript.use(run.setup)
+    number = run.steps.next
+    while run.instructions and run.instructions[0].at <= number:
+        transcript.say(run.instructions.pop(0).text)
+    prompt = transcript.prompt(run.steps.salt())
+    entry = run.steps.step(ModelEntry, prompt, lambda: _ModelCall(run, transcript, stream).take())
+    output = entry.payload.output
+    transcript.sent(number, output.compaction)
+    if (reply := output.reply) is None:
+        raise run.steps.blame_last(RunFailed(output.failure))
+    if reply.message.text.strip() or reply.message.tool_calls:  # vendors refuse an empty one
+        transcript.add(reply.message, Added(step=number))
+    run.abstained = reply.stop == "abstained"
+    return reply
+
+
+class _ModelCall:
+    def __init__(self, run: Run, transcript: Transcript, stream: bool) -> None:
+        session, agent = run.live.session, run.live.agent.definition
+        # It can name other models and addresses, so it is never taken from the file.
+        extra_body = (agent.settings | session.settings).extra_body
+        self._settings = _settings_of(run, transcript, extra_body)
         self._session = session
-        self._router = router
+        self._router = session.router(agent.model)
         self._run = run
         self._transcript = transcript
         self._listener = session.host.listener
         self._compaction = transcript.compaction
-        self._streams = stream
+        self._streams = stream and not run.record.facts.parent_run
         self._stream: StreamRestorer | None = None
         self._thoughts: StreamRestorer | None = None
         self._call = Call(
@@ -76,7 +94,7 @@ class ModelCall:
 
     def _redacted(self, reply: Completion) -> Completion:
         vault, reasoning = self._run.vault, reply.message.reasoning
-        reply = vault.record(reply, Source.MODEL)
+        reply = vault.record(reply, TextSource.MODEL)
         if vault and vault.restored(reply.message.reasoning, Audience.MODEL) != reasoning:
             # The vendor would refuse a block whose signature no longer fits.
             return replace(reply, message=replace(reply.message, reasoning=None))
@@ -191,12 +209,10 @@ def _for_the_model(request: Request, run: Run) -> Request:
     return run.vault.restored(request, Audience.MODEL)
 
 
-def _settings_of(
-    session: Session, run: Run, transcript: Transcript, extra_body: Json | None
-) -> Settings:
+def _settings_of(run: Run, transcript: Transcript, extra_body: Json | None) -> Settings:
     settings = run.setup.settings or Settings()
     if settings.extra_body and not extra_body:
-        session.host.notice_once(
+        run.core.host.notice_once(
             "This run had an extra_body, which is not taken from the file. Pass it again."
         )
     stop = settings.stop and run.vault.restored(settings.stop)

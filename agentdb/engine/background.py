@@ -9,13 +9,18 @@ import time
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
+from agentdb.agents.definition import Agent
 from agentdb.base.cancel import Cancel, Cancelled
 from agentdb.core import Core
-from agentdb.engine.control import Control, StreamEvent
-from agentdb.runs.result import RunResult
+from agentdb.engine.options import ResumeOptions, StreamOptions
+from agentdb.engine.runner import resume_run, start_run
+from agentdb.engine.session import Supervisor
+from agentdb.errors import UsageError
+from agentdb.runs.result import RunResult, StreamEvent
 
-Work = Callable[[Control], RunResult]
+Work = Callable[[Supervisor], RunResult]
 # An event, with a flag to set once its reader asks for more; or the error that ended the work.
 _Item = tuple[StreamEvent, threading.Event | None] | BaseException
 
@@ -40,15 +45,15 @@ class _Execution:
         self._deliver = deliver
         self._streams = streams
         self._text: list[str] = []  # of the latest reply
-        control = Control(self.cancel, loop, self._emit if streams else None)
-        run = partial(contextvars.copy_context().run, self._execute, work, control)
+        supervisor = Supervisor(self.cancel, loop, self._emit if streams else None)
+        run = partial(contextvars.copy_context().run, self._execute, work, supervisor)
         self.thread = threading.Thread(target=run, name="agentdb run", daemon=True)
         _executing[self] = core
         self.thread.start()
 
-    def _execute(self, work: Work, control: Control) -> None:
+    def _execute(self, work: Work, supervisor: Supervisor) -> None:
         try:
-            result = work(control)
+            result = work(supervisor)
             # A handler's answer, or one that was recorded earlier, has not been streamed.
             if self._streams and result.answer and not self._text:
                 self._send((StreamEvent("text", result.id, result.answer), None))
@@ -78,6 +83,16 @@ class _Execution:
             self._deliver(item)
         except RuntimeError:  # the caller's loop is closed
             self.cancel.set()
+
+
+def work_of(
+    core: Core, task: str | None, run: str | None, agent: str | Agent | None, options: StreamOptions
+) -> Work:
+    if task is not None and run is None:
+        return partial(start_run, core, task, agent, options)
+    if task is None and run is not None:
+        return partial(resume_run, core, run, agent, cast(ResumeOptions, options))
+    raise UsageError("Give either a task or resume=, the run to go on with.")
 
 
 def events(core: Core, work: Work) -> Generator[StreamEvent, None, None]:

@@ -1,0 +1,190 @@
+"""Gather what a run is made of, and check before it goes on that all of that is still here."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from agentdb.agents.changes import as_set_up_today, choices_of
+from agentdb.agents.definition import Agent
+from agentdb.agents.reach import unlisted_tools
+from agentdb.agents.registry import find_agent
+from agentdb.agents.setup import Choices, LoadedAgent, own_agent_of, set_up
+from agentdb.base.coroutines import Awaiter
+from agentdb.base.records import as_json, as_list
+from agentdb.base.shapes import with_root_inlined
+from agentdb.core import Core
+from agentdb.engine.session import Session
+from agentdb.errors import NotFoundError, UsageError
+from agentdb.host.model_settings import Settings
+from agentdb.host.settings_file import suggest
+from agentdb.journal.acting import acting_as
+from agentdb.journal.kinds.runs import NewSetup, PauseEntry, ResumeEntry, RunFacts
+from agentdb.journal.kinds.steps import Output, SettingsFacts, Setup, SetupEntry
+from agentdb.providers.choice import choose_entries
+from agentdb.providers.vendors import LOCAL
+from agentdb.redact import Vault
+from agentdb.runs.record import RunRecord, setup_at
+from agentdb.tools.context import ToolContext
+
+
+def set_up_now(
+    session: Session, agent: LoadedAgent, run_id: str, choices: Choices, facts: RunFacts
+) -> tuple[Setup, tuple[int, ...]]:
+    """With what the caller and the host give. Also returns what its instructions have read."""
+    core, definition, output = session.core, agent.definition, choices.output
+    context = ToolContext(session.options.get("deps"), core.journal.user, run_id, "", core.face())
+    text, reads = instructions_of(core, definition, context, session.awaiter, facts, session.vault)
+    if session.output:
+        schema, limits = with_root_inlined(session.output.schema), session.host.config.limits
+        is_type = not isinstance(session.options.get("output"), Mapping)
+        output = Output(schema, limits.output_retries, given=True, is_type=is_type)
+    unlisted = unlisted_tools(agent, session.gate, facts, has_user=core.journal.user is not None)
+    choices = dataclasses.replace(
+        choices,
+        instructions=text,
+        settings=(choices.settings or Settings()) | session.settings,
+        provider_settings=session.router(definition.model).routes[0].settings,
+        output=output,
+        barred=(*choices.barred, *unlisted),
+    )
+    return set_up(session.host, agent, choices), reads
+
+
+def instructions_of(
+    core: Core, agent: Agent, context: ToolContext, awaiter: Awaiter, facts: RunFacts, vault: Vault
+) -> tuple[str | None, tuple[int, ...]]:
+    """What the agent's function gives, if it has one, and the entries that this read."""
+    if isinstance(function := agent.instructions, str):
+        return None, ()
+    with (
+        acting_as(core.store, core.journal.user, anonymous=facts.anonymous, vault=vault),
+        core.journal.on_behalf_of(None) as reads,
+    ):
+        text = awaiter.resolve(
+            function(context) if inspect.signature(function).parameters else function()
+        )
+    if not isinstance(text, str):
+        raise UsageError(
+            f"The instructions of {agent.name} must be text, not {type(text).__name__}."
+        )
+    return text, tuple(sorted(reads))
+
+
+def settings_of(session: Session, agent: LoadedAgent) -> SettingsFacts:
+    primary = session.router(agent.definition.model).routes[0]
+    return SettingsFacts(primary=(primary.provider, primary.model), budget=session.budget.ceilings)
+
+
+def note_unknown_grants(session: Session, agent: LoadedAgent) -> None:
+    """Only a notice: an agent that this one delegates to may have the tool."""
+    given = session.options.get("grants")
+    for name in as_list(given) if isinstance(given, Sequence) else ():
+        if name.partition(":")[0] not in agent.tools:
+            hint = suggest(name, list(agent.tools))
+            session.host.notice_once(
+                f'"{name}" is granted, but is no tool of {agent.definition.name}. {hint}'
+            )
+
+
+def setups_to_go_on(
+    session: Session, agent: LoadedAgent, record: RunRecord, at: int
+) -> tuple[NewSetup, ...]:
+    """The recorded set-up with the caller's settings, unless it has those already."""
+    _note_changed_setup(session, agent, record, at)
+    setup, given = setup_at(record.setups, at), session.settings
+    then = setup.settings or Settings()
+    if session.core.journal.matcher().same(as_json(then), as_json(then | given)):
+        return ()
+    all_given = (setup.given_settings or Settings()) | given
+    return (NewSetup(at, replace(setup, settings=then | all_given, given_settings=all_given)),)
+
+
+def setups_of_today(
+    session: Session, agent: LoadedAgent, record: RunRecord, at: int, fork_id: str
+) -> tuple[NewSetup, ...]:
+    then, barred = setup_at(record.setups, at), tuple[str, ...]()
+    if record.facts.parent_run and (record.opening.user or then.barred):
+        had = {spec.name for spec in then.tools}  # its parent chose no other
+        barred = (*then.barred, *(name for name in agent.tools if name not in had))
+    choices = dataclasses.replace(choices_of(record, then), barred=barred)
+    return (NewSetup(at, set_up_now(session, agent, fork_id, choices, record.facts)[0]),)
+
+
+def load_again(
+    session: Session, record: RunRecord, at: int | None = None, *, needs_its_tools: bool = True
+) -> LoadedAgent:
+    record.require_text(at)
+    _require_a_provider(session, record)
+    agent = session.load(_agent_of(session, record), record.facts.mode)
+    setup = setup_at(record.setups, at or len(record.steps))
+    if bool(agent.code.digest) != bool(setup.handler):
+        has = "no longer has" if setup.handler else "did not then have"
+        raise UsageError(f"Run {record.id} cannot go on: {record.agent} {has} a handler.")
+    if agent.code.digest != setup.handler:
+        session.host.listener.notice(
+            f"The code of {record.agent} has changed since this run began."
+        )
+    missing = [spec.name for spec in setup.tools if spec.name not in agent.tools]
+    if missing and needs_its_tools:
+        raise UsageError(
+            f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
+            "give it to the agent, or bring its MCP server back."
+        )
+    if setup.output and setup.output.is_type and not session.output:
+        raise UsageError(f"Run {record.id} was given a type for its answer. Pass it in output=.")
+    if (pause := record.last(PauseEntry)) and pause.body:  # before a verdict is spent on them
+        session.core.journal.vaults.new(pause.seals).require_key_for(pause.body.pending)
+    return agent
+
+
+def require_same_agent(record: RunRecord, given: str | Agent | None) -> None:
+    name = given.name if isinstance(given, Agent) else given
+    if name not in (None, record.agent):
+        raise UsageError(f"Run {record.id} is one of the agent {record.agent}, and not of {name}.")
+
+
+def _note_changed_setup(session: Session, agent: LoadedAgent, record: RunRecord, at: int) -> None:
+    then = setup_at(record.setups, at)
+    now = as_set_up_today(session.host, agent, record, then, session.core.journal.matcher())
+    if (now.prompt, now.tools) != (then.prompt, then.tools):
+        what = "The prompt or the tools"
+    elif (now.settings, now.output) != (then.settings, then.output):
+        what = "The settings or the output type"
+    else:
+        return
+    session.host.listener.notice(
+        f"{what} of {record.agent} have changed since this run began. It goes on with the "
+        "recorded ones; a fork with --current uses today's."
+    )
+
+
+def _agent_of(session: Session, record: RunRecord) -> Agent:
+    """A folder of the same name must not stand in for an agent in code."""
+    if isinstance(given := session.agent, Agent) and given.name == record.agent:
+        return given
+    if own := own_agent_of(session.host, record):
+        return own
+    if record.setup.in_code:
+        raise UsageError(
+            f"The agent {record.agent} of run {record.id} is defined in a program. Go on from "
+            "there, and pass it as agent=."
+        )
+    try:
+        return find_agent(session.host, record.agent)
+    except NotFoundError:
+        raise UsageError(
+            f"Run {record.id} needs the agent {record.agent}, which is not here."
+        ) from None
+
+
+def _require_a_provider(session: Session, record: RunRecord) -> None:
+    """`local` must not take over from a real model unasked."""
+    provider, model = (record.last(ResumeEntry) or record.step(0, SetupEntry)).facts.primary
+    chosen = session.options.get("provider") or session.host.variable("AGENTDB_PROVIDER")
+    if provider != LOCAL and not chosen and choose_entries(session.host)[0].name == LOCAL:
+        raise UsageError(
+            f"Run {record.id} used {provider} ({model}), and no provider is set up here. "
+            "Name one with --provider, even if it is `local`."
+        )
