@@ -209,6 +209,14 @@ reveal_type(next(db.stream("Go", agent=agent)).run.output)
 
 async def main() -> None:
     reveal_type((await db.aresume("last", agent=agent)).output)
+    # Under --strict, each of these comments is an error unless its line is one.
+    await db.arun("Go", budget_usd="1")  # type: ignore[arg-type]
+    await db.aresume("last", by=1)  # type: ignore[arg-type]
+    await db.afork("last", 1, current="yes")  # type: ignore[arg-type]
+    db.stream("Go", mode="fast")  # type: ignore[arg-type]
+    db.astream("Go", conversation=1)  # type: ignore[arg-type]
+    db.batch([], on_denied="never")  # type: ignore[arg-type]
+    db.record(match="any")  # type: ignore[arg-type]
 """
     command = [sys.executable, "-m", "mypy", "--strict", write("user.py", program).resolve()]
     said = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout

@@ -1,10 +1,8 @@
 """A folder only loads an agent, and the library does what the commands do."""
 
-import subprocess
-import sys
 
 import pytest
-from support import CHECKOUT, assert_sound, write
+from support import assert_sound, write
 from support.server import call
 
 import agentdb
@@ -38,13 +36,3 @@ def test_a_batch_of_an_agent_in_code_goes_on_where_its_budget_stopped_it(db, ser
     assert [task.answer for task in second.tasks] == ["A", "B", "C", None]
     assert len(server.seen) == 3 == second.spent.turns
     assert_sound(db)
-
-
-def test_a_type_checker_sees_the_options_of_every_form_of_run():
-    calls = ["run('t', ", "arun('t', ", "stream('t', ", "astream('t', ", "aresume('r', "]
-    calls += ["afork('r', 1, ", "batch([], ", "record("]
-    lines = [f"_{n} = db.{start}budget_usd='1')" for n, start in enumerate(calls)]
-    program = write("program.py", "\n".join(["import agentdb", "db = agentdb.open()", *lines]))
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(program.absolute())]
-    said = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout
-    assert said.count('Argument "budget_usd"') == len(calls), said
