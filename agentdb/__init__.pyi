@@ -56,7 +56,7 @@ from .runs.result import RunResult as RunResult
 from .runs.result import StreamEvent as StreamEvent
 from .runs.trace import Event as Event
 from .runs.trace import Trace as Trace
-from .tools.context import ToolContext as ToolContext
 from .tools.definition import ToolError as ToolError
 from .tools.definition import tool as tool
+from .tools.parameters import ToolContext as ToolContext
 from .tools.sources import Source as Source

@@ -14,9 +14,9 @@ from agentdb.host import ConfigSource, Host
 from agentdb.host.key import KeyFile
 from agentdb.host.listener import Listener
 from agentdb.journal import Entry, Journal
-from agentdb.journal.acting import acting_on
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.marks import own_keys
+from agentdb.journal.users import acting_on
 from agentdb.store import Store
 from agentdb.store.connection import Parameters
 from agentdb.store.query import Table, read_query

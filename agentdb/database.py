@@ -38,9 +38,9 @@ if TYPE_CHECKING:
     from agentdb.custody.retraction import Retraction
     from agentdb.documents.hit import Hit
     from agentdb.documents.indexer import IndexStats
-    from agentdb.engine.options import ForkOptions, ResumeOptions, StartOptions, StreamOptions
     from agentdb.engine.replay import Replay
     from agentdb.engine.runner import Distillation
+    from agentdb.engine.session import ForkOptions, ResumeOptions, StartOptions, StreamOptions
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.drift import DriftReport
     from agentdb.journal import Journal
@@ -364,7 +364,7 @@ class AgentDB:
 
     def prompt(self, run: str, step: int) -> Request:
         """The system prompt, messages and tools of one model call."""
-        from agentdb.runs.prompts import prompt_of
+        from agentdb.runs.messages import prompt_of
 
         return prompt_of(self._journal, self._journal.resolve_run(run), step)
 

@@ -1,7 +1,12 @@
-"""Find the agents that are folders, read them, and choose one for a task."""
+"""Find the agents that are folders, choose one for a task, and load an agent's code."""
 
+import hashlib
+import importlib.util
+import inspect
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -15,6 +20,8 @@ from agentdb.host import Host
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings_file import suggest
 from agentdb.providers.vendors import FAMILIES, Family
+from agentdb.tools.definition import Tool
+from agentdb.tools.parameters import original
 
 DEFAULT_AGENT = "researcher"
 BUILT_IN = Path(__file__).with_name("built_in")
@@ -235,3 +242,46 @@ def _parse(front_matter: str, path: Path) -> dict[str, Any]:
             if fields is None or isinstance(fields, dict):
                 return {key: value for key, value in (fields or {}).items() if value != ""}
     raise ConfigError(f"{path}: cannot read its front matter; {problem}.")
+
+
+@dataclass(frozen=True)
+class AgentCode:
+    tools: tuple[Tool, ...] = ()
+    handler: Callable[..., Any] | None = None
+    digest: str | None = None  # of the handler's source, or of all of an agent.py that has one
+
+
+def code_of(agent: Agent) -> AgentCode:
+    if agent.folder:
+        return load_code(agent.folder)
+    tools = tuple(item for item in agent.tools if isinstance(item, Tool))
+    if agent.handler is None:
+        return AgentCode(tools)
+    try:
+        source = inspect.getsource(original(agent.handler))
+    except (OSError, TypeError):  # as when it was typed at a prompt
+        source = original(agent.handler).__qualname__
+    return AgentCode(tools, agent.handler, hashlib.sha256(source.encode()).hexdigest()[:16])
+
+
+def load_code(folder: Path) -> AgentCode:
+    path = folder / "agent.py"
+    if not path.is_file():
+        return AgentCode()
+    # As a package, so that `from . import helpers` finds the files beside it.
+    name = f"agentdb_agent_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(
+        name, path, submodule_search_locations=[str(folder)]
+    )
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        source = path.read_bytes()
+        # Not through the bytecode cache, which misses an edit made within the same second.
+        exec(compile(source, path, "exec"), module.__dict__)
+    except Exception as error:
+        raise ConfigError(f"{path} failed to load: {type(error).__name__}: {error}") from error
+    tools = tuple(value for value in vars(module).values() if isinstance(value, Tool))
+    handler = getattr(module, "handle_message", None)
+    digest = hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()[:16]
+    return AgentCode(tools, handler, digest if handler else None)

@@ -1,25 +1,35 @@
 """Gather what a run is made of from the host: its agent's code, its tools and its prompts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
 from string import Template
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agentdb.agents.briefing import briefing
-from agentdb.agents.code import AgentCode, code_of
 from agentdb.agents.definition import Agent
-from agentdb.agents.registry import agent_folders, find_agent
-from agentdb.agents.wording import PROMPTS, users_parts
+from agentdb.agents.registry import (
+    BUILT_IN,
+    AgentCode,
+    agent_folders,
+    code_of,
+    find_agent,
+    read_agent,
+)
 from agentdb.base.files import decode_text
 from agentdb.base.shapes import with_root_inlined
+from agentdb.base.text import start_of
+from agentdb.base.walk import Walk
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host import Host
 from agentdb.host.model_settings import CHOICES, Settings
 from agentdb.host.settings_file import suggest
 from agentdb.journal.kinds.runs import Mode
-from agentdb.journal.kinds.steps import DocumentFilter, Output, Setup
+from agentdb.journal.kinds.steps import DocumentFilter, Output, Setup, UsersParts
+from agentdb.journal.rows import ranges_of
 from agentdb.runs.record import LOOP_VERSION, RunRecord
 from agentdb.tools.built_in import MEMORY_TOOLS, built_in_tools
 from agentdb.tools.definition import Tool, as_tool
@@ -36,6 +46,10 @@ _WORDING_BY_MODE = {
 
 
 _EVIDENCE = ("search", "read_file", "grep")  # their results come with lines to cite
+_INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
+_MOST_CHARS = 32_000  # of one file, or one server's instructions
+_MOST_FILES = 50
+PROMPTS = Path(__file__).with_name("prompts")
 
 
 @dataclass(frozen=True)
@@ -198,3 +212,80 @@ def template(host: Host, name: str) -> str:
     if not (text := (decode_text(path.read_bytes()) or "").strip()):
         raise ConfigError(f"The prompt template {path} is empty or not text.")
     return text
+
+
+def briefing(host: Host, folder: Path | None, servers: Mapping[str, str], can_read: bool) -> str:
+    """`servers` are the instructions of the MCP servers whose tools it has."""
+    sections = [*_project_instructions(host)] if folder else []
+    sections += (
+        f"## What the server {name} says of its tools\n\n{_bounded(host, name, text)}"
+        for name, text in servers.items()
+    )
+    if folder and can_read and (files := _bundled_files(host, folder)):
+        sections.append(files)
+    return "".join(f"\n\n{section}" for section in sections)
+
+
+def _project_instructions(host: Host) -> Iterator[str]:
+    """A link that leaves the project could put any file of the host into a prompt."""
+    seen = {"", "@AGENTS.md"}
+    for name in _INSTRUCTION_FILES:
+        path = host.root / name
+        if path.is_file() and (real := path.resolve()).is_relative_to(host.root.resolve()):
+            text = (decode_text(real.read_bytes()) or "").strip() if real.suffix == ".md" else ""
+            if text not in seen:
+                seen.add(text)
+                yield f"## The project's instructions, from {name}\n\n{_bounded(host, name, text)}"
+
+
+def _bundled_files(host: Host, folder: Path) -> str | None:
+    names = (file.relative_to(folder).as_posix() for file in Walk(folder))
+    own = (
+        name for name in names if name not in ("SKILL.md", "agent.py") and "__pycache__" not in name
+    )
+    if not folder.is_relative_to(host.root) or not (files := list(islice(own, _MOST_FILES + 1))):
+        return None
+    listed = ", ".join(files[:_MOST_FILES]) + ", and more" * (len(files) > _MOST_FILES)
+    place = folder.relative_to(host.root).as_posix()
+    return f"## Your own files\n\nThese are in {place}, and read_file reads them: {listed}."
+
+
+def _bounded(host: Host, name: str, text: str) -> str:
+    text = host.redactor.credentials(text)  # first, so that no cut goes through a key
+    if len(text) <= _MOST_CHARS:
+        return text
+    host.notice_once(f"Only the first {_MOST_CHARS:,} characters of {name} go into the prompt.")
+    return f"{start_of(text, _MOST_CHARS)}\n(The rest is left out.)"
+
+
+def users_parts(setup: Setup) -> UsersParts:
+    """Whatever this version does not ship. A run records it, since later versions ship others."""
+    lines, descriptions = _shipped_lines(), _shipped_descriptions()
+    numbers = (n for n, line in enumerate(setup.prompt.split("\n")) if line not in lines)
+    return UsersParts(
+        tuple(ranges_of(numbers)),
+        tuple(name for name, text in setup.wording.items() if set(text.split("\n")) - lines),
+        tuple(
+            tool.name
+            for tool in setup.tools
+            if not tool.description.startswith(descriptions.get(tool.name, ()))
+        ),
+    )
+
+
+def built_in_names() -> set[str]:
+    """Of agents and tools."""
+    return {*(folder.name for folder in BUILT_IN.iterdir()), *_shipped_descriptions()}
+
+
+@cache
+def _shipped_lines() -> frozenset[str]:
+    texts = [path.read_text("utf-8") for path in PROMPTS.glob("*.md")]
+    texts += [read_agent(folder).instructions for folder in BUILT_IN.iterdir()]
+    return frozenset(line for text in texts for line in text.split("\n"))
+
+
+@cache
+def _shipped_descriptions() -> dict[str, tuple[str, ...]]:
+    """How each starts. That of `delegate` goes on with the names of the project's agents."""
+    return {tool.name: (tool.spec.description.removesuffix("."),) for tool in built_in_tools(())}

@@ -43,8 +43,7 @@ def run_batch(
         common = common._replace(options=RunOptions(on_denied="deny") | own, scope=scope)
         try:
             if scheduler and batch.left:
-                from agentdb.batch.cluster import connected
-                from agentdb.batch.remote import RemoteBatch
+                from agentdb.batch.cluster import RemoteBatch, connected
 
                 with connected(core.shared, scheduler, name) as cluster:
                     RemoteBatch(batch, common, cluster).run(jobs)
@@ -61,8 +60,7 @@ def grade_suite(
     if not scheduler:
         return grade_here(core, trials, suite, scope)
     _require_fit_for_a_cluster(trials.options)
-    from agentdb.batch.cluster import connected
-    from agentdb.batch.remote import grade_remotely
+    from agentdb.batch.cluster import connected, grade_remotely
 
     with connected(core, scheduler, f"{trials.agent} on {suite.name}") as cluster:
         return grade_remotely(cluster, core.host.listener, trials, suite, scope)

@@ -19,9 +19,8 @@ from agentdb.base.records import Spend
 from agentdb.base.text import brief
 from agentdb.batch.tasks import Outcome, Task, Tasks, outcome_of, read_tasks
 from agentdb.core import Core
-from agentdb.engine.options import ResumeOptions
 from agentdb.engine.runner import begin, memory_of, resume_run, writing
-from agentdb.engine.session import Session, Supervisor
+from agentdb.engine.session import ResumeOptions, Session, Supervisor
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.options import NO_CEILING, RunOptions, ceilings_of
 from agentdb.host.settings import Ceilings

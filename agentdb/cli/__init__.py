@@ -15,7 +15,6 @@ from agentdb.cli import (
     graph,
     memory,
     operate,
-    programs,
     project,
     removal,
     run,
@@ -23,7 +22,7 @@ from agentdb.cli import (
 )
 
 _AREAS = {
-    "More on runs": (run, chat, programs, runs),
+    "More on runs": (run, chat, runs),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
     "Audit": (audit, removal),

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import App, command
+from agentdb.cli.options import EXIT_CODES, only_set, run_options, setting_options
 from agentdb.cli.output import dollars, err, print_json
-from agentdb.cli.run_options import EXIT_CODES, only_set, run_options, setting_options
-from agentdb.cli.run_report import present
+from agentdb.cli.run import present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class _Chat:
         self, app: App, db: "AgentDB", fixed: dict[str, Any], given: dict[str, Any]
     ) -> None:
         from agentdb.host.options import Grants
-        from agentdb.tools.scopes import check_grant
+        from agentdb.tools.gate import check_grant
 
         self.db = db
         self.results: list[RunResult] = []
@@ -102,7 +102,7 @@ class _Chat:
 
     def _obey(self, name: str, value: str | None) -> None:
         from agentdb.base.records import sum_costs
-        from agentdb.tools.scopes import check_grant
+        from agentdb.tools.gate import check_grant
 
         if name in ("/model", "/provider"):
             self._choose({"model": None, name[1:]: value} if value else {})

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import PATH, App, command, min_score_option, top_k_option
-from agentdb.cli.filter_options import filter_options
+from agentdb.cli.options import filter_options
 from agentdb.cli.output import err, out
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import click
 from agentdb.base.text import counted
 from agentdb.cli.common import COUNT, PATH, App, command
 from agentdb.cli.fleet import cluster_option
+from agentdb.cli.options import only_set, run_options
 from agentdb.cli.output import err, out, print_table
-from agentdb.cli.run_options import only_set, run_options
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:

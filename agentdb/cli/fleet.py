@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import COUNT, PATH, App, command
-from agentdb.cli.output import dollars, err, print_table
-from agentdb.cli.run_options import (
+from agentdb.cli.options import (
     budget_flags,
     grant_options,
     only_set,
@@ -17,6 +16,7 @@ from agentdb.cli.run_options import (
     source_option,
     unknown_option,
 )
+from agentdb.cli.output import dollars, err, print_table
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:

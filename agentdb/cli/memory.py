@@ -16,8 +16,8 @@ from agentdb.cli.common import (
     text_or_stdin,
     top_k_option,
 )
+from agentdb.cli.options import EXIT_CODES, budget_options, only_set, provider_options
 from agentdb.cli.output import dollars, err, out, print_table
-from agentdb.cli.run_options import EXIT_CODES, budget_options, only_set, provider_options
 from agentdb.errors import NotFoundError
 
 if TYPE_CHECKING:

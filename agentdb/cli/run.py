@@ -1,37 +1,133 @@
-"""run, resume and fork."""
+"""run, record, resume and fork, and how each reports its run."""
 
+import json
 import os
 import select
+import shlex
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import PATH, App, command, text_or_stdin
-from agentdb.cli.output import err, print_json
-from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
-from agentdb.cli.run_options import (
+from agentdb.cli.common import PATH, App, command, options, text_or_stdin
+from agentdb.cli.options import (
     EXIT_CODES,
+    budget_options,
     only_set,
     run_options,
     setting_options,
     unknown_option,
 )
-from agentdb.cli.run_report import present
+from agentdb.cli.output import dollars, err, out, print_json
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.base.attachments import Attachment
     from agentdb.database import AgentDB
+    from agentdb.recording.program import Mode
     from agentdb.runs.result import RunResult
 
+matching_options = options(
+    click.option(
+        "--match",
+        type=click.Choice(["request", "order"]),
+        help="With a command: find each reply by its request (default), or serve them in order.",
+    ),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="REGEX",
+        help="With a command: text in requests that may differ, such as dates; repeatable.",
+    ),
+)
 _UNREAD_INPUT = "Standard input is not read. To send it with the task, add --attach -"
 _out = click.option(
     "--out", "folder", type=PATH, metavar="DIR", help="Write the finding and work log there."
 )
+_REPEATED = ("provider", "model", "grants", "on_denied", "folder")  # and the budgets
+_FLAGS = {"grants": "--grant", "folder": "--out"}
+
+
+class TakesACommand(click.Command):
+    """The words after `--` reach the function as `program`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        own, program = args[:at], args[at + 1 :]
+        if len(program) == 1 and self.name != "record" and not self._names_a_run(ctx, own):
+            own, program = args, []  # `--` may also just end the flags
+        rest = super().parse_args(ctx, own)
+        ctx.params["program"] = program
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        words = "-- COMMAND..." if self.name == "record" else "[-- COMMAND...]"
+        return [*super().collect_usage_pieces(ctx), words]
+
+    def _names_a_run(self, ctx: click.Context, args: list[str]) -> bool:
+        return isinstance(self.make_parser(ctx).parse_args(list(args))[0].get("run_id"), str)
+
+
+@command(cls=TakesACommand)
+@click.option("--name", default="program", metavar="AGENT", help="The run's agent (program).")
+@budget_options
+def record(app: App, program: list[str], name: str, **given: Any) -> int:
+    """Run any program, and record its model calls as one run.
+
+    Its SDKs reach their vendor through a relay, by OPENAI_BASE_URL and the like. The output and
+    the exit code are the command's. Turns and tokens have no ceiling unless you set one.
+
+    \b
+      agentdb record -- python my_agent.py
+      agentdb record --name bot -- ./bot --base-url {openai_base_url}
+    """
+    if not program:
+        raise UsageError("Give the command after --, as in: agentdb record -- python my_agent.py")
+    return run_program(app, "record", program, given, name=name, task=shlex.join(program))
+
+
+def continue_program(
+    app: App, mode: "Mode", run_id: str, program: list[str], given: dict[str, Any]
+) -> int:
+    """Replay, resume or fork a recording. `given` are the command's other options."""
+    return run_program(app, mode, program, given, run=run_id, at=given.pop("at", 0))
+
+
+def refuse_matching(given: dict[str, Any]) -> None:
+    """Takes the options that only a command has out of `given`."""
+    if any([given.pop("match"), given.pop("ignore")]):
+        raise UsageError("--match and --ignore are for a command, which follows --.")
+
+
+def run_program(
+    app: App, mode: "Mode", program: list[str], given: dict[str, Any], **which: Any
+) -> int:
+    from agentdb.engine.replay import Replay, Replayed
+    from agentdb.recording.command import execute
+    from agentdb.recording.recorder import Recorder, RecordOptions
+
+    known = RecordOptions.__annotations__
+    for name in (name for name, value in given.items() if value and name not in known):
+        flag = {"grants": "grant", "folder": "out"}.get(name, name).replace("_", "-")
+        raise UsageError(f"--{flag} is for agentdb's own runs, and not for a command.")
+    db = app.read() if mode == "replay" else app.write(create=mode == "record")
+    options: Any = {name: value for name, value in only_set(given).items() if name in known}
+    recorder = Recorder(app.core(db), mode, options, **which)
+    run_id, code = execute(recorder, program, sys.stderr if app.json else None)
+    if mode == "replay":
+        calls, differing = recorder.program.calls, recorder.program.differences
+        note = f", {differing} of them to a request that differs" if differing else ""
+        err(f"Run {run_id[:8]} replayed: {calls:,} recorded answers{note}. Its own code ran again.")
+        verdict = Replayed(run_id, "diverged" if differing else "identical", steps=calls)
+        shown: Any = Replay(not differing, [verdict])
+    else:
+        present(app, shown := db.result(run_id), given, program)
+    if app.json:
+        print_json(shown)
+    return code
 
 
 @command()
@@ -226,4 +322,62 @@ def _has_unread_input() -> bool:
         return False
 
 
-COMMANDS = [run, resume, fork]
+def present(
+    app: App, result: "RunResult", given: dict[str, Any], program: Sequence[str] = ()
+) -> None:
+    """`program` is the command of a recorded run, which has printed its own answer."""
+    from agentdb.base.passages import at_place
+
+    if not (app.json or program):
+        if result.answer is not None and result.answer != app.terminal.last_streamed:
+            app.terminal.show_answer(result.answer)
+        app.terminal.last_streamed = ""
+        for source in result.sources:
+            if source.cited and source.place not in (result.answer or ""):
+                err(f"{source.span.citation} is in {source.place}.")
+        if read := [at_place(s.span.citation, s.place) for s in result.sources if not s.cited]:
+            out(
+                "\n".join(
+                    ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:5])]
+                )
+            )
+    if result.error:
+        err(f"Error: {result.error}")
+    if result.pause_message:
+        (out if result.plan and not app.json else err)(result.pause_message)
+    estimate = (
+        f" ({dollars(result.estimated_cost_usd)} of it estimated)"
+        if result.estimated_cost_usd
+        else ""
+    )
+    tokens = f"{result.input_tokens:,} tokens in, {result.output_tokens:,} out"
+    err(f"Run {result.id[:8]} {result.status}: {tokens}, {dollars(result.cost_usd)}{estimate}")
+    if result.status == "paused":
+        for call in result.pending:
+            err(f"Waiting: {call.id} {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}")
+        if result.pending:
+            line = _resume_command(app, result, given, {})
+            err(f"To decide one call alone: {line} --approve ID (or --deny ID) --by WHO")
+        line = _resume_command(app, result, given, result.resume_options)
+        command = f" -- {shlex.join(program)}" if program else ""
+        choices = [" --on-unknown retry", " --on-unknown skip"]
+        for choice in choices if result.pause_reason == "unknown_outcome" else [""]:
+            err(f"To go on: {line}{choice}{command}")
+
+
+def _resume_command(
+    app: App, result: "RunResult", given: dict[str, Any], needed: dict[str, Any]
+) -> str:
+    """The file holds no authority, so the command repeats this one's flags."""
+    options: dict[str, Any] = {"db": app.db_path, "config": app.config_path}
+    options |= {n: v for n, v in given.items() if n in _REPEATED or n.startswith("budget_")}
+    grants = [*given.get("grants", ()), *needed.get("grants", ())]
+    options = {n: v for n, v in options.items() if n not in needed} | needed | {"grants": grants}
+    words = ["agentdb", "resume", result.id]
+    for name, value in options.items():
+        for item in value if name == "grants" else [] if value is None else [value]:
+            words += [_FLAGS.get(name, f"--{name.replace('_', '-')}"), str(item)]
+    return shlex.join(words)
+
+
+COMMANDS = [run, resume, fork, record]

@@ -9,7 +9,7 @@ import click
 from agentdb.base.text import brief, counted
 from agentdb.cli.common import PATH, App, agent_option, command, limit_option, options
 from agentdb.cli.output import dollars, err, out, print_table
-from agentdb.cli.programs import TakesACommand, continue_program, matching_options, refuse_matching
+from agentdb.cli.run import TakesACommand, continue_program, matching_options, refuse_matching
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentdb.base.roles import Role, changed
-from agentdb.custody.originals import Originals
+from agentdb.custody.lookups import Originals
 from agentdb.custody.parcel import PROGRESS, excerpt_of, references_in, without_metadata
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import (

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from agentdb.custody.lookups import excerpts_of
 from agentdb.custody.mentions import Mentions
-from agentdb.custody.targets import graph_of, steps_shown, written_by
-from agentdb.custody.texts import texts_of
-from agentdb.custody.wording import sums_up_its_run
+from agentdb.custody.selection import graph_of, steps_shown, written_by
+from agentdb.custody.wording import sums_up_its_run, texts_of
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import (

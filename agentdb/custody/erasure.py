@@ -12,8 +12,7 @@ from agentdb.custody.copies import Copies
 from agentdb.custody.mentions import Mentions
 from agentdb.custody.report import Erasure, Report
 from agentdb.custody.revision import is_revisable, rest_of, revise
-from agentdb.custody.selection import Selection, Target, target_of
-from agentdb.custody.targets import file_of
+from agentdb.custody.selection import Selection, Target, file_of, target_of
 from agentdb.documents.folders import Folders
 from agentdb.documents.indexer import forget_file
 from agentdb.errors import NotFoundError, RunLockedError

@@ -5,8 +5,7 @@ from functools import cached_property
 
 from agentdb.custody.copies import Copies
 from agentdb.custody.erasure import remove
-from agentdb.custody.lookups import removals_among
-from agentdb.custody.originals import Originals
+from agentdb.custody.lookups import Originals, removals_among
 from agentdb.custody.parcel import Parcel
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import ErasureEntry, UserEntry

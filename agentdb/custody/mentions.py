@@ -10,8 +10,7 @@ from agentdb.base.passages import Passage, parse
 from agentdb.base.text import ELLIPSIS
 from agentdb.custody.lookups import stored_since
 from agentdb.custody.needle import Needle, Place, without, word_around
-from agentdb.custody.texts import texts_in, texts_of
-from agentdb.custody.wording import Wording
+from agentdb.custody.wording import Wording, texts_in, texts_of
 from agentdb.documents.cutting import cut
 from agentdb.documents.indexer import NAME_BY_TEXT, is_named_by_text
 from agentdb.errors import UsageError

@@ -11,7 +11,7 @@ from agentdb.base.roles import Role
 from agentdb.base.text import counted
 from agentdb.core import Core, key_file_of
 from agentdb.custody.erasure import finish
-from agentdb.custody.originals import Originals
+from agentdb.custody.lookups import Originals
 from agentdb.custody.parcel import Parcel, is_withheld, pack, references_in
 from agentdb.custody.unpacking import Unpacked, unpack
 from agentdb.errors import StoreError, UsageError

@@ -9,8 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.roles import Role, values_in
-from agentdb.custody.lookups import removals_among
-from agentdb.custody.originals import Originals
+from agentdb.custody.lookups import Originals, removals_among
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds import KINDS
 from agentdb.journal.kinds.bookkeeping import (

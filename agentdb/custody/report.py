@@ -7,16 +7,14 @@ from contextlib import closing
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.agents.wording import built_in_names
+from agentdb.agents.setup import built_in_names
 from agentdb.base.words import words
 from agentdb.core import Core
 from agentdb.custody.copies import Copies
 from agentdb.custody.lookups import stored_since
 from agentdb.custody.revision import is_revisable, rest_of
-from agentdb.custody.selection import Target
-from agentdb.custody.targets import file_of, folded, preview_of, says, statement_of
-from agentdb.custody.texts import texts_in
-from agentdb.custody.wording import Wording, sums_up_its_run
+from agentdb.custody.selection import Target, file_of, folded, preview_of, says, statement_of
+from agentdb.custody.wording import Wording, sums_up_its_run, texts_in
 from agentdb.export.copies import exports_holding
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import UserEntry

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agentdb.custody.targets import (
+from agentdb.custody.selection import (
     entries_named,
     file_of,
     graph_of,

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from agentdb.base.text import ERASED
 from agentdb.custody.mentions import Mentions
-from agentdb.custody.texts import with_texts_changed
-from agentdb.custody.wording import sums_up_its_run
+from agentdb.custody.wording import sums_up_its_run, with_texts_changed
 from agentdb.documents.indexer import name_by_text
 from agentdb.documents.readers import Document
 from agentdb.journal import Entry, Journal

@@ -85,7 +85,7 @@ def _fill(copy: Journal, core: Core, run_id: str | None) -> list[Included]:
 
 def _entries_of_run(journal: Journal, run_id: str) -> tuple[list[Entry], list[Entry]]:
     """Those of the run and its children, and those that they inherit as forks."""
-    from agentdb.custody.targets import written_by
+    from agentdb.custody.selection import written_by
     from agentdb.runs.record import family_of, load_record
 
     family = family_of(journal, run_id)
@@ -103,8 +103,8 @@ def _listed(
     journal: Journal, sent: list[Entry], own: list[Entry], run_id: str | None
 ) -> list[Included]:
     """All the text that goes along, but for what was asked for."""
-    from agentdb.custody.targets import preview_of
-    from agentdb.custody.texts import texts_of
+    from agentdb.custody.selection import preview_of
+    from agentdb.custody.wording import texts_of
 
     asked = {entry.position for entry in own}
     # People said these about the run afterwards, so it never saw them.

@@ -4,19 +4,27 @@ A text is looked for where it came into the file. agentdb then quotes it, among 
 in prompts, episodes and the like. Those are searched only if what they quote is no longer there.
 """
 
-from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
-from agentdb.agents.wording import users_parts
+from agentdb.agents.setup import users_parts
 from agentdb.base.passages import parse
-from agentdb.base.records import ToolSpec
-from agentdb.custody.texts import texts_in, texts_of
+from agentdb.base.records import ToolSpec, each_description
+from agentdb.base.roles import Role, changed
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
-from agentdb.journal.kinds.knowledge import DecisionEntry, MemoryEntry, Said
+from agentdb.journal.kinds.knowledge import (
+    DecisionEntry,
+    MemoryEntry,
+    Remembered,
+    Said,
+    is_from_a_file,
+)
 from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, PauseEntry, RunEntry, Start
 from agentdb.journal.kinds.steps import (
     ChildrenEntry,
@@ -28,9 +36,20 @@ from agentdb.journal.kinds.steps import (
     ToolEntry,
     ToolStep,
 )
+from agentdb.journal.kinds.threads import Checkpoint
+from agentdb.memory.tiers import STORE
 from agentdb.memory.versions import EXPERIENCE
 from agentdb.providers.vendors import LOCAL
 from agentdb.runs.record import RunRecord, load_record
+
+T = TypeVar("T")
+Change = Callable[[str], str]
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1a]")  # bytes that hold one are no text
+_OF_THE_CLASS = ("$type", "$unset")
+# In a vendor's or LangChain's messages: the fields that hold users' JSON, and the protocol's words.
+_USERS_JSON = ("input", "arguments", "args", "metadata", "additional_kwargs", "artifact", "$extra")
+_PROTOCOLS = re.compile(r"type|role|object|status|model|format|(\w+_reason)")
+_LANGGRAPHS = re.compile(r"source|step|parents|(langgraph|checkpoint|counters|ls|lc)_\w+")
 
 
 def sums_up_its_run(entry: Entry) -> bool:
@@ -128,3 +147,102 @@ def _users_call(name: str, arguments: Any, tools: Mapping[str, ToolSpec]) -> Any
         return [name, arguments]
     declared = tools[name].parameters.get("properties", {})
     return [value if key in declared else {key: value} for key, value in arguments.items()]
+
+
+def texts_of(entry: Entry, *, quoted: bool = True) -> list[str]:
+    found: list[str] = []
+    with_texts_changed(entry, partial(_note, found), quoted=quoted)
+    return found
+
+
+def texts_in(value: Any, *, quoted: bool = True) -> list[str]:
+    """Of a struct, or of users' data, whose keys and numbers count too."""
+    found: list[str] = []
+    _changed(value, partial(_note, found), quoted)
+    return found
+
+
+def with_texts_changed(entry: Entry, change: Change, *, quoted: bool = True) -> Any:
+    """Its payload. The metadata that agentdb or LangGraph gave it is left as it is."""
+    body, data = entry.body, partial(_data, change=change)
+    if isinstance(body, Checkpoint) and isinstance(body.metadata, dict):
+        ours = {key: value for key, value in body.metadata.items() if _LANGGRAPHS.fullmatch(key)}
+        metadata = ours | data({k: v for k, v in body.metadata.items() if k not in ours})
+    elif isinstance(body, Remembered) and entry.name == STORE:
+        metadata = body.metadata | {"value": data(body.metadata.get("value"))}
+    elif isinstance(body, Remembered) and (is_from_a_file(body) or _is_derived(entry)):
+        metadata = body.metadata
+    else:
+        return _changed(body, change, quoted)
+    return replace(_changed(replace(body, metadata={}), change, True), metadata=metadata)
+
+
+def _is_derived(memory: Entry) -> bool:
+    """A distilled fact, or a run that was judged."""
+    return bool(memory.reads) or (memory.name == "pattern" and memory.run_id is not None)
+
+
+def _note(found: list[str], text: str) -> str:
+    found.append(text)
+    return text
+
+
+def _changed(value: T, change: Change, quoted: bool) -> T:
+    changes: dict[Role, Callable[[Any], Any]] = {
+        Role.TEXT: change,
+        Role.KEY: change,
+        Role.DATA: partial(_data, change=change),
+        Role.PROTOCOL: partial(_protocol, change=change),
+        Role.SCHEMA: partial(each_description, change=change),
+        Role.SIGNED: lambda sealed: replace(sealed, blocks=_protocol(sealed.blocks, change)),
+    }
+    if quoted:
+        changes[Role.QUOTED] = change
+    return changed(value, changes, None if isinstance(value, msgspec.Struct) else Role.DATA)
+
+
+def _data(value: Any, change: Change) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return [_data(item, change) for item in value]
+    if isinstance(value, dict):
+        if isinstance(value.get("$type"), str):
+            return _python_value(value, change)
+        return {change(key): _data(item, change) for key, item in value.items()}
+    if isinstance(value, msgspec.Struct):
+        return _changed(value, change, True)
+    if value is None or isinstance(value, bool):
+        return value
+    return value if (new := change(str(value))) == str(value) else new
+
+
+def _python_value(value: dict[str, Any], change: Change) -> Any:
+    """As `base/portable.py` writes it. The names of its class and its fields are the program's."""
+    kind, content = value["$type"], value.get("value")
+    if kind.startswith("langchain_core.messages"):
+        return _protocol(value, change)
+    if kind in ("bytes", "bytearray") and _CONTROL.search(str(content)):
+        return value
+    if kind == "int" and re.fullmatch("-?0x[0-9a-f]{1,99}", str(content)):
+        digits = str(int(str(content), 16))
+        return value if (new := change(digits)) == digits else new
+    return {
+        key: item if key in _OF_THE_CLASS else _data(item, change) for key, item in value.items()
+    }
+
+
+def _protocol(value: Any, change: Change) -> Any:
+    """Its keys and numbers are the protocol's."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [_protocol(item, change) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item
+        if key in _OF_THE_CLASS or (_PROTOCOLS.fullmatch(key) and isinstance(item, str))
+        else (_data if key in _USERS_JSON else _protocol)(item, change)
+        for key, item in value.items()
+    }

@@ -14,9 +14,8 @@ from typing import cast
 from agentdb.agents.definition import Agent
 from agentdb.base.cancel import Cancel, Cancelled
 from agentdb.core import Core
-from agentdb.engine.options import ResumeOptions, StreamOptions
 from agentdb.engine.runner import resume_run, start_run
-from agentdb.engine.session import Supervisor
+from agentdb.engine.session import ResumeOptions, StreamOptions, Supervisor
 from agentdb.errors import UsageError
 from agentdb.runs.result import RunResult, StreamEvent
 

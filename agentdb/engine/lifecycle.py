@@ -17,7 +17,6 @@ from agentdb.engine.run import Run
 from agentdb.errors import UsageError
 from agentdb.export.exporters import export_ended
 from agentdb.journal import Entry, Journal
-from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.runs import (
     Ending,
     NewSetup,
@@ -30,11 +29,11 @@ from agentdb.journal.kinds.runs import (
     Start,
 )
 from agentdb.journal.kinds.steps import SettingsFacts, Setup, SetupEntry, SetupStep, ToolEntry
+from agentdb.journal.users import acting_as
 from agentdb.observe.alerts import judge_run
 from agentdb.redact import Vault
 from agentdb.runs.locks import run_lock
-from agentdb.runs.record import RunRecord, load_record, vault_of
-from agentdb.runs.resumption import resume_point, resumption_of
+from agentdb.runs.record import RunRecord, load_record, resume_point, resumption_of, vault_of
 from agentdb.runs.stops import Paused
 
 

@@ -10,10 +10,9 @@ from agentdb.base.records import Message, Record, ToolCall
 from agentdb.base.shapes import Mismatch, shape_of
 from agentdb.engine.model_call import ask
 from agentdb.engine.recall import recall
-from agentdb.engine.run import Run
+from agentdb.engine.run import Run, Transcript
 from agentdb.engine.steps import Done
 from agentdb.engine.tool_call import use_tools
-from agentdb.engine.transcript import Transcript
 from agentdb.errors import AgentDBError, StoreError
 from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
 from agentdb.journal.kinds.runs import Ending

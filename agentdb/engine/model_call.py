@@ -8,9 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.records import Completion, Json, Message, Usage, sum_costs
-from agentdb.engine.run import Run
+from agentdb.engine.run import Run, Transcript
 from agentdb.engine.steps import Done
-from agentdb.engine.transcript import Transcript
 from agentdb.host.model_settings import CHOICES, Settings
 from agentdb.journal.kinds.runs import PauseFacts
 from agentdb.journal.kinds.steps import (

@@ -19,14 +19,14 @@ from agentdb.engine.session import Session
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings_file import suggest
-from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.runs import NewSetup, PauseEntry, ResumeEntry, RunFacts
 from agentdb.journal.kinds.steps import Output, SettingsFacts, Setup, SetupEntry
+from agentdb.journal.users import acting_as
 from agentdb.providers.choice import choose_entries
 from agentdb.providers.vendors import LOCAL
 from agentdb.redact import Vault
 from agentdb.runs.record import RunRecord, setup_at
-from agentdb.tools.context import ToolContext
+from agentdb.tools.parameters import ToolContext
 
 
 def set_up_now(

@@ -13,9 +13,9 @@ from agentdb.engine.loop import perform
 from agentdb.engine.modes import program_of
 from agentdb.engine.run import Run
 from agentdb.errors import ConfigError, NotFoundError, UsageError
-from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.entry import RemovedError
 from agentdb.journal.kinds.runs import Ending, NewSetup, OutcomeEntry
+from agentdb.journal.users import acting_as
 from agentdb.journal.verify import removal_reason
 from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord, family_of, load_record, require_unaltered
@@ -138,7 +138,7 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
     from agentdb.agents.setup import load_agent, own_agent_of
     from agentdb.base.coroutines import Awaiter
     from agentdb.engine.preparing import instructions_of
-    from agentdb.tools.context import ToolContext
+    from agentdb.tools.parameters import ToolContext
 
     host, record = run.core.host, run.record
     agent = given.agent_of(record) or own_agent_of(host, record)
@@ -198,8 +198,7 @@ def _handler(
     """The host's own code for the run's agent, or why there is none."""
     if run.setups[-1].setup.handler is None:
         return None, None
-    from agentdb.agents.code import load_code
-    from agentdb.agents.registry import agent_folders
+    from agentdb.agents.registry import agent_folders, load_code
 
     lack = f"this host lacks the code of the agent {run.record.agent}"
     if agent and agent.handler:

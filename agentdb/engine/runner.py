@@ -18,26 +18,24 @@ from agentdb.base.attachments import blobs_of
 from agentdb.base.cancel import Cancelled
 from agentdb.base.records import Attached, as_list
 from agentdb.core import Core
-from agentdb.custody.targets import hint_of_users
+from agentdb.custody.selection import hint_of_users
 from agentdb.engine import lifecycle, preparing
 from agentdb.engine.distilling import counts_of
 from agentdb.engine.loop import perform
 from agentdb.engine.modes import program_of
-from agentdb.engine.options import ForkOptions, ResumeOptions, StartOptions
 from agentdb.engine.run import Live, Run
-from agentdb.engine.session import Session, Supervisor
+from agentdb.engine.session import ForkOptions, ResumeOptions, Session, StartOptions, Supervisor
 from agentdb.errors import AgentDBError, NotFoundError, UsageError
 from agentdb.host.options import RunOptions, check_options
-from agentdb.journal.acting import acting_as
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.runs import Instruction, OutcomeEntry, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ChildOutput, Reading, ToolEntry
+from agentdb.journal.users import acting_as
 from agentdb.memory.distilled import unread_messages
 from agentdb.memory.knowledge import existing_paths, filter_of_run
 from agentdb.providers.vendors import LOCAL
-from agentdb.runs.record import RunRecord, load_record
+from agentdb.runs.record import RunRecord, load_record, resume_point
 from agentdb.runs.result import Interrupted, RunResult, result_for_caller, result_of, spent_by
-from agentdb.runs.resumption import resume_point
 from agentdb.runs.stops import Diverged, LacksValue, Paused, interrupted
 from agentdb.tools.gate import Verdicts
 from agentdb.tools.sources import Source

@@ -1,15 +1,17 @@
 """What one call of `run`, `resume` or `fork` gives its run and that run's children."""
 
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from agentdb.agents.definition import Agent, output_shape
 from agentdb.agents.registry import find_agent
 from agentdb.agents.setup import LoadedAgent, load_agent
+from agentdb.base.attachments import Attachment
 from agentdb.base.cancel import Cancel
 from agentdb.base.coroutines import Awaiter
 from agentdb.core import Core
@@ -29,6 +31,40 @@ from agentdb.tools.sources import Source
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+
+class StartOptions(RunOptions, total=False):
+    sources: Sequence[str | os.PathLike[str] | Source]
+    attachments: Sequence[str | os.PathLike[str] | Attachment]
+    mode: Mode
+    stage: str | None
+    conversation: str | None
+    memory: bool | None
+    correlation_id: str | None
+    where: Mapping[str, Any] | None
+    collection: str | None
+
+
+class ResumeOptions(RunOptions, total=False):
+    sources: Sequence[Source]
+    approve: Iterable[str]
+    deny: Iterable[str] | Mapping[str, str | None]
+    by: str | None
+
+
+class ForkOptions(RunOptions, total=False):
+    sources: Sequence[Source]
+    instruction: str | None
+    result: str | None
+    current: bool
+
+
+class StreamOptions(StartOptions, total=False):
+    """Those of `run` with a task, and those of `resume` with a run."""
+
+    approve: Iterable[str]
+    deny: Iterable[str] | Mapping[str, str | None]
+    by: str | None
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,11 @@ from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.messages import result_message, with_attachments
 from agentdb.runs.result import StreamEvent
 from agentdb.runs.stops import Paused, first_of
-from agentdb.tools.built_in.previews import preview_of
+from agentdb.tools.built_in.files import preview_of
 from agentdb.tools.caller import CallingRun
-from agentdb.tools.context import ToolContext
 from agentdb.tools.definition import Tool, ToolError, ToolResult
 from agentdb.tools.gate import NotRun, call_id
+from agentdb.tools.parameters import ToolContext
 from agentdb.tools.results import ResultWriter
 from agentdb.tools.sources import Admission
 

@@ -19,9 +19,9 @@ from agentdb.host.listener import Listener
 from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
 from agentdb.host.settings_file import convert_known, read_config
 from agentdb.redact import Redactor
+from agentdb.redact.known import secrets_in
 from agentdb.redact.personal import personal_rules
 from agentdb.redact.redactor import without_surrogates
-from agentdb.redact.variables import secrets_in
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 

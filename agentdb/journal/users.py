@@ -1,12 +1,16 @@
 """Users. The chain knows one by a random id alone, so erasing the name leaves nobody to tell."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import MappingProxyType
 from typing import cast
 
 from agentdb.errors import UsageError
 from agentdb.journal.marks import as_stored
-from agentdb.redact import Redactor
+from agentdb.redact import Redactor, Vault
 from agentdb.store import Store
 
 SHARED = ""  # in place of a user's id
@@ -77,3 +81,38 @@ class Users:
 
 def owner_of(store: Store, seq: int) -> str:
     return str(store.value("SELECT facts ->> 'user' FROM entries WHERE seq = ?", (seq,)) or SHARED)
+
+
+@dataclass
+class Acting:
+    """Whose run this thread or task is inside of. There, every handle on the file is theirs."""
+
+    user: str | None = None
+    is_anonymous: bool = False  # a run that may be anyone's
+    vault: Vault | None = None
+    has_ended: bool = False  # a task that was started inside it keeps its context
+
+
+_NOBODY = Acting()
+_by_file: ContextVar[Mapping[object, Acting]] = ContextVar("acting", default=MappingProxyType({}))
+
+
+def acting_on(store: Store) -> Acting:
+    return _by_file.get().get(store.identity, _NOBODY)
+
+
+def is_in_a_users_run() -> bool:
+    return any(acting.user is not None for acting in _by_file.get().values())
+
+
+@contextmanager
+def acting_as(
+    store: Store, user: str | None, *, anonymous: bool = False, vault: Vault | None = None
+) -> Iterator[None]:
+    outer, acting = _by_file.get(), Acting(user, anonymous, vault)
+    _by_file.set({**outer, store.identity: acting})
+    try:
+        yield
+    finally:
+        acting.has_ended = True
+        _by_file.set(outer)  # a fixture's block may end in another context, where `reset` fails

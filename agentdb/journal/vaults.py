@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from agentdb.journal.acting import acting_on
 from agentdb.journal.rows import json_list
+from agentdb.journal.users import acting_on
 from agentdb.redact import Redactor, Seals, Vault
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.redact.vault import HOW_TO_GET_THE_KEY

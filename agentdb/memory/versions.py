@@ -12,7 +12,6 @@ from agentdb.index.chunking import split
 from agentdb.index.hybrid import Embeddable, HybridIndex
 from agentdb.index.items import Reader
 from agentdb.journal import Entry, Journal, json_list
-from agentdb.journal.acting import acting_on
 from agentdb.journal.kinds.bookkeeping import HISTORY, Removal
 from agentdb.journal.kinds.knowledge import (
     Decided,
@@ -24,7 +23,7 @@ from agentdb.journal.kinds.knowledge import (
     Said,
 )
 from agentdb.journal.rows import WRITTEN_AT
-from agentdb.journal.users import FOR_ALL, SHARED
+from agentdb.journal.users import FOR_ALL, SHARED, acting_on
 from agentdb.memory.sameness import says_the_same
 from agentdb.models.loading import Models
 

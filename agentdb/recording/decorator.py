@@ -16,8 +16,8 @@ from agentdb.base.portable import Codec, UnportableError
 from agentdb.base.records import Json, as_list
 from agentdb.engine.failures import exception_of, failure_of
 from agentdb.errors import UsageError
-from agentdb.journal.acting import is_in_a_users_run
 from agentdb.journal.kinds.steps import ToolOutput
+from agentdb.journal.users import is_in_a_users_run
 from agentdb.redact.values import kind_of_name
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -14,9 +14,9 @@ from agentdb.engine.run import Run
 from agentdb.errors import AgentDBError, MismatchError, UsageError
 from agentdb.host.options import NO_CEILING, BudgetOptions, ceilings_of, check_options
 from agentdb.host.settings import Ceilings
-from agentdb.journal.acting import acting_as
 from agentdb.journal.kinds.runs import Ending, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ModelEntry, SettingsFacts, Setup
+from agentdb.journal.users import acting_as
 from agentdb.providers.budget import Budget
 from agentdb.recording.accounts import Accounts
 from agentdb.recording.comparing import Reducer

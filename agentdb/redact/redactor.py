@@ -14,9 +14,8 @@ from agentdb.base.records import each_description, each_string, plain
 from agentdb.base.roles import Changes, Role, changed
 from agentdb.redact.credentials import Found, find_credentials
 from agentdb.redact.fields import each_field, find_in_field
+from agentdb.redact.known import Repeats, spellings
 from agentdb.redact.personal import Rule, personal_rules
-from agentdb.redact.repeats import Repeats
-from agentdb.redact.variables import spellings
 
 MIN_SECRET_CHARS = 8  # a shorter value would match ordinary words
 _SHORT_CHARS, _MOST_CLEAN = 48, 4096

@@ -1,11 +1,14 @@
 """Seal the values that redaction takes out, and give each back to those who may have it."""
 
+import base64
+import hmac
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum, StrEnum
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -15,6 +18,7 @@ from agentdb.base.records import each_string
 from agentdb.base.roles import Role, changed
 from agentdb.errors import ConfigError, UsageError
 from agentdb.redact.credentials import find_exact, without_overlap
+from agentdb.redact.known import Repeats
 from agentdb.redact.placeholders import (
     PLACEHOLDER,
     fingerprint_in,
@@ -23,8 +27,6 @@ from agentdb.redact.placeholders import (
     placeholders_in,
 )
 from agentdb.redact.redactor import Redactor
-from agentdb.redact.repeats import Repeats
-from agentdb.redact.sealing import decrypt, encrypt
 
 T = TypeVar("T")
 
@@ -38,6 +40,7 @@ HOW_TO_GET_THE_KEY = (
     "Put the key that it was written with beside the file, as NAME-redaction.key, or set "
     "AGENTDB_REDACTION_KEY to it."
 )
+_NONCE_BYTES = 12
 
 
 class Audience(StrEnum):
@@ -332,3 +335,29 @@ def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, msgspec.Struct):
         return replace(value, **dict(zip(value.__struct_fields__, new, strict=True)))
     return type(value)(new)
+
+
+def encrypt(key: bytes, data: bytes, bound_to: str) -> str:
+    """It opens only together with `bound_to`."""
+    nonce = os.urandom(_NONCE_BYTES)
+    return base64.b64encode(nonce + _cipher(key).encrypt(nonce, data, bound_to.encode())).decode()
+
+
+def decrypt(key: bytes, sealed: str, bound_to: str = "") -> bytes | None:
+    """None if another key sealed it."""
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        data = base64.b64decode(sealed)
+        nonce, rest = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
+        return bytes(_cipher(key).decrypt(nonce, rest, bound_to.encode()))
+    except (InvalidTag, ValueError):
+        return None
+
+
+@lru_cache(maxsize=16)
+def _cipher(key: bytes) -> Any:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    # Not by SHA-256, with which the same key makes the fingerprints that everyone can see.
+    return AESGCM(hmac.digest(key, b"sealing", "sha3_256"))

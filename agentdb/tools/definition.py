@@ -14,8 +14,7 @@ from agentdb.base.shapes import Mismatch
 from agentdb.base.text import shortened
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.steps import Reading, Scored
-from agentdb.tools.context import ToolContext
-from agentdb.tools.parameters import Parameters, original, takes_context
+from agentdb.tools.parameters import Parameters, ToolContext, original, takes_context
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -15,8 +15,8 @@ from agentdb.base.system import at_fork
 from agentdb.host import Host
 from agentdb.host.extras import require_extra
 from agentdb.host.settings import McpServer
-from agentdb.tools.context import ToolContext
 from agentdb.tools.definition import Tool, ToolError
+from agentdb.tools.parameters import ToolContext
 
 if TYPE_CHECKING:
     from agentdb.tools.mcp_client import Connection

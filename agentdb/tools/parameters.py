@@ -1,27 +1,53 @@
 """Read a callable's signature and docstring: what a model is told, and how it is then called."""
 
 import copy
+import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    NamedTuple,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import msgspec
 
+from agentdb.base.generics import Deps
 from agentdb.base.records import Json
 from agentdb.base.roles import parts_of_type
 from agentdb.base.shapes import Mismatch, Shape, schemas_in, shape_of
-from agentdb.tools.context import ToolContext
 
+if TYPE_CHECKING:
+    from agentdb.database import AgentDB
 _NO_DEFAULT = inspect.Parameter.empty
 # Google's, NumPy's and Sphinx's ways to describe parameters.
 _LISTS_PARAMETERS = re.compile(
     r"^(?:Args:|Arguments:|Parameters:?|Params:)$|^:param ", re.MULTILINE
 )
 _NAMES_CONTEXT = re.compile(r"['\"]?(?:Optional\[['\"]?)?(?:\w+\.)*ToolContext(?:$|['\"\[\]]| \|)")
+
+
+@dataclass(frozen=True)
+class ToolContext(Generic[Deps]):
+    """A tool's parameter of this type is filled in by agentdb, and hidden from the model."""
+
+    deps: Deps = dataclasses.field(repr=False)  # what the caller passed as `deps`
+    user: str | None
+    run_id: str
+    call_id: str  # the same on a retry, so it can be an idempotency key; empty for instructions
+    db: "AgentDB" = dataclasses.field(
+        repr=False
+    )  # what it hands out is recorded as the step's reads
 
 
 class _Field(NamedTuple):

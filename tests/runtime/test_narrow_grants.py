@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import assert_sound, cli, column, configure, write
 from support.server import call
 
-from agentdb.tools.scopes import is_within
+from agentdb.tools.gate import is_within
 
 
 @pytest.mark.parametrize(

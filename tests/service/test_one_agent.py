@@ -1,6 +1,5 @@
 """A folder only loads an agent, and the library does what the commands do."""
 
-
 import pytest
 from support import assert_sound, write
 from support.server import call

@@ -10,7 +10,7 @@ from msgspec import inspect as shapes
 
 import agentdb
 from agentdb import errors, langgraph, testing
-from agentdb.engine import options
+from agentdb.engine import session
 from agentdb.journal import kinds
 from agentdb.journal.kinds.entry import kind_of, shapes_of
 from agentdb.recording import recorder
@@ -56,7 +56,7 @@ def signature_of(function):
         if not named:
             parameters.append(p)
             continue
-        kind = next(vars(m)[named[1]] for m in (options, recorder) if named[1] in vars(m))
+        kind = next(vars(m)[named[1]] for m in (session, recorder) if named[1] in vars(m))
         parameters += [
             inspect.Parameter(name, p.KEYWORD_ONLY, default=_Text("..."), annotation=annotation)
             for name, annotation in kind.__annotations__.items()

@@ -1,10 +1,13 @@
 """Tools that read and write the workspace's files."""
 
+import difflib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from agentdb.base.files import decode_text, sniff_encoding, write_atomically
 from agentdb.base.passages import Passage, render
+from agentdb.base.records import Json
 from agentdb.base.text import shortened
 from agentdb.redact import PLACEHOLDER, Audience
 from agentdb.redact.placeholders import fingerprint_in, is_personal, label_in, placeholders_in
@@ -145,3 +148,29 @@ def _require_still_hidden(caller: CallingRun, as_written: str, before: str, afte
         safe = found_by_the_rules(after) | (had - found_by_the_rules(before))
         if bare := [found for found in wanted if fingerprint_in(found) not in safe]:
             raise ToolError(f"Refused: {bare[0]} would no longer be recognised as a credential.")
+
+
+def preview_of(caller: CallingRun, tool: str, arguments: Json) -> str | None:
+    """The whole command, or the whole diff. None if the arguments say it best."""
+    if tool == "shell":
+        return "\n".join(f"  $ {line}" for line in arguments["command"].split("\n"))
+    if tool not in ("write_file", "edit_file"):
+        return None
+    with suppress(ToolError, OSError):  # the tool itself will say what is wrong
+        workspace = Workspace(caller)
+        file = workspace.resolve(arguments["path"])
+        before = workspace.redacted_text(file) if file.exists() else ""
+        before, arguments = caller.vault.restored((before, arguments))
+        if tool == "write_file":
+            return _diff(workspace.name(file), before, arguments["content"])
+        old, new = arguments["old"], arguments["new"]
+        if before.count(old) == 1:
+            old, new = before, before.replace(old, new)
+        return _diff(workspace.name(file), old, new)
+    return None
+
+
+def _diff(name: str, before: str, after: str) -> str:
+    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    lines = difflib.unified_diff(old, new, name, name, lineterm="")
+    return "\n".join(lines) or f"No line of {name} changes."
