@@ -48,7 +48,6 @@ from .observe.learner import Learning as Learning
 from .observe.status import AgentStatus as AgentStatus
 from .observe.status import Figures as Figures
 from .observe.symptoms import Symptom as Symptom
-from .providers.exchange import Request as Request
 from .recording.decorator import recorded as recorded
 from .recording.recorder import Recording as Recording
 from .runs.diff import Difference as Difference
@@ -60,3 +59,4 @@ from .tools.definition import ToolError as ToolError
 from .tools.definition import tool as tool
 from .tools.parameters import ToolContext as ToolContext
 from .tools.sources import Source as Source
+from .wire.requests import Request as Request

@@ -54,13 +54,13 @@ if TYPE_CHECKING:
     from agentdb.observe.learner import Feedback, Learning
     from agentdb.observe.status import AgentStatus
     from agentdb.observe.symptoms import Symptom
-    from agentdb.providers.exchange import Request
     from agentdb.recording.program import Mode
     from agentdb.recording.recorder import Recording, RecordOptions
     from agentdb.runs.diff import Difference
     from agentdb.runs.result import RunResult, StreamEvent
     from agentdb.runs.trace import Trace
     from agentdb.tools.sources import Source
+    from agentdb.wire.requests import Request
 
 PathLike = str | os.PathLike[str]
 

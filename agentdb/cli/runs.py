@@ -14,9 +14,9 @@ from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.engine.replay import Replayed
-    from agentdb.providers.exchange import Request
     from agentdb.runs.diff import Difference
     from agentdb.runs.trace import Event, Trace
+    from agentdb.wire.requests import Request
 
 _filters = options(
     agent_option,

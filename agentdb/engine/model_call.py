@@ -22,12 +22,12 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.providers.budget import Budget, BudgetExhausted
 from agentdb.providers.call import Call, CallFailed
-from agentdb.providers.exchange import Request
 from agentdb.redact import Audience, TextSource
 from agentdb.redact.stream import StreamRestorer
 from agentdb.runs.messages import compact_further, compacted
 from agentdb.runs.result import StreamEvent
 from agentdb.runs.stops import Paused, RunFailed
+from agentdb.wire.requests import Request
 
 
 def ask(run: Run, transcript: Transcript, *, stream: bool = False) -> Completion:

@@ -26,10 +26,10 @@ from agentdb.journal.kinds.steps import (
     Setup,
     ToolEntry,
 )
-from agentdb.providers.exchange import Purpose
 from agentdb.runs.messages import history_message, system_prompt, with_attachments
 from agentdb.runs.record import RunRecord, add_seals, setup_at
 from agentdb.runs.stops import Diverged
+from agentdb.wire.requests import Purpose
 
 if TYPE_CHECKING:
     from agentdb.agents.setup import LoadedAgent

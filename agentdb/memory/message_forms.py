@@ -1,4 +1,4 @@
-"""Read one message, in the forms that chat APIs and their clients write."""
+"""Read one message of an imported history, whatever its fields are called."""
 
 import base64
 import json
@@ -10,6 +10,14 @@ from typing import Any, NamedTuple
 from agentdb.base.attachments import Attachment, media_type_of
 from agentdb.base.records import Json, json_object
 from agentdb.errors import UsageError
+from agentdb.wire.messages import (
+    CallPart,
+    MessagePart,
+    ResultPart,
+    is_tool_item,
+    parts_in,
+    parts_of,
+)
 
 _ROLES = {"human": "user"} | dict.fromkeys(("ai", "model", "bot", "gpt", "chatgpt"), "assistant")
 _KNOWN_ROLES = {*_ROLES, "user", "assistant", "system", "developer", "tool", "function"}
@@ -30,8 +38,6 @@ _READ = {
     ),
     *("refusal", "tool_calls", "function_call", "tool_call_id", *_WHO, *_CONTENT, *_TIME),
 }
-_CALLS = ("tool_use", "server_tool_use", "tool_call", "function_call", "custom_tool_call")
-_RESULTS = ("tool_result", "function_call_output", "custom_tool_call_output")
 
 
 class Draft(NamedTuple):
@@ -81,42 +87,38 @@ class _Content:
         self.attachments: list[Attachment] = []
         self._unread = unread
 
-    def add(self, part: Any) -> None:
-        if not isinstance(part, Mapping):
-            self.lines += [] if part is None else [str(part)]
-        elif part.get("type") in _CALLS or isinstance(part.get("function"), Mapping):
+    def add(self, part: MessagePart) -> None:
+        if isinstance(part, str):
+            self.lines.append(part)
+        elif isinstance(part, CallPart):
             self._add_call(part)
-        elif part.get("type") in _RESULTS:
+        elif isinstance(part, ResultPart):
             self._add_result(part)
-        elif isinstance(text := part.get("text", part.get("refusal")), str):
-            self.lines.append(text)
         elif attachment := _attachment_in(part):
             self.attachments.append(attachment)
         else:
             self._unread.add(f"parts of the type {part.get('type', part.get('content_type'))}")
 
-    def _add_call(self, part: Mapping[str, Any]) -> None:
-        call = part["function"] if isinstance(part.get("function"), Mapping) else part
-        arguments: Any = next(
-            (call[key] for key in ("arguments", "input", "args") if key in call), {}
-        )
+    def _add_call(self, call: CallPart) -> None:
         with suppress(TypeError, ValueError, RecursionError):
-            arguments = json.loads(arguments)
-        id = part.get("call_id") or part.get("id")
-        self.calls.append({"id": id, "name": call.get("name"), "arguments": arguments})
-        self.lines.append(
-            f"{call.get('name')}({json.dumps(arguments, ensure_ascii=False, default=str)})"
-        )
+            call = call._replace(arguments=json.loads(call.arguments))
+        self.calls.append(call._asdict())
+        self.lines.append(f"{call.name}({_as_json(call.arguments)})")
 
-    def _add_result(self, part: Mapping[str, Any]) -> None:
-        inner, given = _Content(self._unread), part.get("content", part.get("output"))
-        for item in given if isinstance(given, list) else [given]:
+    def _add_result(self, result: ResultPart) -> None:
+        inner = _Content(self._unread)
+        for item in result.content if isinstance(result.content, list) else [result.content]:
             is_data = isinstance(item, Mapping) and "type" not in item
-            inner.add(json.dumps(item, ensure_ascii=False, default=str) if is_data else item)
+            for part in parts_in([_as_json(item) if is_data else item]):
+                inner.add(part)
         if inner.attachments:
             self._unread.add("images in tools' results")
-        id = part.get("tool_use_id") or part.get("call_id")
-        self.results.append(("\n".join(inner.lines), {"tool_call_id": str(id)} if id else {}))
+        about = {"tool_call_id": result.call_id} if result.call_id else {}
+        self.results.append(("\n".join(inner.lines), about))
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _who(message: Mapping[str, Any]) -> tuple[str, str | None]:
@@ -138,16 +140,15 @@ def _who(message: Mapping[str, Any]) -> tuple[str, str | None]:
     return _ROLES.get(role, role), speaker and str(speaker)
 
 
-def _parts(message: Mapping[str, Any]) -> list[Any]:
-    if message.get("type") in (*_CALLS, *_RESULTS):  # an item of OpenAI's Responses
-        return [message]
+def _parts(message: Mapping[str, Any]) -> list[MessagePart]:
+    if is_tool_item(message):
+        return parts_of(message)
     content = next((message[key] for key in _CONTENT if message.get(key) is not None), None)
     calls = [*_calls_in(message.get("tool_calls")), *_calls_in(message.get("function_call"))]
     is_silent = message.get("role") == "assistant" and "content" in message and content is None
     if not (isinstance(content, str | list) or calls or message.get("refusal") or is_silent):
         raise UsageError('it has no "content" that is text.')
-    parts = content if isinstance(content, list) else [content or None]
-    return [*parts, message.get("refusal"), *({**call, "type": "tool_call"} for call in calls)]
+    return parts_of({"content": content, "refusal": message.get("refusal"), "tool_calls": calls})
 
 
 def _calls_in(given: Any) -> list[Mapping[str, Any]]:
@@ -160,7 +161,7 @@ def _calls_in(given: Any) -> list[Mapping[str, Any]]:
 
 
 def _time(message: Mapping[str, Any]) -> tuple[str | datetime | None, str | None]:
-    """With its key. Under a less usual key, what is no time may mean something else."""
+    """The time and its key. Under a less usual key, a value that is no time is left alone."""
     for key in filter(message.get, (*_TIME, *_OTHER_TIMES)):
         at = message[key]
         with suppress(TypeError, ValueError, OverflowError, OSError):

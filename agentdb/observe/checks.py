@@ -15,8 +15,8 @@ from agentdb.host.settings import ProviderEntry
 from agentdb.index.embedder_pin import check_pin
 from agentdb.journal.verify import verify
 from agentdb.models.loading import Models
+from agentdb.providers.accounting import cost_of
 from agentdb.providers.choice import MissingKeyError, choose_entries, routes_of
-from agentdb.providers.pricing import cost_of
 from agentdb.providers.vendors import LOCAL
 from agentdb.store import Store
 

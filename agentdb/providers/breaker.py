@@ -8,8 +8,8 @@ from contextlib import suppress
 import msgspec
 
 from agentdb.host.settings import Failover
-from agentdb.providers.faults import Fault, FaultKind
 from agentdb.providers.vendors import Route
+from agentdb.wire.faults import Fault, FaultKind
 
 # Seconds that a circuit stays open, unless `cooldownMs` is set. Other faults never open one.
 _COOLDOWNS: dict[FaultKind, float] = {

@@ -40,7 +40,7 @@ class Budget:
 
     @property
     def share_left(self) -> float:
-        """Of the ceiling that is nearest."""
+        """The share that is left of whichever ceiling is nearest."""
         spent, most = self.spent, self.ceilings
         used = (
             spent.usd / most.usd if most.usd else 0,

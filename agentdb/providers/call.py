@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from agentdb.base.cancel import Cancel
 from agentdb.base.records import Attempt, Usage
 from agentdb.providers.budget import Budget
-from agentdb.providers.exchange import Request
 from agentdb.providers.vendors import Route
+from agentdb.wire.requests import Request
 
 
 class CallFailed(Exception):
@@ -33,7 +33,6 @@ class Call:
     def record(self, attempt: Attempt, error: str | None = None) -> None:
         self.attempts.append(attempt)
         self.errors.append(error)
-        self.budget.charge(attempt.usage.total, attempt.cost_usd)
 
     def record_free(self, route: Route, status: str, error: str | None = None) -> None:
         self.record(Attempt(route.provider, route.model, status, Usage(), 0.0, False), error)

@@ -123,7 +123,8 @@ def _base_url(host: Host, entry: ProviderEntry, vendor: Vendor, format: WireForm
                 f'{vendor.endpoint_variable} not set for provider "{entry.name}".'
             )
         url = url.rstrip("/").removesuffix("/openai")
-        url += "/openai/v1" * (url.count("/") == 2)
+        if url.count("/") == 2:  # it has no path
+            url += "/openai/v1"
     if not url:
         raise ConfigError(
             f'Provider "{entry.name}" needs a baseUrl. Put this in .agentdb/config.json: '

@@ -1,29 +1,26 @@
 """One attempt at one model: fit the prompt, reserve budget, send, and account for it."""
 
-import dataclasses
 import math
 import re
-from functools import partial
 
 from msgspec.structs import replace
 
 from agentdb.base.lazy import lazy
-from agentdb.base.records import PDF, Attempt, Completion, Json, Usage
+from agentdb.base.records import PDF, Attached, Completion, Json
 from agentdb.base.text import brief
 from agentdb.host import Host
+from agentdb.providers.accounting import listed_window, reserve, settle
 from agentdb.providers.call import Call
-from agentdb.providers.exchange import Request
-from agentdb.providers.faults import Fault
-from agentdb.providers.growing import Growing
-from agentdb.providers.leaked_calls import with_leaked_calls
-from agentdb.providers.pricing import cost_of, highest_cost, listed_window
 from agentdb.providers.probe import capabilities_in_ollama
 from agentdb.providers.quirks import Quirks
 from agentdb.providers.tokens import TokenCounter
-from agentdb.providers.toolless import search_first
-from agentdb.providers.transport import Transport
+from agentdb.providers.tool_fallbacks import search_first, with_leaked_calls
+from agentdb.providers.transport import Incoming, Transport
 from agentdb.providers.vendors import Route
-from agentdb.providers.wire import WIRES, Wire
+from agentdb.wire.faults import Fault
+from agentdb.wire.formats import FORMATS
+from agentdb.wire.requests import PrefixCache, Request
+from agentdb.wire.streams import Delta, Stream
 
 _ABOUT_ATTACHMENTS = re.compile(
     r"(?i)image|vision|multi-?modal|modalit|mmproj|pdf|\bfile|document|media"
@@ -32,6 +29,7 @@ _ABOUT_ATTACHMENTS = re.compile(
 _ALLOWANCE = re.compile(r"Limit (\d+) +Requested (\d+)")
 _A_TOOL = re.compile(r"\btools[.\[](\d+)")
 _REASON_CHARS = 400
+_OLLAMA_SMALLEST_WINDOW = 4096
 
 
 class Endpoint:
@@ -41,12 +39,13 @@ class Endpoint:
         self, route: Route, host: Host, transport: Transport, counter: TokenCounter
     ) -> None:
         self.route = route
+        self._format = FORMATS[route.format]
         self._host = host
         self._transport = transport
         self._counter = counter
         self._window = route.context_window
         self._undercount = 1.0  # how far the provider's count has been above ours
-        self._sent: Growing[Json] = Growing()
+        self._sent: PrefixCache[Json] = PrefixCache()
         self._quirks = Quirks(route, host.notice_once)
 
     def attempt(self, call: Call) -> Completion:
@@ -59,25 +58,31 @@ class Endpoint:
         request = self._quirks.fitted(call.request)
         counted = self._counter.request(request)
         tokens = math.ceil(counted * self._undercount)
-        price = partial(highest_cost, self.route)
-        with call.budget.reserve(tokens, self._max_output(request), price) as allowance:
+        with reserve(call.budget, self.route, tokens, self._max_output(request)) as allowance:
             call.cancel.check()
-            wire = WIRES[self.route.format](self._quirks.route, call.bytes_of, self._sent)
-            status, reason = "interrupted", None
+            incoming, status, reason = Incoming(self.route), "interrupted", None
             try:
-                body = self._quirks.without_rejected(wire.body(request, allowance.max_output))
-                self._transport.exchange(wire, body, self._watching_attachments(call, wire))
-                reply, status = self._with_its_calls(wire.reply(), request, call), "ok"
-                self._require_whole_prompt(wire, counted)
+                self._send(request, allowance.max_output, incoming, call)
+                reply = self._completion(incoming.stream, request, call, counted)
+                status = "ok"
             except Fault as fault:
-                if not wire.generated:
+                if not incoming.stream.read().output:
                     _blame_attachments(fault, request)
                 status, reason = fault.kind, self._reason(fault) + _tool_named(fault, request)
                 raise
             finally:
-                call.record(self._account(wire, status, tokens, allowance.max_output), reason)
-        if wire.usage:
-            self._undercount = max(self._undercount, 1.05 * wire.usage.input_tokens / counted)
+                attempt = settle(
+                    call.budget,
+                    self.route,
+                    status,
+                    incoming.stream.read(),
+                    was_accepted=incoming.was_accepted,
+                    input_tokens=tokens,
+                    count_output=lambda text: min(self._counter.text(text), allowance.max_output),
+                )
+                call.record(replace(attempt, without_tools=self._quirks.refuses_tools), reason)
+        if not attempt.estimated:
+            self._undercount = max(self._undercount, 1.05 * attempt.usage.input_tokens / counted)
         if reply.stop == "length" and allowance.if_cut:
             raise allowance.if_cut
         return reply
@@ -87,12 +92,37 @@ class Endpoint:
         if fault.kind == "too_large":
             return self._fit_allowance(fault, call)
         if fault.kind != "context":
-            self._sent = Growing()  # its messages may now be written in another way
+            self._sent = PrefixCache()  # its messages may now be written in another way
             return self._quirks.learn(fault, call.request)
         if not self._fits(call.request):  # the fault has taught us the window
             return self._shrink(call, self._room(call.request))
         tokens = self._tokens(call.request)
         return self._shrink(call, tokens * 0.6) or self._shrink(call, tokens * 0.9)
+
+    def _send(self, request: Request, max_output: int, incoming: Incoming, call: Call) -> None:
+        attachments = request.attachments
+
+        def report(deltas: list[Delta]) -> None:
+            if attachments and incoming.stream.is_from_ollama:
+                self._require_ollama_to_read(attachments)
+            for kind, text in deltas:
+                if kind == "text":
+                    call.on_text(text)
+                elif kind == "reasoning":
+                    call.on_reasoning(text)
+
+        builder = self._format.builder(self._quirks.route.recipient, call.bytes_of, self._sent)
+        body = self._quirks.without_rejected(builder.body(request, max_output))
+        self._transport.post(self.route, body, incoming, report, call.cancel, request.session)
+
+    def _completion(self, stream: Stream, request: Request, call: Call, counted: int) -> Completion:
+        parsed = stream.read()
+        may_be_empty = request.may_be_empty and request.messages[-1].role == "tool"
+        reply = parsed.checked(self.route.author, may_be_empty=may_be_empty)
+        reply = self._with_its_calls(reply, request, call)
+        if self.route.format == "chat" and stream.is_from_ollama and parsed.usage:
+            self._require_whole_prompt(parsed.usage.input_tokens, counted)
+        return reply
 
     def _fit_allowance(self, fault: Fault, call: Call) -> bool:
         """A limit on tokens a minute holds for the prompt and the cap together, like a window."""
@@ -126,28 +156,18 @@ class Endpoint:
         return Completion(found)
 
     def _require_a_format_for_attachments(self, call: Call) -> None:
-        if not WIRES[self.route.format].takes_pdfs:
+        if not self._format.builder.takes_pdfs:
             for pdf in (item for item in call.request.attachments if item.media_type == PDF):
                 reason = f"the {self.route.format} format takes no PDF, such as {pdf.label}"
                 call.record_free(self.route, "no_attachments", reason)
                 raise Fault("no_attachments", reason)
 
-    def _watching_attachments(self, call: Call, wire: Wire) -> Call:
-        """Ollama drops without a word a PDF, and an image if its model cannot see.
-
-        So ask it, as soon as a reply shows that it is the server.
-        """
-
-        def on_text(text: str) -> None:
-            if wire.is_ollama and (has_pdf or self._is_blind_in_ollama):
-                raise Fault(
-                    "no_attachments", f"it cannot read {'a PDF' if has_pdf else 'an image'}"
-                )
-            call.on_text(text)
-
-        attachments = call.request.attachments
-        has_pdf = any(item.media_type == PDF for item in attachments)
-        return dataclasses.replace(call, on_text=on_text) if attachments else call
+    def _require_ollama_to_read(self, attachments: list[Attached]) -> None:
+        """Without a word, Ollama drops a PDF, and an image if its model cannot see."""
+        if any(item.media_type == PDF for item in attachments):
+            raise Fault("no_attachments", "it cannot read a PDF")
+        if self._is_blind_in_ollama:
+            raise Fault("no_attachments", "it cannot read an image")
 
     @lazy
     def _is_blind_in_ollama(self) -> bool:
@@ -200,30 +220,16 @@ class Endpoint:
         call.record_free(self.route, "context", reason)
         raise Fault("context", reason)
 
-    def _require_whole_prompt(self, wire: Wire, counted: int) -> None:
+    def _require_whole_prompt(self, reported: int, counted: int) -> None:
         """Ollama's /v1 cuts a long prompt without a word; only its token count gives that away."""
-        window = wire.silent_window
-        if window and wire.usage and not self._window and wire.usage.input_tokens <= window:
-            if counted * 0.85 <= window:
-                return
+        window = _OLLAMA_SMALLEST_WINDOW
+        if not self._window and reported <= window < counted * 0.85:
             self._window = window
             self._host.notice_once(
                 f"This Ollama server seems to cut prompts at {window:,} tokens. Fitting the prompt "
                 'to that; set contextWindow if it takes more, or use the provider "ollama".'
             )
             raise Fault("context", "the server cut the prompt")
-
-    def _account(self, wire: Wire, status: str, input_tokens: int, max_output: int) -> Attempt:
-        usage, estimated = wire.usage or Usage(), False
-        if not wire.usage_is_final and (wire.accepted or status == "interrupted"):
-            seen = min(self._counter.text("".join(wire.generated)), max_output)
-            usage = replace(wire.usage or Usage(input_tokens), output_tokens=seen)
-            estimated = True
-        cost = wire.cost_usd
-        if cost is None:
-            cost = cost_of(self.route, usage) if usage.total else 0.0
-        provider, model = self.route.provider, self.route.model
-        return Attempt(provider, model, status, usage, cost, estimated, self._quirks.refuses_tools)
 
     def _reason(self, fault: Fault) -> str:
         return brief(self._host.redactor.text(str(fault)), _REASON_CHARS)  # redact first, cut after

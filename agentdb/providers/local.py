@@ -8,8 +8,8 @@ from agentdb.base.passages import GRAPH_PATH, Passage, Span, at_place, parse, pl
 from agentdb.base.records import Completion, Message
 from agentdb.base.text import start_of
 from agentdb.base.words import content_words
-from agentdb.providers.exchange import Request
-from agentdb.providers.toolless import search_first
+from agentdb.providers.tool_fallbacks import search_first
+from agentdb.wire.requests import Request
 
 # The logits of texts as answers to a question, or None without a reranker.
 Scorer = Callable[[str, Sequence[str]], list[float] | None]

@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 import httpx
 
 from agentdb.base.http import client_for
-from agentdb.providers.faults import classify
+from agentdb.providers.transport import headers_for
 from agentdb.providers.vendors import Route
-from agentdb.providers.wire import WIRES
+from agentdb.wire.faults import classify
 
 _NAMED = 40
 
@@ -19,7 +19,7 @@ def probe(route: Route) -> str | None:
     url = route.base_url + ("/api/tags" if native else "/models")
     try:
         with client_for(url, timeout=10) as client:
-            response = client.get(url, headers=WIRES[route.format](route).headers())
+            response = client.get(url, headers=headers_for(route))
     except httpx.HTTPError as error:
         return f"cannot reach {url} ({error}). Start the server, or correct baseUrl."
     if not response.is_success:
@@ -45,7 +45,7 @@ def probe(route: Route) -> str | None:
     ):
         return None
     names.sort(key=lambda name: -SequenceMatcher(None, name, route.model).ratio())
-    more = f", and {len(names) - _NAMED:,} more at {url}" * (len(names) > _NAMED)
+    more = f", and {len(names) - _NAMED:,} more at {url}" if len(names) > _NAMED else ""
     return (
         f"the server does not list that model. It has: {', '.join(names[:_NAMED]) or 'none'}{more}."
     )
@@ -58,7 +58,7 @@ def capabilities_in_ollama(route: Route) -> list[str] | None:
         suppress(httpx.HTTPError, ValueError, LookupError, TypeError),
         client_for(url, 10) as client,
     ):
-        headers = WIRES[route.format](route).headers()
+        headers = headers_for(route)
         shown = client.post(url, json={"model": route.model}, headers=headers).json()
         return list(shown["capabilities"])
     return None

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from agentdb.base.records import Json, ToolSpec
-from agentdb.providers.exchange import Request
-from agentdb.providers.faults import Fault
-from agentdb.providers.toolless import without_tools
-from agentdb.providers.vendors import Need, Route
-from agentdb.providers.wire import WIRES
-from agentdb.providers.wire.tool_schemas import fitted_tool
+from agentdb.providers.tool_fallbacks import without_tools
+from agentdb.providers.vendors import Route
+from agentdb.wire.faults import Fault
+from agentdb.wire.formats import FORMATS
+from agentdb.wire.requests import Need, Request
+from agentdb.wire.schemas import fitted_tool
 
 # A request works without these, so one is dropped if a server objects to it by name.
 _OPTIONAL = ("stream_options", "include", "store", "truncate", "shift")
@@ -60,7 +60,7 @@ class Quirks:
         ):
             settings = replace(settings, tool_choice=None)
         for name in settings.given:
-            if name not in (*WIRES[route.format].settings, *_ANY_FORMAT_TAKES):
+            if name not in (*FORMATS[route.format].builder.settings, *_ANY_FORMAT_TAKES):
                 self._notice(
                     f"{self._name} is not sent {name}: the {route.format} format lacks it."
                 )

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from agentdb.base.lazy import lazy
 from agentdb.base.records import Completion, Usage
 from agentdb.host import Host
+from agentdb.providers.accounting import cost_of, listed_window
 from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
 from agentdb.providers.call import Call, CallFailed
-from agentdb.providers.exchange import Request
-from agentdb.providers.faults import Fault
-from agentdb.providers.pricing import cost_of, listed_window
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.vendors import LOCAL, Route
+from agentdb.wire.faults import Fault
+from agentdb.wire.requests import Request
 
 if TYPE_CHECKING:
     from agentdb.providers.endpoint import Endpoint

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from agentdb.base.records import Message
-from agentdb.providers.exchange import Request
-from agentdb.providers.growing import Growing
+from agentdb.wire.requests import PrefixCache, Request
 
 if TYPE_CHECKING:
     import tiktoken
@@ -39,7 +38,7 @@ class TokenCounter:
     def __init__(self, encoding: "tiktoken.Encoding | None" = None) -> None:
         self.text: Callable[[str], int] = lru_cache(8192)(estimate)
         self.method = "estimate"
-        self._counted: Growing[int] = Growing()
+        self._counted: PrefixCache[int] = PrefixCache()
         if encoding:
             self._use(encoding)
 
@@ -86,7 +85,7 @@ class TokenCounter:
             return round(tokens * _OTHER_TOKENIZERS)
 
         self.text, self.method = lru_cache(8192)(count), "tiktoken"
-        self._counted = Growing()
+        self._counted = PrefixCache()
 
 
 def _table_is_cached() -> bool:

@@ -1,17 +1,14 @@
 """Vendors, as rows of data, and the routes that a config makes of them."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 from urllib.parse import urlsplit
 
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Price, WireFormat
+from agentdb.wire.requests import Need, Recipient
 
 LOCAL = "local"
 FAMILIES = {"haiku": "claude-haiku-4-5", "sonnet": "claude-sonnet-5", "opus": "claude-opus-5"}
-
-# What some servers of Chat Completions want beyond that format, or in place of it.
-Need = Literal["reasoning_content", "thought_signature", "cache_marks", "mistral"]
 
 
 class Family(str):
@@ -32,6 +29,7 @@ class Vendor:
     context_window: int | None = None
     formats_by_model: dict[str, WireFormat] = field(default_factory=dict)  # by prefix
     session_header: str | None = None
+    key_header: str | None = None  # in place of a bearer token
     # Others refuse an output schema beside tools, or hold the model to it so that it calls none.
     takes_schema_with_tools: bool = False
     needs_by_model: dict[str, Need] = field(default_factory=dict)  # by prefix
@@ -155,6 +153,7 @@ VENDORS = {
         cap_field="max_completion_tokens",
         max_output_tokens=16384,
         takes_schema_with_tools=True,
+        key_header="api-key",
         endpoint_variable="AZURE_OPENAI_ENDPOINT",
         is_chosen_by_its_key=False,
     ),
@@ -207,6 +206,11 @@ class Route:
     @property
     def author(self) -> str:
         return f"{self.provider} {self.format} {self.model}"
+
+    @property
+    def recipient(self) -> Recipient:
+        cap_field = self.vendor.cap_field
+        return Recipient(self.model, self.author, self.needs, cap_field, self.context_window)
 
     @property
     def is_hosted(self) -> bool:

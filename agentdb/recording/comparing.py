@@ -9,7 +9,7 @@ import msgspec
 
 from agentdb.base.records import Json, as_json, each_string
 from agentdb.errors import UsageError
-from agentdb.recording.bodies import Asked, without_files
+from agentdb.recording.bodies import ProgramRequest, without_files
 from agentdb.redact import Audience, Vault
 from agentdb.redact.redactor import without_surrogates
 from agentdb.runs.exchanges import Rebuilt
@@ -28,8 +28,8 @@ _BLOCK_LISTS = ("content", "tool_calls", "system", "tools")
 _DIFF_LINES, _LINE_CHARS = 60, 200
 
 
-class Essence(NamedTuple):
-    """Equal for two calls that must get the same answer. Each piece is JSON."""
+class ReducedCall(NamedTuple):
+    """A call without what does not decide its answer, such as ids. Each piece is JSON."""
 
     api: str
     fields: tuple[bytes, ...]
@@ -41,37 +41,39 @@ class Essence(NamedTuple):
 
 
 class Reducer:
-    """Each distinct piece is worked out once, since every request repeats the earlier ones."""
+    """Makes a `ReducedCall`. It works on each piece once, as requests repeat earlier ones."""
 
     def __init__(self, vault: Vault, ignore: Iterable[str]) -> None:
         self._vault = vault
         self._ignored = list(map(_compiled, ignore))
         self._done: dict[tuple[bytes | int, bool], bytes] = {}
 
-    def of_request(self, asked: Asked) -> Essence:
-        return self._essence(asked.api, asked.field_objects, asked.messages)
+    def of_request(self, request: ProgramRequest) -> ReducedCall:
+        return self._reduce(request.api, request.field_objects, request.messages)
 
-    def of_record(self, rebuilt: Rebuilt) -> Essence:
+    def of_record(self, rebuilt: Rebuilt) -> ReducedCall:
         """Keep `rebuilt`: its items are known by their identity."""
-        return self._essence(rebuilt.exchange.api, rebuilt.fields, rebuilt.messages)
+        return self._reduce(rebuilt.exchange.api, rebuilt.fields, rebuilt.messages)
 
-    def of_function(self, name: str, arguments: Json) -> Essence:
-        return Essence(FUNCTION, (self._encoded(name), self._encoded({"arguments": arguments})))
+    def of_function(self, name: str, arguments: Json) -> ReducedCall:
+        return ReducedCall(FUNCTION, (self._encoded(name), self._encoded({"arguments": arguments})))
 
-    def redacted(self, essence: Essence) -> Essence:
-        """For showing it."""
+    def redacted(self, reduced: ReducedCall) -> ReducedCall:
+        """The call as it may be shown in a message."""
 
         def each(pieces: tuple[bytes, ...]) -> tuple[bytes, ...]:
             values = (piece and self._vault.value(msgspec.json.decode(piece)) for piece in pieces)
             return tuple(value and msgspec.json.encode(value) for value in values)
 
-        return Essence(essence.api, each(essence.fields), each(essence.messages))
+        return ReducedCall(reduced.api, each(reduced.fields), each(reduced.messages))
 
-    def _essence(self, api: str, fields: Sequence[Any], messages: Sequence[Any]) -> Essence:
-        kept = sorted(filter(None, (self._reduced(field, is_field=True) for field in fields)))
-        return Essence(api, tuple(kept), tuple(self._reduced(m, is_field=False) for m in messages))
+    def _reduce(self, api: str, fields: Sequence[Any], messages: Sequence[Any]) -> ReducedCall:
+        kept = sorted(filter(None, (self._piece(field, is_field=True) for field in fields)))
+        return ReducedCall(
+            api, tuple(kept), tuple(self._piece(m, is_field=False) for m in messages)
+        )
 
-    def _reduced(self, piece: Any, *, is_field: bool) -> bytes:
+    def _piece(self, piece: Any, *, is_field: bool) -> bytes:
         key = (piece if isinstance(piece, bytes) else id(piece), is_field)
         if key not in self._done:
             value = without_files(piece, {}) if isinstance(piece, bytes) else piece
@@ -98,7 +100,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _without_idle(item: Any, idle: frozenset[str]) -> Any:
-    """Only where the protocol has them. An id among a tool's arguments does count."""
+    """Drop idle fields only where the protocol has them: an id in a tool's arguments counts."""
     if not isinstance(item, dict) or item.get("type") == "item_reference":
         return item
     return {
@@ -110,11 +112,11 @@ def _without_idle(item: Any, idle: frozenset[str]) -> Any:
     }
 
 
-def distance(left: Essence, right: Essence) -> tuple[bool, int]:
+def distance(left: ReducedCall, right: ReducedCall) -> tuple[bool, int]:
     return left.api != right.api, len(set(left.pieces) ^ set(right.pieces))
 
 
-def difference(recorded: Essence, now: Essence) -> str:
+def difference(recorded: ReducedCall, now: ReducedCall) -> str:
     lines = list(difflib.unified_diff(_lines(recorded), _lines(now), "recorded", "now", n=2))
     removed = [line for line in lines[2:] if line.startswith("-")]
     added = [line for line in lines[2:] if line.startswith("+")]
@@ -122,15 +124,16 @@ def difference(recorded: Essence, now: Essence) -> str:
         _where_it_differs(line.rstrip("\n"), added if line.startswith("-") else removed)
         for line in lines[:_DIFF_LINES]
     ]
-    more = len(lines) - _DIFF_LINES
-    return "\n".join(shown + [f"... and {more:,} more lines"] * (more > 0))
+    if len(lines) > _DIFF_LINES:
+        shown.append(f"... and {len(lines) - _DIFF_LINES:,} more lines")
+    return "\n".join(shown)
 
 
-def _lines(essence: Essence) -> list[str]:
-    lines = [f"api: {essence.api}"]
-    for field in essence.fields:
+def _lines(reduced: ReducedCall) -> list[str]:
+    lines = [f"api: {reduced.api}"]
+    for field in reduced.fields:
         lines += _outline(msgspec.json.decode(field), "")
-    for message in filter(None, essence.messages):
+    for message in filter(None, reduced.messages):
         lines += ["message:", *_outline(msgspec.json.decode(message), "  ")]
     return lines
 
@@ -138,11 +141,13 @@ def _lines(essence: Essence) -> list[str]:
 def _outline(value: Any, indent: str, label: str = "") -> Iterator[str]:
     """One value a line, and a text's own lines apart, so that a diff stays small."""
     if isinstance(value, dict | list) and value:
-        yield from [indent + label] * bool(label)
+        if label:
+            yield indent + label
+            indent += "  "
         pairs = value.items() if isinstance(value, dict) else enumerate(value, 1)
         for name, item in pairs:
             name = name if isinstance(value, dict) else "item"
-            yield from _outline(item, indent + "  " * bool(label), f"{name}:")
+            yield from _outline(item, indent, f"{name}:")
     elif isinstance(value, str) and "\n" in value:
         yield from [indent + label, *(f"{indent}  {line}" for line in value.split("\n"))]
     else:
@@ -151,13 +156,13 @@ def _outline(value: Any, indent: str, label: str = "") -> Iterator[str]:
 
 
 def _where_it_differs(line: str, others: list[str]) -> str:
-    """Of a long line, the part where it first differs from its like on the other side."""
+    """Cut a long line to the part where it first differs from its like on the other side."""
     if len(line) <= _LINE_CHARS:
         return line
     same = max((_common_start(line[1:], other[1:]) for other in others), default=0)
     start = max(same - _LINE_CHARS // 3, 0) if line[0] in "+-" else 0
     part, rest = line[1 + start :][:_LINE_CHARS], line[1 + start + _LINE_CHARS :]
-    return f"{line[0]}{'...' * bool(start)}{part}{'...' * bool(rest)}"
+    return f"{line[0]}{'...' if start else ''}{part}{'...' if rest else ''}"
 
 
 def _common_start(left: str, right: str) -> int:

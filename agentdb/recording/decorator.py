@@ -44,13 +44,15 @@ class End(NamedTuple):
     output: ToolOutput
 
 
-class Steps(Protocol):
+class CallLog(Protocol):
+    """Where the calls of recorded functions go: a `Program`, here or in another process."""
+
     def begin_call(self, begin: Begin) -> ToolOutput | str: ...
     def end_call(self, id: str, output: ToolOutput) -> None: ...
 
 
 class _Open(NamedTuple):
-    steps: Steps
+    log: CallLog
     url: str
     process: int
     is_private: bool  # a user's, which no call joins from outside its context
@@ -64,8 +66,8 @@ _INHERITED = os.environ.get(VARIABLE)
 
 
 @contextmanager
-def recording_into(steps: Steps, url: str, *, is_private: bool) -> Iterator[None]:
-    outer, own = _here.get(), _Open(steps, url, os.getpid(), is_private)
+def recording_into(log: CallLog, url: str, *, is_private: bool) -> Iterator[None]:
+    outer, own = _here.get(), _Open(log, url, os.getpid(), is_private)
     _here.set(own)
     _change_open(lambda: _all_open.append(own))
     try:
@@ -106,13 +108,13 @@ def recorded(
 
     @functools.wraps(function)
     def sync(*arguments: Any, **named: Any) -> Any:
-        if (steps := _current()) is None:
+        if (log := _current()) is None:
             return function(*arguments, **named)
-        if isinstance(id := steps.begin_call(call.begin(arguments, named)), ToolOutput):
+        if isinstance(id := log.begin_call(call.begin(arguments, named)), ToolOutput):
             return _value_of(id)
         if id == NEVER_ENDED:
             raise UsageError(f"This call of {function.__name__} never ended in the recording.")
-        with call.executing(steps, id) as returned:
+        with call.executing(log, id) as returned:
             returned.append(function(*arguments, **named))
         return returned[0]
 
@@ -120,14 +122,14 @@ def recorded(
     async def awaited(*arguments: Any, **named: Any) -> Any:
         from asyncio import Event, to_thread
 
-        if (steps := _current()) is None:
+        if (log := _current()) is None:
             return await function(*arguments, **named)
-        id = await to_thread(steps.begin_call, call.begin(arguments, named))  # it may wait
+        id = await to_thread(log.begin_call, call.begin(arguments, named))  # it may wait
         if isinstance(id, ToolOutput):
             return _value_of(id)
         if id == NEVER_ENDED:
             await Event().wait()  # until the program cancels it, as it did then
-        with call.executing(steps, id) as returned:
+        with call.executing(log, id) as returned:
             returned.append(await function(*arguments, **named))
         return returned[0]
 
@@ -164,18 +166,18 @@ class _Function:
         return Begin(self._name, given, self._idempotent, _within.get())
 
     @contextmanager
-    def executing(self, steps: Steps, id: str) -> Iterator[list[Any]]:
+    def executing(self, log: CallLog, id: str) -> Iterator[list[Any]]:
         """Commits what the block puts in the list, or the error that it raises."""
         returned, token = list[Any](), _within.set(id)
         try:
             yield returned
             output = self._output_of(returned[0])
         except Exception as error:
-            steps.end_call(id, _output_of_error(error))
+            log.end_call(id, _output_of_error(error))
             raise
         finally:
             _within.reset(token)
-        steps.end_call(id, output)
+        log.end_call(id, output)
 
     def _output_of(self, value: Any) -> ToolOutput:
         try:
@@ -228,7 +230,7 @@ def _value_of(output: ToolOutput) -> Any:
     return output.text if output.value is None else _CODEC.decode(output.value[0])
 
 
-def _current() -> Steps | None:
+def _current() -> CallLog | None:
     found = [own for own in _all_open if own is _here.get()]
     if not found and is_in_a_users_run():  # what it returns is theirs
         return _Remote(_INHERITED) if _INHERITED else None
@@ -239,12 +241,12 @@ def _current() -> Steps | None:
             "contextvars.copy_context().run."
         )
     for own in found:
-        return own.steps if own.process == os.getpid() else _Remote(own.url)
+        return own.log if own.process == os.getpid() else _Remote(own.url)
     return _Remote(url) if (url := os.environ.get(VARIABLE)) else None
 
 
 class _Remote:
-    """The steps of the process that has started this one."""
+    """The call log of the process that started this one, reached through its relay."""
 
     def __init__(self, url: str) -> None:
         self._url = url

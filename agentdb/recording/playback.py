@@ -12,7 +12,7 @@ from agentdb.core import Core
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import IntentEntry, ResumeEntry, RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
-from agentdb.recording.comparing import FUNCTION, Essence, Reducer, difference, distance
+from agentdb.recording.comparing import FUNCTION, ReducedCall, Reducer, difference, distance
 from agentdb.redact import Vault
 from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord
@@ -34,9 +34,9 @@ class Playback:
                 self._all[number] = self.reducer.of_function(call.tool, call.arguments)
         dropped = _tried_again(core.journal, record)
         self._waiting = {n: self._all[n] for n in sorted(self._all) if n not in dropped}
-        self._alike: dict[Essence, list[int]] = defaultdict(list)
-        for number, essence in self._waiting.items():
-            self._alike[essence].append(number)
+        self._alike: dict[ReducedCall, list[int]] = defaultdict(list)
+        for number, reduced in self._waiting.items():
+            self._alike[reduced].append(number)
         self._optional = _optional(core.journal, record)
         ids = (step.facts.intent for _, step in record.steps_of(ToolEntry))
         self._intents = {intent.id: intent for intent in core.journal.with_ids(ids)}
@@ -51,7 +51,7 @@ class Playback:
     def is_used_up(self) -> bool:
         return not self._waiting
 
-    def take(self, call: Essence) -> int | None:
+    def take(self, call: ReducedCall) -> int | None:
         """The first step like it that has not answered yet."""
         with self._changed:
             alike = [number for number in self._alike.get(call, ()) if number in self._waiting]
@@ -60,11 +60,11 @@ class Playback:
             found = (n for n, recorded in self._waiting.items() if self.is_same(recorded, call))
             return self._used(next(found, None))
 
-    def take_next(self, call: Essence) -> int | None:
-        """Whatever it says, the next step of that API or function."""
+    def take_next(self, call: ReducedCall) -> int | None:
+        """The next step of the same API or function, even if it differs from this call."""
 
-        def kind(essence: Essence) -> object:
-            return essence.fields[0] if essence.api == FUNCTION else essence.api
+        def kind(reduced: ReducedCall) -> object:
+            return reduced.fields[0] if reduced.api == FUNCTION else reduced.api
 
         with self._changed:
             found = (n for n, recorded in self._waiting.items() if kind(recorded) == kind(call))
@@ -96,8 +96,8 @@ class Playback:
                     return False
         return True
 
-    def is_same(self, recorded: Essence, call: Essence) -> bool:
-        """Also if the record has placeholders whose values are not to be had."""
+    def is_same(self, recorded: ReducedCall, call: ReducedCall) -> bool:
+        """A placeholder whose value this host lacks matches any value of its shape."""
 
         def same(then: bytes, now: bytes) -> bool:
             if then == now or b"[REDACTED:" not in then:
@@ -107,12 +107,12 @@ class Playback:
         is_alike = recorded.api == call.api and len(recorded.pieces) == len(call.pieces)
         return is_alike and all(map(same, recorded.pieces, call.pieces))
 
-    def difference_from(self, step: int, call: Essence) -> str:
+    def difference_from(self, step: int, call: ReducedCall) -> str:
         if self.is_same(self._all[step], call):
             return ""
         return difference(*map(self.reducer.redacted, (self._all[step], call)))
 
-    def why_none_answers(self, call: Essence) -> str:
+    def why_none_answers(self, call: ReducedCall) -> str:
         with self._changed:
             among = dict(self._waiting or self._all)
         if not among:

@@ -18,12 +18,12 @@ from agentdb.journal.kinds.runs import IntentEntry, PendingCall
 from agentdb.journal.kinds.steps import Delivery, ToolEntry, ToolFacts, ToolInput, ToolOutput
 from agentdb.providers.budget import BudgetExhausted
 from agentdb.recording.accounts import Accounts
-from agentdb.recording.bodies import Asked
-from agentdb.recording.comparing import Essence
+from agentdb.recording.bodies import ProgramRequest
+from agentdb.recording.comparing import ReducedCall
 from agentdb.recording.decorator import NEVER_ENDED, Begin
 from agentdb.recording.playback import Playback, open_intents
 from agentdb.recording.upstreams import Upstream
-from agentdb.recording.writer import Answered, Writer
+from agentdb.recording.writer import Received, Writer
 from agentdb.redact import Audience, LacksValueError, Vault
 from agentdb.runs.exchanges import merged
 from agentdb.runs.record import RunRecord
@@ -32,6 +32,8 @@ from agentdb.tools.gate import Gate, NotRun
 
 T = TypeVar("T")
 Mode = Literal["record", "replay", "resume", "fork"]
+
+_RESUME_ADVICE = "\nTo go on anyway, use --ignore or --match order, or fork the run."
 
 
 class Refused(UsageError):
@@ -53,7 +55,7 @@ class _Running(NamedTuple):
 
 
 class Program:
-    """Once it has stopped, every call is refused, so that the record ends where it can go on."""
+    """The run of one program. Once it has stopped, every call is refused, so it can resume."""
 
     def __init__(
         self,
@@ -86,12 +88,12 @@ class Program:
         self.stopped = self.stopped or why
         return Refused(str(why))
 
-    def recorded_reply(self, asked: Asked) -> tuple[Json, Delivery] | None:
+    def recorded_reply(self, request: ProgramRequest) -> tuple[Json, Delivery] | None:
         """None if the call is to go to the upstream."""
-        name = self._next_call(asked.model)
+        name = self._next_call(request.model)
         if self._mode == "record" or (self.live and self.playback.is_used_up):
             return None
-        call = self.playback.reducer.of_request(asked)
+        call = self.playback.reducer.of_request(request)
         if (step := self._step_for(call, name)) is None:
             self._require_new(call, name)
             return None
@@ -99,23 +101,23 @@ class Program:
         return self._restored((merged(rebuilt.reply), rebuilt.exchange.delivery))
 
     @contextmanager
-    def paying_for(self, upstream: Upstream, asked: Asked) -> Iterator[None]:
+    def paying_for(self, upstream: Upstream, request: ProgramRequest) -> Iterator[None]:
         accounts = self._live.accounts
         try:
-            with accounts.allowance(upstream, asked):
+            with accounts.allowance(upstream, request):
                 yield
         except BudgetExhausted as exhausted:
             raise self.stop(pause_for(exhausted, accounts.budget)) from None
 
     def add_exchange(
-        self, upstream: Upstream, asked: Asked, reply: Json, delivery: Delivery, since: float
+        self, upstream: Upstream, request: ProgramRequest, received: Received, since: float
     ) -> None:
-        output, attempt = self._live.accounts.settle(upstream, asked, reply, delivery)
-        said = output.reply.message.text if output.reply else ""
-        reply = self._without_spelled_secrets(reply, said)
+        output, attempt = self._live.accounts.settle(upstream, request, received)
+        body = self._without_spelled_secrets(received.body, received.parsed.text)
         with self._writing():
-            answered = Answered(reply, delivery, output, attempt, _ms_since(since))
-            self._live.writer.add_exchange(asked, answered)
+            self._live.writer.add_exchange(
+                request, received._replace(body=body), output, attempt, _ms_since(since)
+            )
 
     def begin_call(self, begin: Begin) -> ToolOutput | str:
         """A recorded function's outcome or, if it is to be executed, the id for `end_call`."""
@@ -155,13 +157,13 @@ class Program:
             raise self.stop(error) from error
 
     def _next_call(self, what: str) -> str:
-        """Its name in messages."""
+        """Count a call, and return what to call it in messages. Raises if the run has stopped."""
         if self.stopped:
             raise Refused(str(self.stopped))
         self.calls = number = next(self._numbers)
         return f"Call {number} ({brief(what, 60)})"
 
-    def _step_for(self, call: Essence, name: str) -> int | None:
+    def _step_for(self, call: ReducedCall, name: str) -> int | None:
         if not self._in_order:
             return self.playback.take(call)
         step = self.playback.take_next(call)
@@ -170,17 +172,16 @@ class Program:
             self.host.listener.notice(f"{name} differs from step {step}:\n{difference}")
         return step
 
-    def _require_new(self, call: Essence, name: str) -> None:
-        """Returns if a call without a record may be made."""
+    def _require_new(self, call: ReducedCall, name: str) -> None:
+        """Stop the run, unless a call that is not in the record may be made."""
         if self._mode == "replay" or (
             self._mode == "resume" and not self.playback.await_the_rest()
         ):
             why = self.playback.why_none_answers(call)
-            advice = "\nTo go on anyway, use --ignore or --match order, or fork the run."
-            advice *= self._mode == "resume"
+            advice = _RESUME_ADVICE if self._mode == "resume" else ""
             raise self.stop(MismatchError(f"{name} is not in the record. {why}{advice}"))
 
-    def _take_unknown(self, call: Essence, name: str) -> IntentEntry | None:
+    def _take_unknown(self, call: ReducedCall, name: str) -> IntentEntry | None:
         """The same call, if an earlier process began it and never saw it end."""
         with self._lock:
             for intent in (intent for intent in self._unknown if intent.name == name):
@@ -222,7 +223,7 @@ class Program:
         return self._restored(entry.payload.output)
 
     def _restored(self, stored: T) -> T:
-        """As the program got it then. Without the key, it may have sent the values itself."""
+        """Put redacted values back. Without the key, the program's own requests may give them."""
         for placeholder, value in self.playback.matcher.guessed.items():
             self.vault.add_guess(placeholder, value)
         try:

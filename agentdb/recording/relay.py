@@ -5,22 +5,23 @@ import secrets
 import socket
 import threading
 from contextlib import suppress
-from socketserver import StreamRequestHandler, ThreadingTCPServer
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 from typing import cast
 
 import msgspec
 
+from agentdb.base.http import ConnectionPool
+from agentdb.base.records import Json
 from agentdb.base.text import brief
 from agentdb.errors import StoreError
-from agentdb.recording.bodies import api_of, error_body, read_request
+from agentdb.journal.kinds.steps import Delivery
+from agentdb.recording.bodies import ProgramRequest, split_request
 from agentdb.recording.client import BadRequest, Client, HungUp
 from agentdb.recording.decorator import BEGIN_PATH, END_PATH, Begin, End
 from agentdb.recording.forwarding import Forwarding
-from agentdb.recording.http_lines import EndedEarly, Malformed
 from agentdb.recording.program import Program, Refused
-from agentdb.recording.serving import serve
-from agentdb.recording.upstream_http import Connections
 from agentdb.recording.upstreams import Upstream, Upstreams
+from agentdb.wire.formats import FORMATS, api_of, error_body
 
 _POLL_SECONDS = 0.02
 _DO_NOT_RETRY = [("x-should-retry", "false")]
@@ -31,11 +32,11 @@ class Relay(ThreadingTCPServer):
     daemon_threads = True
 
     def __init__(self, program: Program, upstreams: Upstreams) -> None:
-        super().__init__(("127.0.0.1", 0), _Connection)
+        super().__init__(("127.0.0.1", 0), _Handler)
         self._program = program
         self._mounts = upstreams.mounts
         self._secret = secrets.token_hex(16)
-        self._connections = Connections()
+        self._pool = ConnectionPool()
         self._changed = threading.Condition()
         self._open: set[socket.socket] = set()
         self._forwarding: dict[Client, Forwarding] = {}
@@ -53,7 +54,7 @@ class Relay(ThreadingTCPServer):
                         connection.shutdown(socket.SHUT_RDWR)
                 self.service_actions()
                 self._changed.wait(_POLL_SECONDS)
-        self._connections.close()
+        self._pool.close()
 
     def service_actions(self) -> None:
         """Nobody should pay for the rest of a reply that nobody waits for."""
@@ -61,19 +62,21 @@ class Relay(ThreadingTCPServer):
             if client.has_hung_up():
                 forwarding.cancel.set()
 
-    def converse(self, connection: "_Connection") -> None:
+    def converse(self, connection: socket.socket) -> None:
         with self._changed:
-            self._open.add(connection.request)
+            self._open.add(connection)
         try:
-            with suppress(HungUp, EndedEarly, OSError):
-                while not self._answer(Client(connection.request, connection.rfile)).is_done:
-                    pass
+            with suppress(HungUp, OSError):
+                client = Client(connection)
+                self._answer(client)
+                while client.prepare_for_another():
+                    self._answer(client)
         finally:
             with self._changed:
-                self._open.remove(connection.request)
+                self._open.remove(connection)
                 self._changed.notify_all()
 
-    def _answer(self, client: Client) -> Client:
+    def _answer(self, client: Client) -> None:
         api = None
         try:
             client.read_head()
@@ -88,19 +91,14 @@ class Relay(ThreadingTCPServer):
             else:
                 self._step(client, path, body)
         except BadRequest as error:
-            client.is_done = True
             self._refuse(client, error.status, api, error)
-        except Malformed as error:
-            client.is_done = True
-            self._refuse(client, 400, api, f"The request cannot be read: {error}.")
         except Refused as error:
             self._refuse(client, 400, api, error)
-        except (HungUp, EndedEarly, OSError):
+        except (HungUp, OSError):
             raise
         except Exception as error:  # a call that is not recorded must not seem to have worked
             problem = StoreError(f"A call could not be handled: {type(error).__name__}: {error}")
             self._refuse(client, 400, api, self._program.stop(problem))
-        return client
 
     def _upstream_of(self, path: str) -> tuple[Upstream | None, str]:
         for mount, upstream in self._mounts.items():
@@ -114,19 +112,19 @@ class Relay(ThreadingTCPServer):
         if "websocket" in client.headers.get("upgrade", "").lower():
             raise BadRequest(426, "The relay takes no WebSocket. Use HTTP.")
         try:
-            asked = read_request(api, body) if api else None
+            request = split_request(api, body) if api else None
         except ValueError as error:
             raise BadRequest(400, f"The request is no uncompressed JSON object: {error}.") from None
-        if asked and (recorded := self._program.recorded_reply(asked)):
-            serve(client, asked, *recorded)
+        if request and (recorded := self._program.recorded_reply(request)):
+            _serve(client, request, *recorded)
             return
-        if not asked:
+        if not request:
             self._note_other_path(f"{client.method} {brief(path.partition('?')[0] or '/', 100)}")
-        forwarding = Forwarding(self._program, self._connections, client, upstream)
+        forwarding = Forwarding(self._program, self._pool, client, upstream)
         self._forwarding[client] = forwarding
         try:
-            if asked:
-                forwarding.record(asked, path, body)
+            if request:
+                forwarding.record(request, path, body)
             else:
                 forwarding.pass_through(path, body)
         finally:
@@ -141,7 +139,7 @@ class Relay(ThreadingTCPServer):
         program.host.notice_once(f"{request} is no call of a model, so it is not recorded.")
 
     def _step(self, client: Client, path: str, body: bytes) -> None:
-        """For a recorded function in another process."""
+        """Begin or end the call of a recorded function that runs in another process."""
         answer = None
         try:
             if path == BEGIN_PATH:
@@ -155,15 +153,47 @@ class Relay(ThreadingTCPServer):
         client.respond_with_json(200, {"answer": answer})
 
     def _refuse(self, client: Client, status: int, api: str | None, why: object) -> None:
-        if client.has_begun:
+        if client.response_has_begun:
             client.drop()
         else:
             message = self._program.vault.text(str(why))
             client.respond_with_json(status, error_body(api, message), _DO_NOT_RETRY)
 
 
-class _Connection(StreamRequestHandler):
-    disable_nagle_algorithm = True
-
+class _Handler(BaseRequestHandler):
     def handle(self) -> None:
-        cast(Relay, self.server).converse(self)
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        cast(Relay, self.server).converse(self.request)
+
+
+def _serve(client: Client, request: ProgramRequest, reply: Json, delivery: Delivery) -> None:
+    """Give a recorded reply in the form that the program asks for, and end as the recording did."""
+    # A client retries as it did then, but need not wait.
+    waits = {"retry-after-ms": "1"} if delivery.status >= 400 else {}
+    headers = [*(delivery.headers | waits).items()]
+    is_streamed = request.wants_a_stream and delivery.status < 300
+    if delivery.text is not None:
+        client.respond(delivery.status, headers, delivery.text.encode())
+    elif is_streamed and (reply or delivery.error) and not reply.get("error"):
+        _serve_stream(client, request, reply, delivery)
+    elif delivery.cut:
+        client.drop()
+    elif delivery.error:
+        client.respond_with_json(500, delivery.error, headers)
+    else:
+        client.respond_with_json(delivery.status, reply, headers)
+
+
+def _serve_stream(client: Client, request: ProgramRequest, reply: Json, delivery: Delivery) -> None:
+    form = FORMATS[request.api].stream
+    options = {"stream_options": request.value("stream_options")}
+    frames = list(map(form.frame, form.events(reply, delivery.pieces)))
+    if delivery.error:
+        frames.append(form.frame(delivery.error))
+    elif not delivery.cut:
+        frames += [*map(form.frame, form.last_events(reply, options)), form.last_frame]
+    client.begin(delivery.status, [("content-type", form.media_type)])
+    is_broken = delivery.cut in ("client", "upstream")
+    client.send(b"".join(frames), is_last=not is_broken)
+    if is_broken:
+        client.drop()

@@ -12,7 +12,7 @@ from agentdb.providers.vendors import VENDORS, Route, server_url
 _STAND_IN_KEY = "agentdb-replay"
 
 
-class _Client(NamedTuple):
+class _Lookup(NamedTuple):
     """How SDKs find one vendor."""
 
     default: str
@@ -20,22 +20,22 @@ class _Client(NamedTuple):
     aliases: tuple[str, ...] = ()  # these only if they were set before
 
 
-_CLIENTS = {
-    "openai": _Client("https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
-    "anthropic": _Client(
+_LOOKUPS = {
+    "openai": _Lookup("https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE")),
+    "anthropic": _Lookup(
         "https://api.anthropic.com",
         ("ANTHROPIC_BASE_URL",),
         ("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
     ),
-    "ollama": _Client(
+    "ollama": _Lookup(
         "http://127.0.0.1:11434", ("OLLAMA_HOST",), ("OLLAMA_BASE_URL", "OLLAMA_API_BASE")
     ),
-    "groq": _Client("https://api.groq.com", ("GROQ_BASE_URL",), ("GROQ_API_BASE",)),
-    "openrouter": _Client(
+    "groq": _Lookup("https://api.groq.com", ("GROQ_BASE_URL",), ("GROQ_API_BASE",)),
+    "openrouter": _Lookup(
         "https://openrouter.ai/api/v1", ("OPENROUTER_BASE_URL",), ("OPENROUTER_API_BASE",)
     ),
 }
-_KEYS = (*(str(VENDORS[vendor].key_variable) for vendor in _CLIENTS), "ANTHROPIC_AUTH_TOKEN")
+_KEYS = (*(str(VENDORS[vendor].key_variable) for vendor in _LOOKUPS), "ANTHROPIC_AUTH_TOKEN")
 
 
 class Upstream(NamedTuple):
@@ -49,19 +49,20 @@ class Upstream(NamedTuple):
 
 
 class Upstreams:
-    """Each has a mount: the part of the relay's path that stands for it."""
+    """The vendors' real addresses. Each has a mount: the part of the relay's path for it."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._env = {k: v.strip() for k, v in {**host.env, **os.environ}.items() if v.strip()}
         self.mounts: dict[str, Upstream] = {}
         self._mount_of: dict[str, str] = {}  # by variable
-        for vendor, client in _CLIENTS.items():
+        for vendor, client in _LOOKUPS.items():
             first = next(filter(None, map(self._url_in, client.variables)), client.default)
             for name in (*client.variables, *filter(self._env.get, client.aliases)):
                 url = self._url_in(name) or first
                 mount = vendor if url == first else name.lower()
-                mount += "/v1" * client.default.endswith("/v1")  # some clients insist on it
+                if client.default.endswith("/v1"):  # some clients insist on it
+                    mount += "/v1"
                 self.mounts[mount], self._mount_of[name] = Upstream(vendor, url), mount
 
     @property
@@ -70,10 +71,10 @@ class Upstreams:
         return tuple(name for name in _KEYS if name in self._env)
 
     def base_urls(self, relay: str) -> dict[str, str]:
-        """By the names that a command's arguments may use, such as openai_base_url."""
+        """The relay's URLs, by the names that a command may use, such as openai_base_url."""
         return {
             f"{vendor}_base_url": f"{relay}/{self._mount_of[client.variables[0]]}"
-            for vendor, client in _CLIENTS.items()
+            for vendor, client in _LOOKUPS.items()
         }
 
     def variables(self, relay: str) -> dict[str, str]:

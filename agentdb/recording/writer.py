@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from agentdb.base.attachments import blobs_of
 from agentdb.base.records import Attached, Attempt, Json, Message, ToolCall, new_id
@@ -28,25 +28,25 @@ from agentdb.journal.kinds.steps import (
     ToolOutput,
     ToolStep,
 )
-from agentdb.recording.bodies import Asked, decoded, without_files
+from agentdb.recording.bodies import ProgramRequest, without_files
 from agentdb.redact import Vault
 from agentdb.runs.exchanges import text_of, with_marks
 from agentdb.runs.record import RunRecord
-from agentdb.runs.wire_messages import messages_in
+from agentdb.wire.messages import messages_in
+from agentdb.wire.replies import ParsedReply
+from agentdb.wire.streams import decoded
 
 _STAGE = "program"
 _WORTH_A_MARK = 40  # characters
 _RECENT_STEPS = 8
 
 
-class Answered(NamedTuple):
-    """What came of a request."""
+class Received(NamedTuple):
+    """What came of passing a request on."""
 
-    reply: Json
+    body: Json  # whole, even if it was streamed
+    parsed: ParsedReply
     delivery: Delivery
-    output: ModelOutput
-    attempt: Attempt
-    duration_ms: int
 
 
 class _Place(NamedTuple):
@@ -115,9 +115,16 @@ class Writer:
         for step in record.steps:
             self._note(step, text_of(step))
 
-    def add_exchange(self, asked: Asked, answered: Answered) -> None:
-        attempt, files = answered.attempt, dict[Attached, bytes]()
-        said = answered.output.reply.message.text if answered.output.reply else ""
+    def add_exchange(
+        self,
+        request: ProgramRequest,
+        received: Received,
+        output: ModelOutput,
+        attempt: Attempt,
+        duration_ms: int,
+    ) -> None:
+        files: dict[Attached, bytes] = {}
+        said = output.reply.message.text if output.reply else ""
 
         def with_files_apart(piece: bytes) -> Any:
             return with_marks(without_files(piece, files), self._step_with.get)
@@ -126,33 +133,25 @@ class Writer:
             return with_marks(decoded(piece), self._step_with.get)
 
         with self._lock, self._journal.store.transaction():
-            self._add_results_in(asked)
+            self._add_results_in(request)
             self._note_text(said, self.next)
-            reply = [msgspec.json.encode({name: value}) for name, value in answered.reply.items()]
+            reply = [msgspec.json.encode({name: value}) for name, value in received.body.items()]
             exchange = Exchange(
-                asked.api,
-                self._fields.parts(self.next, asked.field_objects, with_files_apart),
-                self._messages.parts(self.next, list(asked.messages), with_files_apart),
+                request.api,
+                self._fields.parts(self.next, request.field_objects, with_files_apart),
+                self._messages.parts(self.next, list(request.messages), with_files_apart),
                 self._replies.parts(self.next, reply, whole),
-                answered.delivery,
+                received.delivery,
                 tuple(files),
             )
-            facts = ModelFacts(
-                _STAGE,
-                answered.duration_ms,
-                attempt.provider,
-                **asdict(attempt.usage),
-                cost_usd=attempt.cost_usd,
-                estimated=attempt.estimated,
-                attempts=(attempt,),
-            )
+            facts = ModelFacts.from_attempts([attempt])
             self._journal.attachments.add(blobs_of(files.items()))
             self._append(
                 ModelEntry(
                     status=attempt.status if attempt.status in ("ok", "interrupted") else "error",
                     name=attempt.model,
-                    facts=facts,
-                    body=ModelStep(output=answered.output, exchange=exchange),
+                    facts=replace(facts, stage=_STAGE, duration_ms=duration_ms),
+                    body=ModelStep(output=output, exchange=exchange),
                 )
             )
 
@@ -162,24 +161,26 @@ class Writer:
         return self._journal.append(intent, self._vault)
 
     def add_call(self, call: ToolInput, output: ToolOutput, status: str, facts: ToolFacts) -> None:
-        """A recorded function's. It answers the model's call of that name, if one is open."""
+        """Commit a recorded function's call. It answers the model's open call of that name."""
         with self._lock:
             named = [pair for pair in self._unanswered if pair[1].name == call.tool]
             alike = [pair for pair in named if pair[1].arguments == call.arguments]
-            for asked_by, asked in (alike or named)[:1]:
-                call, facts = replace(call, id=asked.id), replace(facts, asked_by=asked_by)
+            if named:
+                asked_by, wanted = (alike or named)[0]
+                call, facts = replace(call, id=wanted.id), replace(facts, asked_by=asked_by)
             facts, body = replace(facts, stage=_STAGE), ToolStep(call, output)
             self._append(ToolEntry(name=call.tool, status=status, facts=facts, body=body))
 
-    def _add_results_in(self, asked: Asked) -> None:
-        """Those of the program's own tools, which follow what the model said last."""
-        for said, result in _latest_results(asked.messages if self._unanswered else []):
+    def _add_results_in(self, request: ProgramRequest) -> None:
+        """Commit the results of the tools that the program ran itself, as its request shows."""
+        for said, result in _latest_results(request.messages if self._unanswered else []):
             by_id = [p for p in reversed(self._unanswered) if p[1].id and p[1].id == result.call_id]
             # Some servers give calls no ids, and some clients drop or replace them.
             alike = [p for p in self._unanswered if said and replace(p[1], id=said.id) == said]
-            for asked_by, call in (by_id or alike)[:1]:
+            if by_id or alike:
+                asked_by, call = (by_id or alike)[0]
                 # The chain keeps a name for good, so it must be no word that the model made up.
-                is_a_tool = msgspec.json.encode(call.name) in asked.fields.get("tools", b"")
+                is_a_tool = msgspec.json.encode(call.name) in request.fields.get("tools", b"")
                 given = ToolInput(call.name, call.arguments, call.id)
                 self._append(
                     ToolEntry(
@@ -212,7 +213,7 @@ class Writer:
 
 
 def _latest_results(pieces: list[bytes]) -> list[tuple[ToolCall | None, Message]]:
-    """Those after what the model said last, each with its call as the request has it."""
+    """The results after the model's last message, each with its call as the request has it."""
     latest: list[Message] = []
     for piece in reversed(pieces):
         latest[:0] = (messages := list(messages_in(decoded(piece))))

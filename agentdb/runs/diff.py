@@ -19,9 +19,8 @@ from agentdb.journal.kinds.steps import (
     ToolEntry,
     ToolStep,
 )
-from agentdb.runs.exchanges import exchanges_in
+from agentdb.runs.exchanges import exchanges_in, request_of
 from agentdb.runs.record import RunRecord, load_record
-from agentdb.runs.wire_messages import request_of
 
 
 class Difference(msgspec.Struct, frozen=True):

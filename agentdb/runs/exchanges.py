@@ -4,26 +4,22 @@ docs/file-format.md describes how they are stored.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from agentdb.base.records import Json
+from agentdb.base.records import Attached, Json
 from agentdb.journal import Entry
 from agentdb.journal.kinds.entry import DamagedEntryError
 from agentdb.journal.kinds.steps import Exchange, ModelEntry, Part, ToolEntry
+from agentdb.wire.messages import read_request
+from agentdb.wire.requests import Request
 
-MESSAGES_FIELD = {
-    "chat": "messages",
-    "responses": "input",
-    "anthropic": "messages",
-    "ollama": "messages",
-}
 TEXT_OF_STEP = "$step"
 _LIKE_THE_MARK = re.compile(r"\$+step")
 
 
 class Rebuilt(NamedTuple):
-    """Lists share the items that they have in common, so do not change one."""
+    """A recorded call in full. Calls share the items they have in common, so change none."""
 
     exchange: Exchange
     fields: list[Json]  # each is an object of one field
@@ -32,7 +28,7 @@ class Rebuilt(NamedTuple):
 
 
 def exchanges_in(steps: Sequence[Entry]) -> dict[int, Rebuilt]:
-    """By step."""
+    """Each recorded call of a model, by the number of its step."""
     found: dict[int, Rebuilt] = {}
     texts: dict[int, str] = {}
 
@@ -54,6 +50,11 @@ def exchanges_in(steps: Sequence[Entry]) -> dict[int, Rebuilt]:
             except (LookupError, TypeError):
                 raise DamagedEntryError(step.seq) from None
     return found
+
+
+def request_of(rebuilt: Rebuilt, files: Mapping[str, Attached]) -> Request:
+    """`files` are the run's attachments, by digest."""
+    return read_request(merged(rebuilt.fields), rebuilt.messages, files)
 
 
 def text_of(step: Entry) -> str:

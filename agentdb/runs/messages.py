@@ -27,11 +27,10 @@ from agentdb.journal.kinds.steps import (
     Setup,
     ToolEntry,
 )
-from agentdb.providers.exchange import Request
-from agentdb.providers.toolless import without_tools
-from agentdb.runs.exchanges import exchanges_in
+from agentdb.providers.tool_fallbacks import without_tools
+from agentdb.runs.exchanges import exchanges_in, request_of
 from agentdb.runs.record import RunRecord, load_record, setup_at
-from agentdb.runs.wire_messages import request_of
+from agentdb.wire.requests import Request
 
 _SMALLEST_CAP = 400
 _CALLS_NAMED = 8

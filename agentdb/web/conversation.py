@@ -6,9 +6,8 @@ from typing import Any
 
 from agentdb.base.records import Json, Message, as_json
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
-from agentdb.runs.exchanges import exchanges_in
+from agentdb.runs.exchanges import exchanges_in, request_of
 from agentdb.runs.record import RunRecord
-from agentdb.runs.wire_messages import request_of
 from agentdb.web.markdown_tree import markdown_tree
 
 _THOUGHT_FIELDS = ("thinking", "reasoning", "reasoning_content")

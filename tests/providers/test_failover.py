@@ -6,8 +6,8 @@ from support.server import Raw, Say, call, dead_url, fail
 
 from agentdb.host.settings import Failover
 from agentdb.providers.breaker import Breaker
-from agentdb.providers.faults import Fault
 from agentdb.providers.vendors import Route
+from agentdb.wire.faults import Fault
 
 STATUSES = "SELECT model || ' ' || status FROM model_attempts"
 

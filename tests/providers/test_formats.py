@@ -4,7 +4,9 @@ import pytest
 from support import assert_sound, column
 from support.server import Cut, Raw, Say, call, events, fail
 
-from agentdb.providers.faults import classify
+from agentdb.wire.chat import ChatStream
+from agentdb.wire.faults import classify
+from agentdb.wire.streams import EventReader
 
 FORMATS = ["chat", "responses", "anthropic", "ollama"]
 
@@ -256,3 +258,68 @@ def test_retry_after_is_read_in_every_form():
     assert wait(retry_after="Wed, 21 Oct 2015 07:28:00 GMT") == 0
     assert classify("", 402, {"retry-after": "1"}).kind == "rate_limit"
     assert str(classify("<html><b>Bad</b> gateway</html>", 502)) == "HTTP 502: Bad gateway"
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 1000])
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        (b": wait\r\n\r\nevent: e\r\ndata: a\r\ndata:b\r\n\r\ndata: c", [b"a\nb", b"c"]),
+        (b"\xef\xbb\xbfdata: a\r\rdata: b\r", [b"a", b"b"]),
+        ("data: a\u2028b\n\n".encode(), ["a\u2028b".encode()]),
+        (b': wait\n\n{"error": 1}', [b'{"error": 1}']),
+        (b'{"a": 1}\n\n{"a": \n{"a": 3}', [b'{"a": 1}', b'{"a":', b'{"a": 3}']),
+        (b'\n {\n"a": [\n\n{"b": 1}\n]}', [b'{\n"a": [\n\n{"b": 1}\n]}']),
+    ],
+)
+def test_events_are_found_however_their_bytes_are_cut(body, found, size):
+    reader = EventReader()
+    chunks = (body[start : start + size] for start in range(0, len(body), size))
+    assert [*(data for chunk in chunks for data in reader.feed(chunk)), *reader.close()] == found
+
+
+def assembled(*choices):
+    stream = ChatStream()
+    stream.feed(events(*({"choices": [choice]} for choice in choices)).body.encode())
+    return stream
+
+
+def test_text_that_comes_both_as_strings_and_as_blocks_is_all_kept():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
+    contents = ["", [thought], [{"type": "text", "text": "One"}], " two"]
+    stream = assembled(*({"delta": {"content": c}} for c in contents), {"finish_reason": "stop"})
+    content = stream.whole()["choices"][0]["message"]["content"]
+    assert content == [thought, {"type": "text", "text": "One two"}]
+
+
+def test_encrypted_blocks_and_repeated_signatures_are_not_joined():
+    blocks = [{"type": "reasoning.encrypted", "index": 0, "data": data} for data in "ab"]
+    used = {"id": "1", "function": {"name": "f"}, "extra_content": {"google": "signed"}}
+    stream = assembled(
+        *({"delta": {"reasoning_details": [b], "tool_calls": [used]}} for b in blocks)
+    )
+    message = stream.whole()["choices"][0]["message"]
+    assert message["reasoning_details"] == blocks
+    assert message["tool_calls"] == [used | {"type": "function"}]
+
+
+def test_a_bad_ending_stands_and_a_repeat_of_the_whole_message_adds_nothing():
+    stream = assembled(
+        {"delta": {"content": "One"}, "finish_reason": "length"},
+        {"delta": {}, "message": {"content": "One"}, "finish_reason": "stop"},
+    )
+    assert (stream.read().text, stream.read().stop) == ("One", "length")
+
+
+def test_anthropics_reply_is_complete_once_it_has_its_stop_reason(open_db, server):
+    server.script(
+        events(
+            {
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "text", "text": "hi"},
+            },
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        )
+    )
+    assert open_db(server.entry(format="anthropic")).run("Go").answer == "hi"

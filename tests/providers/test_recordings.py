@@ -5,12 +5,10 @@ import json
 import pytest
 from support.server import Raw
 
-from agentdb.providers.call import Call
-from agentdb.providers.exchange import Request
-from agentdb.providers.faults import Fault
-from agentdb.providers.transport import Transport
+from agentdb.base.cancel import Cancel
+from agentdb.providers.transport import Incoming, Transport
 from agentdb.providers.vendors import Route
-from agentdb.providers.wire import WIRES
+from agentdb.wire.faults import Fault
 
 # For each exchange, an error class or: the text's start and length, the calls, the tokens (input,
 # output, cached, reasoning) and the provider's own cost.
@@ -85,24 +83,22 @@ def outcome(exchange, server):
     server.script(Raw(pieces, exchange["status"], {"content-type": exchange["content_type"]}))
     url = exchange["url"]
     format = "anthropic" if "/messages" in url else "responses" if "/responses" in url else "chat"
-    wire, transport, streamed = (
-        WIRES[format](Route("custom-local", "m", server.url, format)),
-        Transport(10**6),
-        [],
-    )
+    route, transport, deltas = Route("custom-local", "m", server.url, format), Transport(10**6), []
+    incoming = Incoming(route)
     try:
-        transport.exchange(wire, {}, Call(Request("", []), None, streamed.append))
-        message = wire.reply().message
+        transport.post(route, {}, incoming, deltas.extend, Cancel())
+        reply = incoming.stream.read()
+        message = reply.checked(route.author).message
     except Fault as fault:
         return fault.kind
     finally:
         transport.close()
-    assert "".join(streamed) == message.text
+    assert "".join(text for kind, text in deltas if kind == "text") == message.text
     assert len({call.id for call in message.tool_calls if call.id}) == len(message.tool_calls)
     calls = [(call.name, *call.arguments.values()) for call in message.tool_calls]
-    usage = wire.usage
+    usage = reply.usage
     counts = (usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens)
-    return message.text[:16], len(message.text), calls, counts, wire.cost_usd
+    return message.text[:16], len(message.text), calls, counts, reply.cost_usd
 
 
 @pytest.mark.parametrize("name", EXPECTED)

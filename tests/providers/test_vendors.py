@@ -9,8 +9,8 @@ from support.server import Raw, Say, call, events, fail
 import agentdb
 from agentdb.base.records import ToolSpec
 from agentdb.errors import ConfigError
-from agentdb.providers.faults import classify
 from agentdb.tools.definition import Tool
+from agentdb.wire.faults import classify
 
 
 def step(n: int) -> int:

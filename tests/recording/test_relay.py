@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import random
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,10 +16,10 @@ from support import bytes_on_disk, column
 from support.history import PRICE
 from support.media import png
 from support.recording import KEY, aim_at, completion
-from support.server import Cut, Raw, Say, Stalling, fail
+from support.server import Cut, Raw, Say, Stalling, events, fail
 
 from agentdb.errors import MismatchError, NotFoundError, UsageError
-from agentdb.recording.streams import STREAMS
+from agentdb.wire.formats import FORMATS
 
 SECRET = "ghp_" + "Zx81Lq0vTn53Kd7RbW2mYc94HsPe6AuJf0Gi"
 
@@ -111,7 +112,7 @@ def test_a_key_that_a_stream_splits_is_redacted_and_bytes_pass_unchanged(api, pa
     assert db.result("last").answer == f"Use {SECRET} now"
     assert db.trace("last").events[1].detail == "calls f"
     with db.record(replay="last") as recording:
-        stream = STREAMS[api]()
+        stream = FORMATS[api].stream()
         stream.feed(
             post(recording, body, path, getattr(recording, f"{api}_base_url", None)).content
         )
@@ -394,3 +395,77 @@ def test_a_proxy_a_login_in_the_address_and_a_compressed_reply(db, server, monke
     assert server.seen[0].path == "http://upstream.invalid/v1/chat/completions?version=1"
     assert server.seen[0].headers["authorization"] == "Basic bWU6cEBzcw=="
     assert "127.0.0.1" in recording.env["no_proxy"] and db.result("last").answer == "Yes"
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"delta": fields, "finish_reason": finish}]}
+
+
+def test_two_streamed_calls_without_ids_are_recorded_and_replayed_as_two(db, server):
+    functions = [{"name": "add", "arguments": f'{{"a": {n}}}'} for n in (1, 2)]
+    chunks = [delta(tool_calls=[{"index": 0, "function": function}]) for function in functions]
+    server.script(events(*chunks, delta("tool_calls")))
+    with db.record() as recording:
+        post(recording, chat("Hi", stream=True))
+    with db.record(replay="last") as recording:
+        message = post(recording, chat("Hi")).json()["choices"][0]["message"]
+    assert [call["function"] for call in message["tool_calls"]] == functions
+
+
+USAGE = {"usage": {"prompt_tokens": 700, "completion_tokens": 30}}
+
+
+@pytest.mark.parametrize(
+    ("chunks", "status", "estimated"),
+    [
+        ([delta(content="Hi"), {"error": {"code": 429}} | USAGE], "rate_limit", 0),
+        ([delta("stop", content="Hi") | {"x_groq": {"error": "over capacity"}}], "outage", 1),
+        ([{"choices": [{"finish_reason": "error", "error": {"code": 429}}]}], "rate_limit", 1),
+        ([delta(reasoning_content="Let me see. " * 50)], "outage", 1),
+    ],
+)
+def test_a_failed_stream_is_accounted_for_as_in_our_own_runs(
+    chunks, status, estimated, open_db, server
+):
+    db = open_db(server.entry(price=PRICE), failover={"retries": 0})
+    server.respond = lambda _: events(*chunks)
+    db.run("Hi")
+    with db.record() as recording:
+        post(recording, chat("Hi", stream=True))
+    ours, theirs = db.sql("SELECT status, estimated, output_tokens FROM model_attempts")
+    assert ours == theirs and (ours["status"], ours["estimated"]) == (status, estimated)
+
+
+def test_a_recorded_answer_is_its_blocks_as_they_were_streamed(db, server):
+    texts = [{"type": "text", "text": text} for text in ("It is ", "dry", ".")]
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    server.script(Raw({"type": "message", "content": [search, *texts], "stop_reason": "end_turn"}))
+    with db.record() as recording:
+        post(recording, chat("Hi"), "/v1/messages", recording.anthropic_base_url)
+    assert db.result("last").answer == "It is dry."
+
+
+def test_a_trace_shows_the_older_form_of_a_call_as_an_import_does(db, server):
+    called = {"role": "assistant", "function_call": {"name": "f", "arguments": '{"a": 1}'}}
+    server.script(completion("Yes"))
+    with db.record() as recording:
+        post(recording, {"model": "m", "messages": [called]})
+    assert db.prompt("last", 1).messages[0].tool_calls[0].arguments == {"a": 1}
+
+
+def test_the_upstream_gets_the_programs_headers_and_no_cookie_of_ours(db, server):
+    server.respond = lambda _: Raw(completion("Yes").body, headers={"set-cookie": "a=1"})
+    with db.record() as recording:
+        url = httpx.URL(f"{recording.openai_base_url}/chat/completions")
+        head = b"POST %b HTTP/1.1\r\nhost: h\r\nx-name: caf\xe9\r\n" % url.raw_path
+        head += b"expect: 100-continue\r\ncontent-length: 2\r\n\r\n"
+        with socket.create_connection((url.host, url.port), 10) as connection:
+            for _ in range(2):
+                connection.sendall(head)
+                assert connection.recv(9999).startswith(b"HTTP/1.1 100")
+                connection.sendall(b"{}")
+                assert connection.recv(9999).startswith(b"HTTP/1.1 200")
+            connection.sendall(b"Hello\r\n\r\n")
+            assert b"cannot be read" in connection.recv(9999)
+    assert set(server.seen[1].headers) == {"host", "x-name", "accept-encoding", "content-length"}
+    assert server.seen[1].headers["x-name"] == "caf\u00e9"

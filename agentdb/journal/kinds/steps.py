@@ -1,12 +1,23 @@
 """The steps of a run. Each has an `input`, which a replay compares, and an `output`."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from agentdb.base.passages import Passage, Span
-from agentdb.base.records import Attached, Attempt, Completion, Json, Message, Record, ToolSpec
+from agentdb.base.records import (
+    Attached,
+    Attempt,
+    Completion,
+    Json,
+    Message,
+    Record,
+    ToolSpec,
+    Usage,
+    sum_costs,
+)
 from agentdb.base.roles import Data, DataObject, Name, Needed, Ours, Quoted, Reference, Role, Text
 from agentdb.host.model_settings import Settings
 from agentdb.host.settings import Ceilings
@@ -206,6 +217,18 @@ class ModelFacts(StepFacts, frozen=True, omit_defaults=False):
     estimated: bool = False
     counted_by: Ours = ""
     attempts: tuple[Attempt, ...] = ()
+
+    @classmethod
+    def from_attempts(cls, attempts: Sequence[Attempt], counted_by: str = "") -> "ModelFacts":
+        """The totals of a call's attempts, under the provider of the last."""
+        return cls(
+            provider=attempts[-1].provider,
+            **msgspec.structs.asdict(sum((attempt.usage for attempt in attempts), Usage())),
+            cost_usd=sum_costs(attempt.cost_usd for attempt in attempts),
+            estimated=any(attempt.estimated for attempt in attempts),
+            counted_by=counted_by,
+            attempts=tuple(attempts),
+        )
 
 
 class Part(Record, frozen=True):

@@ -1,14 +1,20 @@
-"""Recognise tool calls that a local server has passed on as text, for want of a parser."""
+"""Tool use where it is broken: a model refuses tools, or a server passes calls on as text."""
 
 import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from agentdb.base.records import Message, ToolCall, new_id
-from agentdb.providers.faults import Fault
-from agentdb.providers.wire.base import make_call
+from msgspec.structs import replace
 
+from agentdb.base.records import Completion, Message, ToolCall, new_id
+from agentdb.base.text import start_of
+from agentdb.wire.faults import Fault
+from agentdb.wire.messages import make_call
+from agentdb.wire.requests import Request
+
+_NO_TOOLS = "\n\nYou have no tools here. Work from the material in the conversation."
+_QUERY_CHARS = 1000
 # How the chat templates of Qwen, Hermes, Granite, Mistral and Llama begin a call.
 _MARK = re.compile(
     r"(?:^|(?<=[.:!] ))[ \t]*(?:<\|?tool_call\|?>|\[TOOL_CALLS\]|<\|python_tag\|>|(?=<function=))",
@@ -21,8 +27,31 @@ _NAMED = re.compile(r"([\w.-]+)(?:\[ARGS\])?(?=\{)")
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
+def search_first(request: Request) -> Completion | None:
+    """A call of `search`, if the run has that tool and has not used a tool yet."""
+    has_search = any(tool.name == "search" for tool in request.tools)
+    if not has_search or request.results:
+        return None
+    call = ToolCall("call_search", "search", {"query": start_of(request.subject, _QUERY_CHARS)})
+    return Completion(Message("assistant", tool_calls=(call,)))
+
+
+def without_tools(request: Request) -> Request:
+    """Show results as text, before the question they serve: small models heed what comes last."""
+    messages: list[Message] = []
+    for message in request.messages:
+        if message.role == "tool":
+            question = messages.pop() if messages[-1].role == "user" else Message("user")
+            text = f"Result of {message.tool}:\n{message.text}\n\n{question.text}"
+            attachments = (*question.attachments, *message.attachments)
+            messages.append(Message("user", text, attachments=attachments))
+        elif not message.tool_calls:
+            messages.append(message)
+    return replace(request, system=request.system + _NO_TOOLS, messages=messages, tools=())
+
+
 def with_leaked_calls(message: Message, tools: Collection[str]) -> Message | None:
-    """None if its text does not end in calls. A call in a block of code is only an example."""
+    """The message with the calls that its text ends in, if any. One in a code block is none."""
     text = message.text
     marks = (m for m in _MARK.finditer(text) if text.count("```", 0, m.start()) % 2 == 0)
     mark = next(marks, None)
