@@ -20,8 +20,9 @@ from agentdb.journal.kinds.steps import (
     ModelOutput,
     ModelStep,
 )
+from agentdb.providers.accounting import Call
 from agentdb.providers.budget import Budget, BudgetExhausted
-from agentdb.providers.call import Call, CallFailed
+from agentdb.providers.router import CallFailed
 from agentdb.redact import Audience, TextSource
 from agentdb.redact.stream import StreamRestorer
 from agentdb.runs.messages import compact_further, compacted

@@ -1,16 +1,43 @@
-"""What an attempt may cost and what it did cost, for our own calls and for recorded ones."""
+"""A call's attempts: what each may cost and did cost, for our own calls and recorded ones."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
 
+from agentdb.base.cancel import Cancel
 from agentdb.base.records import Attempt, Usage
 from agentdb.providers.budget import Allowance, Budget
 from agentdb.providers.vendors import LOCAL, Route
 from agentdb.wire.replies import ParsedReply
+from agentdb.wire.requests import Request
+
+
+@dataclass
+class Call:
+    """A model call and its attempts. The caller keeps it, to know the cost even if it fails."""
+
+    request: Request
+    budget: Budget
+    on_text: Callable[[str], None] = lambda _: None
+    on_restart: Callable[[], None] = lambda: None
+    # Given a test that a request fits, returns a shorter request that does, or None.
+    shrink: Callable[[Callable[[Request], bool]], Request | None] = lambda _: None
+    on_reasoning: Callable[[str], None] = lambda _: None
+    cancel: Cancel = field(default_factory=Cancel)
+    bytes_of: Callable[[str], bytes] = lambda _: b""  # an attachment's, by its digest
+    attempts: list[Attempt] = field(default_factory=list)
+    errors: list[str | None] = field(default_factory=list)  # one for each attempt
+
+    def record(self, attempt: Attempt, error: str | None = None) -> None:
+        self.attempts.append(attempt)
+        self.errors.append(error)
+
+    def record_free(self, route: Route, status: str, error: str | None = None) -> None:
+        self.record(Attempt(route.provider, route.model, status, Usage(), 0.0, False), error)
 
 
 def reserve(

@@ -54,7 +54,7 @@ class Breaker:
         return None
 
     def admit(self, route: Route, *, last_resort: bool) -> bool:
-        """A probe is due halfway through the cooldown, or as soon as nothing else is left."""
+        """Whether to call it. An open circuit admits one call: halfway, or as a last resort."""
         now = self._clock()
         opened = {k: c for k, c in self._circuits(route).items() if c.open_until > now}
         for circuit in opened.values():

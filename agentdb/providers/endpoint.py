@@ -9,8 +9,7 @@ from agentdb.base.lazy import lazy
 from agentdb.base.records import PDF, Attached, Completion, Json
 from agentdb.base.text import brief
 from agentdb.host import Host
-from agentdb.providers.accounting import listed_window, reserve, settle
-from agentdb.providers.call import Call
+from agentdb.providers.accounting import Call, listed_window, reserve, settle
 from agentdb.providers.probe import capabilities_in_ollama
 from agentdb.providers.quirks import Quirks
 from agentdb.providers.tokens import TokenCounter
@@ -142,6 +141,7 @@ class Endpoint:
         return self._fits(call.request) or self._shrink(call, self._room(call.request))
 
     def _with_its_calls(self, reply: Completion, request: Request, call: Call) -> Completion:
+        """A local server may pass tool calls on as text. Read them from there."""
         message = reply.message
         may_call = request.tools and request.settings.tool_choice != "none"
         if not may_call or message.tool_calls or reply.stop != "end" or self.route.is_hosted:
@@ -199,6 +199,7 @@ class Endpoint:
         return shorter is not None
 
     def _fit(self, call: Call) -> None:
+        """Shorten the request until it fits the window, or raise a Fault."""
         # Well below the window, so that the prefix then stays the same for many turns.
         room = self._room(call.request)
         if self._fits(call.request) or self._shrink(call, room * 0.7) or self._shrink(call, room):

@@ -52,7 +52,7 @@ def probe(route: Route) -> str | None:
 
 
 def capabilities_in_ollama(route: Route) -> list[str] | None:
-    """Such as "tools" and "vision". None if the server does not say."""
+    """What the model can do, such as "tools" and "vision". None if the server does not say."""
     url = f"{route.base_url.removesuffix('/v1')}/api/show"
     with (
         suppress(httpx.HTTPError, ValueError, LookupError, TypeError),

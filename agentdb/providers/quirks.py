@@ -79,7 +79,7 @@ class Quirks:
         return body
 
     def learn(self, fault: Fault, request: Request) -> bool:
-        """Returns whether a request will now be different."""
+        """Note what the fault objects to. Returns whether a request will now be different."""
         if fault.kind == "no_tools" and not self.refuses_tools:
             self.refuses_tools = True
             self._notice(

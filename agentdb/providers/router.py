@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from agentdb.base.lazy import lazy
 from agentdb.base.records import Completion, Usage
 from agentdb.host import Host
-from agentdb.providers.accounting import cost_of, listed_window
+from agentdb.providers.accounting import Call, cost_of, listed_window
 from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
-from agentdb.providers.call import Call, CallFailed
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.vendors import LOCAL, Route
 from agentdb.wire.faults import Fault
@@ -24,6 +23,10 @@ _RETRIED = ("outage", "unreachable", "rate_limit", "bad_tool_call")
 _NEXT_PROVIDER = (*WHOLE_PROVIDER, "too_large", "invalid")
 _PATIENT_TRIES, _SLOWER = 5, 8  # with the default back-off, they wait from 2 to 32 seconds
 _ADAPTATIONS = 6
+
+
+class CallFailed(Exception):
+    """No provider gave a reply, or one gave a fault that no other could mend."""
 
 
 class Router:
@@ -57,7 +60,7 @@ class Router:
 
     @property
     def window(self) -> int | None:
-        """The primary model's, if it is known."""
+        """The context window of the primary model, if it is known."""
         primary = self.routes[0]
         return primary.context_window or listed_window(primary.vendor.price_list, primary.model)
 

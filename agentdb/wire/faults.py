@@ -98,7 +98,7 @@ class Fault(Exception):
 
     @property
     def passes_by_itself(self) -> bool:
-        """Within a minute or so, as when a provider is busy."""
+        """Whether it should be over within a minute or so, as when a provider is busy."""
         is_busy = self.kind == "outage" and re.search(r"(?i)^HTTP 529|overloaded", str(self))
         return self.may_retry is not False and bool(is_busy or self.kind == "rate_limit")
 

@@ -131,7 +131,7 @@ class Builder(ABC):
         return self._sent.converted(messages, self._encoder)
 
     def _encoder(self) -> Callable[[Message], list[Json]]:
-        """It gives each call an id that is new, and that this format accepts."""
+        """Returns a function that encodes messages in turn, with unique ids that are valid here."""
         used: set[str] = set()
         renamed: dict[str, str] = {}
 

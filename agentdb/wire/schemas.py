@@ -18,7 +18,7 @@ _NOT_EXPRESSIBLE = {"allOf", "prefixItems", "patternProperties", "definitions"}
 
 
 def fitted_tool(tool: ToolSpec) -> ToolSpec:
-    """Its root is a plain object. Every object has `properties`, and every array `items`."""
+    """Give its schema a plain object as root, every object `properties`, every array `items`."""
     schema: Json = copy.deepcopy(with_root_inlined(tool.parameters)) | {"type": "object"}
     rules = {name: schema.pop(name) for name in _NOT_AT_THE_ROOT if name in schema}
     description = tool.description
@@ -62,7 +62,7 @@ def anthropic_format(schema: Json) -> Json | None:
 
 
 def _closed(schema: Json, *, requiring_all: bool) -> Json | None:
-    """Its structure alone, with no further properties allowed. None if that would distort it."""
+    """The schema's bare structure, closed to further properties. None if that distorts it."""
     schema = copy.deepcopy(schema)
     for part in list(schemas_in(schema)):
         if "oneOf" in part and "anyOf" not in part:
