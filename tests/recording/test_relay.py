@@ -390,8 +390,7 @@ def test_a_proxy_a_login_in_the_address_and_a_compressed_reply(db, server, monke
     monkeypatch.setenv("OPENAI_BASE_URL", "http://me:p%40ss@upstream.invalid/v1?version=1")
     monkeypatch.setenv("http_proxy", server.origin)
     with db.record() as recording:
-        url = f"{recording.openai_base_url}/chat/completions"
-        assert "Yes" in httpx.post(url, json=chat("Hi"), trust_env=False).text
+        assert ask(recording, "Hi") == "Yes"  # the login replaces its key, as it would in an SDK
     assert server.seen[0].path == "http://upstream.invalid/v1/chat/completions?version=1"
     assert server.seen[0].headers["authorization"] == "Basic bWU6cEBzcw=="
     assert "127.0.0.1" in recording.env["no_proxy"] and db.result("last").answer == "Yes"
