@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from agentdb.base.records import Spend, new_id
 from agentdb.batch.local import Batch, Common
 from agentdb.batch.tasks import Outcome, Task
-from agentdb.batch.worker import Delivery, TaskResult, Workplace, do_grading, do_job, do_task
+from agentdb.batch.worker import TaskResult, WorkerReport, Workplace, do_grading, do_job, do_task
 from agentdb.core import Core
 from agentdb.custody.erasure import finish
 from agentdb.custody.parcel import pack
@@ -112,26 +112,26 @@ class Cluster:
         if wait and not messages:
             with suppress(TimeoutError):
                 messages = [self._queue.get(timeout=_LOOK_EVERY_SECONDS)]
-        deliveries = [msgspec.json.decode(message, type=Delivery) for message in messages]
+        reports = [msgspec.json.decode(message, type=WorkerReport) for message in messages]
         knowledge = self._core.knowledge
         with self._core.store.transaction():
             filed = [
-                (delivery, unpack(knowledge, delivery.parcel, as_current=True))
-                for delivery in deliveries
-                if delivery.parcel
+                (report, unpack(knowledge, report.parcel, as_current=True))
+                for report in reports
+                if report.parcel
             ]
-        for delivery, unpacked in filed:
+        for report, unpacked in filed:
             for entry in unpacked.written:
                 self.has_had_effects |= isinstance(entry, IntentEntry)
                 self.on_arrival(entry)
             # A worker that was taken for dead must not act beside the one that took over its run.
-            if delivery.receipt and not unpacked.diverged and self._flying:
-                Event(delivery.receipt, self._client).set()  # type: ignore[no-untyped-call]
+            if report.receipt and not unpacked.diverged and self._flying:
+                Event(report.receipt, self._client).set()  # type: ignore[no-untyped-call]
         if any(unpacked.kept_out for _, unpacked in filed):
             finish(self._core)
-        for delivery in deliveries:
-            if flight := self._flying.pop(delivery.job or "", None):
-                flight[1].done(delivery.result)
+        for report in reports:
+            if flight := self._flying.pop(report.job or "", None):
+                flight[1].done(report.result)
 
 
 @contextmanager

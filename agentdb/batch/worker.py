@@ -29,7 +29,7 @@ from agentdb.journal.kinds.runs import IntentEntry, PauseEntry
 _ANSWER_SECONDS = 60  # for the caller to say that it has an intent
 
 
-class Delivery(msgspec.Struct):
+class WorkerReport(msgspec.Struct):
     """From a worker to the caller: new entries, or the result of a job."""
 
     worker: str
@@ -85,7 +85,7 @@ class Workplace(WorkerPlugin):
         return options | {"grants": granted.replace(",", " ").split()}
 
     def send(self, **fields: Any) -> None:
-        self._queue.put(msgspec.json.encode(Delivery(self._address, **fields)))  # type: ignore[no-untyped-call]
+        self._queue.put(msgspec.json.encode(WorkerReport(self._address, **fields)))  # type: ignore[no-untyped-call]
 
     def _send_new_entries(self) -> None:
         """An effect starts only once its intent is in the caller's file, as on one machine."""

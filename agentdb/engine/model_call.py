@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Literal, cast
 
-import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.records import Completion, Json, Message, Usage, sum_costs
+from agentdb.base.records import Completion, Json, Message
 from agentdb.engine.run import Run, Transcript
 from agentdb.engine.steps import Done
 from agentdb.host.model_settings import CHOICES, Settings
@@ -171,14 +170,7 @@ class _ModelCall:
     def _done(self, status: str, output: ModelOutput) -> Done:
         attempts = self._call.attempts
         errors = tuple(self._call.errors) if any(self._call.errors) else ()
-        facts = ModelFacts(
-            provider=attempts[-1].provider,
-            **msgspec.structs.asdict(sum((attempt.usage for attempt in attempts), Usage())),
-            cost_usd=sum_costs(attempt.cost_usd for attempt in attempts),
-            estimated=any(attempt.estimated for attempt in attempts),
-            counted_by=self._router.counter.method,
-            attempts=tuple(attempts),
-        )
+        facts = ModelFacts.from_attempts(attempts, self._router.counter.method)
         output = replace(output, errors=errors, compaction=self._compaction)
         return Done(output, facts, status, attempts[-1].model)
 

@@ -10,7 +10,7 @@ import msgspec
 from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.journal import Entry, Journal
-from agentdb.journal.kinds.runs import IntentEntry, ResumeEntry, RunEntry
+from agentdb.journal.kinds.runs import ResumeEntry, RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
 from agentdb.recording.comparing import FUNCTION, ReducedCall, Reducer, difference, distance
 from agentdb.redact import Vault
@@ -139,12 +139,6 @@ class Playback:
 
 def _seq(step: Entry) -> int:
     return step.seq
-
-
-def open_intents(record: RunRecord) -> list[IntentEntry]:
-    """Calls of recorded functions that began, and have no outcome."""
-    settled = {step.facts.intent for _, step in record.steps_of(ToolEntry)}
-    return [e for e in record.events if isinstance(e, IntentEntry) and e.id not in settled]
 
 
 def _is_a_failed_call(step: Entry) -> bool:

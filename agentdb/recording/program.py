@@ -21,7 +21,7 @@ from agentdb.recording.accounts import Accounts
 from agentdb.recording.bodies import ProgramRequest
 from agentdb.recording.comparing import ReducedCall
 from agentdb.recording.decorator import NEVER_ENDED, Begin
-from agentdb.recording.playback import Playback, open_intents
+from agentdb.recording.playback import Playback
 from agentdb.recording.upstreams import Upstream
 from agentdb.recording.writer import Received, Writer
 from agentdb.redact import Audience, LacksValueError, Vault
@@ -81,7 +81,7 @@ class Program:
         self._mode = mode
         self._in_order = in_order
         self._lock = threading.Lock()
-        self._unknown = open_intents(record)
+        self._unknown = record.open_intents()
         self._running: dict[str, _Running] = {}
 
     def stop(self, why: Paused | AgentDBError) -> Refused:

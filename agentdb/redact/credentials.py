@@ -119,7 +119,7 @@ def _word_before(match: re.Match[str]) -> str:
     return before[len(before.rstrip(string.ascii_letters + string.digits + "_.-")) :]
 
 
-class Shape(NamedTuple):
+class CredentialShape(NamedTuple):
     label: str
     hint: str  # in RE2's syntax; a text without it has no match of the pattern
     pattern: str  # its group "secret" is replaced
@@ -175,7 +175,7 @@ _APART_HINT = (
 )
 
 
-def _assigned(label: str, names: str, shortest: str) -> Shape:
+def _assigned(label: str, names: str, shortest: str) -> CredentialShape:
     """As in NAME=value, "name": "value", <name>value</name> and --name value."""
     name = rf"(?i:(?:{names}){NAME_ENDING}?)"
     sign = r"""[ \t]*(?:: str(?:ing)?[ \t]*)?[=:>]+[ \t]*|["'], """
@@ -183,15 +183,15 @@ def _assigned(label: str, names: str, shortest: str) -> Shape:
     hint = rf"""{name}[\\"'`\]]*(?:{colour}|(?:{sign})(?:{colour}|{shortest}))"""
     hint += rf"|(?i:password|-(?:{names})) {shortest}"
     pattern = rf"(?P<name>{name}){_AFTER_NAME}{_SIGN}{_COLOUR}{_VALUE}"
-    return Shape(label, hint, pattern, _is_assigned_secret)
+    return CredentialShape(label, hint, pattern, _is_assigned_secret)
 
 
 def _keys(
     label: str, *forms: str, accepts: Callable[[re.Match[str]], bool] = _is_real, edge: str = _EDGE
-) -> Shape:
+) -> CredentialShape:
     """Keys that can be told without a name. RE2 reads the forms too, so they cannot look around."""
     either = "|".join(forms)
-    return Shape(label, either, rf"(?a){edge}(?P<secret>{either})", accepts)
+    return CredentialShape(label, either, rf"(?a){edge}(?P<secret>{either})", accepts)
 
 
 _PEM_BEGIN = r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
@@ -208,7 +208,7 @@ _WEBHOOK = r"hooks(?:\.slack\.com/(?:services|workflows)(?:/[A-Z0-9]+){2,3}|/[0-
 # Where two finds overlap, the earlier wins: these shapes, then known secrets, then `_SECOND`.
 # The order decides a placeholder's label, and recorded runs rely on it, so new shapes go last.
 _FIRST = (
-    Shape(  # up to the end mark or, in a key that was cut, as far as the base64 goes
+    CredentialShape(  # up to the end mark or, in a key that was cut, as far as the base64 goes
         "private-key",
         "PRIVATE KEY",
         rf"(?P<secret>{_PEM_BEGIN}(?:(?:(?!-----)[\s\S]){{32,16384}}+{_PEM_END}"
@@ -221,27 +221,29 @@ _FIRST = (
         r"(?:gsk|hf|npm|gh[pousr]|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20,}",
         r"(?:github_pat_|glpat-|xox[abeprs]-|AIza|pypi-AgE)[\w-]{20,}",
     ),
-    Shape("aws-key", "A[KS]IA", rf"{_EDGE}(?P<secret>A[KS]IA[A-Z0-9]{{16}})(?![A-Za-z0-9])"),
-    Shape(
+    CredentialShape(
+        "aws-key", "A[KS]IA", rf"{_EDGE}(?P<secret>A[KS]IA[A-Z0-9]{{16}})(?![A-Za-z0-9])"
+    ),
+    CredentialShape(
         "aws-key",
         "(?i:secret_?access_?key)",
         r"(?i:secret_?access_?key)[\"']? {0,4}[=:] {0,4}[\"']?(?P<secret>[A-Za-z0-9/+]{40})",
     ),
     _keys("token", r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}", edge=rf"(?<![_-]){_EDGE}"),
-    Shape(
+    CredentialShape(
         "token",
         "(?i:bearer)",
         rf"{_EDGE}(?i:bearer){_COLOUR} {{1,4}}{_COLOUR}"
         r"(?P<secret>[A-Za-z0-9_.~+/-]{11,}[A-Za-z0-9_~+/-]=*)",
         _is_bearer_token,
     ),
-    Shape(
+    CredentialShape(
         "password",
         "[Bb]asic [A-Za-z0-9+/]{8}",
         r"(?i:authorization)[\"']?: {0,4}[\"']?[Bb]asic (?P<secret>[A-Za-z0-9+/]{8,}=*)",
         lambda match: _is_real(match) and not match["secret"].islower(),
     ),
-    Shape(
+    CredentialShape(
         "password",
         _URL_HINT,
         rf"{_URL_USER}(?![{{$<\[*]|%[s(])(?P<secret>[^\s/?#\"'\[]{{1,256}}){_URL_HOST}",
@@ -274,7 +276,7 @@ _SECOND = (
         accepts=_is_random,
         edge=rf"(?<![_/+-]){_EDGE}",
     ),
-    Shape(  # keys whose mark is in the middle
+    CredentialShape(  # keys whose mark is in the middle
         "api-key",
         r"\.atlasv1\.|[0-9]:AA|[78]Q~|[0-9a-f]-us[0-9]",
         rf"(?a){_EDGE}(?P<secret>[A-Za-z0-9]{{14}}\.atlasv1\.[\w-]{{40,}}"  # Terraform
@@ -283,17 +285,17 @@ _SECOND = (
         r"|[0-9a-f]{32}-us[0-9]{1,2}\b)",  # Mailchimp
         _is_random,
     ),
-    Shape(  # a password that should have been percent-encoded
+    CredentialShape(  # a password that should have been percent-encoded
         "password",
         _URL_HINT,
         rf"{_URL_USER}(?![{{<]|\$[{{(]|%[s(])(?P<secret>[^\s\"']{{1,256}}?){_URL_HOST}",
         _is_url_password,
     ),
-    Shape(  # a token in place of the user
+    CredentialShape(  # a token in place of the user
         "token", r"://[\w-]{20,}@", r"(?a)://(?P<secret>[\w-]{20,256}+)@(?!ssh)", _is_random
     ),
-    Shape("token", _WEBHOOK, rf"(?a){_WEBHOOK}(?P<secret>[\w-]{{20,}})", _is_random),
-    Shape(
+    CredentialShape("token", _WEBHOOK, rf"(?a){_WEBHOOK}(?P<secret>[\w-]{{20,}})", _is_random),
+    CredentialShape(
         "token",
         r"(?i:authorization)(?:[^\w\s.,]| [=:])",
         rf"(?i:authorization){_AFTER_NAME}(?: ?[=:]|(?<=[\"']),)"
@@ -303,28 +305,28 @@ _SECOND = (
     ),
     _assigned("password", _PASSWORD_NAME, shortest=r"[^\n]{4}"),
     _assigned("secret", _SECRET_NAME, shortest=r"[^\s,(]{12}"),
-    Shape(  # signed addresses, and the cookies of a login
+    CredentialShape(  # signed addresses, and the cookies of a login
         "token",
         r"(?i:sig|signature|sess(?:ion)?(?:id)?)=[\w%.+/-]{16}",
         r"(?:(?<=[?&])sig|(?<=-)Signature|(?i:sess(?:ion)?(?:id)?))="
         r"(?P<secret>[A-Za-z0-9%_.+/-]{16,}=*)",
         _is_random,
     ),
-    Shape(  # curl -u name:password
+    CredentialShape(  # curl -u name:password
         "password",
         r"-u(?:ser)? \S+:",
         r"(?<![!-~])(?:-u|--user) [\"']?(?P<user>[A-Za-z0-9_.@-]{1,64}+):(?![0-9]+\b|/)"
         r"(?P<secret>[^\s\"'`\\]{6,128})",
         _is_url_password,
     ),
-    Shape(
+    CredentialShape(
         "secret",
         _APART_HINT,
         rf"""(?a)(?P<name>{_CREDENTIAL_NAME})(?P<gap>{"|".join(_GAPS)})["'`]?"""
         r"(?P<secret>[\w+/=.~!@#$^*-]{11,256}[\w+/=!])",
         _is_named_secret,
     ),
-    Shape(
+    CredentialShape(
         "password",
         "jdbc:oracle:",
         r"jdbc:oracle:\w{1,8}:\w{1,64}/(?P<secret>[^\s@/\"']{4,128})@",
@@ -379,7 +381,7 @@ def find_exact(secret: str, text: str, label: str = "secret") -> Iterator[Found]
         at = text.find(secret, at + len(secret))
 
 
-def _find(shape: Shape, text: str) -> Iterator[Found]:
+def _find(shape: CredentialShape, text: str) -> Iterator[Found]:
     at = 0
     while match := compiled(shape.pattern).search(text, at):
         if shape.accepts(match):
