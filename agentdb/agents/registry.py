@@ -15,6 +15,7 @@ import msgspec
 
 from agentdb.agents.definition import Agent
 from agentdb.base.files import read_text
+from agentdb.base.parsing import parse_yaml
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.host import Host
 from agentdb.host.model_settings import Settings
@@ -26,7 +27,6 @@ from agentdb.tools.parameters import original
 DEFAULT_AGENT = "researcher"
 BUILT_IN = Path(__file__).with_name("built_in")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)??(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
-_FIELD = re.compile(r"^([\w-]+): +([^\s\"'\[{|>].*)$", re.MULTILINE)
 _MAX_FRONT_MATTER = 64_000
 # What the same tools are called in skills that were written for other hosts.
 _TOOL_ALIASES = {
@@ -218,30 +218,15 @@ def _settings_in(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parse(front_matter: str, path: Path) -> dict[str, Any]:
-    import json
-
-    import yaml
-
     if len(front_matter) > _MAX_FRONT_MATTER:
         raise ConfigError(f"{path}: its front matter is over {_MAX_FRONT_MATTER:,} characters.")
-    spaced = front_matter.replace("\xa0", " ")  # as copied from a web page
-    # People write `description: Use when: ...` and `files: *.py`, which YAML forbids.
-    quoted = _FIELD.sub(lambda m: f"{m[1]}: {json.dumps(m[2].strip())}", spaced)
-    problem = "it is not a list of fields"
-    for attempt in (spaced, quoted.replace("\t", "  ")):
-        try:
-            fields = yaml.load(attempt, yaml.BaseLoader)  # all text: the keyword `no` is no boolean
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            problem = (
-                f"line {mark.line + 2}: {getattr(error, 'problem', '')}" if mark else str(error)
-            )
-        except RecursionError:
-            problem = "it is nested too deeply"
-        else:
-            if fields is None or isinstance(fields, dict):
-                return {key: value for key, value in (fields or {}).items() if value != ""}
-    raise ConfigError(f"{path}: cannot read its front matter; {problem}.")
+    try:
+        fields = parse_yaml(front_matter, first_line=2) or {}
+        if not isinstance(fields, dict):
+            raise ValueError("it is not a list of fields")
+    except ValueError as error:
+        raise ConfigError(f"{path}: cannot read its front matter; {error}.") from None
+    return {key: value for key, value in fields.items() if value not in (None, "")}
 
 
 @dataclass(frozen=True)

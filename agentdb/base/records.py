@@ -1,4 +1,4 @@
-"""The values that cross layers: provider-neutral messages, usage, and ids."""
+"""The values that cross layers, such as messages and usage, and how any value becomes JSON."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +13,10 @@ Json = dict[str, Any]
 MAX_NESTING = 100
 PDF = "application/pdf"
 _SCHEMA_STRUCTURE = ("type", "required", "format", "$ref", "$schema")
+
+
+class NoJsonError(TypeError):
+    """`plain` knows no data of that object."""
 
 
 def new_id() -> str:
@@ -31,20 +35,42 @@ def nested_too_deeply(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """An `enc_hook` for what callers pass as text, but msgspec refuses: paths, kinds of `str`."""
+    """The data of an object that msgspec does not know. It is the `enc_hook` of every encoder."""
     if isinstance(value, str | os.PathLike):
         return str(value)
-    raise TypeError(f"a {type(value).__name__} cannot be stored")
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json", by_alias=True)
+    if hasattr(value, "to_json") and hasattr(value, "index"):  # pandas
+        rows = value if type(value.index).__name__ == "RangeIndex" else value.reset_index()
+        text = rows.to_json(orient="records", date_format="iso", double_precision=15)
+        return msgspec.json.decode(text)
+    if hasattr(value, "tolist"):  # numpy and torch
+        return value.tolist()
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # a mapping, or a database's row
+        return dict(value)
+    for kind in (int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise NoJsonError(f"a {type(value).__name__} cannot be stored")
+
+
+def to_json(value: Any) -> bytes:
+    return msgspec.json.encode(value, enc_hook=plain)
+
+
+def as_json(value: Any) -> Any:
+    """The dicts, lists and scalars that `to_json` would write."""
+    return each_string(msgspec.to_builtins(value, enc_hook=plain), str)
 
 
 def json_object(value: Mapping[str, Any] | None, what: str) -> Json:
-    """A caller's mapping as plain JSON data."""
+    """A caller's mapping, checked, and as it will read once it is stored."""
     if value is not None and not isinstance(value, Mapping):
         raise UsageError(f"The {what} must be a mapping.")
     if nested_too_deeply(value):
         raise UsageError(f"The {what} is nested deeper than {MAX_NESTING} levels.")
     try:
-        return dict(msgspec.json.decode(msgspec.json.encode(dict(value or {}), enc_hook=plain)))
+        return dict(msgspec.json.decode(to_json(value or {})))
     except (TypeError, ValueError) as error:
         raise UsageError(f"The {what} is not JSON: {error}.") from error
 
@@ -194,8 +220,3 @@ def each_description(schema: Any, change: Callable[[str], object]) -> Any:
 def as_list(value: Any) -> list[Any]:
     """One string or path is one item, not a list of its letters."""
     return [value] if isinstance(value, str | os.PathLike) else list(value)
-
-
-def as_json(value: Any) -> Any:
-    """Structs and tuples as the dicts and lists that they are stored as."""
-    return each_string(msgspec.to_builtins(value, enc_hook=plain), str)

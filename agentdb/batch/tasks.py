@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from agentdb.base.jsonl import Line, mostly_bad, read_lines
+from agentdb.base.parsing import Line, mostly_bad, read_lines
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.journal.users import accept_user

@@ -3,11 +3,10 @@
 import io
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from agentdb.base.text import brief
+from agentdb.base.text import brief, formula_guard
 
 # Control characters but tab and newline, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,19 +27,17 @@ def err(text: str) -> None:
 def print_json(value: Any) -> None:
     import msgspec
 
-    text = msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=2).decode()
+    from agentdb.base.records import to_json
+
+    text = msgspec.json.format(to_json(value), indent=2).decode()
     print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     import csv
 
-    from agentdb.base.text import formula_guard
-
     def cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return formula_guard(value) + safe(value)
+        return formula_guard(value) + safe(value) if isinstance(value, str) else value
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # it is data, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -77,9 +74,8 @@ def _cell(value: Any, widest: int | None) -> str:
 
 
 def _width(text: str) -> int:
-    if text.isascii():
+    if text.isascii():  # most tables then need not load rich
         return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
-        for c in text
-    )
+    from rich.cells import cell_len
+
+    return cell_len(text)

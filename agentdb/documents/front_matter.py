@@ -6,13 +6,15 @@ from typing import Any
 
 import msgspec
 
-from agentdb.base.records import Json, nested_too_deeply
+from agentdb.base.parsing import parse_yaml
+from agentdb.base.records import Json, json_object, nested_too_deeply
+from agentdb.errors import UsageError
 
 FRONT_MATTER = re.compile(
     r"(?:---[ \t]*\n(.*?)^(?:---|\.\.\.)|\+\+\+[ \t]*\n(.*?)^\+\+\+)[ \t]*$\n?",
     re.DOTALL | re.MULTILINE,
 )
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS = {"true": True, "false": False, "null": None}
 _MAX_CHARS = 65_536
 
 
@@ -23,39 +25,24 @@ def fields_of(text: str) -> Json:
     if front.end() > _MAX_CHARS:
         raise ValueError(f"it is over {_MAX_CHARS:,} characters")
     try:
-        fields = msgspec.toml.decode(front[2]) if front[1] is None else _yaml(front[1])
-        if not isinstance(fields, dict):
-            return {}  # text between two rules
+        if front[1] is None:
+            fields = msgspec.toml.decode(front[2])
+        else:  # a few aliases can stand for gigabytes
+            fields = parse_yaml(front[1], first_line=2, unquoted=_typed, aliases=False)
         if nested_too_deeply(fields):
             raise RecursionError
-        return dict(msgspec.json.decode(msgspec.json.encode(fields)))
+        # Anything but fields is mere text between two rules.
+        return json_object(fields, "front matter") if isinstance(fields, dict) else {}
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    except (msgspec.MsgspecError, TypeError) as error:
-        raise ValueError(str(error)) from None
+    except (msgspec.MsgspecError, UsageError) as error:
+        raise ValueError(str(error).rstrip(".")) from None
 
 
-def _yaml(text: str) -> Any:
-    import yaml
-
-    try:
-        if "*" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-            raise ValueError("it uses aliases")  # a few of them can stand for gigabytes
-        return _value_of(yaml.compose(text, yaml.BaseLoader))
-    except yaml.YAMLError as error:
-        raise ValueError(getattr(error, "problem", None) or "it is not YAML") from None
-
-
-def _value_of(node: Any) -> Any:
-    """YAML's own rules would make false of NO, and 668 of 01234. Here text stays as written."""
-    if node is None or node.id == "sequence":
-        return node and list(map(_value_of, node.value))
-    if node.id == "mapping":
-        return {str(key.value): _value_of(value) for key, value in node.value}
-    if node.style:  # it is quoted
-        return node.value
+def _typed(text: str) -> Any:
+    """A number only if it would be written the same again, so 01234 and 1.10 stay text."""
     for kind in (int, float):
         with suppress(ValueError):
-            if str(number := kind(node.value)) == node.value and node.value[-1].isdigit():
+            if str(number := kind(text)) == text and text[-1].isdigit():
                 return number
-    return _WORDS.get(node.value.lower(), node.value)
+    return _WORDS.get(text.lower(), text)

@@ -28,7 +28,7 @@ _BATCH_DOCUMENTS = 256
 _BATCH_CHARS = 4_000_000
 _SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
 _NOTICES = 10
-_READERS_VERSION = 2  # raise it when a file would give another text, title or metadata
+_READERS_VERSION = 3  # raise it when a file would give another text, title or metadata
 
 
 class IndexStats(msgspec.Struct):

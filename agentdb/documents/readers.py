@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from agentdb.base.files import decode_text, doubt_of_encoding
-from agentdb.base.jsonl import read_lines
-from agentdb.base.records import MAX_NESTING, Json, nested_too_deeply
+from agentdb.base.files import decode_text, encoding_of
+from agentdb.base.parsing import read_lines
+from agentdb.base.records import MAX_NESTING, Json, as_json, nested_too_deeply
 from agentdb.base.text import shortened
 from agentdb.documents.cutting import blobs_in
 from agentdb.documents.front_matter import fields_of
@@ -58,7 +58,8 @@ def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Itera
         elif suffix in _OFFICE:
             text = _read_office(path, max_bytes, doubt)
         else:
-            text = _read_text(path, doubt)
+            data = path.read_bytes()
+            text = decode_text(data, _text_encoding(data, path, doubt)) or ""
     except OSError as error:
         raise Unreadable(error.strerror) from error
     except UsageError as error:
@@ -99,7 +100,7 @@ def from_record(record: Any, default_id: str, origin: str | None = None) -> Docu
     if not isinstance(metadata, Mapping):
         raise UsageError('its "metadata" is not an object')
     try:
-        metadata = msgspec.to_builtins({**fields, **metadata}, str_keys=True)
+        metadata = as_json({**fields, **metadata})
     except TypeError as error:
         raise UsageError(f"its metadata is not JSON ({error})") from error
     text = text.replace("\r\n", "\n")
@@ -108,8 +109,7 @@ def from_record(record: Any, default_id: str, origin: str | None = None) -> Docu
 
 def _read_lines(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Iterator[Document]:
     with path.open("rb") as file:
-        if why := doubt_of_encoding(file.read(1 << 20)):
-            doubt(why)
+        _text_encoding(file.read(1 << 20), path, doubt)
     skipped, first_problem = 0, ""
     ids: set[int] = set()  # hashes, to keep memory small
     for number, record, problem in read_lines(path, max_bytes):
@@ -128,13 +128,14 @@ def _read_lines(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Iterator
         doubt(f"skipped {skipped:,} of its lines. The first is {first_problem}")
 
 
-def _read_text(path: Path, doubt: Doubt) -> str:
-    if (text := decode_text(data := path.read_bytes())) is None:
+def _text_encoding(data: bytes, path: Path, doubt: Doubt) -> str:
+    """Refuses a binary file, and tells `doubt` of an encoding that had to be guessed."""
+    if not (encoding := encoding_of(data)):
         is_old = path.suffix.lower() in _OLD_OFFICE
         raise Unreadable("save it as DOCX, XLSX, PPTX or PDF" if is_old else "it is binary")
-    if why := doubt_of_encoding(data):
-        doubt(why)
-    return text
+    if not (encoding.startswith("utf") or data.isascii()):
+        doubt(f"it is not UTF-8, and {encoding} is a guess")
+    return encoding
 
 
 def _read_pdf(path: Path, doubt: Doubt) -> str:

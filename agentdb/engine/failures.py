@@ -4,16 +4,17 @@ The file only names the exception's classes. They are looked up among those that
 loaded already, and none of their own code runs, so a file cannot choose what is imported or run.
 """
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from agentdb.base.records import nested_too_deeply
+from agentdb.base.portable import Codec, UnportableError
 from agentdb.journal.kinds.steps import Failure
 
-_BYTES, _OBJECT = "$bytes", "$object"
+_CODEC = Codec()
+_OBJECT = "$object"
+_BYTES = "$bytes"  # how files of format 2 hold bytes
 _AGENT_MODULE = re.compile(r"^agentdb_agent_[0-9a-f]+")  # its name differs with the agent's folder
 
 
@@ -76,13 +77,17 @@ def _name_of(kind: type) -> str:
 
 def _stored(value: Any) -> Any:
     """Of an object, such as an HTTP response, that is its text and its public, plain attributes."""
-    if _is_json(value):
-        return value
-    if isinstance(value, bytes):
-        return {_BYTES: value.decode("latin-1")}
-    fields = getattr(value, "__dict__", {}).items()
-    plain = {name: item for name, item in fields if name[:1] != "_" and _is_json(item)}
-    return {_OBJECT: str(value), "fields": plain}
+    if isinstance(value, str):
+        return str.__str__(value)
+    if not hasattr(value, "__dict__"):
+        with suppress(UnportableError):
+            return _CODEC.encode(value)
+    fields = {}
+    for name, item in getattr(value, "__dict__", {}).items():
+        if not (name.startswith("_") or hasattr(item, "__dict__")):
+            with suppress(UnportableError):
+                fields[name] = _CODEC.encode(item)
+    return {_OBJECT: str(value), "fields": fields}
 
 
 def _restored(value: Any) -> Any:
@@ -90,19 +95,9 @@ def _restored(value: Any) -> Any:
         return value[_BYTES].encode("latin-1", "replace")
     if isinstance(value, dict) and _OBJECT in value:
         stand_in = type("RecordedObject", (), {"__repr__": lambda _: value[_OBJECT]})()
-        vars(stand_in).update(value["fields"])
+        vars(stand_in).update({name: _restored(item) for name, item in value["fields"].items()})
         return stand_in
-    return value
-
-
-def _is_json(value: Any) -> bool:
-    """Whether it would come back from the file as it is."""
-    if nested_too_deeply(value):
-        return False
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_json, value))
-    return type(value) in (str, int, bool, type(None)) or (
-        type(value) is float and math.isfinite(value)
-    )
+    try:
+        return _CODEC.decode(value)
+    except UnportableError:  # it holds an object whose class the program has not loaded
+        return value

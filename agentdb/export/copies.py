@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from agentdb.base.files import sniff_encoding, write_atomically
+from agentdb.base.files import encoding_of, write_atomically
 from agentdb.core import Core
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.host import Host
@@ -84,9 +84,9 @@ def _has_a_payload_of(path: Path, entries: Sequence[Entry]) -> bool:
 def _blocks(path: Path) -> Iterator[str]:
     with suppress(OSError), path.open("rb") as file:
         block = file.read(_BLOCK)
-        encoding = sniff_encoding(block) or "utf-8"
+        encodings = {"utf-8", encoding_of(block) or "utf-8"}  # as we wrote it, and as saved since
         while block:
-            yield block.decode(encoding, "replace")
+            yield from (block.decode(encoding, "replace") for encoding in encodings)
             block = (more := file.read(_BLOCK)) and block[-_OVERLAP:] + more
 
 

@@ -1,8 +1,5 @@
 """Read settings as people save them, and name the line or the key that is wrong."""
 
-import json
-import re
-from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +8,7 @@ import msgspec
 from msgspec import inspect as shapes
 
 from agentdb.base.files import read_text
+from agentdb.base.parsing import parse_json, parse_yaml
 from agentdb.base.records import MAX_NESTING, nested_too_deeply
 from agentdb.errors import ConfigError
 from agentdb.host.settings import Config
@@ -34,12 +32,23 @@ def read_config(path: Path, notice: Callable[[str], None]) -> Config:
 
 
 def read_json_or_yaml(path: Path) -> Any:
-    text = read_text(path, ConfigError)
-    parse = _parse_yaml if path.suffix.lower() in (".yaml", ".yml") else _parse
+    def refuse_repeats(pairs: Any) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in result and result[key] != value and not key.startswith("_comment"):
+                raise ConfigError(f'{path}: the key "{key}" is set twice. Keep one.')
+            result[key] = value
+        return result
+
+    if not (text := read_text(path, ConfigError)).strip():
+        return {}
+    language = "YAML" if path.suffix.lower() in (".yaml", ".yml") else "JSON"
     try:
-        return parse(text, path) if text.strip() else {}
+        return parse_yaml(text) if language == "YAML" else parse_json(text, refuse_repeats)
     except RecursionError:
         raise ConfigError(f"{path} is nested deeper than {MAX_NESTING} levels.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid {language}: {error}.") from None
 
 
 def convert_known(settings: Any, type: type[T], origin: str, notice: Callable[[str], None]) -> T:
@@ -58,51 +67,6 @@ def suggest(name: str, known: list[str]) -> str:
     by_folded = {option.casefold(): option for option in known}
     nearest = difflib.get_close_matches(name.rpartition(".")[2].casefold(), by_folded, 1, 0)
     return f'The nearest known one is "{by_folded[nearest[0]]}".' if nearest else ""
-
-
-def _parse(text: str, path: Path) -> Any:
-    def refuse_repeats(pairs: Any) -> dict[str, Any]:
-        result: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in result and result[key] != value and not key.startswith("_comment"):
-                raise ConfigError(f'{path}: the key "{key}" is set twice. Keep one.')
-            result[key] = value
-        return result
-
-    try:
-        try:
-            return json.loads(text, object_pairs_hook=refuse_repeats)
-        except json.JSONDecodeError:
-            import json5  # slower, but takes comments and trailing commas
-
-            return json5.loads(text, object_pairs_hook=refuse_repeats)
-    except ValueError as error:
-        where = re.sub(r"^<string>:(\d+) ", r"line \1: ", str(error))
-        raise ConfigError(f"{path} is not valid JSON: {where}.") from None
-
-
-def _parse_yaml(text: str, path: Path) -> Any:
-    """Scalars stay text, so that the answer `no` or `1.10` is not changed."""
-    import yaml
-
-    class Loader(yaml.BaseLoader):
-        def construct_scalar(self, node: Any) -> Any:
-            return None if node.style is None and node.value in ("", "~", "null") else node.value
-
-        def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-            keys = Counter(key.value for key, _ in node.value if isinstance(key.value, str))
-            if twice := next((key for key, count in keys.items() if count > 1), None):
-                raise yaml.MarkedYAMLError(None, None, f'"{twice}" is set twice', node.start_mark)
-            own = super().construct_mapping(node, True)
-            merged = own.pop("<<", [])
-            return dict(ChainMap(own, *(merged if isinstance(merged, list) else [merged])))
-
-    try:
-        return yaml.load(text, Loader)
-    except (yaml.YAMLError, TypeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else error
-        raise ConfigError(f"{path} is not valid YAML: {where}.") from None
 
 
 def _convert(settings: Any, type: type[T], unknown: list[tuple[str, list[str]]], origin: str) -> T:

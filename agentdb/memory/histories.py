@@ -10,7 +10,7 @@ from typing import Any
 
 from agentdb.base.attachments import Attachment
 from agentdb.base.files import decode_text, read_text
-from agentdb.base.jsonl import read_lines
+from agentdb.base.parsing import read_lines
 from agentdb.base.records import Json
 from agentdb.errors import UsageError
 from agentdb.host import Host

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.passages import GRAPH_PATH, Passage
+from agentdb.base.records import as_json
 from agentdb.base.text import one_line
 from agentdb.documents.hit import Hit
 from agentdb.journal.kinds.knowledge import Edge, Node
@@ -60,9 +60,7 @@ def with_node(hit: Hit, tables: GraphTables) -> Hit:
     if (node := tables.of_file(tables.versions.host.redactor.text(hit.source))) is None:
         return hit
     near = Graph(lambda: tables).neighbours(node.id)
-    fields = msgspec.to_builtins(node) | msgspec.to_builtins(
-        {"neighbours": near.nodes, "edges": near.edges}
-    )
+    fields = as_json(node) | as_json({"neighbours": near.nodes, "edges": near.edges})
     return replace(hit, node=fields, graph_hops=1 if near.edges else 0)
 
 
@@ -92,7 +90,7 @@ def _graph_hit(source: str, graph: Subgraph, hops: int) -> Hit:
         strategy="graph",
         graph_hops=hops,
         source_paths=list(dict.fromkeys(edge.path for edge in graph.edges if edge.path)),
-        metadata=msgspec.to_builtins({"nodes": [n.id for n in graph.nodes], "edges": graph.edges}),
+        metadata=as_json({"nodes": [n.id for n in graph.nodes], "edges": graph.edges}),
     )
 
 

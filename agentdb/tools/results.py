@@ -2,13 +2,14 @@
 
 import inspect
 import re
-from collections.abc import AsyncIterable, Iterable, Mapping
-from os import PathLike
+from collections.abc import AsyncIterable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from agentdb.base.attachments import Attachment, media_type_of
+from agentdb.base.records import NoJsonError, plain
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _UNREAD = "(There are more items. They were not read, since the result is over its limit.)"
@@ -30,10 +31,8 @@ class ResultWriter:
             return str(result)
         if isinstance(result, Attachment):
             return self._attach(result)
-        if type(result) in (list, tuple) and {Attachment} <= set(map(type, result)) <= {
-            Attachment,
-            str,
-        }:
+        kinds = set(map(type, result)) if type(result) in (list, tuple) else set()
+        if kinds in ({Attachment}, {Attachment, str}):
             return "\n".join(map(self.text_of, result))
         return "Done." if result is None else self.json_of(result)
 
@@ -72,34 +71,17 @@ class ResultWriter:
         return f"[Attached: {attachment.name or attachment.media_type}]"
 
     def _data_of(self, value: Any) -> Any:
-        """For what msgspec does not know."""
+        """`plain`, and for what that refuses to store, whatever a model could still read."""
         if isinstance(value, Attachment):
             return self._attach(value)
-        if isinstance(value, str | PathLike):
-            return str(value)
-        if hasattr(value, "model_dump"):  # pydantic
-            return value.model_dump(mode="json", by_alias=True)
-        if hasattr(value, "to_json") and hasattr(value, "index"):  # pandas
-            return _data_of_pandas(value)
-        if hasattr(value, "tolist"):  # numpy and torch, whose `str` leaves items out
-            return value.tolist()
-        if isinstance(value, Mapping) or (hasattr(value, "keys") and hasattr(value, "__getitem__")):
-            return dict(value)  # such as a database's row
+        with suppress(NoJsonError):
+            return plain(value)
         has_text = any("__str__" in vars(base) for base in type(value).__mro__[:-1])
         if isinstance(value, Iterable) and not has_text:
             return list(value) if hasattr(value, "__len__") else self.items_of(value)
-        for kind in (int, float):
-            if isinstance(value, kind):
-                return kind(value)
         if not _ADDRESS.search(text := str(value)):
             return text
         names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
         if callable(value) or not (public := [name for name in names if name[:1] != "_"]):
             raise TypeError(f"a {type(value).__name__} has no data to show")
         return {name: getattr(value, name, None) for name in public}
-
-
-def _data_of_pandas(table: Any) -> msgspec.Raw:
-    is_numbered = type(table.index).__name__ == "RangeIndex"
-    rows = table if is_numbered else table.reset_index()
-    return msgspec.Raw(rows.to_json(orient="records", date_format="iso", double_precision=15))

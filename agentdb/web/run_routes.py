@@ -4,8 +4,6 @@ import base64
 from collections.abc import Iterator
 from dataclasses import replace
 
-import msgspec
-
 from agentdb.base.records import Json, as_json
 from agentdb.errors import UsageError
 from agentdb.journal import Journal
@@ -40,7 +38,7 @@ def run(request: Request) -> Json:
         for tree in trees_in(trace):
             _fill_in(journal, tree)
         try:
-            symptoms = msgspec.to_builtins(request.db.explain(run_id))
+            symptoms = as_json(request.db.explain(run_id))
         except UsageError:  # its steps were removed
             symptoms = []
         provenance, finding = record.last(ProvenanceEntry), record.last(FindingEntry)
@@ -113,7 +111,7 @@ def checks(request: Request) -> Json:
 
 def prompt(request: Request) -> Json:
     sent = request.db.prompt(request.required("id"), request.number("step") or 0)
-    messages = [{"role": "system", "text": sent.system}, *msgspec.to_builtins(sent.messages)]
+    messages = [{"role": "system", "text": sent.system}, *as_json(sent.messages)]
     return {"tools": [tool.name for tool in sent.tools], "messages": messages}
 
 

@@ -7,8 +7,10 @@ import random
 import zipfile
 
 import docx
+import numpy
 import openpyxl
 import pptx
+import pydantic
 import pytest
 from support import assert_sound, cli, cli_json, column, configure, write
 from support.media import pdf
@@ -249,6 +251,31 @@ def test_front_matter_stays_as_it_was_written(open_db):
     texts = {"country": "NO", "zip": "01234", "at": "12:30", "v": "1.10", "on": "x", "q": "7"}
     assert db.search("walrus")[0].metadata == texts | {"n": 7, "ok": True}
     assert db.search("seal")[0].metadata == {}
+
+
+def test_a_note_is_read_as_leniently_as_a_skill(open_db):
+    db = open_db()
+    db.index(write("a.md", "---\ntitle: Leave: how to ask\nfiles: *.py\nn:\xa07\n---\nWalrus"))
+    assert db.search("walrus")[0].metadata == {
+        "title": "Leave: how to ask",
+        "files": "*.py",
+        "n": 7,
+    }
+
+
+def test_ascii_that_looks_like_utf_7_stays_as_it_is(open_db):
+    db = open_db()
+    db.index(write("a.txt", text := "Walrus +AGEAYgBj- and +ZeVnLIqeMG4wxjCtMLkwyA- x"))
+    assert db.search("walrus")[0].content == text
+
+
+def test_metadata_may_hold_what_a_tool_may_return(open_db):
+    class Owner(pydantic.BaseModel):
+        name: str
+
+    db = open_db()
+    db.add_documents([{"text": "Walrus", "n": numpy.int64(7), "owner": Owner(name="Ada")}])
+    assert db.search("walrus")[0].metadata == {"n": 7, "owner": {"name": "Ada"}}
 
 
 def test_merged_cells_and_raised_digits_keep_their_meaning(open_db):

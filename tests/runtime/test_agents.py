@@ -81,6 +81,7 @@ def test_front_matter_is_read_as_people_write_it(text):
     [
         ("---\nname: a\nBody", "no closing"),
         ("---\nkeywords: [a\n---\n", "line 3"),
+        ("---\ntools: grep\ntools: shell\n---\n", '"tools" is set twice'),
         ("---\ntools: {a: b}\n---\n", '"tools" must be a list'),
     ],
 )

@@ -180,8 +180,9 @@ def handle_message(message, context):
             "error.response.status_code, error.request.method",
             (404, "GET"),
         ),
+        ("{}[1, frozenset([2])]", "error.args", ((1, frozenset([2])),)),
     ],
-    ids=["bytes in an attribute", "bytes in an argument", "objects"],
+    ids=["bytes in an attribute", "bytes in an argument", "objects", "a tuple and a set"],
 )
 def test_a_recorded_exception_keeps_its_bytes_and_objects(failing, detail, told, db):
     body = f"""

@@ -147,7 +147,7 @@ def test_they_count_toward_the_budget(db, server):
         (".", "Cannot read"),
         (image(b""), "is empty"),
         (image(b"just text"), "labelled image/png"),
-        (agentdb.Attachment(b"\0\1\2\xff" * 9, "audio/wav"), "is not text"),
+        (agentdb.Attachment(b"RIFF$\0\0\0WAVEfmt \x10\0\0\0\1\0", "audio/wav"), "is not text"),
         (image(IMAGE + b" " * 500), "limits.attachmentBytes"),
         (7, "not int"),
     ],

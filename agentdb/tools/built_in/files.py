@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from agentdb.base.files import decode_text, sniff_encoding, write_atomically
+from agentdb.base.files import decode_text, encoding_of, write_atomically
 from agentdb.base.passages import Passage, render
 from agentdb.base.records import Json
 from agentdb.base.text import shortened
@@ -86,7 +86,7 @@ def edit_file(caller: CallingRun, path: str, old: str, new: str) -> ToolResult:
     """Replace a piece of text that occurs exactly once in a workspace file."""
     workspace = Workspace(caller)
     data = workspace.read(file := workspace.resolve(path))
-    if (encoding := sniff_encoding(data)) is None:
+    if (encoding := encoding_of(data)) is None:
         raise ToolError(f"{path} is binary.")
     text, as_written = data.decode(encoding, "surrogateescape"), new
     if placeholders_in([old, new]):
