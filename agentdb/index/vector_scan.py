@@ -5,9 +5,8 @@ one, sign bits first choose the few hundred whose codes are compared.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numkong
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +22,7 @@ _FAR = 1 << 15  # beyond any distance
 _NO_ITEM = -1
 
 Rows = NDArray[np.intp]
+Words = NDArray[np.uint64]
 
 
 class Block(NamedTuple):
@@ -38,6 +38,13 @@ def quantise(vectors: Floats) -> tuple[Floats, NDArray[np.int8]]:
     return scales, np.rint(vectors / scales[:, None]).astype(np.int8)
 
 
+def _as_words(signs: Signs) -> Words:
+    """A column of 64-bit words for each vector, so that numpy compares whole rows at once."""
+    padded = np.zeros((len(signs), -(-signs.shape[1] // 8) * 8), np.uint8)
+    padded[:, : signs.shape[1]] = signs
+    return np.ascontiguousarray(padded.view(np.uint64).T)
+
+
 class Scan:
     """Each block has rows of its own, so one can change without the others being copied."""
 
@@ -47,7 +54,7 @@ class Scan:
         self._items = np.full(rows, _NO_ITEM, np.int64)
         self._scales = np.zeros(rows, np.float32)
         self._codes = np.zeros((rows, dimensions), np.int8)
-        self._signs: dict[int, tuple[slice, Any]] = {}  # by block: its rows, packed by numkong
+        self._signs: dict[int, tuple[slice, Words]] = {}  # by block: its rows, and their signs
         self._unsigned: dict[int, slice] = {}
         self._centre: Floats | None = None
         self._end = 0
@@ -71,7 +78,7 @@ class Scan:
             # Signs around different centres cannot be compared.
             self._unsigned |= {other: rows for other, (rows, _) in self._signs.items()}
             self._signs, self._centre = {}, block.centre
-        self._signs[place] = (used, numkong.hammings_pack(block.signs, dtype="uint1"))
+        self._signs[place] = (used, _as_words(block.signs))
 
     def nearest(self, query: Floats, wanted: int, entries: Sequence[int] | None) -> list[int]:
         """Items among which the `wanted` nearest are very likely to be."""
@@ -84,8 +91,8 @@ class Scan:
             items, code = self._items[rows], quantise(query[None])[1][0]
             if not len(items):
                 return []
-            products = np.asarray(numkong.dot(self._codes[rows], code, out_dtype="float32"))
-            scores = np.where(items == _NO_ITEM, -np.inf, products.reshape(-1) * self._scales[rows])
+            products = np.einsum("ij,j->i", self._codes[rows], code.astype(np.float32))
+            scores = np.where(items == _NO_ITEM, -np.inf, products * self._scales[rows])
             best = items[np.argpartition(scores, -count)[-count:]] if count < len(items) else items
             found = set(best.tolist()) - {_NO_ITEM}
             if len(found) >= wanted or count >= len(items):
@@ -99,9 +106,10 @@ class Scan:
         length = max(_SHORTLIST + 12 * count, size // 160)
         if self._centre is None or size <= max(EXACT_UP_TO, 2 * length):
             return slice(self._end) if allowed is None else np.flatnonzero(allowed)
-        signs, distances = signs_of(query[None], self._centre), np.full(self._end, _FAR, np.uint32)
-        for signed, packed in self._signs.values():
-            distances[signed] = np.asarray(numkong.hammings_packed(signs, packed))[0]
+        asked = _as_words(signs_of(query[None], self._centre))
+        distances = np.full(self._end, _FAR, np.uint16)
+        for signed, words in self._signs.values():
+            np.bitwise_count(words ^ asked).sum(axis=0, dtype=np.uint16, out=distances[signed])
         if allowed is not None:
             distances[~allowed] = _FAR
         cutoff = np.partition(distances[::_SAMPLED], length // _SAMPLED)[length // _SAMPLED]
