@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 
 import msgspec
 
-from agentdb.base.records import Json
 from agentdb.base.times import format_time
 from agentdb.journal import Journal
 from agentdb.journal.users import entries_of_user
@@ -93,19 +92,4 @@ def _figures(sums: list[float]) -> Figures:
         round(duration / runs) if runs else None,
         round(quality / rated, 4) if rated else None,
         int(scored),
-    )
-
-
-def trend_of(journal: Journal, agent: str | None, points: int = 60) -> list[Json]:
-    """Cost and quality over the file's lifetime, in buckets of equal length."""
-    return journal.store.records(
-        "WITH chosen AS NOT MATERIALIZED (SELECT *, unixepoch(ended_at) AS at FROM run_totals "
-        "WHERE ?1 IS NULL OR agent = ?1), "
-        "width AS (SELECT 1 + (max(at) - min(at)) / ?2 AS seconds FROM chosen) "
-        "SELECT at / seconds * seconds AS start, seconds, count(*) AS runs, sum(failed) AS errors, "
-        "iif(count(cost_usd) = count(*), total(cost_usd), NULL) AS cost_usd, "
-        "avg(coalesce(score, baseline)) AS quality "
-        "FROM width, chosen LEFT JOIN (SELECT outcome_entry, max(score) AS score FROM scores "
-        "GROUP BY 1) ON outcome_entry = chosen.entry GROUP BY 1 ORDER BY 1",
-        (agent, points),
     )

@@ -22,12 +22,11 @@ _SQL_SECONDS, _CSV_SECONDS = 10, 300
 
 
 def sql(request: Request) -> Json:
-    """With `exact`, numbers come as text, since JavaScript would round the large ones."""
+    """Numbers come as text, since JavaScript would round the large ones."""
     start = request.number("start") or 0
     columns, found = _query(request, start + _ROWS + 1, request.number("seconds") or _SQL_SECONDS)
-    rows = [list(map(_cell, row)) for row in found[start : start + _ROWS]]
-    if "exact" in request.query:
-        rows = [[None if value is None else str(value) for value in row] for row in rows]
+    shown = found[start : start + _ROWS]
+    rows = [[None if value is None else str(_cell(value)) for value in row] for row in shown]
     return {"columns": columns, "rows": rows, "more": len(found) > start + _ROWS}
 
 
@@ -47,11 +46,6 @@ def entries(request: Request) -> Json:
         "length": request.journal.length(),
         "entries": overviews.stored_rows(request.journal, request.number("before"), _ENTRIES),
     }
-
-
-def chain(request: Request) -> Json:
-    """For programs. The page asks for `entries` and the verdict apart."""
-    return entries(request) | {"verification": request.db.verify()}
 
 
 def entry(request: Request) -> Json:

@@ -10,7 +10,6 @@ from agentdb.journal.users import SHARED
 from agentdb.memory.decisions import Link
 from agentdb.observe import overviews
 from agentdb.observe.listings import Filters, Listed, page_of, user_id_of
-from agentdb.observe.status import agents_with_runs, trend_of
 from agentdb.runs.result import spend_of
 from agentdb.web.request import Request
 from agentdb.web.run_routes import ending_mark, state_of
@@ -31,7 +30,7 @@ def runs(request: Request) -> Json:
             "state": state_of(journal, row),
             "all": spend_of(journal, row["id"]),
         }
-    return page | {"agents": agents_with_runs(journal)}
+    return page
 
 
 def decisions(request: Request) -> Json:
@@ -112,21 +111,9 @@ def days(request: Request) -> Json:
     agent = request.query.get("agent")
     return {
         "rows": [row for row in rows if agent in (None, row["agent"])],
-        "agents": agents_with_runs(journal),
         "alerts": (request.db.for_user(name) if name else request.db).alerts(
             agent, (request.number("alerts") or 20) + 1
         ),
-    }
-
-
-def trends(request: Request) -> Json:
-    """For programs. The page shows `days`."""
-    agent = request.query.get("agent")
-    return {
-        "agents": agents_with_runs(request.journal),
-        "buckets": trend_of(request.journal, agent),
-        "status": request.db.status(agent),
-        "alerts": request.db.alerts(agent),
     }
 
 

@@ -29,8 +29,15 @@ _ROUTES: dict[str, Callable[[Request], Any]] = {
         *(run_routes.run, run_routes.progress, run_routes.checks, run_routes.prompt),
         *(run_routes.compare, run_routes.attachment),
         *(list_routes.runs, list_routes.decisions, list_routes.memory, list_routes.messages),
-        *(list_routes.documents, list_routes.knowledge, list_routes.days, list_routes.trends),
-        *(audit_routes.sql, audit_routes.sql_as_csv, audit_routes.chain),
+        *(
+            list_routes.documents,
+            list_routes.knowledge,
+            list_routes.days,
+        ),
+        *(
+            audit_routes.sql,
+            audit_routes.sql_as_csv,
+        ),
         *(audit_routes.entries, audit_routes.entry),
     )
 }

@@ -253,21 +253,20 @@ def test_every_screen_fits_a_phone_and_is_reached_by_keyboard(page, big):
     expect(page.locator(".prompt")).to_be_focused()
 
 
-def test_the_first_releases_routes_keep_their_fields(big):
+def test_routes_give_the_fields_that_the_page_reads(big):
     db, url, chain = big
     origin, token = url.split("/?token=")
     left, right = short_ids(db, "1", 2)
     fields = {
-        "runs?status=paused&since=2026-01-01": "runs more agents",
+        "runs?status=paused&since=2026-01-01": "runs more",
         f"run?id={left}": "run trace symptoms sources",
         f"prompt?id={left}&step=1": "tools messages",
         f"compare?left={left}&right={right}": "sides diverged_at",
-        "trends?": "agents buckets status alerts",
         f"decisions?id={chain[5]}": "decisions edges",
         "knowledge?node=ADR-1": "nodes edges more",
         "memory?tier=long_term": "memories changes tiers",
         "sql?query=SELECT 1": "columns rows more",
-        "chain?": "verification file_id entries",
+        "entries?": "length file_id entries",
     }
     with httpx.Client(base_url=origin, trust_env=False, timeout=60) as client:
         for path, names in fields.items():

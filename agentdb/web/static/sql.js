@@ -59,7 +59,7 @@ export const sqlScreen = {
     ];
   },
   async body({ query = FIRST_QUERY, start = 0 }, page) {
-    const { columns, rows, more } = await api("sql", { query, start, exact: 1, seconds: SECONDS }, page.signal);
+    const { columns, rows, more } = await api("sql", { query, start, seconds: SECONDS }, page.signal);
     const [first, end] = [Number(start), Number(start) + rows.length];
     const shown = columns.map((name, n) => [name, (row) => cellOf(row[n], name), "value"]);
     return [
