@@ -12,8 +12,6 @@ from .custody.retention import Pruning as Pruning
 from .custody.retraction import Retraction as Retraction
 from .database import AgentDB as AgentDB
 from .database import open as open
-from .documents.hit import Hit as Hit
-from .documents.indexer import IndexStats as IndexStats
 from .engine.handler import Context as Context
 from .engine.handler import Reply as Reply
 from .engine.replay import Replay as Replay
@@ -55,6 +53,8 @@ from .runs.result import RunResult as RunResult
 from .runs.result import StreamEvent as StreamEvent
 from .runs.trace import Event as Event
 from .runs.trace import Trace as Trace
+from .search.indexer import IndexStats as IndexStats
+from .search.library import Hit as Hit
 from .tools.definition import ToolError as ToolError
 from .tools.definition import tool as tool
 from .tools.parameters import ToolContext as ToolContext

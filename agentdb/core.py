@@ -183,7 +183,7 @@ class Core:
         )
 
     def _add_embed(self) -> None:
-        from agentdb.index.embedder_pin import check_pin
+        from agentdb.search.hybrid import check_pin
 
         embedder = self.knowledge.models.embedder
 

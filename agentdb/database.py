@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from agentdb.custody.report import Erasure
     from agentdb.custody.retention import Pruning
     from agentdb.custody.retraction import Retraction
-    from agentdb.documents.hit import Hit
-    from agentdb.documents.indexer import IndexStats
     from agentdb.engine.replay import Replay
     from agentdb.engine.runner import Distillation
     from agentdb.engine.session import ForkOptions, ResumeOptions, StartOptions, StreamOptions
@@ -50,7 +48,6 @@ if TYPE_CHECKING:
     from agentdb.memory.graph import Graph
     from agentdb.memory.tiers import Item
     from agentdb.memory.why import Reason
-    from agentdb.models.scorer import Scorer
     from agentdb.observe.learner import Feedback, Learning
     from agentdb.observe.status import AgentStatus
     from agentdb.observe.symptoms import Symptom
@@ -59,6 +56,9 @@ if TYPE_CHECKING:
     from agentdb.runs.diff import Difference
     from agentdb.runs.result import RunResult, StreamEvent
     from agentdb.runs.trace import Trace
+    from agentdb.search.indexer import IndexStats
+    from agentdb.search.library import Hit
+    from agentdb.search.models import Scorer
     from agentdb.tools.sources import Source
     from agentdb.wire.requests import Request
 
@@ -422,7 +422,7 @@ class AgentDB:
         chunking: Mapping[str, Any] | None = None,
     ) -> IndexStats:
         """Index files and folders. Unchanged files are skipped, and vanished ones removed."""
-        from agentdb.documents.indexer import real_path
+        from agentdb.search.indexer import real_path
 
         files = [real_path(path) for group in paths for path in as_list(group)]
         with self._core.writing():
@@ -470,8 +470,8 @@ class AgentDB:
 
         sources: only what was indexed from under these paths.
         """
-        from agentdb.documents.indexer import real_path, scope_of
         from agentdb.memory.strategy import with_node
+        from agentdb.search.indexer import real_path, scope_of
 
         knowledge, count = self._core.knowledge, _positive(top_k)
         paths = scope_of(map(real_path, as_list(sources)), self._host.root)

@@ -15,8 +15,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-_PACKAGE = "agentdb.models" if find_spec("agentdb.models") else "agentdb.scoring"  # the release's
-OnnxEmbedder = import_module(f"{_PACKAGE}.onnx_embedder").OnnxEmbedder
+_MODULE = "search.local_models" if find_spec("agentdb.search") else "scoring.onnx_embedder"
+OnnxEmbedder = import_module(f"agentdb.{_MODULE}").OnnxEmbedder  # the latter is the first release's
 
 CACHE = Path(tempfile.gettempdir(), "agentdb-bench-vectors.db")
 _DIMENSIONS = 384

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import numpy as np
 
 import agentdb
-from agentdb.models.onnx_embedder import OnnxEmbedder
-from agentdb.models.vectors import Floats, unit_length
+from agentdb.search.embeddings import Floats, unit_length
+from agentdb.search.local_models import OnnxEmbedder
 from bench.datasets import scifact_queries, scifact_sentences
 from bench.embeddings import remembered_vectors
 from bench.measure import in_fresh_process, median_ms, table, target, timed

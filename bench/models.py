@@ -16,8 +16,8 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import agentdb
 from agentdb.host.settings import DEFAULT_RERANKER
-from agentdb.models.loading import DEFAULT_EMBEDDER
-from agentdb.models.onnx_model import on_every_core
+from agentdb.search.models import DEFAULT_EMBEDDER
+from agentdb.search.onnx_runtime import on_every_core
 from bench.datasets import scifact_corpus, scifact_queries
 from bench.measure import table, timed
 

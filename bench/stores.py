@@ -14,7 +14,7 @@ import lancedb
 import pyarrow
 
 import agentdb
-from agentdb.models.vectors import Embedder
+from agentdb.search.embeddings import Embedder
 from bench.datasets import ndcg_at_10, scifact_corpus, scifact_queries, scifact_sentences
 from bench.embeddings import remembered_vectors
 from bench.measure import table, target, timed

@@ -9,7 +9,7 @@ import numpy as np
 import sqlite_vec
 
 import agentdb
-from agentdb.models.vectors import Floats
+from agentdb.search.embeddings import Floats
 from bench.datasets import scifact_queries, scifact_sentences
 from bench.embeddings import remembered_vectors
 from bench.measure import median_ms, table, target, timed

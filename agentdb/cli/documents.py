@@ -11,7 +11,7 @@ from agentdb.cli.options import filter_options
 from agentdb.cli.output import err, out
 
 if TYPE_CHECKING:
-    from agentdb.documents.hit import Hit
+    from agentdb.search.library import Hit
 
 _PREVIEW_LINES = 8
 

@@ -13,8 +13,6 @@ from agentdb.custody.mentions import Mentions
 from agentdb.custody.report import Erasure, Report
 from agentdb.custody.revision import is_revisable, rest_of, revise
 from agentdb.custody.selection import Selection, Target, file_of, target_of
-from agentdb.documents.folders import Folders
-from agentdb.documents.indexer import forget_file
 from agentdb.errors import NotFoundError, RunLockedError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.attachments import attachments_of
@@ -32,6 +30,7 @@ from agentdb.memory.distilled import read_again
 from agentdb.memory.knowledge import Knowledge
 from agentdb.runs.locks import is_locked
 from agentdb.runs.record import outermost
+from agentdb.search.indexer import Folders, forget_file
 from agentdb.store.additions import drop_statistics
 from agentdb.store.connection import TURN_SECONDS
 

@@ -11,8 +11,6 @@ from agentdb.base.text import ELLIPSIS
 from agentdb.custody.lookups import stored_since
 from agentdb.custody.needle import Needle, Place, without, word_around
 from agentdb.custody.wording import Wording, texts_in, texts_of
-from agentdb.documents.cutting import cut
-from agentdb.documents.indexer import NAME_BY_TEXT, is_named_by_text
 from agentdb.errors import UsageError
 from agentdb.journal import Entry
 from agentdb.journal.attachments import attachments_of
@@ -21,6 +19,8 @@ from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.rows import seals_in
 from agentdb.memory.knowledge import Knowledge
 from agentdb.redact import PLACEHOLDER
+from agentdb.search.chunking import cut
+from agentdb.search.indexer import NAME_BY_TEXT, is_named_by_text
 
 _PUNCTUATION = re.compile(r"[\W_]+")
 

@@ -17,8 +17,8 @@ import regex
 
 from agentdb.base.text import ERASED
 from agentdb.base.words import UNSPACED
-from agentdb.documents.cutting import blobs_in
 from agentdb.redact import PLACEHOLDER
+from agentdb.search.chunking import blobs_in
 
 Place = tuple[int, int]  # where something starts and ends in a text
 

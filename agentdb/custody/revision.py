@@ -8,8 +8,6 @@ from msgspec.structs import replace
 from agentdb.base.text import ERASED
 from agentdb.custody.mentions import Mentions
 from agentdb.custody.wording import sums_up_its_run, with_texts_changed
-from agentdb.documents.indexer import name_by_text
-from agentdb.documents.readers import Document
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.knowledge import (
     Decided,
@@ -29,6 +27,8 @@ from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.journal.threads import add_revision
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.sameness import fingerprint_of
+from agentdb.search.indexer import name_by_text
+from agentdb.search.readers import Document
 
 
 def is_revisable(journal: Journal, entry: Entry) -> bool:

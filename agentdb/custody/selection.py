@@ -13,7 +13,6 @@ from agentdb.core import Core
 from agentdb.custody.lookups import stored_since
 from agentdb.custody.mentions import Mentions
 from agentdb.custody.wording import sums_up_its_run, texts_of
-from agentdb.documents.indexer import name_of, real_path
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import User
@@ -45,6 +44,7 @@ from agentdb.journal.users import NOBODY, SHARED
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.recall import STATED
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
+from agentdb.search.indexer import name_of, real_path
 
 _KINDS = (RunEntry, DecisionEntry, MemoryEntry, MessageEntry, DocumentEntry)
 # A shorter start of an id could be anybody's. A search hit's id ends in the number of its chunk.

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from agentdb.base.records import Json, new_id
 from agentdb.base.text import shortened, start_of
 from agentdb.base.words import content_words
-from agentdb.documents.parts import has_parts, place_of
 from agentdb.engine.run import Run
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.knowledge import (
@@ -38,6 +37,7 @@ from agentdb.memory.tiers import NewValue
 from agentdb.runs.findings import build_finding, sources_of
 from agentdb.runs.record import children_of, forks_of
 from agentdb.runs.result import own_totals, spend_of
+from agentdb.search.chunking import has_parts, place_of
 
 _TASK_CHARS, _OUTCOME_CHARS = 400, 600  # of the copies in the decision and the episode
 _COMPARED_CHARS = 10_000

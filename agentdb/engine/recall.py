@@ -11,7 +11,6 @@ from agentdb.base.passages import Passage
 from agentdb.base.text import brief, one_line, shortened
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done
-from agentdb.index.chunking import CHARS_PER_TOKEN
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.entry import DamagedEntryError
@@ -32,6 +31,7 @@ from agentdb.memory.signals import shared_topic
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
 from agentdb.providers.tokens import estimate
 from agentdb.runs.record import RunRecord, load_record
+from agentdb.search.chunking import CHARS_PER_TOKEN
 
 _CANDIDATES = 12
 _QUERY_CHARS = 2000

@@ -14,9 +14,9 @@ from agentdb.errors import AgentDBError
 from agentdb.fleet.mirrored import Mirrored, location_of, rewritten
 from agentdb.fleet.postgres import VIEWS, Connection, columns_of, connect, copy_rows, create_tables
 from agentdb.host.listener import Listener
-from agentdb.index.embedder_pin import stored_pin
-from agentdb.index.items import item_of, parts_of
 from agentdb.journal import json_list
+from agentdb.search.hybrid import stored_pin
+from agentdb.search.items import item_of, parts_of
 from agentdb.store import Store
 
 _IN = "IN (SELECT value FROM json_each(?1))"

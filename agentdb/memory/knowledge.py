@@ -6,14 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.base.records import json_object
-from agentdb.documents.filters import is_under
-from agentdb.documents.hit import Hit
-from agentdb.documents.indexer import Indexer, chunking_of, real_path, scope_of
-from agentdb.documents.library import Library
-from agentdb.documents.readers import is_markdown
 from agentdb.errors import ModelUnavailableError, NotFoundError
 from agentdb.host import Host
-from agentdb.index.embedder_pin import drop_vectors, stored_pin
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import Removal
 from agentdb.journal.kinds.knowledge import Recollection, Version
@@ -27,7 +21,12 @@ from agentdb.memory.recall import Scope, recall
 from agentdb.memory.strategy import retrieve
 from agentdb.memory.tiers import Tiers
 from agentdb.memory.versions import Versions
-from agentdb.models.loading import Models
+from agentdb.search.filters import is_under
+from agentdb.search.hybrid import drop_vectors, stored_pin
+from agentdb.search.indexer import Indexer, chunking_of, real_path, scope_of
+from agentdb.search.library import Hit, Library
+from agentdb.search.models import Models
+from agentdb.search.readers import is_markdown
 
 
 class Knowledge:

@@ -4,7 +4,6 @@ import hashlib
 from pathlib import Path
 
 from agentdb.base.files import decode_text
-from agentdb.documents.folders import Folders
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import FROM_A_FILE, MemoryEntry
@@ -12,6 +11,7 @@ from agentdb.memory.graph_tables import GraphTables
 from agentdb.memory.links import describe
 from agentdb.memory.tiers import NewValue, TierStore
 from agentdb.redact import TextSource
+from agentdb.search.indexer import Folders
 
 _PATTERNS = (
     *("CONVENTIONS.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md", "STYLE.md"),

@@ -8,15 +8,14 @@ from typing import Any
 import msgspec
 
 from agentdb.base.times import Moment
-from agentdb.index.excerpts import best_excerpts
-from agentdb.index.items import item_of, parts_of
-from agentdb.index.ranking import Candidate, best_first, rerank
 from agentdb.journal import json_list
 from agentdb.journal.kinds.knowledge import MessageEntry, Recallable, Recollection, Remembered, Said
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.memory import turns
 from agentdb.memory.dates import day_of, periods_of, zone_of
 from agentdb.memory.versions import EXPERIENCE, IS_FOR_ALL, Versions
+from agentdb.search.items import item_of, parts_of
+from agentdb.search.ranking import Candidate, best_excerpts, best_first, rerank
 
 STATED = ("long_term", "short_term", "project")  # the tiers that hold statements, not runs
 _DATED = ("message", "episodic")  # the tiers whose time is that of what they tell of

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from agentdb.base.passages import GRAPH_PATH, Passage
 from agentdb.base.records import as_json
 from agentdb.base.text import one_line
-from agentdb.documents.hit import Hit
 from agentdb.journal.kinds.knowledge import Edge, Node
 from agentdb.memory.graph import Graph
 from agentdb.memory.graph_tables import GraphTables, Subgraph
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, TierStore
+from agentdb.search.library import Hit
 
 _BETWEEN = (
     r"(?:connects?|links?|relates?|(?:connection|relation(?:ship)?|path|link)s? between) "

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 
 from agentdb.base.words import content_words, sentences
-from agentdb.index.ranking import Candidate
 from agentdb.journal.kinds.knowledge import MessageEntry
 from agentdb.memory.dates import asks_when, day_of, tells_when
 from agentdb.memory.versions import Versions
+from agentdb.search.ranking import Candidate
 
 Turn = tuple[Candidate, MessageEntry]
 

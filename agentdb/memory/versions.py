@@ -8,9 +8,6 @@ from agentdb.base.times import Moment, format_time, parse_time
 from agentdb.base.words import sentences
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
-from agentdb.index.chunking import split
-from agentdb.index.hybrid import Embeddable, HybridIndex
-from agentdb.index.items import Reader
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.bookkeeping import HISTORY, Removal
 from agentdb.journal.kinds.knowledge import (
@@ -25,7 +22,10 @@ from agentdb.journal.kinds.knowledge import (
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import FOR_ALL, SHARED, acting_on
 from agentdb.memory.sameness import says_the_same
-from agentdb.models.loading import Models
+from agentdb.search.chunking import split
+from agentdb.search.hybrid import Embeddable, HybridIndex
+from agentdb.search.items import Reader
+from agentdb.search.models import Models
 
 R = TypeVar("R", bound=Recallable)
 

@@ -12,12 +12,12 @@ from agentdb.base.text import counted
 from agentdb.errors import AgentDBError, ConfigError, UsageError
 from agentdb.host import Host
 from agentdb.host.settings import ProviderEntry
-from agentdb.index.embedder_pin import check_pin
 from agentdb.journal.verify import verify
-from agentdb.models.loading import Models
 from agentdb.providers.accounting import cost_of
 from agentdb.providers.choice import MissingKeyError, choose_entries, routes_of
 from agentdb.providers.vendors import LOCAL
+from agentdb.search.hybrid import check_pin
+from agentdb.search.models import Models
 from agentdb.store import Store
 
 

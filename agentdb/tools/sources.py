@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentdb.base.passages import Passage, render
-from agentdb.index.chunking import CHARS_PER_TOKEN
 from agentdb.journal.kinds.steps import Scored
-from agentdb.models.scorer import Scorer
+from agentdb.search.chunking import CHARS_PER_TOKEN
+from agentdb.search.models import Scorer
 from agentdb.tools.definition import ToolResult, as_tool
 
 _REJECTED_SHOWN = 3

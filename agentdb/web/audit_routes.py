@@ -7,13 +7,13 @@ from typing import Any
 from agentdb.base.passages import Passage, parse
 from agentdb.base.records import Json
 from agentdb.base.text import formula_guard
-from agentdb.documents.parts import place_of
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import Entry
 from agentdb.journal.kinds.knowledge import Recallable, Version
 from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.verify import first_altered
 from agentdb.observe import overviews
+from agentdb.search.chunking import place_of
 from agentdb.store.query import Table
 from agentdb.web.request import Request
 

@@ -130,8 +130,8 @@ def test_a_forgery_with_a_sound_chain_fails_against_the_original(forgery, db, se
 
 
 def test_a_path_in_a_received_file_is_never_followed(open_db, tmp_path):
-    from agentdb.documents.readers import Document
     from agentdb.host.settings import Chunking
+    from agentdb.search.readers import Document
 
     write(tmp_path / "private.txt", "swordfish")
     write("docs/.secret", "swordfish")

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt, rules_block
 from support import cli, column, configure, write
 
-from agentdb.documents.html_text import html_to_text
-from agentdb.documents.outlines import _block_parser
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.settings_file import read_json_or_yaml
 from agentdb.memory.links import describe
+from agentdb.search.chunking import _block_parser
+from agentdb.search.html_text import html_to_text
 
 
 @pytest.mark.parametrize(

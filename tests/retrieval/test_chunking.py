@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdb.documents.cutting import cut
 from agentdb.host.settings import Chunking
+from agentdb.search.chunking import cut
 
 LINES = ["# Top", "## Sub", "```", "- item", "", "word " * 30, "x" * 300, "漢字" * 40, "---", "> q"]
 LINES += ["a | b", "--|--", "def f():", "    pass"]

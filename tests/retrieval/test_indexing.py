@@ -93,7 +93,7 @@ def test_an_edited_renamed_or_deleted_file_leaves_no_stale_hit(open_db):
 def test_a_settled_file_is_not_read_again(open_db, monkeypatch):
     db = open_db()
     db.index(HANDBOOK)
-    monkeypatch.setattr("agentdb.documents.indexer.read_documents", None)
+    monkeypatch.setattr("agentdb.search.indexer.read_documents", None)
     assert db.index(HANDBOOK).unchanged == 6
 
 

@@ -8,7 +8,7 @@ from support import HANDBOOK, write
 from support.decoder import export_decoder
 
 from agentdb.host.settings import DEFAULT_RERANKER
-from agentdb.models.loading import MULTILINGUAL_EMBEDDER
+from agentdb.search.models import MULTILINGUAL_EMBEDDER
 
 FILES = ["*.json", "model.safetensors"]
 QUERY = "How long are backups kept?"
@@ -36,7 +36,7 @@ def test_the_reranker_built_from_a_folder_gives_its_model_cards_scores(open_db, 
 def test_weights_that_are_inexact_on_this_cpu_give_way_to_float(
     open_db, own_cache, heard, monkeypatch
 ):
-    monkeypatch.setattr("agentdb.models.prepare._TOLERANCE", {"reranker": 1e-9})
+    monkeypatch.setattr("agentdb.search.prepare._TOLERANCE", {"reranker": 1e-9})
     scorer = open_db(reranker={}).scorer
     score = scorer.relevance(
         "How many people live in Berlin?", ["Berlin is well known for its museums."]

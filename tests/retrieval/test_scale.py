@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support import column
 
-from agentdb.index import keywords
-from agentdb.index.items import item_of
-from agentdb.index.vector_scan import EXACT_UP_TO
-from agentdb.models.vectors import unit_length
+from agentdb.search import keywords
+from agentdb.search.embeddings import unit_length
+from agentdb.search.items import item_of
+from agentdb.search.vectors import EXACT_UP_TO
 
 COUNT = EXACT_UP_TO + 6000
 

@@ -6,8 +6,8 @@ from support import HANDBOOK, cli, cli_json, column, configure
 from support.server import Raw
 
 from agentdb.errors import UsageError
-from agentdb.index.items import item_of
-from agentdb.index.vectors import VectorIndex
+from agentdb.search.items import item_of
+from agentdb.search.vectors import VectorIndex
 
 PARAPHRASE = "undoing a bad version that went live"
 

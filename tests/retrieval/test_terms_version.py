@@ -6,10 +6,10 @@ import json
 import pytest
 from support import column
 
-from agentdb.documents.cutting import cut
 from agentdb.host.settings import Chunking
-from agentdb.index import keywords
-from agentdb.index.terms import indexed_terms
+from agentdb.search import keywords
+from agentdb.search.chunking import cut
+from agentdb.search.keywords import indexed_terms
 
 TABLES = ("document_terms", "memory_terms")
 LINES = [

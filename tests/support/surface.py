@@ -17,7 +17,7 @@ from agentdb.fleet.mirrored import Mirrored
 from agentdb.fleet.postgres import VIEWS
 from agentdb.host.settings import Config
 from agentdb.memory import decisions, facade, graph
-from agentdb.models.scorer import Scorer
+from agentdb.search.models import Scorer
 from agentdb.store.schema import ddl
 from support import CHECKOUT, references
 

@@ -9,7 +9,7 @@ import numpy as np
 from agentdb.base.http import client_for
 from agentdb.errors import ModelUnavailableError
 from agentdb.host.settings import EmbedderSettings
-from agentdb.models.vectors import Floats, unit_length
+from agentdb.search.embeddings import Floats, unit_length
 
 _BATCH = 64
 _WINDOW_CHARS = {"openai": 8000}  # its 8,192 tokens, even at one for each character

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.base.text import one_line
-from agentdb.documents.parts import joined
+from agentdb.search.chunking import joined
 
 Doubt = Callable[[str], None]
 _LIKE_MARKDOWN = re.compile(r" *(?:#|```|~~~|<|[-=+]{2})")  # would change how later lines are read

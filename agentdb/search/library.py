@@ -9,27 +9,26 @@ import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.passages import Passage
-from agentdb.base.records import each_string, new_id
+from agentdb.base.records import Json, each_string, new_id
 from agentdb.base.text import one_line
-from agentdb.documents import filters
-from agentdb.documents.cutting import cut
-from agentdb.documents.hit import Hit
-from agentdb.documents.parts import has_same_words
-from agentdb.documents.readers import Document
-from agentdb.documents.reranking import lead_and_text, parent_of, reranked
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
-from agentdb.index.hybrid import Embeddable, HybridIndex
-from agentdb.index.items import MAX_PIECES, Reader, parts_of
-from agentdb.index.keywords import MOST_CHARS_SCRUBBED
-from agentdb.index.ranking import Candidate
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Version
 from agentdb.journal.kinds.steps import DocumentFilter, Setup
 from agentdb.journal.users import SHARED
-from agentdb.models.loading import Models
 from agentdb.redact import TextSource
+from agentdb.search import filters
+from agentdb.search.chunking import cut, has_same_words
+from agentdb.search.hybrid import Embeddable, HybridIndex
+from agentdb.search.items import MAX_PIECES, Reader, parts_of
+from agentdb.search.keywords import MOST_CHARS_SCRUBBED
+from agentdb.search.models import Models
+from agentdb.search.ranking import Candidate, lead_and_text, parent_of, reranked
+from agentdb.search.readers import Document
+
+Strategy = Literal["short_term", "vector", "graph", "hybrid"]
 
 Change = Literal["added", "updated", "unchanged", "invalidated", "erased"]
 
@@ -41,6 +40,31 @@ _NOT_HIDDEN = (
     "AND own.source = d.source AND own.collection = d.collection "
     "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = own.entry))"
 )
+
+
+class Hit(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    content: str
+    score: float  # 0 to 1, comparable between queries
+    logit: float | None = None  # the reranker's own score, if it read this hit
+    source: str
+    start_line: int = 1
+    end_line: int = 1
+    chunk_index: int = 0
+    heading: str = ""  # it starts with the page, slide or sheet, and ends with a table's header
+    collection: str | None = None
+    metadata: Json = {}
+    entry: int
+    match: Passage  # the part of `content` that matched
+    strategy: Strategy = "vector"
+    vector_matches: int = 0
+    graph_hops: int = 0
+    source_paths: list[str] = []
+    node: Json | None = None  # with `neighbours=True`: the source's node and its edges
+
+    @property
+    def passage(self) -> Passage:
+        return Passage(self.source, self.start_line, self.content, self.heading)
 
 
 def _pieces_of(version: Version) -> list[str]:

@@ -1,29 +1,92 @@
-"""A keyword index and a vector index over the same pieces of text, kept in step and fused."""
+"""A keyword index and a vector index over the same pieces of text, kept in step and fused.
+
+The file is pinned to the embedder that made its vectors, and takes none from another.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta
 
 from agentdb.base.lazy import lazy
-from agentdb.errors import ModelUnavailableError
+from agentdb.errors import ModelUnavailableError, UsageError
 from agentdb.host import Host
-from agentdb.index.embedder_pin import Pin, check_pin, pin_embedder
-from agentdb.index.items import Reader, item_of, parts_of
-from agentdb.index.keywords import KeywordIndex
-from agentdb.index.ranking import Candidate, best_first
 from agentdb.journal.users import owner_of
-from agentdb.models.loading import Models
+from agentdb.search.items import Reader, item_of, parts_of
+from agentdb.search.keywords import KeywordIndex
+from agentdb.search.models import Models
+from agentdb.search.ranking import Candidate, best_first
 from agentdb.store import Store
+from agentdb.store.faults import damaged_cache
 
 if TYPE_CHECKING:
-    from agentdb.index.vectors import VectorIndex
-    from agentdb.models.vectors import Embedder, Floats
+    from agentdb.search.embeddings import Embedder, Floats
+    from agentdb.search.vectors import VectorIndex
+
+
+PIN_KEY = "embedder"
+_UNRELATED = (
+    "The invoice is due at the end of the month.",
+    "Glaciers carve deep valleys over thousands of years.",
+    "Restart the server after you change the port.",
+    "She won the final in three sets.",
+    "Simmer the lentils until they are soft.",
+    "The enzyme binds to a receptor on the cell's surface.",
+)
 
 _ANY_PENDING = "SELECT 1 FROM unembedded WHERE space = ? LIMIT 1"
 _BATCH = 64  # pieces embedded between two commits
 _USERS_SPACES = 2
 _POOL = 100  # candidates taken from each index
+
+
+class Pin(msgspec.Struct, frozen=True):
+    name: str
+    identity: str
+    dimensions: Annotated[int, Meta(ge=1)]
+    # The cosine of unrelated texts: near 0 for some models, 0.7 for others.
+    baseline: Annotated[float, Meta(ge=0, lt=1)]
+
+
+def stored_pin(store: Store) -> Pin | None:
+    return store.cached_as(PIN_KEY, Pin)
+
+
+def check_pin(store: Store, embedder: "Embedder") -> Pin | None:
+    pin = stored_pin(store)
+    # Asked again, because another process may have pinned its embedder in between.
+    if pin is None and store.value("SELECT 1 FROM vectors") and not (pin := stored_pin(store)):
+        raise damaged_cache(store.path)
+    if pin and pin.identity != embedder.identity:
+        other = "other weights or settings of it" if pin.name == embedder.name else embedder.name
+        raise UsageError(
+            f"The vectors in {store.path} were made by {pin.name}, and cannot be mixed with those "
+            f"of {other}. Restore the `embedder` setting, or run `agentdb reindex`; it can be "
+            "stopped and resumed."
+        )
+    return pin
+
+
+def pin_embedder(store: Store, embedder: "Embedder") -> Pin:
+    if pin := check_pin(store, embedder):
+        return pin
+    vectors = [matrix[0] for matrix in embedder.embed_documents(_UNRELATED)]
+    cosines = [float(a @ b) for i, a in enumerate(vectors) for b in vectors[:i]]
+    usable = [cosine for cosine in cosines if abs(cosine) < 0.95] or [0.0]
+    pin = Pin(embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0))
+    with store.transaction():
+        check_pin(store, embedder)
+        store.cache(PIN_KEY, pin)
+    return pin
+
+
+def drop_vectors(store: Store) -> None:
+    """Forget every vector, and which embedder made them."""
+    store.write("DELETE FROM vectors; DELETE FROM vector_blocks; DELETE FROM unembedded")
+    store.cache(PIN_KEY, None)
 
 
 class Embeddable(NamedTuple):
@@ -47,14 +110,14 @@ class HybridIndex:
 
     @lazy
     def vectors(self) -> "VectorIndex":
-        from agentdb.index.vectors import VectorIndex  # it loads numpy
+        from agentdb.search.vectors import VectorIndex  # it loads numpy
 
         return VectorIndex(self._store, self._space)
 
     @lazy
     def users_vectors(self) -> "VectorIndex":
         """Kept apart from the shared ones, and only ever looked up by entry."""
-        from agentdb.index.vectors import VectorIndex
+        from agentdb.search.vectors import VectorIndex
 
         return VectorIndex(self._store, self._space + _USERS_SPACES)
 
@@ -247,7 +310,7 @@ class HybridIndex:
 
 
 def _require_usable(matrix: "Floats", pin: Pin, who: str) -> None:
-    from agentdb.models.vectors import are_unit_length
+    from agentdb.search.embeddings import are_unit_length
 
     if matrix.shape[1] != pin.dimensions:
         raise ModelUnavailableError(f"{who} {matrix.shape[1]} dimensions, not {pin.dimensions}")

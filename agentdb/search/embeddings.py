@@ -1,4 +1,4 @@
-"""What every embedder gives."""
+"""The interface of an embedder, and the unit vectors that it gives."""
 
 from collections.abc import Sequence
 from typing import Protocol

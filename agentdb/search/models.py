@@ -2,23 +2,76 @@
 
 import os
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from agentdb.base.lazy import lazy
 from agentdb.errors import ConfigError, ModelUnavailableError
 from agentdb.host import Host
-from agentdb.host.settings import DEFAULT_RERANKER, ProviderEntry
-from agentdb.models.model_cache import ModelCache
-from agentdb.models.scorer import Reranker, Scorer, smoke_test
+from agentdb.host.settings import DEFAULT_RERANKER, ProviderEntry, RerankerSettings
 
 if TYPE_CHECKING:
-    from agentdb.models.vectors import Embedder
+    from agentdb.search.embeddings import Embedder
+    from agentdb.search.local_models import ModelCache
+
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # 95% of the relevant abstracts of SciFact's training split score above this.
 _DEFAULT_RERANKER_FLOOR = -6.0
 _DEFAULT_WEIGHTS = "821d1aa69520101d"  # the same model, when a folder holds it
+
+
+class Reranker(Protocol):
+    def score(self, query: str, texts: Sequence[str]) -> list[float]: ...
+
+    def can_read(self, text: str) -> bool: ...
+
+    def fits(self, query: str, text: str) -> bool:
+        """Whether `score` would read all of `text`."""
+
+
+class Scorer:
+    """The roles differ only in their query. Having three names keeps those queries apart."""
+
+    def __init__(self, reranker: Reranker, floor: float) -> None:
+        self._reranker = reranker
+        self.floor = floor
+
+    def can_read(self, text: str) -> bool:
+        """Whether the model knows its script. If not, its scores mean nothing."""
+        return self._reranker.can_read(text)
+
+    def relevance(self, query: str, texts: Sequence[str]) -> list[float]:
+        """How well each text answers a tool call's query."""
+        return self._reranker.score(query, texts)
+
+    def entailment(self, task: str, texts: Sequence[str]) -> list[float]:
+        """How much each text bears on the run's original task."""
+        return self._reranker.score(task, texts)
+
+    def similarity(self, reference: str, texts: Sequence[str]) -> list[float]:
+        """How close each text is to any reference, such as an agent's own task."""
+        return self._reranker.score(reference, texts)
+
+    def should_proceed(self, score: float, floor: float | None = None) -> bool:
+        return score >= (self.floor if floor is None else floor)
+
+
+def smoke_test(reranker: Reranker, settings: RerankerSettings) -> None:
+    """A wrongly exported or prompted model still gives numbers, so see that they mean something."""
+    fixture = settings.smoke_test
+    if isinstance(fixture, str):
+        return
+    texts = [fixture.matching, fixture.other]
+    if not all(reranker.fits(fixture.query, text) for text in texts):
+        raise ModelUnavailableError("a text of reranker.smokeTest is over the document budget")
+    matching, other = reranker.score(fixture.query, texts)
+    if not matching - other > settings.min_gap:  # written so that NaN fails
+        raise ModelUnavailableError(
+            f"{settings.model} failed its smoke test: a matching text scored {matching:.2f} and "
+            f"another {other:.2f}, a gap of no more than reranker.minGap ({settings.min_gap:g})"
+        )
 
 
 class Models:
@@ -72,11 +125,11 @@ class Models:
         if settings.provider == "onnx":
             name = settings.model or DEFAULT_EMBEDDER
             folder, card = self._cache.load(name, "embedder")
-            from agentdb.models.onnx_embedder import OnnxEmbedder
+            from agentdb.search.local_models import OnnxEmbedder
 
             return OnnxEmbedder(name, folder, card, settings)
-        from agentdb.models.remote_embedder import RemoteEmbedder
         from agentdb.providers.choice import routes_of
+        from agentdb.search.remote_embedder import RemoteEmbedder
 
         if not settings.model:
             raise ConfigError(f'embedder.model is needed with the provider "{settings.provider}".')
@@ -95,8 +148,7 @@ class Models:
         if settings.model == "none":
             return None
         folder, card = self._cache.load(settings.model, "reranker")
-        from agentdb.models.cross_encoder import CrossEncoder
-        from agentdb.models.instruction_reranker import InstructionReranker
+        from agentdb.search.local_models import CrossEncoder, InstructionReranker
 
         reranker: Reranker = (
             InstructionReranker(folder, card, settings.instruction)
@@ -114,7 +166,9 @@ class Models:
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @property
-    def _cache(self) -> ModelCache:
+    def _cache(self) -> "ModelCache":
+        from agentdb.search.local_models import ModelCache  # it loads onnxruntime
+
         return ModelCache(self._host.cache_folder, self._host.root, self._host.listener)
 
     @lazy

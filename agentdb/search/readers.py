@@ -2,20 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from agentdb.base.files import decode_text, encoding_of
-from agentdb.base.parsing import read_lines
-from agentdb.base.records import MAX_NESTING, Json, as_json, nested_too_deeply
+from agentdb.base.parsing import parse_yaml, read_lines
+from agentdb.base.records import MAX_NESTING, Json, as_json, json_object, nested_too_deeply
 from agentdb.base.text import shortened
-from agentdb.documents.cutting import blobs_in
-from agentdb.documents.front_matter import fields_of
-from agentdb.documents.parts import joined
 from agentdb.errors import UsageError
 from agentdb.host.extras import require_extra
+from agentdb.search.chunking import FRONT_MATTER, blobs_in, joined
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
 _OFFICE = (".docx", ".xlsx", ".xlsm", ".pptx")
@@ -27,6 +26,9 @@ _TEXT_FIELDS = ("text", "content", "contents", "body")
 
 
 Doubt = Callable[[str], None]  # is told why a file may not have been read whole, or rightly
+
+_WORDS = {"true": True, "false": False, "null": None}
+_MAX_FRONT_MATTER_CHARS = 65_536
 
 
 class Unreadable(Exception):
@@ -66,7 +68,7 @@ def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Itera
         raise Unreadable(str(error).rstrip(".")) from error
     title, metadata = "", {}
     if suffix in (".html", ".htm", ".xhtml"):
-        from agentdb.documents.html_text import html_to_text
+        from agentdb.search.html_text import html_to_text
 
         title, text = html_to_text(text)
     elif suffix == ".ipynb":
@@ -157,7 +159,7 @@ def _read_pdf(path: Path, doubt: Doubt) -> str:
 
 def _read_office(path: Path, max_bytes: int, doubt: Doubt) -> str:
     require_extra("office")
-    from agentdb.documents import office
+    from agentdb.search import office
 
     suffix = path.suffix.lower()
     read = {".docx": office.read_docx, ".pptx": office.read_pptx}.get(suffix, office.read_xlsx)
@@ -194,3 +196,33 @@ def _cells_of(notebook: str, doubt: Doubt) -> str:
     except (msgspec.DecodeError, LookupError, TypeError, AttributeError, RecursionError):
         doubt("it is no notebook of version 4, so it is taken as plain text")
         return notebook
+
+
+def fields_of(text: str) -> Json:
+    """Raises ValueError, with the reason, where there is front matter that cannot be read."""
+    if not (front := FRONT_MATTER.match(text)):
+        return {}
+    if front.end() > _MAX_FRONT_MATTER_CHARS:
+        raise ValueError(f"it is over {_MAX_FRONT_MATTER_CHARS:,} characters")
+    try:
+        if front[1] is None:
+            fields = msgspec.toml.decode(front[2])
+        else:  # a few aliases can stand for gigabytes
+            fields = parse_yaml(front[1], first_line=2, unquoted=_typed, aliases=False)
+        if nested_too_deeply(fields):
+            raise RecursionError
+        # Anything but fields is mere text between two rules.
+        return json_object(fields, "front matter") if isinstance(fields, dict) else {}
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except (msgspec.MsgspecError, UsageError) as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
+def _typed(text: str) -> Any:
+    """A number only if it would be written the same again, so 01234 and 1.10 stay text."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            if str(number := kind(text)) == text and text[-1].isdigit():
+                return number
+    return _WORDS.get(text.lower(), text)

@@ -1,1 +1,0 @@
-"""Read files into documents, keep their versions, and search them."""

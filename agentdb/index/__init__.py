@@ -1,1 +1,0 @@
-"""Find pieces of text by keyword and by vector, and rank them."""

@@ -1,1 +1,0 @@
-"""Embedders and rerankers. Import from the modules: some of them load onnxruntime."""
