@@ -317,13 +317,13 @@ class AgentDB:
 
     def export(self, run: str, folder: PathLike) -> list[Path]:
         """Write finding.yaml, worklog.yaml and sources.json."""
-        from agentdb.export.finding import export_run
+        from agentdb.observe.findings import export_run
 
         return export_run(self._journal, self._journal.resolve_run(run), Path(folder))
 
     def publish(self, run: str) -> Json:
         """Send the finding to the endpoint that the config names, and move it to `in_review`."""
-        from agentdb.export.publishing import publish_run
+        from agentdb.observe.findings import publish_run
 
         with self._core.writing():
             core, opening = self._core.for_run(run)

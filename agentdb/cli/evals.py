@@ -74,7 +74,7 @@ def evaluate(
 
 
 def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str, Any]) -> int:
-    from agentdb.export.copies import write_copy
+    from agentdb.observe.copies import write_copy
 
     if given["grants"]:
         raise UsageError("--replay denies every protected tool, so it takes no --grant.")
@@ -102,7 +102,7 @@ def _drift(app: App, agent: str, limit: int, path: Path | None, given: dict[str,
 
 def _export_baseline(core: "Core", result: "Evaluation", path: Path) -> None:
     from agentdb.evals.baseline import stored_baseline
-    from agentdb.export.copies import write_copy
+    from agentdb.observe.copies import write_copy
 
     if (baseline := stored_baseline(core.journal, result.agent, result.suite)) is None:
         raise UsageError("There is no baseline to export yet. Add --update-baseline.")

@@ -61,7 +61,7 @@ def health(app: App, online: bool) -> int:
     \b
       agentdb health --json
     """
-    from agentdb.observe.health import LEVELS, check_health
+    from agentdb.observe.checks import LEVELS, check_health
 
     result = check_health(app.host, app.path, online=online)
     lines = [f"{check.status:<8}{check.name}: {check.message}" for check in result.checks]

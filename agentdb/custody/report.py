@@ -15,13 +15,13 @@ from agentdb.custody.lookups import stored_since
 from agentdb.custody.revision import is_revisable, rest_of
 from agentdb.custody.selection import Target, file_of, folded, preview_of, says, statement_of
 from agentdb.custody.wording import Wording, sums_up_its_run, texts_in
-from agentdb.export.copies import exports_holding
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import UserEntry
 from agentdb.journal.kinds.knowledge import DocumentEntry, MemoryEntry, Recallable, Version
 from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, PublicationEntry, RunEntry
 from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.kinds.threads import ThreadEntry
+from agentdb.observe.copies import exports_holding
 from agentdb.providers.vendors import LOCAL
 from agentdb.store.additions import added_tables, cells_of
 

@@ -8,11 +8,11 @@ import msgspec
 
 from agentdb.base.times import format_time
 from agentdb.errors import AgentDBError
-from agentdb.export.ndjson import append_runs
 from agentdb.host import Host
 from agentdb.host.settings import MemorySettings, Retention
 from agentdb.journal import Journal, json_list
 from agentdb.journal.kinds.runs import RunEntry
+from agentdb.observe.exporters import append_runs
 from agentdb.runs.record import family_of, forks_of
 
 _PROGRESS = "retention"

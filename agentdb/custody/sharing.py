@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.errors import NotFoundError, StoreError
-from agentdb.export.copies import note_copies
 from agentdb.host.key import KEY_SUFFIX, keep
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import BaseEntry, BaseFacts, TombstoneEntry
@@ -15,6 +14,7 @@ from agentdb.journal.kinds.runs import AlertEntry, CutEntry, RunEntry, ScoreEntr
 from agentdb.journal.marks import own_keys
 from agentdb.journal.users import NOBODY
 from agentdb.journal.verify import Included, Verification, first_altered, verify
+from agentdb.observe.copies import note_copies
 from agentdb.redact import Redactor
 from agentdb.store import Store
 from agentdb.store.snapshot import write_snapshot

@@ -15,7 +15,6 @@ from agentdb.custody.retention import prune_if_due
 from agentdb.engine.ending import commit_ending
 from agentdb.engine.run import Run
 from agentdb.errors import UsageError
-from agentdb.export.exporters import export_ended
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import (
     Ending,
@@ -31,6 +30,7 @@ from agentdb.journal.kinds.runs import (
 from agentdb.journal.kinds.steps import SettingsFacts, Setup, SetupEntry, SetupStep, ToolEntry
 from agentdb.journal.users import acting_as
 from agentdb.observe.alerts import judge_run
+from agentdb.observe.exporters import export_ended
 from agentdb.redact import Vault
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, load_record, resume_point, resumption_of, vault_of

@@ -1,1 +1,1 @@
-"""See what runs did: envelopes, status, alerts, health and exporters."""
+"""See what runs did, and send it out: status, alerts, health, findings and exporters."""

@@ -12,7 +12,7 @@ from agentdb.journal import Entry
 from agentdb.journal.kinds.knowledge import Recallable, Version
 from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.verify import first_altered
-from agentdb.observe import overviews
+from agentdb.observe import listings
 from agentdb.search.chunking import place_of
 from agentdb.store.query import Table
 from agentdb.web.request import Request
@@ -44,7 +44,7 @@ def entries(request: Request) -> Json:
     return {
         "file_id": request.journal.file_id(),
         "length": request.journal.length(),
-        "entries": overviews.stored_rows(request.journal, request.number("before"), _ENTRIES),
+        "entries": listings.stored_rows(request.journal, request.number("before"), _ENTRIES),
     }
 
 
@@ -53,20 +53,20 @@ def entry(request: Request) -> Json:
     seq = (
         request.number("seq") or journal.with_ids([journal.resolve(request.required("id"))])[0].seq
     )
-    rows = overviews.stored_rows(journal, seq + 1, 1)
+    rows = listings.stored_rows(journal, seq + 1, 1)
     if not rows or rows[0]["seq"] != seq:
         raise NotFoundError(f"There is no entry {seq}. The chain has {journal.length():,}.")
     page = {
         "row": rows[0],
-        "payload": overviews.stored_payload(journal, seq),
+        "payload": listings.stored_payload(journal, seq),
         "is_intact": first_altered(journal.store, [seq]) is None,
     }
     if not page["is_intact"]:  # nothing else about it can be trusted, or perhaps even be read
         return page
     found, start = journal.get(seq, Entry), request.number("readers") or 0
     readers = request.tallies.readers(journal, seq)
-    shown = overviews.rows_at(journal, "runs", readers[start : start + _READERS])
-    marks = overviews.marks_of(journal, [seq, *found.reads, *(run["entry"] for run in shown)])
+    shown = listings.rows_at(journal, "runs", readers[start : start + _READERS])
+    marks = listings.marks_of(journal, [seq, *found.reads, *(run["entry"] for run in shown)])
     passage = _passage(request, journal.revised(found))
     return page | {
         "payload": None if isinstance(found.body, Version) else page["payload"],

@@ -8,8 +8,7 @@ from agentdb.base.times import format_time
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal.users import SHARED
 from agentdb.memory.decisions import Link
-from agentdb.observe import overviews
-from agentdb.observe.listings import Filters, Listed, page_of, user_id_of
+from agentdb.observe import listings
 from agentdb.runs.result import spend_of
 from agentdb.web.request import Request
 from agentdb.web.run_routes import ending_mark, state_of
@@ -45,7 +44,7 @@ def decisions(request: Request) -> Json:
         page = _page(request, "decisions", _DECISIONS)
         ids = [row["id"] for row in page["decisions"][::-1]]
     seqs = {entry.id: entry.seq for entry in journal.with_ids(ids)}
-    users = {r["id"]: r["user"] for r in overviews.rows_at(journal, "decisions", seqs.values())}
+    users = {r["id"]: r["user"] for r in listings.rows_at(journal, "decisions", seqs.values())}
     found = [
         as_json(request.db.decisions.get(id)) | {"entry": seqs[id], "user": users[id]} for id in ids
     ]
@@ -63,7 +62,7 @@ def memory(request: Request) -> Json:
     equal = {name: request.query.get(name) for name in ("tier", "namespace")}
     return _page(request, "memories", _MEMORIES, as_of=then, equal=equal) | {
         "as_of": then,
-        "changes": overviews.times_of_memory_changes(journal, _CHANGES),
+        "changes": listings.times_of_memory_changes(journal, _CHANGES),
         "tiers": [tier.name for tier in request.db.memory.tiers],
     }
 
@@ -79,12 +78,12 @@ def documents(request: Request) -> Json:
 
 def knowledge(request: Request) -> Json:
     journal, user, start = request.journal, request.query.get("user"), request.number("start") or 0
-    db = request.db.for_user(user) if user and user_id_of(journal, user) else request.db
+    db = request.db.for_user(user) if user and listings.user_id_of(journal, user) else request.db
     if name := request.query.get("node"):
         try:
             chosen = db.graph.node(name).id
         except NotFoundError:
-            names = overviews.node_names(journal, user)
+            names = listings.node_names(journal, user)
             near = [node.id for node in db.graph.search(name, limit=5)]
             near += [names[close] for close in get_close_matches(name, names, 5, 0.5)]
             hint = f" Near matches: {', '.join(dict.fromkeys(near))}." if near else ""
@@ -93,10 +92,10 @@ def knowledge(request: Request) -> Json:
         page = {"edges": edges[start : start + _EDGES], "edge_count": len(edges), "chosen": chosen}
         page |= {"lone": [] if edges else [chosen], "lone_count": int(not edges)}
     else:
-        page = overviews.graph_page(journal, user, start, _EDGES)
+        page = listings.graph_page(journal, user, start, _EDGES)
     ends = [edge[end] for edge in page["edges"] for end in ("source", "target")]
     return page | {
-        "nodes": overviews.nodes_with_ids(journal, user, [*ends, *page["lone"]]),
+        "nodes": listings.nodes_with_ids(journal, user, [*ends, *page["lone"]]),
         "more": start + _EDGES < page["edge_count"] + page["lone_count"],
     }
 
@@ -106,7 +105,7 @@ def days(request: Request) -> Json:
     journal, edges = request.journal, request.required("edges").split(",")
     if not all(edge.isdecimal() for edge in edges):
         raise UsageError("Choose dates from 1970 on.")
-    user = user_id_of(journal, name) if (name := request.query.get("user")) else SHARED
+    user = listings.user_id_of(journal, name) if (name := request.query.get("user")) else SHARED
     rows = request.tallies.by_day(journal, sorted(map(int, edges)), user)
     agent = request.query.get("agent")
     return {
@@ -117,14 +116,14 @@ def days(request: Request) -> Json:
     }
 
 
-def _page(request: Request, listed: Listed, size: int, **narrower: Any) -> Json:
+def _page(request: Request, listed: listings.Listed, size: int, **narrower: Any) -> Json:
     query = request.query
     words = request.core.host.redactor.text(query.get("matching", ""))
     times = (request.time("since"), request.time("until"))
-    page = page_of(
+    page = listings.page_of(
         request.journal,
         listed,
-        Filters(words, query.get("user"), query.get("agent"), *times, **narrower),
+        listings.Filters(words, query.get("user"), query.get("agent"), *times, **narrower),
         min(request.number("size") or size, _MAX_SIZE),
         before=request.number("before"),
         count_all="count" in query,
@@ -134,5 +133,5 @@ def _page(request: Request, listed: Listed, size: int, **narrower: Any) -> Json:
 
 
 def _marked(request: Request, rows: list[Json]) -> list[Json]:
-    marks = overviews.marks_of(request.journal, (row["entry"] for row in rows))
+    marks = listings.marks_of(request.journal, (row["entry"] for row in rows))
     return [row | {"mark": marks.get(row["entry"])} for row in rows]

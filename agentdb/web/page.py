@@ -14,7 +14,7 @@ import msgspec
 from agentdb.base.records import Json, as_json
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
-from agentdb.export.copies import write_copy
+from agentdb.observe.copies import write_copy
 from agentdb.web import run_routes
 from agentdb.web.markdown_tree import markdown_tree
 from agentdb.web.request import Request

@@ -8,7 +8,7 @@ from agentdb.core import Core
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
 from agentdb.journal import Journal
-from agentdb.observe.tallies import Tallies
+from agentdb.observe.status import Tallies
 
 
 @dataclass(frozen=True)

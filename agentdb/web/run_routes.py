@@ -18,7 +18,7 @@ from agentdb.journal.kinds.runs import (
 )
 from agentdb.journal.kinds.steps import SetupEntry, ToolEntry
 from agentdb.journal.verify import first_altered
-from agentdb.observe.overviews import marks_of
+from agentdb.observe.listings import marks_of
 from agentdb.runs.diff import differing_lines
 from agentdb.runs.locks import is_being_executed
 from agentdb.runs.record import RunRecord, family_of, forks_of, load_record, outermost

@@ -17,7 +17,7 @@ import msgspec
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.host.listener import Listener
-from agentdb.observe.tallies import Tallies
+from agentdb.observe.status import Tallies
 from agentdb.web import audit_routes, list_routes, run_routes
 from agentdb.web.page import render_page
 from agentdb.web.request import Request

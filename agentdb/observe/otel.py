@@ -15,11 +15,11 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 from opentelemetry.util.re import parse_env_headers
 
 from agentdb.base.records import Completion, Json, Message, as_json
-from agentdb.export.envelope import Exported, envelope_of, events_of
 from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, StepFacts, ToolEntry
+from agentdb.observe.envelope import Exported, envelope_of, events_of
 
 _TIMEOUT_SECONDS = 3
 _SCOPE = InstrumentationScope("agentdb")

@@ -1,1 +1,0 @@
-"""Send runs and findings out of the file."""
