@@ -36,11 +36,11 @@ from .journal.verify import Verification as Verification
 from .memory.conversations import StoredMessage as StoredMessage
 from .memory.decisions import Decision as Decision
 from .memory.decisions import Link as Link
+from .memory.decisions import Reason as Reason
 from .memory.facade import TierStats as TierStats
-from .memory.graph_tables import Subgraph as Subgraph
+from .memory.graph import Subgraph as Subgraph
 from .memory.tiers import Item as Item
 from .memory.tiers import Preference as Preference
-from .memory.why import Reason as Reason
 from .observe.learner import Feedback as Feedback
 from .observe.learner import Learning as Learning
 from .observe.status import AgentStatus as AgentStatus

@@ -43,11 +43,10 @@ if TYPE_CHECKING:
     from agentdb.evals.drift import DriftReport
     from agentdb.journal import Journal
     from agentdb.memory.conversations import StoredMessage
-    from agentdb.memory.decisions import Decisions
+    from agentdb.memory.decisions import Decisions, Reason
     from agentdb.memory.facade import Memory
     from agentdb.memory.graph import Graph
     from agentdb.memory.tiers import Item
-    from agentdb.memory.why import Reason
     from agentdb.observe.learner import Feedback, Learning
     from agentdb.observe.status import AgentStatus
     from agentdb.observe.symptoms import Symptom
@@ -402,7 +401,7 @@ class AgentDB:
 
     def why(self, id: str) -> Reason:
         """The sources, memories and decisions behind a run, a decision or a memory."""
-        from agentdb.memory.why import reasons_for
+        from agentdb.memory.decisions import reasons_for
 
         return reasons_for(self._core.knowledge.decisions, id)
 
@@ -526,7 +525,7 @@ class AgentDB:
 
     def import_messages(self, path: PathLike, conversation: str | None = None) -> dict[str, int]:
         """Add a history's new messages, all or nothing. Returns their count by conversation."""
-        from agentdb.memory.histories import read_history
+        from agentdb.memory.importing import read_history
 
         file, conversations = Path(path), self._core.knowledge.conversations
         found = read_history(file, conversation or file.stem, self._host)

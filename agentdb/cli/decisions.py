@@ -8,8 +8,7 @@ from agentdb.cli.common import App, agent_option, as_of_option, command, limit_o
 from agentdb.cli.output import out, print_table
 
 if TYPE_CHECKING:
-    from agentdb.memory.decisions import Decision
-    from agentdb.memory.why import Reason
+    from agentdb.memory.decisions import Decision, Reason
 
 
 @click.group()

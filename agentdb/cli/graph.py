@@ -9,7 +9,7 @@ from agentdb.cli.output import err, out, print_table
 from agentdb.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from agentdb.memory.graph_tables import Subgraph
+    from agentdb.memory.graph import Subgraph
 
 _direction = click.option(
     "--direction",

@@ -37,8 +37,8 @@ from agentdb.journal.kinds.steps import (
     ToolEntry,
     ValidationEntry,
 )
+from agentdb.memory.for_runs import is_cue
 from agentdb.memory.knowledge import Knowledge
-from agentdb.memory.signals import is_cue
 from agentdb.runs.record import children_of, forks_of
 
 

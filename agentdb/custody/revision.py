@@ -26,7 +26,7 @@ from agentdb.journal.kinds.runs import Ending, Remainder, RemainderEntry, Start
 from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.journal.threads import add_revision
 from agentdb.memory.knowledge import Knowledge
-from agentdb.memory.sameness import fingerprint_of
+from agentdb.memory.versions import fingerprint_of
 from agentdb.search.indexer import name_by_text
 from agentdb.search.readers import Document
 

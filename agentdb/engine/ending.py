@@ -31,8 +31,8 @@ from agentdb.journal.kinds.runs import (
 )
 from agentdb.journal.kinds.steps import StepFacts, ToolEntry
 from agentdb.memory.decisions import Relation
+from agentdb.memory.for_runs import preference_signals, topic_of
 from agentdb.memory.recall import STATED
-from agentdb.memory.signals import preference_signals, topic_of
 from agentdb.memory.tiers import NewValue
 from agentdb.runs.findings import build_finding, sources_of
 from agentdb.runs.record import children_of, forks_of

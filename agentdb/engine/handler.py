@@ -30,8 +30,8 @@ from agentdb.journal.kinds.steps import (
     ValueInput,
 )
 from agentdb.memory.conversations import StoredMessage, message_of
+from agentdb.memory.for_runs import namespace_of_run, scope_of_run
 from agentdb.memory.recall import STATED, Scope
-from agentdb.memory.showing import namespace_of_run, scope_of_run
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue, TierStore
 from agentdb.redact import Audience
 from agentdb.redact.placeholders import placeholders_in

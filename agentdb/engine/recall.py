@@ -25,9 +25,8 @@ from agentdb.journal.kinds.steps import (
     ToolEntry,
 )
 from agentdb.memory.dates import zone_of
+from agentdb.memory.for_runs import memory_line, memory_passage, scope_of_run, shared_topic
 from agentdb.memory.recall import STATED
-from agentdb.memory.showing import memory_line, memory_passage, scope_of_run
-from agentdb.memory.signals import shared_topic
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
 from agentdb.providers.tokens import estimate
 from agentdb.runs.record import RunRecord, load_record

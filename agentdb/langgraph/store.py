@@ -19,9 +19,8 @@ from agentdb.journal import Journal
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
 from agentdb.langgraph.values import CODEC, decoded, encoded
 from agentdb.memory.recall import Scope
-from agentdb.memory.sameness import fingerprint_of
 from agentdb.memory.tiers import STORE
-from agentdb.memory.versions import Versions
+from agentdb.memory.versions import Versions, fingerprint_of
 
 _HERE = f"tier = '{STORE}'"
 _COMPARISONS = {f"${name}": getattr(operator, name) for name in ("eq", "ne", "gt", "lt")}

@@ -18,7 +18,6 @@ from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
 from agentdb.journal.users import entries_of_user
 from agentdb.memory.message_forms import Draft, drafts_of
-from agentdb.memory.overlap import Identity, not_yet_among
 from agentdb.memory.versions import Versions, days_between
 from agentdb.redact import Seals
 
@@ -80,6 +79,8 @@ class Conversations:
         self, conversation: str, messages: Iterable[Mapping[str, Any]]
     ) -> list[StoredMessage]:
         """For a history, some of which may have been added before. Call it in a transaction."""
+        from agentdb.memory.importing import Identity, not_yet_among
+
         parsed = self._parsed(conversation, messages)
         current = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
         history = next(filter(None, (entry.facts.history for entry in current)), new_id())
@@ -91,8 +92,8 @@ class Conversations:
         )
         entries = [entry for entry in current if not (entry.run_id or entry.facts.history)]
         entries += self._journal.fetch(imported, MessageEntry)
-        had = [_identity(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]
-        lacking = not_yet_among(had, [_identity(p.said, p.facts) for p in parsed])
+        had = [Identity.of(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]
+        lacking = not_yet_among(had, [Identity.of(p.said, p.facts) for p in parsed])
         erased = self._erased_among(parsed)
         new = [parsed[position] for position in lacking if position not in erased]
         return self._store([p._replace(facts=replace(p.facts, history=history)) for p in new], None)
@@ -198,9 +199,3 @@ class Conversations:
             else:
                 attached += self._host.accept_attachments(item)
         return attached
-
-
-def _identity(said: Said | None, facts: MessageFacts) -> Identity:
-    # The text of a revision is no longer the one that was imported.
-    words = None if said is None or facts.revises else (said.role, said.speaker, said.content)
-    return Identity(words, facts.occurred_at)

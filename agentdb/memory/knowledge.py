@@ -14,7 +14,7 @@ from agentdb.journal.kinds.knowledge import Recollection, Version
 from agentdb.journal.kinds.steps import DocumentFilter
 from agentdb.memory.conversations import Conversations
 from agentdb.memory.decisions import DecisionLog
-from agentdb.memory.graph_tables import GraphTables
+from agentdb.memory.graph import GraphTables
 from agentdb.memory.links import describe
 from agentdb.memory.project import refresh_project
 from agentdb.memory.recall import Scope, recall

@@ -7,7 +7,7 @@ from agentdb.base.files import decode_text
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import FROM_A_FILE, MemoryEntry
-from agentdb.memory.graph_tables import GraphTables
+from agentdb.memory.graph import GraphTables
 from agentdb.memory.links import describe
 from agentdb.memory.tiers import NewValue, TierStore
 from agentdb.redact import TextSource

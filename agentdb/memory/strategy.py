@@ -9,8 +9,7 @@ from agentdb.base.passages import GRAPH_PATH, Passage
 from agentdb.base.records import as_json
 from agentdb.base.text import one_line
 from agentdb.journal.kinds.knowledge import Edge, Node
-from agentdb.memory.graph import Graph
-from agentdb.memory.graph_tables import GraphTables, Subgraph
+from agentdb.memory.graph import Graph, GraphTables, Subgraph
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, TierStore
 from agentdb.search.library import Hit
 

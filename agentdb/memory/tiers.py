@@ -12,8 +12,7 @@ from agentdb.base.records import Json, json_object, new_id
 from agentdb.base.times import Duration, Moment, format_time, parse_duration
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
-from agentdb.memory.sameness import fingerprint_of, says_the_same
-from agentdb.memory.versions import Versions, days_between
+from agentdb.memory.versions import Versions, days_between, fingerprint_of, says_the_same
 from agentdb.redact import Seals
 
 DEFAULT_NAMESPACE = "default"

@@ -1,9 +1,11 @@
 """What memories, messages and decisions share: versions in time, and one search index."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
+from agentdb.base.text import one_line
 from agentdb.base.times import Moment, format_time, parse_time
 from agentdb.base.words import sentences
 from agentdb.host import Host
@@ -21,7 +23,6 @@ from agentdb.journal.kinds.knowledge import (
 )
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import FOR_ALL, SHARED, acting_on
-from agentdb.memory.sameness import says_the_same
 from agentdb.search.chunking import split
 from agentdb.search.hybrid import Embeddable, HybridIndex
 from agentdb.search.items import Reader
@@ -54,6 +55,8 @@ _NOT_HIDDEN = (
     f"NOT iif(m.tier = 'message', EXISTS ({_OF_THE_READER}), "
     f"EXISTS ({_OF_THE_READER} AND own.key = m.key AND {_VALID.replace('m.', 'own.')}))"
 )
+
+_UNIT_LETTERS = 3  # up to here, as in Mb and MB, any difference of case may be one of meaning
 
 
 class Versions:
@@ -265,3 +268,21 @@ def _pieces_of(entry: Entry) -> list[str]:
 def days_between(earlier: str, later: str) -> float:
     span = datetime.fromisoformat(later) - datetime.fromisoformat(earlier)
     return max(span.total_seconds(), 0) / 86400
+
+
+def fingerprint_of(text: str) -> str:
+    """The same for texts that differ only in case, spacing and a final full stop."""
+    return hashlib.sha256(one_line(text.casefold()).rstrip(".!").encode()).hexdigest()[:32]
+
+
+def says_the_same(one: str, other: str) -> bool:
+    """For texts with the same fingerprint. Only the case of plain words may differ."""
+    pairs = zip(one.rstrip(".! \n").split(), other.rstrip(".! \n").split(), strict=False)
+    return all(a == b or _is_plain(a, b, is_first=n == 0) for n, (a, b) in enumerate(pairs))
+
+
+def _is_plain(a: str, b: str, *, is_first: bool) -> bool:
+    letters = a.strip(",;:\"'()")
+    if not (letters.isalpha() and a[1:] == b[1:]):
+        return False
+    return is_first or len(letters) > _UNIT_LETTERS

@@ -6,9 +6,8 @@ from agentdb.base.passages import GRAPH_PATH, Passage, render
 from agentdb.base.text import shortened
 from agentdb.journal.kinds.knowledge import Decided, DecisionEntry, DecisionFacts
 from agentdb.journal.kinds.steps import DocumentFilter, Reading
-from agentdb.memory.graph import Graph
-from agentdb.memory.graph_tables import Subgraph
-from agentdb.memory.showing import memory_line, memory_passage, namespace_of_run, scope_of_run
+from agentdb.memory.for_runs import memory_line, memory_passage, namespace_of_run, scope_of_run
+from agentdb.memory.graph import Graph, Subgraph
 from agentdb.memory.strategy import sentences
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue
 from agentdb.tools.caller import CallingRun, built_in

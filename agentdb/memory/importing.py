@@ -1,12 +1,13 @@
-"""Read a chat history, as other tools export it, and find its format."""
+"""Import chat histories: read other tools' exports, and find which of their messages are new."""
 
 import json
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentdb.base.attachments import Attachment
 from agentdb.base.files import decode_text, read_text
@@ -14,6 +15,7 @@ from agentdb.base.parsing import read_lines
 from agentdb.base.records import Json
 from agentdb.errors import UsageError
 from agentdb.host import Host
+from agentdb.journal.kinds.knowledge import MessageFacts, Said
 
 _IN_AN_ARCHIVE = re.compile(r"(?:^|/)conversations(?:-\d+)?\.json$")
 _CODEX_ITEMS = {
@@ -238,3 +240,56 @@ def _values(text: str, path: Path) -> list[Any]:
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
         values.append(value)
+
+
+class Identity(NamedTuple):
+    """What tells one message of a conversation from another."""
+
+    words: tuple[str, str | None, str] | None  # the role, the speaker and the text, unless erased
+    at: str | None
+
+    @classmethod
+    def of(cls, said: Said | None, facts: MessageFacts) -> "Identity":
+        # The text of a revision is no longer the one that was imported.
+        words = None if said is None or facts.revises else (said.role, said.speaker, said.content)
+        return cls(words, facts.occurred_at)
+
+    def matches(self, new: "Identity") -> bool:
+        return self == new or (self.words is None and new.at in (None, self.at))
+
+
+def not_yet_among(had: list[Identity], history: list[Identity]) -> list[int]:
+    """Positions in `history`. A message without a time is known only by its place among others."""
+    known = max(_as_grown(had, history), _overlap(had, history))
+    timed = Counter(message for message in had if message.at)
+    new = []
+    for position in range(len(history)):
+        alike = (history[position], Identity(None, history[position].at))
+        if match := next(filter(timed.get, alike), None):
+            timed[match] -= 1
+        elif position >= known:
+            new.append(position)
+    return new
+
+
+def _as_grown(had: list[Identity], history: list[Identity]) -> int:
+    """How much of the history is known, if it has all of `had` in order. Gaps have been erased."""
+    position = 0
+    for message in had:
+        while position < len(history) and not message.matches(history[position]):
+            position += 1
+        if position == len(history):
+            return 0
+        position += 1
+    # Each of a few short messages may well be in another history too.
+    return position if position <= 2 * len(had) and (position == len(had) or len(had) > 2) else 0
+
+
+def _overlap(had: list[Identity], history: list[Identity]) -> int:
+    """How much of the history's start is known: all of it anywhere, or some of it at the end."""
+    for start in range(len(had)):
+        length = min(len(had) - start, len(history))
+        part = had[start : start + length]
+        if any(old.words for old in part) and all(map(Identity.matches, part, history)):
+            return length
+    return 0
