@@ -19,8 +19,8 @@ from .engine.replay import Replayed as Replayed
 from .engine.runner import Distillation as Distillation
 from .errors import AgentDBError as AgentDBError
 from .evals.baseline import Evaluation as Evaluation
-from .evals.drift import Drift as Drift
-from .evals.drift import DriftReport as DriftReport
+from .evals.evaluation import Drift as Drift
+from .evals.evaluation import DriftReport as DriftReport
 from .evals.grading import Grade as Grade
 from .host.listener import Listener as Listener
 from .host.options import Grants as Grants

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.errors import ModelUnavailableError, NotFoundError, UsageError
 from agentdb.host import ConfigSource, Host
 from agentdb.host.key import KeyFile

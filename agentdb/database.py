@@ -17,7 +17,7 @@ from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
-from agentdb.base.generics import Answer
+from agentdb.base.compat import Answer
 from agentdb.base.records import Json, as_list
 from agentdb.base.times import Duration, Moment
 from agentdb.core import Core
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from agentdb.engine.runner import Distillation
     from agentdb.engine.session import ForkOptions, ResumeOptions, StartOptions, StreamOptions
     from agentdb.evals.baseline import Evaluation
-    from agentdb.evals.drift import DriftReport
+    from agentdb.evals.evaluation import DriftReport
     from agentdb.journal import Journal
     from agentdb.memory.conversations import StoredMessage
     from agentdb.memory.decisions import Decisions, Reason

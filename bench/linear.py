@@ -10,7 +10,7 @@ from pathlib import Path
 
 import agentdb
 from agentdb.base.passages import Span
-from agentdb.host.settings_file import read_json_or_yaml
+from agentdb.host.settings import read_json_or_yaml
 from agentdb.journal.kinds.steps import Reading
 from agentdb.runs.findings import build_finding
 from bench.measure import NO_MODELS, table, target, timed

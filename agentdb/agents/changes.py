@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentdb.agents.setup import Choices, LoadedAgent, set_up
 from agentdb.base.records import ToolSpec, as_json
 from agentdb.host import Host
-from agentdb.host.model_settings import Settings
+from agentdb.host.settings import Settings
 from agentdb.journal.kinds.steps import Setup, SetupEntry
 from agentdb.providers.choice import settings_of
 from agentdb.redact import Matcher

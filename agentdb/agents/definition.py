@@ -6,10 +6,10 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Generic
 
-from agentdb.base.generics import Answer
+from agentdb.base.compat import Answer
 from agentdb.base.shapes import Shape, shape_of
 from agentdb.errors import UsageError
-from agentdb.host.model_settings import settings_from
+from agentdb.host.settings import settings_from
 from agentdb.tools.definition import Tool, as_tool
 
 

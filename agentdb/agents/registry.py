@@ -18,8 +18,7 @@ from agentdb.base.files import read_text
 from agentdb.base.parsing import parse_yaml
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.host import Host
-from agentdb.host.model_settings import Settings
-from agentdb.host.settings_file import suggest
+from agentdb.host.settings import Settings, suggest
 from agentdb.providers.vendors import FAMILIES, Family
 from agentdb.tools.definition import Tool
 from agentdb.tools.parameters import original

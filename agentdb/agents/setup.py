@@ -25,8 +25,7 @@ from agentdb.base.text import start_of
 from agentdb.base.walk import Walk
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host import Host
-from agentdb.host.model_settings import CHOICES, Settings
-from agentdb.host.settings_file import suggest
+from agentdb.host.settings import CHOICES, Settings, suggest
 from agentdb.journal.kinds.runs import Mode
 from agentdb.journal.kinds.steps import DocumentFilter, Output, Setup, UsersParts
 from agentdb.journal.rows import ranges_of

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from agentdb.base.system import fcntl
+from agentdb.base.compat import fcntl
 
 _MAX_SETTINGS_BYTES = 50_000_000
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.cli.output import err, print_json
 from agentdb.cli.terminal import Terminal
 from agentdb.errors import AgentDBError, InvalidFileError, UsageError

@@ -91,7 +91,7 @@ def mirror(app: App, paths: tuple[Path, ...], url: str, accept_rewritten: bool) 
         from agentdb.fleet.qdrant import mirror
     else:
         require_extra("postgres")
-        from agentdb.fleet.mirror import mirror
+        from agentdb.fleet.postgres import mirror
 
     if missing := next((path for path in paths or [app.path] if not path.exists()), None):
         raise UsageError(f"There is no file or folder {missing}.")

@@ -31,8 +31,8 @@ from agentdb.memory.knowledge import Knowledge
 from agentdb.runs.locks import is_locked
 from agentdb.runs.record import outermost
 from agentdb.search.indexer import Folders, forget_file
-from agentdb.store.additions import drop_statistics
 from agentdb.store.connection import TURN_SECONDS
+from agentdb.store.query import drop_statistics
 
 WAIT_SECONDS = 60  # for runs that hold the text
 _UNFINISHED = "unfinished erasure"

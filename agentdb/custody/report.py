@@ -23,7 +23,7 @@ from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.observe.copies import exports_holding
 from agentdb.providers.vendors import LOCAL
-from agentdb.store.additions import added_tables, cells_of
+from agentdb.store.query import added_tables, cells_of
 
 Preview = Callable[[Entry], str | None]
 

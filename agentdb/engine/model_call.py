@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agentdb.base.records import Completion, Json, Message
 from agentdb.engine.run import Run, Transcript
 from agentdb.engine.steps import Done
-from agentdb.host.model_settings import CHOICES, Settings
+from agentdb.host.settings import CHOICES, Settings
 from agentdb.journal.kinds.runs import PauseFacts
 from agentdb.journal.kinds.steps import (
     Added,

@@ -17,8 +17,7 @@ from agentdb.base.shapes import with_root_inlined
 from agentdb.core import Core
 from agentdb.engine.session import Session
 from agentdb.errors import NotFoundError, UsageError
-from agentdb.host.model_settings import Settings
-from agentdb.host.settings_file import suggest
+from agentdb.host.settings import Settings, suggest
 from agentdb.journal.kinds.runs import NewSetup, PauseEntry, ResumeEntry, RunFacts
 from agentdb.journal.kinds.steps import Output, SettingsFacts, Setup, SetupEntry
 from agentdb.journal.users import acting_as

@@ -16,8 +16,8 @@ from agentdb.base.cancel import Cancel
 from agentdb.base.coroutines import Awaiter
 from agentdb.core import Core
 from agentdb.errors import UsageError
-from agentdb.host.model_settings import settings_from
 from agentdb.host.options import RunOptions, ceilings_of
+from agentdb.host.settings import settings_from
 from agentdb.journal.kinds.runs import Mode
 from agentdb.providers import local
 from agentdb.providers.breaker import Breaker

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple, cast
 from msgspec.structs import replace
 
 from agentdb.base.attachments import attach, blobs_of
+from agentdb.base.compat import lazy
 from agentdb.base.coroutines import OutOfTime, on_a_thread
-from agentdb.base.lazy import lazy
 from agentdb.base.passages import Passage, parse
 from agentdb.base.records import Attached, Json, Message, ToolCall
 from agentdb.base.text import brief, start_of

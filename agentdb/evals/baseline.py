@@ -8,7 +8,7 @@ import msgspec
 from agentdb.errors import UsageError
 from agentdb.evals.grading import Grade
 from agentdb.evals.suite import Assertions, Suite
-from agentdb.host.settings_file import convert_known, read_json_or_yaml
+from agentdb.host.settings import convert_known, read_json_or_yaml
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import BaselineEntry, BaselineFacts, Scores
 

@@ -1,13 +1,16 @@
-"""Grade one run of one task."""
+"""Grade one run of one task. Each question to a judge is a run, so it is recorded and budgeted."""
 
+import re
 from collections.abc import Callable, Iterator
+from string import Template
 
 import msgspec
 
+from agentdb.agents.setup import template
 from agentdb.base.passages import without_citations
-from agentdb.base.text import brief
-from agentdb.evals.judge import CRITERIA, question_for, read_score
+from agentdb.base.text import brief, shortened
 from agentdb.evals.suite import Assertions, Case, Suite, listed
+from agentdb.host import Host
 from agentdb.journal import Entry
 from agentdb.journal.kinds.steps import (
     Recalled,
@@ -24,6 +27,16 @@ from agentdb.runs.record import family_of
 from agentdb.runs.result import RunResult, result_of
 
 Judge = Callable[[str], RunResult]
+
+CRITERIA = {
+    "faithfulness": "What share of the answer's claims does the context support?",
+    "relevance": "How directly and fully does the answer address the question?",
+    "context_recall": "What share of the expected answer's facts does the context hold?",
+}
+_CONTEXT_CHARS = 8000
+_NUMBER = r"(?<![\w.,-])(\d+(?:[.,]\d+)?|\.\d+)"
+_SCORE = re.compile(_NUMBER + r"\**(?: *(%)| *(?:/|out of) *(\d+(?:\.\d+)?))?", re.IGNORECASE)
+_LABEL = re.compile(r"\b(?:score|rating)\b[\s\"'*]*(?:[:=]|is|of)", re.IGNORECASE)
 
 
 class Grade(msgspec.Struct, frozen=True):
@@ -118,3 +131,27 @@ def _broken(wanted: Assertions, run: RunResult, steps: list[Entry]) -> Iterator[
     if (most := wanted.cost_at_most) is not None and (run.cost_usd is None or run.cost_usd > most):
         cost = "unknown" if run.cost_usd is None else f"${run.cost_usd:g}"
         yield f"its cost is {cost}, and may be at most ${most:g}"
+
+
+def question_for(host: Host, metric: str, *, context: str, **texts: str) -> str:
+    shown = shortened(context, _CONTEXT_CHARS) or "(none)"
+    return Template(template(host, "judge_task")).safe_substitute(
+        texts, metric=metric, criterion=CRITERIA[metric], context=shown
+    )
+
+
+def read_score(reply: str) -> float | None:
+    """From 0 to 1, out of "0.8", "8/10" or "80%". None where the reply gives no one clear score."""
+    if labels := list(_LABEL.finditer(reply)):
+        found = list(_SCORE.finditer(reply, labels[-1].end()))[:1]
+    else:
+        found = list(_SCORE.finditer(reply))
+        found = [match for match in found if match[2] or match[3]] or found
+        first = _SCORE.match(reply.strip().lstrip("*"))
+        found = [first] if first and len(found) > 1 and "." in first[1] else found
+    if len(found) != 1:
+        return None
+    number, percent, scale = found[0].groups()
+    value = float(number.replace(",", "."))
+    most = 100 if percent else float(scale) if scale else 1 if value <= 1 else 10
+    return round(value / most, 4) if 0 <= value <= most and most else None

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, field
 
 from agentdb.errors import ConfigError
-from agentdb.host.settings_file import convert_known, read_json_or_yaml
+from agentdb.host.settings import convert_known, read_json_or_yaml
 
 Metric = Literal["faithfulness", "relevance", "context_recall", "answer_correctness"]
 Text = Annotated[str, Meta(pattern=r"\S")]

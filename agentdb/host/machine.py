@@ -10,14 +10,19 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from agentdb.base.compat import lazy
 from agentdb.base.files import read_text
-from agentdb.base.lazy import lazy
 from agentdb.base.records import Attached, as_list
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.key import KeyFile
 from agentdb.host.listener import Listener
-from agentdb.host.settings import Config, EmbedderSettings, ProviderEntry
-from agentdb.host.settings_file import convert_known, read_config
+from agentdb.host.settings import (
+    Config,
+    EmbedderSettings,
+    ProviderEntry,
+    convert_known,
+    read_config,
+)
 from agentdb.redact import Redactor
 from agentdb.redact.known import secrets_in
 from agentdb.redact.personal import personal_rules

@@ -1,10 +1,19 @@
-"""The host's settings: their shape and their defaults."""
+"""The host's settings and a model's: their shape and defaults, and reading them from a file."""
 
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, field
+from msgspec import inspect as shapes
+
+from agentdb.base.files import read_text
+from agentdb.base.parsing import parse_json, parse_yaml
+from agentdb.base.records import MAX_NESTING, Record, json_object, nested_too_deeply
+from agentdb.base.roles import DataObject, Name, Text
+from agentdb.errors import ConfigError, UsageError
 
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -12,6 +21,15 @@ Positive = Annotated[float, Meta(gt=0)]
 WireFormat = Literal["chat", "responses", "anthropic", "ollama"]
 DEFAULT_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _MB = 1_000_000
+
+CHOICES = ("auto", "none", "required")  # any other `tool_choice` names a tool
+# Budgets, streaming and the record rest on these.
+_OWN_FIELDS = (
+    *("model", "messages", "input", "instructions", "system", "tools", "stream"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+)
+
+T = TypeVar("T")
 
 
 class _Section(msgspec.Struct, frozen=True, rename="camel"):
@@ -234,3 +252,135 @@ class Config(_Section, frozen=True):
         if isinstance(self.provider, str):
             return [ProviderEntry(self.provider)]
         return [self.provider] if self.provider else []
+
+
+class Settings(Record, frozen=True):
+    """How a model is asked to answer. A run's settings go over its agent's and its provider's."""
+
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    seed: int | None = None
+    stop: tuple[Text, ...] | None = None
+    max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
+    reasoning_effort: Name | None = None
+    tool_choice: Name | None = None  # auto, none, required or a tool's name
+    extra_body: DataObject | None = None
+
+    def __or__(self, other: "Settings") -> "Settings":
+        return msgspec.structs.replace(self, **other.given) if other.given else self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {n: v for n, v in msgspec.structs.asdict(self).items() if v is not None}
+
+
+def settings_from(given: Mapping[str, Any] | None) -> Settings:
+    fields, known = json_object(given, "settings"), list(Settings.__struct_fields__)
+    for name in sorted(fields.keys() - known):
+        raise UsageError(f'"{name}" is no setting. {suggest(name, known)} Others go in extra_body.')
+    for name in (name for name in fields if fields[name] is None and given and given[name]):
+        raise UsageError(f"The setting {name} must be a finite number.")
+    if isinstance(fields.get("stop"), str):
+        fields["stop"] = [fields["stop"]]
+    try:
+        settings = msgspec.convert(fields, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The settings are not valid: {str(error).replace('`$.', '`')}.") from None
+    for name in sorted((settings.extra_body or {}).keys() & _OWN_FIELDS):
+        raise UsageError(f'extra_body cannot set "{name}", since agentdb sets that itself.')
+    return settings
+
+
+def read_config(path: Path, notice: Callable[[str], None]) -> Config:
+    settings = read_json_or_yaml(path)
+    if path.parent.name != ".agenthood":
+        return convert_known(settings, Config, str(path), notice)
+    unknown: list[tuple[str, list[str]]] = []
+    config = _convert(settings, Config, unknown, str(path))
+    if unused := [key for key, _ in unknown]:
+        unenforced = " or ".join(key for key in ("permissions", "toolScoping") if key in unused)
+        notice(
+            f"Reading {path}, without these keys: {', '.join(unused)}."
+            + (f" agentdb does not enforce {unenforced}; use --grant." if unenforced else "")
+        )
+    return config
+
+
+def read_json_or_yaml(path: Path) -> Any:
+    def refuse_repeats(pairs: Any) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in result and result[key] != value and not key.startswith("_comment"):
+                raise ConfigError(f'{path}: the key "{key}" is set twice. Keep one.')
+            result[key] = value
+        return result
+
+    if not (text := read_text(path, ConfigError)).strip():
+        return {}
+    language = "YAML" if path.suffix.lower() in (".yaml", ".yml") else "JSON"
+    try:
+        return parse_yaml(text) if language == "YAML" else parse_json(text, refuse_repeats)
+    except RecursionError:
+        raise ConfigError(f"{path} is nested deeper than {MAX_NESTING} levels.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid {language}: {error}.") from None
+
+
+def convert_known(settings: Any, type: type[T], origin: str, notice: Callable[[str], None]) -> T:
+    """An unknown key gets a notice that names the nearest known one."""
+    unknown: list[tuple[str, list[str]]] = []
+    try:
+        return _convert(settings, type, unknown, origin)
+    finally:  # a misspelt key often explains a missing one
+        for key, known in unknown:
+            notice(f'{origin}: unknown key "{key}" is ignored. {suggest(key, known)}')
+
+
+def suggest(name: str, known: list[str]) -> str:
+    import difflib
+
+    by_folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.rpartition(".")[2].casefold(), by_folded, 1, 0)
+    return f'The nearest known one is "{by_folded[nearest[0]]}".' if nearest else ""
+
+
+def _convert(settings: Any, type: type[T], unknown: list[tuple[str, list[str]]], origin: str) -> T:
+    if nested_too_deeply(settings):
+        raise ConfigError(f"{origin} is nested deeper than {MAX_NESTING} levels.")
+    known = _known_part(settings, shapes.type_info(type), "", unknown)
+    try:
+        return msgspec.convert(known, type, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{origin}: {str(error).replace('`$.', '`')}.") from None
+
+
+def _known_part(
+    value: Any, shape: shapes.Type, path: str, unknown: list[tuple[str, list[str]]]
+) -> Any:
+    """`value` without comments, nulls and unknown keys; those last go into `unknown`."""
+    for option in shape.types if isinstance(shape, shapes.UnionType) else [shape]:
+        if isinstance(option, shapes.VarTupleType) and isinstance(value, list | tuple):
+            return [
+                _known_part(item, option.item_type, f"{path.rstrip('.')}[{i}].", unknown)
+                for i, item in enumerate(value)
+            ]
+        if isinstance(option, shapes.DictType) and isinstance(value, Mapping):
+            return {
+                key: _known_part(item, option.value_type, f"{path}{key}.", unknown)
+                for key, item in value.items()
+                if not str(key).startswith("_comment")
+            }
+        if isinstance(option, shapes.StrType) and type(value) in (int, float):
+            return str(value)  # such as the expected answer 42
+        if isinstance(option, shapes.StructType) and isinstance(value, Mapping):
+            if option.forbid_unknown_fields:  # where a misspelt key would switch a check off
+                return value
+            fields = {f.encode_name: f.type for f in option.fields}
+            result = {}
+            for key, item in value.items():
+                if key not in fields and not str(key).startswith(("_comment", "$schema")):
+                    unknown.append((f"{path}{key}", list(fields)))
+                elif key in fields and item is not None:
+                    result[key] = _known_part(item, fields[key], f"{path}{key}.", unknown)
+            return result
+    return value

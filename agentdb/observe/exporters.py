@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from agentdb.base.compat import fcntl
 from agentdb.base.files import sync
 from agentdb.base.records import Json
-from agentdb.base.system import fcntl
 from agentdb.errors import StoreError
 from agentdb.host import Host
 from agentdb.host.extras import require_extra

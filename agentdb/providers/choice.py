@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host import Host
-from agentdb.host.model_settings import Settings, settings_from
-from agentdb.host.settings import ProviderEntry, WireFormat
-from agentdb.host.settings_file import suggest
+from agentdb.host.settings import ProviderEntry, Settings, WireFormat, settings_from, suggest
 from agentdb.providers.vendors import FAMILIES, LOCAL, VENDORS, Route, Vendor, server_url
 
 _AT_AZURE = re.compile(r"https://[\w.-]+\.azure\.(?:com|us|cn)(?:/|$)")

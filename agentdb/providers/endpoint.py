@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.base.records import PDF, Attached, Completion, Json
 from agentdb.base.text import brief
 from agentdb.host import Host

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.base.records import Completion, Usage
 from agentdb.host import Host
 from agentdb.providers.accounting import Call, cost_of, listed_window

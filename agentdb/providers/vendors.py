@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from agentdb.host.model_settings import Settings
-from agentdb.host.settings import Price, WireFormat
+from agentdb.host.settings import Price, Settings, WireFormat
 from agentdb.wire.requests import Need, Recipient
 
 LOCAL = "local"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.redact.placeholders import PLACEHOLDER, fingerprint_in, label_in
 from agentdb.redact.redactor import Redactor
 

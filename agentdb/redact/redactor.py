@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.base.records import each_description, each_string, plain
 from agentdb.base.roles import Changes, Role, changed
 from agentdb.redact.credentials import Found, find_credentials

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
-from agentdb.base.system import at_fork, fcntl
+from agentdb.base.compat import at_fork, fcntl
 from agentdb.errors import RunLockedError, StoreError
 from agentdb.store import Store
 

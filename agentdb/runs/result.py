@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.generics import Answer
+from agentdb.base.compat import Answer
 from agentdb.base.records import Json, Spend, nested_too_deeply
 from agentdb.base.shapes import Mismatch, Shape
 from agentdb.base.times import Moment, parse_time

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.errors import ModelUnavailableError, UsageError
 from agentdb.host import Host
 from agentdb.journal.users import owner_of

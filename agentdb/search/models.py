@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.errors import ConfigError, ModelUnavailableError
 from agentdb.host import Host
 from agentdb.host.settings import DEFAULT_RERANKER, ProviderEntry, RerankerSettings

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from agentdb.base.system import at_fork
+from agentdb.base.compat import at_fork
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.store.faults import LostLogError, explain
 from agentdb.store.opening import Link, open_file

@@ -12,8 +12,7 @@ import apsw
 from agentdb.errors import InvalidFileError, UsageError
 from agentdb.store import schema
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
-from agentdb.store.guard import Guard, guard_for
-from agentdb.store.watch import Watch
+from agentdb.store.guard import Guard, Watch, guard_for
 
 MEMORY = ":memory:"
 SCRATCH = ""  # SQLite's name for a file that has no name, and vanishes with its process

@@ -1,14 +1,17 @@
-"""Run a user's SQL so that it can read the file and do nothing else."""
+"""Users' own SQL: run a statement that can only read, and find the tables that they have added."""
 
 import math
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
 
 from agentdb.errors import UsageError
+from agentdb.store import schema
 from agentdb.store.connection import Parameters, Store
 
 _READING = {apsw.SQLITE_SELECT, apsw.SQLITE_READ, apsw.SQLITE_FUNCTION, apsw.SQLITE_RECURSIVE}
@@ -21,6 +24,8 @@ _READABLE_PRAGMAS = {
     *("page_count", "page_size", "freelist_count", "compile_options"),
 }
 _READ_ONLY = "`sql` only reads. It cannot write, attach a file or change a setting."
+
+_OUR_SHADOWS = re.compile(r"(document|memory)_terms_(data|idx|docsize|config)|sqlite_.*")
 
 
 class Table(NamedTuple):
@@ -120,3 +125,31 @@ def _add_sha3(store: Store) -> None:
     with store.locked() as connection:
         for arguments in (1, 2):
             connection.create_scalar_function("sha3", sha3, arguments, deterministic=True)
+
+
+def added_tables(store: Store) -> list[str]:
+    """Those that hold rows. A virtual table keeps its rows in others, which are listed."""
+    names = store.column(
+        "SELECT name FROM main.sqlite_schema WHERE type = 'table' AND rootpage > 0"
+    )
+    return [name for name in names if not (schema.defines(name) or _OUR_SHADOWS.fullmatch(name))]
+
+
+def cells_of(store: Store, table: str) -> Generator[str, None, None]:
+    """As text, whatever their type."""
+    with store.transaction(write=False) as connection:
+        names = store.column("SELECT name FROM pragma_table_info(?, 'main')", (table,))
+        columns = ", ".join(f"CAST({_quoted(name)} AS BLOB)" for name in names)
+        with closing(connection.execute(f"SELECT {columns} FROM main.{_quoted(table)}")) as rows:
+            for row in rows:
+                yield from (cell.decode(errors="replace") for cell in row if cell)
+
+
+def drop_statistics(store: Store) -> None:
+    """After ANALYZE, SQLite keeps samples of indexed values, such as the keys of memories."""
+    if store.value("SELECT 1 FROM main.sqlite_schema WHERE name = 'sqlite_stat4'"):
+        store.write("DELETE FROM main.sqlite_stat4")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

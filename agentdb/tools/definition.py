@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import lazy
 from agentdb.base.records import Json, ToolSpec
 from agentdb.base.shapes import Mismatch
 from agentdb.base.text import shortened

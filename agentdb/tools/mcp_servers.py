@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from agentdb.base.lazy import lazy
+from agentdb.base.compat import at_fork, lazy
 from agentdb.base.records import Json, ToolSpec
-from agentdb.base.system import at_fork
 from agentdb.host import Host
 from agentdb.host.extras import require_extra
 from agentdb.host.settings import McpServer

@@ -22,7 +22,7 @@ from typing import (
 
 import msgspec
 
-from agentdb.base.generics import Deps
+from agentdb.base.compat import Deps
 from agentdb.base.records import Json
 from agentdb.base.roles import parts_of_type
 from agentdb.base.shapes import Mismatch, Shape, schemas_in, shape_of

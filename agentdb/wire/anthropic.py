@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from agentdb.base.records import PDF, Attached, Json, Message, Usage
-from agentdb.host.model_settings import CHOICES
+from agentdb.host.settings import CHOICES
 from agentdb.wire.messages import call_in, text_in
 from agentdb.wire.replies import ParsedReply, count, ending_of
 from agentdb.wire.requests import Builder, Request, arguments_object

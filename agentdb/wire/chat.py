@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from agentdb.base.records import PDF, Attached, Json, Message, Usage
-from agentdb.host.model_settings import CHOICES
+from agentdb.host.settings import CHOICES
 from agentdb.wire.messages import call_in, text_in
 from agentdb.wire.replies import WHOLE, ParsedReply, count, ending_of
 from agentdb.wire.requests import Builder, Request, arguments_text, function_tool, system_message

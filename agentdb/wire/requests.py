@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from agentdb.base.passages import Passage
 from agentdb.base.records import Attached, Json, Message, ToolCall, ToolSpec
-from agentdb.host.model_settings import Settings
+from agentdb.host.settings import Settings
 
 T = TypeVar("T")
 Convert = Callable[[Message], list[T]]

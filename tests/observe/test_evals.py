@@ -6,7 +6,7 @@ from support import SUITE, assert_sound, cli, cli_json, column, configure, write
 from support.server import call, fail
 
 from agentdb.errors import ConfigError
-from agentdb.evals.judge import read_score
+from agentdb.evals.grading import read_score
 
 EVAL = ("eval", "researcher", "--suite")
 

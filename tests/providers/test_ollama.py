@@ -19,7 +19,7 @@ from support.recording import CLIENTS, aim_at, client, node_modules
 from support.server import dead_url
 
 import agentdb
-from agentdb.evals.judge import read_score
+from agentdb.evals.grading import read_score
 
 FORMATS = ["chat", "responses", "anthropic", "ollama"]
 READER = "---\ntools: [search]\n---\nCall search once, then answer in one sentence.\n"

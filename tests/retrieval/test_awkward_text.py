@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt, rules_block
 from support import cli, column, configure, write
 
 from agentdb.errors import ConfigError, UsageError
-from agentdb.host.settings_file import read_json_or_yaml
+from agentdb.host.settings import read_json_or_yaml
 from agentdb.memory.links import describe
 from agentdb.search.chunking import _block_parser
 from agentdb.search.html_text import html_to_text

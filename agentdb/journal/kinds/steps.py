@@ -19,8 +19,7 @@ from agentdb.base.records import (
     sum_costs,
 )
 from agentdb.base.roles import Data, DataObject, Name, Needed, Ours, Quoted, Reference, Role, Text
-from agentdb.host.model_settings import Settings
-from agentdb.host.settings import Ceilings
+from agentdb.host.settings import Ceilings, Settings
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.knowledge import Recollection
 
