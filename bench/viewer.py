@@ -50,7 +50,7 @@ def _times(path: Path, runs: int) -> dict[str, float]:
                 opener.open(f"{origin}/api/{route}&token={viewer.token}").read()
 
         def verify() -> None:
-            while not viewer.verdict.latest()["is_current"]:
+            while not viewer.verifier.latest()["is_current"]:
                 pass
 
         times = {"Once: verifying, in the background": 1000 * timed(verify)[0]}

@@ -43,7 +43,7 @@ class Attachment:
 
 
 def media_type_of(data: bytes) -> str | None:
-    """If it is an image or a PDF."""
+    """The media type of an image or a PDF, by its first bytes. None for anything else."""
     found = (name for name, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL))
     return next(found, None)
 
@@ -74,7 +74,7 @@ def attach(given: Any, most_bytes: int) -> tuple[Attached, bytes]:
 
 
 def blobs_of(attached: Iterable[tuple[Attached, bytes]]) -> dict[str, bytes]:
-    """By digest."""
+    """The attachments' bytes, by digest."""
     return {item.digest: data for item, data in attached if item.digest and data}
 
 

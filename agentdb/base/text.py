@@ -39,4 +39,4 @@ def counted(number: int, noun: str) -> str:
 
 def formula_guard(cell: str) -> str:
     """What must come before a cell of CSV, so that no spreadsheet takes it for a formula."""
-    return "'" * cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return "'" if cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else ""

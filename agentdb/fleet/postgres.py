@@ -95,7 +95,7 @@ def mirror(
                         connection.transaction(),
                     ):
                         results.append(
-                            _Copy(connection, db, str(file), vectors).run(accept_rewritten)
+                            _PostgresCopy(connection, db, str(file), vectors).run(accept_rewritten)
                         )
                 except (AgentDBError, psycopg.DataError) as error:
                     results.append(Mirrored(str(file), "broken", reason=str(error).rstrip(".")))
@@ -110,7 +110,7 @@ def mirror(
     return results
 
 
-class _Copy:
+class _PostgresCopy:
     """Entries that copies share are mirrored once. An erasure in any copy holds for all."""
 
     def __init__(self, connection: Connection, db: AgentDB, name: str, vectors: bool) -> None:
@@ -230,7 +230,7 @@ class _Copy:
         return count
 
     def _copy_vectors(self, changed: list[int], spared: set[int]) -> int:
-        """They are a cache: they may come later than their entry, or be made anew."""
+        """Mirror the vectors. They are a cache, so they may come after their entry, or change."""
         gone = self._delete("vectors", [seq for seq in changed if not self._vectors(seq)])
         if (pin := stored_pin(self._store)) is None:
             return gone
@@ -360,7 +360,7 @@ def _type_of(column: str) -> str:
 
 
 def _without_nul(value: Any, is_json: bool) -> Any:
-    """Postgres can hold that character neither in text nor in jsonb."""
+    """Postgres can hold a NUL character neither in text nor in jsonb."""
     if not isinstance(value, str):
         return value
     if is_json and "\\u0000" in value:

@@ -16,7 +16,7 @@ from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.fleet.mirrored import Mirrored, location_of, rewritten
 from agentdb.host.listener import Listener
-from agentdb.search.hybrid import Pin, stored_pin
+from agentdb.search.hybrid import EmbedderPin, stored_pin
 from agentdb.search.items import item_of
 
 CHUNKS = "agentdb"
@@ -47,7 +47,7 @@ def mirror(
                         AgentDB(file, readonly=True, listener=listener) as db,
                         core_of(db).store.transaction(write=False),
                     ):
-                        results.append(_Copy(client, db, str(file)).run(accept_rewritten))
+                        results.append(_QdrantCopy(client, db, str(file)).run(accept_rewritten))
                 except AgentDBError as error:
                     results.append(Mirrored(str(file), "broken", reason=str(error).rstrip(".")))
     except (ApiException, RuntimeError, OSError) as error:  # the last two from a local folder
@@ -69,7 +69,7 @@ def _connect(url: str) -> QdrantClient:
     return QdrantClient(parts.geturl(), api_key=key, timeout=60, check_compatibility=False)
 
 
-class _Copy:
+class _QdrantCopy:
     """A chunk's id comes from its entry's hash, so copies of a file share their points."""
 
     def __init__(self, client: QdrantClient, db: AgentDB, name: str) -> None:
@@ -131,7 +131,7 @@ class _Copy:
             self._client.upsert(CHUNKS, batch)
         return len(missing), count
 
-    def _require_collection(self, pin: Pin) -> None:
+    def _require_collection(self, pin: EmbedderPin) -> None:
         embedder = {"name": pin.name, "identity": pin.identity}
         if not self._client.collection_exists(CHUNKS):
             self._note({"embedder": embedder})

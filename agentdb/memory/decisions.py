@@ -57,7 +57,7 @@ class Link(msgspec.Struct, frozen=True):
 
 
 class DecisionLog:
-    """Its writes join the caller's transaction, and it takes whole ids only."""
+    """Stores decisions and links, in the caller's transaction. It takes whole ids only."""
 
     def __init__(self, versions: Versions) -> None:
         self.versions = versions
@@ -289,7 +289,7 @@ class Reason(msgspec.Struct):
     because: list["Reason"] = []
 
 
-class _Open(NamedTuple):
+class _Unexplained(NamedTuple):
     reason: Reason
     depth: int
 
@@ -308,7 +308,7 @@ def reasons_for(decisions: DecisionLog, id: str) -> Reason:
         if author := decisions.of_run(entry.run_id):
             start = _of_decision(journal, author, "written by")
             root.because = [*root.because, start]
-    unexplained, seen = [_Open(start, 0)], set()
+    unexplained, seen = [_Unexplained(start, 0)], set()
     for reason, depth in unexplained:  # breadth first, so each decision opens where it is nearest
         if reason.kind != "decision" or reason.id is None or reason.id in seen:
             continue
@@ -318,7 +318,7 @@ def reasons_for(decisions: DecisionLog, id: str) -> Reason:
         if causes and depth == _MAX_DEPTH:
             causes = [Reason("more", None, f"see `agentdb decisions chain {reason.id[:8]}`")]
         reason.because = [*_what_it_read(journal, reason.id), *causes]
-        unexplained += [_Open(cause, depth + 1) for cause in causes]
+        unexplained += [_Unexplained(cause, depth + 1) for cause in causes]
     return root
 
 

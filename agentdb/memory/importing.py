@@ -94,7 +94,8 @@ def _chat(record: Any, unread: set[str]) -> list[Any]:
         return list(_chatgpt(record, unread))
     if "chat_messages" in record:
         return [_claude(message, unread) for message in record["chat_messages"]]
-    unread.update(["system prompts outside the messages"] if record.get("system") else [])
+    if record.get("system"):
+        unread.add("system prompts outside the messages")
     return list(record.get("messages") or record.get("conversations") or ())
 
 
@@ -127,7 +128,8 @@ def _time_of(node: Json) -> float:
 
 def _claude(message: Json, unread: set[str]) -> Json:
     files = [file for file in message.get("attachments") or () if file.get("extracted_content")]
-    unread.update(["files, of which the export has only the names"] if message.get("files") else [])
+    if message.get("files"):
+        unread.add("files, of which the export has only the names")
     content = message.get("content") or []
     if isinstance(content, list):
         content = [part for part in content if part.get("type") != "text" or part.get("text")]
@@ -273,7 +275,7 @@ def not_yet_among(had: list[Identity], history: list[Identity]) -> list[int]:
 
 
 def _as_grown(had: list[Identity], history: list[Identity]) -> int:
-    """How much of the history is known, if it has all of `had` in order. Gaps have been erased."""
+    """How many messages are known, if the history is `had` grown longer. Gaps were erased."""
     position = 0
     for message in had:
         while position < len(history) and not message.matches(history[position]):

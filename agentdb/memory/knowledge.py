@@ -30,10 +30,10 @@ from agentdb.search.readers import is_markdown
 
 
 class Knowledge:
-    """As its journal's user sees it."""
+    """Documents, memories, decisions and the graph, as the journal's user sees them."""
 
     def __init__(self, host: Host, journal: Journal, shared: "Knowledge | None" = None) -> None:
-        """A user's has the models and the indexes of the `shared` one."""
+        """A user's knowledge uses the models and the indexes of the file's own, `shared`."""
         self._shared = shared
         self.host = host
         self.journal = journal
@@ -51,7 +51,7 @@ class Knowledge:
         self.indexes = (self.library.index, self.versions.index)
 
     def of_owner(self, entry: Entry) -> "Knowledge":
-        """As the user sees it to whom the entry belongs."""
+        """The knowledge of the user who owns `entry`."""
         shared = self._shared or self
         name = self.journal.users.name_of(entry.user) if entry.user else None
         return shared if name is None else Knowledge(self.host, self.journal.for_user(name), shared)
@@ -111,7 +111,7 @@ class Knowledge:
         return hits
 
     def recall(self, query: str, top_k: int, scope: Scope) -> list[Recollection]:
-        """For a run, whose own memories may still wait for their vectors."""
+        """Recall for a run. Its own new memories are embedded first."""
         self.versions.index.embed_pending()
         return recall(self.versions, query, top_k, scope)
 

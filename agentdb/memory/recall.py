@@ -275,7 +275,7 @@ def named_speakers(query: str, messages: Iterable[MessageEntry]) -> tuple[set[st
 
 
 def gains_of_neighbours(versions: Versions, best: list[Turn]) -> dict[int, float]:
-    """By entry. What is said next to a good match is often on the same subject."""
+    """The evidence that each turn gains from a good match beside it, by entry."""
     gains: dict[int, float] = {}
     for candidate, message in best:
         if (surplus := candidate.evidence - _BACKGROUND) > 0:
@@ -306,7 +306,7 @@ def weigh_words(turns: list[Turn], query: str, speakers: set[str]) -> None:
 
 
 def weigh_logits(turns: list[Turn]) -> None:
-    """Against the best turn's, so that turns as a whole do not push out facts."""
+    """Lower each turn by how far its logit is below the best, so turns do not push out facts."""
     logits = [candidate.logit for candidate, _ in turns if candidate.logit is not None]
     for candidate, _ in turns if logits else ():
         logit = min(logits) if candidate.logit is None else candidate.logit

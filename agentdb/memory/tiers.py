@@ -58,7 +58,7 @@ class NewValue(msgspec.Struct, frozen=True):
 
 
 class TierStore:
-    """Its writes join the caller's transaction, and leave embedding to the caller."""
+    """Stores one tier's values, in the caller's transaction. The caller has them embedded."""
 
     def __init__(self, versions: Versions, name: str) -> None:
         self.name = name

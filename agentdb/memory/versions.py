@@ -25,7 +25,7 @@ from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import FOR_ALL, SHARED, acting_on
 from agentdb.search.chunking import split
 from agentdb.search.hybrid import Embeddable, HybridIndex
-from agentdb.search.items import Reader
+from agentdb.search.items import Searcher
 from agentdb.search.models import Models
 
 R = TypeVar("R", bound=Recallable)
@@ -65,7 +65,7 @@ class Versions:
     def __init__(
         self, journal: Journal, host: Host, models: Models, index: HybridIndex | None = None
     ) -> None:
-        """All users share the file's own `index`."""
+        """A user's versions are given the file's `index`, since all users share one."""
         self.journal = journal
         self.store = journal.store
         self.host = host
@@ -124,7 +124,7 @@ class Versions:
         return self.journal.user is not None or acting_on(self.store).is_anonymous
 
     def latest_decisions(self, agent: str | None, limit: int, as_of: Moment | None) -> list[int]:
-        """Newest first. Without a user, everybody's."""
+        """The entries, newest first. Without a user, they are everybody's."""
         where = "(:agent IS NULL OR (SELECT name FROM entries WHERE seq = m.entry) = :agent)"
         given, tail = {"agent": agent, "limit": limit}, "ORDER BY position DESC LIMIT :limit"
         if not self.is_among_strangers:
@@ -133,14 +133,14 @@ class Versions:
         found = self.valid(f"tier = 'decision' AND namespace = '' AND {where}", given, as_of, tail)
         return sorted(found, reverse=True)[:limit]
 
-    def reader(self, own: Sequence[int]) -> Reader | None:
+    def reader(self, own: Sequence[int]) -> Searcher | None:
         if not self.journal.users.exist():
             return None
         user, sql = (
             self.journal.user_id,
             "SELECT count(*) FROM memory_versions WHERE user_id IN ('', ?)",
         )
-        return Reader(user, own, int(self.store.value(sql, (user,))))
+        return Searcher(user, own, int(self.store.value(sql, (user,))))
 
     def with_key(self, key: str, *, only_current: bool) -> list[int]:
         """Its user's own memories under a key, in any namespace."""

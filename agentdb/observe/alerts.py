@@ -20,7 +20,7 @@ _WORDING = {
 
 
 def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
-    """At a run's end. Evals, batches and child runs come in bursts by design."""
+    """Alert on a run's cost, rate or quality. Evals, batches and child runs may come in bursts."""
     store, limits = journal.store, host.config.observability.alerts
     if record.facts.trial:
         return
@@ -34,7 +34,7 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
             f"SELECT avg(cost_usd) FROM (SELECT cost_usd FROM {_EARLIER})", (record.agent, entry)
         )
         if mean and cost > limits.cost_threshold * mean:
-            _raise(journal, host, record, "cost", cost, mean)
+            _record_alert(journal, host, record, "cost", cost, mean)
     if not record.facts.parent_run and not record.start.digest:
         recent = store.value(
             "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = "
@@ -50,12 +50,12 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
             ),
         )
         if recent > limits.burst_threshold:
-            _raise(journal, host, record, "burst", recent, limits.burst_threshold)
+            _record_alert(journal, host, record, "burst", recent, limits.burst_threshold)
     judge_quality(journal, host, record, entry)
 
 
 def judge_quality(journal: Journal, host: Host, record: RunRecord, outcome: int) -> None:
-    """At a run's end, and again when it gets a score."""
+    """Alert if a run's quality is far below its agent's mean, at its end or when it is scored."""
     store = journal.store
     if (quality := store.value("SELECT quality FROM runs WHERE id = ?", (record.id,))) is None:
         return
@@ -69,7 +69,7 @@ def judge_quality(journal: Journal, host: Host, record: RunRecord, outcome: int)
         mean is not None
         and round(mean - quality, 9) > host.config.observability.alerts.quality_drop
     ):
-        _raise(journal, host, record, "quality", quality, mean)
+        _record_alert(journal, host, record, "quality", quality, mean)
 
 
 def list_alerts(journal: Journal, agent: str | None, limit: int) -> list[Json]:
@@ -82,19 +82,18 @@ def list_alerts(journal: Journal, agent: str | None, limit: int) -> list[Json]:
     return [row | {"message": _WORDING[row["kind"]].format_map(row)} for row in rows]
 
 
-def _raise(
+def _record_alert(
     journal: Journal, host: Host, record: RunRecord, kind: str, value: float, expected: float
 ) -> None:
     quiet = timedelta(minutes=min(host.config.observability.alerts.cooldown_minutes, 10**8))
     facts = AlertFacts(value, expected)
     with journal.store.transaction():
-        sql = (
-            "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? ORDER BY entry DESC LIMIT "
-            "1"
+        last = journal.store.value(
+            "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? "
+            "ORDER BY entry DESC LIMIT 1",
+            (record.agent, kind),
         )
-        if (journal.store.value(sql, (record.agent, kind)) or "") > format_time(
-            journal.clock() - quiet
-        ):
+        if last and last > format_time(journal.clock() - quiet):
             return
         journal.append(AlertEntry(run_id=record.id, name=record.agent, status=kind, facts=facts))
     host.listener.notice(

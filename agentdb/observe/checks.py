@@ -152,8 +152,9 @@ def check_health(host: Host, database: Path, *, online: bool) -> Health:
         checks.append(Check("store", "warning", f"{database} does not exist"))
     elif by_provider:
         checks += _stored_state(host, database)
-    level = max((c.status != "ok") + (c.status == "error" and c.name in _VITAL) for c in checks)
-    return Health(LEVELS[level], checks)
+    if any(check.status == "error" and check.name in _VITAL for check in checks):
+        return Health("unhealthy", checks)
+    return Health("healthy" if all(c.status == "ok" for c in checks) else "degraded", checks)
 
 
 def _stored_state(host: Host, database: Path) -> Iterator[Check]:

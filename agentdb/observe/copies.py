@@ -19,7 +19,7 @@ _ID = re.compile("[0-9a-f]{24}")
 
 
 def note_copies(journal: Journal, paths: Iterable[Path]) -> None:
-    """The list is the host's, since a path inside the file would have no authority."""
+    """Note where exports were written. The list is on the host: the file has no authority."""
     with suppress(OSError):  # a read-only home must not fail an export
         ledger = _ledger(journal)
         ledger.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +49,7 @@ def exports_holding(
     ids: Set[str],
     is_in: Callable[[str], bool] | None,
 ) -> list[str]:
-    """Those that have one of these entries, or name one of `ids`. For a text: that hold it."""
+    """The exports that hold an erased entry, one of `ids` or, with `is_in`, the erased text."""
     settings, ledger = host.config.observability, _ledger(journal)
     noted = ledger.read_text(errors="surrogateescape").splitlines() if ledger.exists() else []
     paths = [*map(Path, noted), *sorted(host.path(settings.retention.export_path).glob("*.ndjson"))]
@@ -68,7 +68,7 @@ def exports_holding(
 
 
 def _has_a_payload_of(path: Path, entries: Sequence[Entry]) -> bool:
-    """A payload keeps its salt wherever it is copied to."""
+    """Whether that database holds a copy of one of them. A copied payload keeps its salt."""
     keys = ([e.seq for e in entries], {e.id for e in entries}, {e.run_id for e in entries})
     with closing(Store(path, readonly=True, notice=lambda _: None)) as copy:
         salts = copy.column(

@@ -19,7 +19,7 @@ _AS_THEY_ARE = (
 )
 
 
-class Exported(NamedTuple):
+class ExportedEvent(NamedTuple):
     id: str
     parent_id: str | None  # a run's id, or RUN:STEP
     entry: Entry
@@ -28,27 +28,25 @@ class Exported(NamedTuple):
 def envelope_of(journal: Journal, host: Host, run_id: str) -> Json:
     run = run_row(journal, run_id)
     texts = [run[name] for name in ("correlation_id", "task", "answer", "error")]
+    correlation_id, task, answer, error = host.redactor.export(texts)
     return {
         "run_id": run_id,
         "parent_id": run["parent_run"] and f"{run['parent_run']}:{run['parent_step']}",
         **{name: run[name] for name in _AS_THEY_ARE},
-        **dict(
-            zip(
-                ("correlation_id", "input", "output", "error"),
-                host.redactor.export(texts),
-                strict=True,
-            )
-        ),
+        "correlation_id": correlation_id,
+        "input": task,
+        "output": answer,
+        "error": error,
     }
 
 
-def events_of(journal: Journal, run_id: str) -> list[Exported]:
-    """The run's own, oldest first. Their ids are those of the `traces` view."""
+def events_of(journal: Journal, run_id: str) -> list[ExportedEvent]:
+    """The run's own events, oldest first. Their ids are those of the `traces` view."""
     events = []
     for entry in journal.of_run(run_id):
         if entry.step is not None or isinstance(entry, _EVENTS):
             id = f"{run_id}#{entry.seq}" if entry.step is None else f"{run_id}:{entry.step}"
             asked_by = entry.facts.asked_by if isinstance(entry, ToolEntry) else None
             parent = run_id if asked_by is None else f"{run_id}:{asked_by}"
-            events.append(Exported(id, parent, journal.redacted(entry)))
+            events.append(ExportedEvent(id, parent, journal.redacted(entry)))
     return events

@@ -1,7 +1,7 @@
 """Send a run that has ended to a file of JSON lines, OpenTelemetry or Sentry, as configured."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ from agentdb.errors import StoreError
 from agentdb.host import Host
 from agentdb.host.extras import require_extra
 from agentdb.journal import Journal
-from agentdb.observe.envelope import Exported, envelope_of, events_of
+from agentdb.observe.envelope import ExportedEvent, envelope_of, events_of
 from agentdb.runs.record import RunRecord, family_of
 from agentdb.runs.trace import facts_as_json
 
@@ -24,36 +24,30 @@ _SENTRY_FIGURES = ("duration_ms", "input_tokens", "output_tokens", "cost_usd", "
 
 def export_ended(journal: Journal, host: Host, record: RunRecord) -> None:
     """No exporter can fail a run. A child run goes out with its outermost run."""
-    settings, dsn = host.config.observability, host.config.sentry.dsn
     if record.facts.parent_run:
         return
-
-    def ndjson() -> None:
-        append_runs(
-            journal, host, family_of(journal, record.id), host.path(str(settings.trace_path))
-        )
-
-    def otel() -> None:
-        require_extra("otel")
-        from agentdb.observe.otel import send_spans
-
-        send_spans(journal, host, family_of(journal, record.id))
-
-    def sentry() -> None:
-        require_extra("sentry")
-        send_failures(journal, host, family_of(journal, record.id))
-
-    exporters: list[tuple[object, Callable[[], None]]] = [
-        (settings.trace_path, ndjson),
-        (settings.otel, otel),
-        (dsn, sentry),
-    ]
-    for configured, export in exporters:
+    settings = host.config.observability
+    for name, is_configured, export in (
+        ("ndjson", settings.trace_path, _append_to_trace_file),
+        ("otel", settings.otel, _send_spans),
+        ("sentry", host.config.sentry.dsn, _send_failures),
+    ):
         try:
-            if configured:
-                export()
+            if is_configured:
+                export(journal, host, family_of(journal, record.id))
         except Exception as error:  # the SDKs raise what they like
-            host.notice_once(host.redactor.text(f"The {export.__name__} export failed: {error}"))
+            host.notice_once(host.redactor.text(f"The {name} export failed: {error}"))
+
+
+def _append_to_trace_file(journal: Journal, host: Host, run_ids: list[str]) -> None:
+    append_runs(journal, host, run_ids, host.path(str(host.config.observability.trace_path)))
+
+
+def _send_spans(journal: Journal, host: Host, run_ids: list[str]) -> None:
+    require_extra("otel")
+    from agentdb.observe.otel import send_spans
+
+    send_spans(journal, host, run_ids)
 
 
 def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path) -> None:
@@ -76,7 +70,7 @@ def append_runs(journal: Journal, host: Host, run_ids: Iterable[str], path: Path
         raise StoreError(f"Cannot write to {path}: {error.strerror}.") from error
 
 
-def _line_of(event: Exported) -> Json:
+def _line_of(event: ExportedEvent) -> Json:
     columns = ("run_id", "step", "kind", "name", "status", "recorded_at")
     return {
         "type": "event",
@@ -88,8 +82,9 @@ def _line_of(event: Exported) -> Json:
     }
 
 
-def send_failures(journal: Journal, host: Host, run_ids: list[str]) -> None:
+def _send_failures(journal: Journal, host: Host, run_ids: list[str]) -> None:
     """Report failed runs to Sentry. The error goes out; the task and the steps do not."""
+    require_extra("sentry")
     import sentry_sdk
 
     runs = (envelope_of(journal, host, run_id) for run_id in run_ids)

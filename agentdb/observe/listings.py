@@ -25,7 +25,7 @@ class Filters(msgspec.Struct, frozen=True):
     equal: Json = {}  # columns of its view, with the values that they must have
 
 
-class Page(NamedTuple):
+class RowPage(NamedTuple):
     rows: list[Json]
     more: bool  # there are older ones
     total: int
@@ -68,7 +68,7 @@ def page_of(
     *,
     before: int | None = None,
     count_all: bool = False,
-) -> Page:
+) -> RowPage:
     source, store = _SOURCES[listed], journal.store
     where, values = _conditions(journal, source, filters)
     chosen = f"SELECT seq FROM entries AS e WHERE kind = '{source.kind}' AND {where}"
@@ -85,7 +85,7 @@ def page_of(
             (json_list(seqs[:size]),),
         )
     is_exact = len(matches) != most
-    return Page(rows, len(seqs) > size, len(matches) if is_exact else _COUNTED_UP_TO, is_exact)
+    return RowPage(rows, len(seqs) > size, len(matches) if is_exact else _COUNTED_UP_TO, is_exact)
 
 
 def user_id_of(journal: Journal, name: str) -> str:
@@ -171,7 +171,7 @@ def rows_at(journal: Journal, view: str, seqs: Iterable[int]) -> list[Json]:
 
 
 def marks_of(journal: Journal, seqs: Iterable[int | None]) -> dict[int, Json]:
-    """What has become of those of these entries that no longer stand as they were written."""
+    """By entry: how it was erased, retracted or superseded. Unchanged entries are left out."""
     rows = journal.store.rows(
         "SELECT e.seq, e.digest IS NOT NULL AND p.seq IS NULL, e.facts ->> 'revises', last.seq, "
         "iif(last.kind IN ('end', 'tombstone'), last.status, iif(last.seq, 'superseded', NULL)), "
@@ -197,7 +197,7 @@ def marks_of(journal: Journal, seqs: Iterable[int | None]) -> dict[int, Json]:
 
 
 def times_of_memory_changes(journal: Journal, limit: int) -> list[str]:
-    """The latest, oldest first."""
+    """The times of the latest changes to memory, oldest first."""
     latest = (
         "SELECT * FROM (SELECT recorded_at FROM entries WHERE kind = '{}' AND step IS NULL "
         "ORDER BY seq DESC LIMIT ?1)"
@@ -210,7 +210,7 @@ def times_of_memory_changes(journal: Journal, limit: int) -> list[str]:
 
 
 def stored_rows(journal: Journal, before: int | None, limit: int) -> list[Json]:
-    """Of `entries`, as they are stored, so that even a damaged one can be shown."""
+    """Rows of `entries` as they are stored, so that even a damaged one can be shown."""
     texts: tuple[str, ...] = ("kind", "id", "run_id", "recorded_at", "status", "name", "facts")
     texts += ("digest", "prev_hash", "hash")
     rows = journal.store.records(

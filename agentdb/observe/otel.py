@@ -19,7 +19,7 @@ from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, StepFacts, ToolEntry
-from agentdb.observe.envelope import Exported, envelope_of, events_of
+from agentdb.observe.envelope import ExportedEvent, envelope_of, events_of
 
 _TIMEOUT_SECONDS = 3
 _SCOPE = InstrumentationScope("agentdb")
@@ -105,7 +105,7 @@ def _parts(journal: Journal, host: Host, run_id: str) -> Iterator[Json]:
             yield part
 
 
-def _step(event: Exported, duration_ms: int) -> Json:
+def _step(event: ExportedEvent, duration_ms: int) -> Json:
     entry, end = event.entry, _nanoseconds(event.entry.recorded_at)
     name, attributes, content = entry.kind, {}, {}
     if isinstance(entry, ModelEntry):

@@ -22,7 +22,7 @@ _TITLES = {
     "poor_sub_questions": "The sub-questions were poor",
 }
 _ALIKE = 0.8
-_Sign = tuple[int, str, str]  # the step, the cause, and what to try
+_Cause = tuple[int, str, str]  # the step, the cause, and what to try
 
 
 class Symptom(msgspec.Struct, frozen=True):
@@ -37,14 +37,20 @@ def explain_run(journal: Journal, run_id: str) -> list[Symptom]:
     record = load_record(journal, run_id)
     if record.first_removed():
         raise UsageError(f"Run {run_id} cannot be explained: text of its steps has been removed.")
-    return [
-        Symptom(name, title, *sign)
-        for name, title in _TITLES.items()
-        if (sign := next(getattr(_Signs(record), name)(), None))
-    ]
+    diagnoses = _Diagnoses(record)
+    causes = {
+        "no_tool_use": diagnoses.no_tool_use(),
+        "early_answer": diagnoses.early_answer(),
+        "exhausted": diagnoses.exhausted(),
+        "empty_recovery": diagnoses.empty_recovery(),
+        "ignored_evidence": diagnoses.ignored_evidence(),
+        "poor_sub_questions": diagnoses.poor_sub_questions(),
+    }
+    likeliest = ((name, next(each, None)) for name, each in causes.items())
+    return [Symptom(name, _TITLES[name], *cause) for name, cause in likeliest if cause]
 
 
-class _Signs:
+class _Diagnoses:
     """Each method yields the causes of its symptom, the likeliest first."""
 
     def __init__(self, record: RunRecord) -> None:
@@ -53,7 +59,7 @@ class _Signs:
         self._tools = record.steps_of(ToolEntry)
         self._answered = record.status == "completed" and bool(self._models)
 
-    def no_tool_use(self) -> Iterator[_Sign]:
+    def no_tool_use(self) -> Iterator[_Cause]:
         steps = self._record.steps
         if self._record.facts.program:  # its tools, if it has any, are its own affair
             return
@@ -87,7 +93,7 @@ class _Signs:
             "Tell the agent to look first, or use a stronger model.",
         )
 
-    def early_answer(self) -> Iterator[_Sign]:
+    def early_answer(self) -> Iterator[_Cause]:
         used = [(n, tool) for n, tool in self._tools if tool.status == "ok"]
         if not (self._answered and used):
             return
@@ -105,7 +111,7 @@ class _Signs:
                 "Check what is indexed, or tell the agent to rephrase and retry.",
             )
 
-    def exhausted(self) -> Iterator[_Sign]:
+    def exhausted(self) -> Iterator[_Cause]:
         record, end = self._record, len(self._record.steps)
         largest = max(self._tools, key=lambda pair: len(_result(pair[1])), default=None)
         hog = (
@@ -142,7 +148,7 @@ class _Signs:
                     "Have tools return less, or delegate parts of the task.",
                 )
 
-    def empty_recovery(self) -> Iterator[_Sign]:
+    def empty_recovery(self) -> Iterator[_Cause]:
         record = self._record
         if (resume := record.last(ResumeEntry)) and record.status in ("paused", "failed"):
             gained = [e for e in record.steps if e.seq > resume.seq and e.status == "ok"]
@@ -167,7 +173,7 @@ class _Signs:
                             "Use a larger window, or have the agent `remember` what it finds.",
                         )
 
-    def ignored_evidence(self) -> Iterator[_Sign]:
+    def ignored_evidence(self) -> Iterator[_Cause]:
         provenance = self._record.last(ProvenanceEntry)
         found = [
             (n, t) for n, t in self._tools if t.payload.output.readings and not _is_fruitless(t)
@@ -185,7 +191,7 @@ class _Signs:
                 f"See what it was shown, with --prompt {self._models[-1][0]}.",
             )
 
-    def poor_sub_questions(self) -> Iterator[_Sign]:
+    def poor_sub_questions(self) -> Iterator[_Cause]:
         for n, step in enumerate(self._record.steps):
             if isinstance(step, PlanEntry):
                 questions, children = step.payload.input.questions, []

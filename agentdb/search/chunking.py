@@ -165,7 +165,7 @@ def _header(line: str) -> str:
 
 
 def _line_starts(text: str) -> list[int]:
-    """With the end of the text as the last."""
+    """The offset at which each line starts, and then that of the text's end."""
     return [0, *accumulate(len(line) + 1 for line in text.split("\n")[:-1]), len(text)]
 
 
@@ -201,7 +201,7 @@ def _block_parser() -> "MarkdownIt":
 
 
 def cut(source: str, text: str, settings: Chunking) -> list[Chunk]:
-    """No chunk reaches across the end of a page, or into a blob."""
+    """Cut a document as suits its kind. No chunk crosses a page's end, or holds encoded data."""
     layout: str = settings.strategy
     if layout == "auto":
         layout = _LAYOUT_OF.get(PurePosixPath(source).suffix.lower(), "fixed")
@@ -219,7 +219,7 @@ def cut(source: str, text: str, settings: Chunking) -> list[Chunk]:
 
 
 def blobs_in(text: str) -> list[Range]:
-    """Encoded data, which nobody searches for."""
+    """The ranges of encoded data, such as base64, which nobody searches for."""
     runs = (run for run in _ENCODED.finditer(text) if len(run[0]) >= _BLOB_CHARS)
     return [run.span() for run in runs if _is_encoded(run[0])]
 
@@ -295,7 +295,7 @@ def has_parts(source: str) -> bool:
 
 
 def joined(parts: Iterable[tuple[str, str]]) -> str:
-    """From each part's place and text."""
+    """One text from pages, slides, sheets or cells. A line of its own names each one's place."""
     texts = ((one_line(place), text.replace("\f", " ").strip("\n")) for place, text in parts)
     return "\n".join(f"\f{place}\n{text}" for place, text in texts if text.strip())
 
@@ -312,7 +312,7 @@ def parts_in(text: str) -> Iterator[tuple[str, int, int]]:
 def place_of(text: str, line: int) -> str:
     lines = 1
     for place, start, end in parts_in(text):
-        lines += bool(start) + text.count("\n", start, end)
+        lines += text.count("\n", start, end) + (1 if start else 0)  # and the line that names it
         if line < lines or end == len(text):
             return place
     return ""

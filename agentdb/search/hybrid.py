@@ -15,7 +15,7 @@ from agentdb.base.compat import lazy
 from agentdb.errors import ModelUnavailableError, UsageError
 from agentdb.host import Host
 from agentdb.journal.users import owner_of
-from agentdb.search.items import Reader, item_of, parts_of
+from agentdb.search.items import Searcher, item_of, parts_of
 from agentdb.search.keywords import KeywordIndex
 from agentdb.search.models import Models
 from agentdb.search.ranking import Candidate, best_first
@@ -43,7 +43,7 @@ _USERS_SPACES = 2
 _POOL = 100  # candidates taken from each index
 
 
-class Pin(msgspec.Struct, frozen=True):
+class EmbedderPin(msgspec.Struct, frozen=True):
     name: str
     identity: str
     dimensions: Annotated[int, Meta(ge=1)]
@@ -51,11 +51,11 @@ class Pin(msgspec.Struct, frozen=True):
     baseline: Annotated[float, Meta(ge=0, lt=1)]
 
 
-def stored_pin(store: Store) -> Pin | None:
-    return store.cached_as(PIN_KEY, Pin)
+def stored_pin(store: Store) -> EmbedderPin | None:
+    return store.cached_as(PIN_KEY, EmbedderPin)
 
 
-def check_pin(store: Store, embedder: "Embedder") -> Pin | None:
+def check_pin(store: Store, embedder: "Embedder") -> EmbedderPin | None:
     pin = stored_pin(store)
     # Asked again, because another process may have pinned its embedder in between.
     if pin is None and store.value("SELECT 1 FROM vectors") and not (pin := stored_pin(store)):
@@ -70,13 +70,15 @@ def check_pin(store: Store, embedder: "Embedder") -> Pin | None:
     return pin
 
 
-def pin_embedder(store: Store, embedder: "Embedder") -> Pin:
+def pin_embedder(store: Store, embedder: "Embedder") -> EmbedderPin:
     if pin := check_pin(store, embedder):
         return pin
     vectors = [matrix[0] for matrix in embedder.embed_documents(_UNRELATED)]
     cosines = [float(a @ b) for i, a in enumerate(vectors) for b in vectors[:i]]
     usable = [cosine for cosine in cosines if abs(cosine) < 0.95] or [0.0]
-    pin = Pin(embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0))
+    pin = EmbedderPin(
+        embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0)
+    )
     with store.transaction():
         check_pin(store, embedder)
         store.cache(PIN_KEY, pin)
@@ -116,7 +118,7 @@ class HybridIndex:
 
     @lazy
     def users_vectors(self) -> "VectorIndex":
-        """Kept apart from the shared ones, and only ever looked up by entry."""
+        """The vectors of users' own entries. They are looked up by entry, and never scanned."""
         from agentdb.search.vectors import VectorIndex
 
         return VectorIndex(self._store, self._space + _USERS_SPACES)
@@ -131,7 +133,7 @@ class HybridIndex:
         self._store.write("REPLACE INTO unembedded VALUES (?, ?)", (entry, self._space))
 
     def remove(self, pieces: Mapping[int, Sequence[str]]) -> None:
-        """By entry, the pieces that were added."""
+        """Remove entries from both indexes. `pieces` has, by entry, the texts that were added."""
         if pieces:
             self.keywords.remove(pieces)
             self.vectors.remove(pieces)
@@ -187,7 +189,7 @@ class HybridIndex:
         wanted: int,
         entries: Sequence[int] | None,
         rephrase: Callable[[list[int]], str] | None = None,
-        reader: Reader | None = None,
+        reader: Searcher | None = None,
         favoured: Sequence[int] = (),
     ) -> list[Candidate]:
         """Candidates among `entries`, best first, before any reranking.
@@ -239,7 +241,7 @@ class HybridIndex:
         limit: int,
         entries: Sequence[int] | None,
         also: list[int],
-        reader: Reader | None,
+        reader: Searcher | None,
         favoured: Sequence[int],
     ) -> dict[int, float]:
         cosines = self.vectors.nearest(vector, limit, entries)
@@ -260,7 +262,7 @@ class HybridIndex:
                     break
         return batch
 
-    def _embed(self, embedder: "Embedder", pin: Pin, batch: dict[int, Embeddable]) -> int:
+    def _embed(self, embedder: "Embedder", pin: EmbedderPin, batch: dict[int, Embeddable]) -> int:
         """A long entry commits in parts, and leaves the queue with its last one."""
         import numpy as np
 
@@ -309,7 +311,7 @@ class HybridIndex:
         return bool(self._store.value(sql, (item_of(entry, ordinal),)))
 
 
-def _require_usable(matrix: "Floats", pin: Pin, who: str) -> None:
+def _require_usable(matrix: "Floats", pin: EmbedderPin, who: str) -> None:
     from agentdb.search.embeddings import are_unit_length
 
     if matrix.shape[1] != pin.dimensions:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from agentdb.base.text import ERASED
+from agentdb.base.text import ERASED, counted
 from agentdb.base.walk import Walk
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.host import Host
@@ -47,8 +47,7 @@ class IndexStats(msgspec.Struct):
     def summary(self) -> str:
         names = ("added", "updated", "unchanged", "removed", "skipped")
         changes = "".join(f"{n:,} {name}, " for name in names if (n := getattr(self, name)))
-        held = f"{self.documents:,} document{'s' * (self.documents != 1)}"
-        held += f" in {self.chunks:,} chunk{'s' * (self.chunks != 1)}"
+        held = f"{counted(self.documents, 'document')} in {counted(self.chunks, 'chunk')}"
         return f"Indexed {held} ({changes}{self.embedded:,} embedded)"
 
 
@@ -59,7 +58,7 @@ def name_of(path: Path, root: Path) -> str:
 
 
 def name_by_text(text: str) -> str:
-    """For a document without an id, so that adding it again changes nothing."""
+    """The name of a document that has no id. Adding the same text again gives the same name."""
     return f"text-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
@@ -282,7 +281,11 @@ def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
 
 
 class Folders:
-    """Remembers, in a cache, the project folder from which each name was last read."""
+    """Tells a project's file that was deleted from one that is only not in this working folder.
+
+    Names are relative to the project, so that it can move. The same database can also be opened
+    from another folder, so a cache notes the folder from which each name was last read.
+    """
 
     def __init__(self, store: Store, root: Path, user: str = "") -> None:
         self._user = user
@@ -291,7 +294,7 @@ class Folders:
         self._holds_database = store.path.parent == root / ".agentdb"
 
     def note(self, names: Iterable[str]) -> None:
-        """These were read from this folder."""
+        """Record that these files were read from the current project folder."""
         if new := [name for name in names if self._folder_of(name) != self._here]:
             with self._store.transaction():
                 for name in new:
@@ -302,7 +305,10 @@ class Folders:
             self._store.cache(self._key(name), None)
 
     def of_other_projects(self, names: Iterable[str], found: Collection[str]) -> set[str]:
-        """`found` are those of `names` that are here too. With most of its files, a project is."""
+        """The names that were read from another project. `found` are those that exist here too.
+
+        If most of a folder's files exist here, it is this project, which has moved.
+        """
         by_folder: dict[str | None, set[str]] = {}
         for name in names:
             folder = self._here if name.startswith("/") else self._folder_of(name)
@@ -310,12 +316,12 @@ class Folders:
         by_folder.pop(self._here, None)
         if self._holds_database:
             by_folder.pop(None, None)  # from before folders were noted
-        return {
-            name
-            for group in by_folder.values()
-            if 2 * len(group.intersection(found)) + self._holds_database <= len(group)
-            for name in group
-        }
+        others: set[str] = set()
+        for group in by_folder.values():
+            here, elsewhere = len(group.intersection(found)), len(group.difference(found))
+            if here < elsewhere or (here == elsewhere and not self._holds_database):
+                others |= group
+        return others
 
     def _folder_of(self, name: str) -> str | None:
         return self._store.cached(self._key(name))

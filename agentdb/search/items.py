@@ -16,7 +16,7 @@ def parts_of(item: int) -> tuple[int, int]:
     return divmod(item, MAX_PIECES)
 
 
-class Reader(NamedTuple):
+class Searcher(NamedTuple):
     """Who searches a file that has users."""
 
     user: str  # their id, or SHARED

@@ -13,7 +13,7 @@ from itertools import accumulate
 from agentdb.base.words import UNSPACED, content_words, spaced, words
 from agentdb.journal import json_list
 from agentdb.journal.users import NOBODY, SHARED, owner_of
-from agentdb.search.items import ORDINAL_BITS, Reader, item_of, parts_of
+from agentdb.search.items import ORDINAL_BITS, Searcher, item_of, parts_of
 from agentdb.store import Store
 
 # Scoring a match takes ten times as long as counting it. So in a large index, only the pieces that
@@ -66,7 +66,7 @@ class KeywordIndex:
         self._store.write_many(f"INSERT INTO {self._table} (rowid, terms) VALUES (?, ?)", rows)
 
     def remove(self, pieces: Mapping[int, Sequence[str]]) -> None:
-        """By entry. A table without text must be told again what it indexed."""
+        """Remove entries. FTS5 keeps no text here, so it needs each entry's pieces again."""
         table, store = self._table, self._store
         rows = [row for entry in sorted(pieces) for row in self._rows(entry, pieces[entry])]
         size = sum(len(piece) for some in pieces.values() for piece in some)
@@ -89,7 +89,7 @@ class KeywordIndex:
         return chars > max(4 * MOST_CHARS_SCRUBBED, _CHARS_FOR_A_ROW * self._row_count())
 
     def tidy(self, added: int) -> None:
-        """After many pieces were added. They lie in segments, and a search must open each."""
+        """Merge the index's segments if many pieces were added, since a search opens each."""
         if added >= max(MOST_SCORED, self._row_count() / 4):
             self._store.write(f"INSERT INTO {self._table} ({self._table}) VALUES ('optimize')")
 
@@ -127,7 +127,7 @@ class KeywordIndex:
         return dict(sorted(scores.items(), key=lambda pair: (-pair[1], pair[0]))[:limit])
 
     def search_as(
-        self, reader: Reader, query: str, limit: int, entries: Sequence[int] | None
+        self, reader: Searcher, query: str, limit: int, entries: Sequence[int] | None
     ) -> dict[int, float]:
         """`search`, in a file with users. A term is as rare as it is in what the reader sees."""
         table, all_rows = self._table, self._row_count()
@@ -168,7 +168,7 @@ class KeywordIndex:
     def _of_common_terms(
         self, terms: list[str], limit: int, entries: Sequence[int] | None
     ) -> dict[int, float]:
-        """Among the pieces that hold as many of them as leaves enough pieces."""
+        """Score by common terms alone, requiring as many as still leave `limit` matches."""
         required, *others = sorted(terms, key=self._count)
         while others and self._count(both := f"{required} AND {others[0]}", limit) == limit:
             required, others = both, others[1:]
@@ -177,7 +177,7 @@ class KeywordIndex:
     def _holding(
         self, required: str, others: list[str], limit: int, entries: Sequence[int] | None
     ) -> dict[int, float]:
-        """Scores by all terms. FTS5 has no optional ones, so that takes two queries."""
+        """Score the matches of `required` by `others` too. FTS5 needs two queries for that."""
         latest = MOST_SCORED if self._count(required, MOST_SCORED + 1) > MOST_SCORED else None
         scores = self._scored(required, limit, entries, latest)
         if others:
@@ -205,7 +205,7 @@ class KeywordIndex:
         return [(item_of(entry, n), indexed_terms(piece, user)) for n, piece in enumerate(pieces)]
 
     def _row_count(self) -> int:
-        """FTS5 keeps it as the first varint of its record 1. Counting would read every row."""
+        """Read the count from the first varint of FTS5's record 1. Counting reads every row."""
         count = 0
         for byte in self._store.value(f"SELECT block FROM {self._table}_data WHERE id = 1") or b"":
             count = count << 7 | byte & 0x7F
@@ -219,12 +219,12 @@ def _any(terms: Sequence[str]) -> str:
 
 
 def _rarity(holding: int, rows: int) -> float:
-    """As FTS5 works it out."""
+    """A term's inverse document frequency, by the formula of FTS5."""
     return max(math.log(max(rows - holding + 0.5, 0.5) / (holding + 0.5)), 1e-6)
 
 
 def indexed_terms(text: str, user: str) -> str:
-    """With the parts of each camelCase name, and each word that a line's end broke, whole."""
+    """What FTS5 indexes: the text, the parts of camelCase names, and hyphenated words joined."""
     broken = _BROKEN_WORD.findall(text) if "\n" in text else ()
     text = _folded(" ".join([text, *_names_apart(text), *map("".join, broken)]))
     return _marked(words(text), user) if user else spaced(text)
@@ -239,7 +239,7 @@ def query_terms(query: str, user: str = SHARED) -> list[str]:
     if any(len(word) == 2 and _is_unspaced(word) for word in chosen):
         chosen = [word for word in chosen if word not in lone]  # the ends of longer runs
     unique = list(dict.fromkeys(chosen))[:_MAX_TERMS]
-    return [f'"{_marked(word.split(), user)}"{"*" * (word in lone)}' for word in unique]
+    return [f'"{_marked(word.split(), user)}"{"*" if word in lone else ""}' for word in unique]
 
 
 def _is_unspaced(word: str) -> bool:
@@ -252,7 +252,7 @@ def _names_apart(text: str) -> list[str]:
 
 
 def _folded(text: str) -> str:
-    """Without the differences that people leave out when they type."""
+    """The text without accents and other marks that people leave out when they type."""
     if text.isascii():
         return text
     bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", _RAISED.sub(r" \g<0>", text)).casefold())
@@ -260,6 +260,6 @@ def _folded(text: str) -> str:
 
 
 def _marked(terms: Iterable[str], user: str) -> str:
-    """The mark has no vowel, so that it does not change how a word is stemmed."""
+    """Prefix each term with the user's mark, which has no vowel and so does not affect stemming."""
     mark = user[:12].translate(_NO_VOWELS).replace(NOBODY, "x")
     return " ".join(mark + term for term in terms)

@@ -22,7 +22,7 @@ from agentdb.redact import TextSource
 from agentdb.search import filters
 from agentdb.search.chunking import cut, has_same_words
 from agentdb.search.hybrid import Embeddable, HybridIndex
-from agentdb.search.items import MAX_PIECES, Reader, parts_of
+from agentdb.search.items import MAX_PIECES, Searcher, parts_of
 from agentdb.search.keywords import MOST_CHARS_SCRUBBED
 from agentdb.search.models import Models
 from agentdb.search.ranking import Candidate, lead_and_text, parent_of, reranked
@@ -83,7 +83,7 @@ OnChange = Callable[[Version, bool], None]
 
 
 class Library:
-    """It finds its journal's user's documents and the shared ones, and changes only the former."""
+    """One user's documents. It also finds the shared ones, but never changes those."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Library:
         on_change: OnChange,
         index: HybridIndex | None = None,
     ) -> None:
-        """All users share the file's own `index`."""
+        """A user's library is given the file's `index`, since all users share one."""
         self._on_change = on_change
         self._journal = journal
         self._store = journal.store
@@ -137,7 +137,7 @@ class Library:
         self.index.add(entry.seq, _pieces_of(entry.payload))
 
     def unindex(self, entries: Iterable[Entry]) -> None:
-        """Call before these end, or their payloads are removed."""
+        """Take documents out of the indexes. Call it before they end or lose their payloads."""
         documents = (entry for entry in entries if isinstance(entry, DocumentEntry))
         current = (entry for entry in documents if not self._journal.how_ended(entry.seq))
         self.index.remove({entry.seq: _pieces_of(entry.payload) for entry in current})
@@ -196,18 +196,18 @@ class Library:
             return self._own()
         return f"user_id IN ('', ?) AND (user_id != '' OR {_NOT_HIDDEN})", [user, user]
 
-    def _reader(self, conditions: list[filters.Condition]) -> Reader | None:
+    def _reader(self, conditions: list[filters.Condition]) -> Searcher | None:
         if not self._journal.users.exist():
             return None
         user, (sql, values) = self._journal.user_id, self._visible()
         chunks = "(SELECT facts ->> 'chunks' FROM entries WHERE seq = d.entry)"
         pieces = self._store.value(f"SELECT total({chunks}) FROM {_CURRENT} AND {sql}", values)
-        return Reader(user, self._current(self._own(), *conditions) if user else (), int(pieces))
+        return Searcher(user, self._current(self._own(), *conditions) if user else (), int(pieces))
 
     def _conditions(
         self, paths: Sequence[str] = (), where: Mapping[str, Any] | None = None, **names: str | None
     ) -> list[filters.Condition]:
-        """The file holds names redacted, so that is how they are looked up."""
+        """SQL for a search's scope and filter. Names are redacted first, as the file's are."""
         redact = self._host.redactor.text
         given = [(f"{key} = ?", [redact(name)]) for key, name in names.items() if name is not None]
         given += [filters.matching(each_string(where, redact))] if where else []
@@ -279,7 +279,7 @@ class Library:
             pool *= 4
 
     def _still_current(self, candidates: list[Candidate]) -> list[Candidate]:
-        """The indexes are caches that `verify` does not cover, so the journal has the last word."""
+        """Drop candidates that the journal does not back. `verify` does not cover the indexes."""
         visible, values = self._visible()
         rows = self._store.rows(
             "SELECT entry, (SELECT facts ->> 'chunks' FROM entries WHERE seq = d.entry) "

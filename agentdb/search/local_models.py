@@ -28,7 +28,7 @@ _CLOSING = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 _MAX_WINDOW = 1024  # a decoder's output is a vocabulary's worth of logits for every token
 
 
-class Card(msgspec.Struct, frozen=True):
+class ModelCard(msgspec.Struct, frozen=True):
     """What is known of a prepared model."""
 
     graph: str  # a path, relative to the card's folder unless it is a ready ONNX model's
@@ -47,7 +47,7 @@ class ModelCache:
         self._root = root
         self._listener = listener
 
-    def load(self, name: str, role: ModelRole) -> tuple[Path, Card]:
+    def load(self, name: str, role: ModelRole) -> tuple[Path, ModelCard]:
         """`name` is a folder, or else a model on the hub. A cached one needs no network."""
         source = self._root / Path(name).expanduser()
         stamp = [str(_BUILD_VERSION), role, name]
@@ -61,22 +61,24 @@ class ModelCache:
                 from agentdb.search.prepare import prepare
 
                 prepare(name, source if source.is_dir() else None, role, folder, self._listener)
-                card = msgspec.json.decode((folder / "card.json").read_bytes(), type=Card)
+                card = msgspec.json.decode((folder / "card.json").read_bytes(), type=ModelCard)
         except OSError as error:
             raise ModelUnavailableError(f"{name} could not be prepared ({error})") from error
         return folder, card
 
 
-def _read_card(folder: Path) -> Card | None:
+def _read_card(folder: Path) -> ModelCard | None:
     try:
-        card = msgspec.json.decode((folder / "card.json").read_bytes(), type=Card)
+        card = msgspec.json.decode((folder / "card.json").read_bytes(), type=ModelCard)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
     return card if (folder / card.graph).exists() else None
 
 
 class OnnxEmbedder:
-    def __init__(self, name: str, folder: Path, card: Card, settings: EmbedderSettings) -> None:
+    def __init__(
+        self, name: str, folder: Path, card: ModelCard, settings: EmbedderSettings
+    ) -> None:
         self._tokenizer = shared_tokenizer(folder / "tokenizer.json")
         self._session = shared_session(folder / card.graph)
         self._room = card.window - self._tokenizer.single_overhead
@@ -89,7 +91,7 @@ class OnnxEmbedder:
         self.identity = f"onnx {card.fingerprint} {self._pooling} {document!r}"
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """There is nothing to close: an in-process model holds only memory."""
 
     def can_read(self, text: str) -> bool:
         return self._tokenizer.can_read(text)
@@ -116,7 +118,7 @@ class OnnxEmbedder:
 
 
 class CrossEncoder:
-    def __init__(self, folder: Path, card: Card) -> None:
+    def __init__(self, folder: Path, card: ModelCard) -> None:
         self._tokenizer = shared_tokenizer(folder / "tokenizer.json")
         self._session = shared_session(folder / card.graph)
         self._window = card.window
@@ -141,9 +143,12 @@ class CrossEncoder:
 
 
 class InstructionReranker:
-    """Users' text is tokenised apart from the prompt, so it can hold no special token."""
+    """A reranker of the Qwen3-Reranker kind: a decoder that is asked for "yes" or "no".
 
-    def __init__(self, folder: Path, card: Card, instruction: str) -> None:
+    Users' text is tokenised apart from the prompt, so it can hold no special token.
+    """
+
+    def __init__(self, folder: Path, card: ModelCard, instruction: str) -> None:
         self._tokenizer = tokenizer = Tokenizer(folder / "tokenizer.json")
         self._window = min(card.window, _MAX_WINDOW)
         self._yes, self._no = self._single_token("yes"), self._single_token("no")

@@ -32,7 +32,7 @@ class Reranker(Protocol):
 
 
 class Scorer:
-    """The roles differ only in their query. Having three names keeps those queries apart."""
+    """Scores texts with the reranker, as unbounded logits. Its methods differ only in the query."""
 
     def __init__(self, reranker: Reranker, floor: float) -> None:
         self._reranker = reranker
@@ -90,7 +90,7 @@ class Models:
             return self._scorer
 
     def scorer_for(self, text: str) -> Scorer | None:
-        """None too if the reranker cannot read this query or task."""
+        """The scorer, or None if there is none or it cannot read the script of `text`."""
         if (scorer := self.scorer) and not scorer.can_read(text):
             self._host.notice_once(
                 "The reranker cannot read this script, so it is not used for it."
@@ -118,7 +118,7 @@ class Models:
         )
 
     def load_embedder(self) -> "Embedder | None":
-        """Raises where `embedder` would fall back."""
+        """Load the embedder anew. Unlike `embedder`, it raises if the model is unavailable."""
         settings = self._host.config.embedder
         if settings.provider == "none":
             return None
@@ -143,7 +143,7 @@ class Models:
         return RemoteEmbedder(settings, route.base_url, route.key)
 
     def load_scorer(self) -> Scorer | None:
-        """Raises where `scorer` would fall back."""
+        """Load the reranker anew. Unlike `scorer`, it raises if the model is unavailable."""
         settings = self._host.config.reranker
         if settings.model == "none":
             return None
@@ -162,7 +162,7 @@ class Models:
 
     @property
     def _loading(self) -> threading.RLock:
-        """One for each process: at a fork, a thread that the child lacks may be holding it."""
+        """This process's lock. A forked child needs its own, since the parent's may be held."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @property

@@ -129,7 +129,8 @@ class _MarkdownWriter(HTMLParser):
         return "\n".join(line.rstrip() for line in "".join(self._parts).strip().split("\n"))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._tables += tag == "table"
+        if tag == "table":
+            self._tables += 1
         if tag == "img":
             self._parts.append(dict(attrs).get("alt") or "")
         elif self._tables == 1 and tag == "table":
@@ -143,7 +144,7 @@ class _MarkdownWriter(HTMLParser):
         elif tag == "sup":
             self._parts.append("^")
         elif self._tables or self._is_item_new:
-            self._parts.append(" " * (tag in ("p", "br", "li") and bool(self._tables)))
+            self._parts.append(" " if self._tables and tag in ("p", "br", "li") else "")
         elif tag in ("h1", "h2", "h3", "h4", "h5", "h6"):
             self._parts.append(f"\n\n{'#' * int(tag[1])} ")
         else:
@@ -154,11 +155,12 @@ class _MarkdownWriter(HTMLParser):
         if self._tables == 1 and tag in ("td", "th"):
             self._parts.append(" |")
             self._column += 1
-        self._tables -= tag == "table"
+        elif tag == "table":
+            self._tables -= 1
 
     def handle_data(self, data: str) -> None:
         starts_a_line = next(filter(None, reversed(self._parts)), "\n").endswith("\n")
-        self._parts.append("\\" * bool(starts_a_line and _LIKE_MARKDOWN.match(data)) + data)
+        self._parts.append(f"\\{data}" if starts_a_line and _LIKE_MARKDOWN.match(data) else data)
         self._is_item_new = False
 
     def _begin_cell(self, attributes: dict[str, str | None]) -> None:

@@ -75,7 +75,7 @@ class OnnxModel:
 
 
 def shared_session(graph: Path) -> OnnxModel:
-    """Every open file of this process uses the same one, since it takes tens of megabytes."""
+    """The loaded model. A process loads each only once, since it takes tens of megabytes."""
     found = graph.stat()
     return _load(graph, found.st_size, found.st_mtime_ns)
 
@@ -94,7 +94,10 @@ def on_every_core(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 class Tokenizer:
-    """Never pads or cuts by itself, and reads a `[SEP]` in users' text as plain text."""
+    """Token ids for a model, with the same behaviour on tokenizers 0.x and 1.x.
+
+    It never pads or cuts by itself, and reads a `[SEP]` in users' text as plain text.
+    """
 
     def __init__(self, path: Path) -> None:
         loaded = tokenizers.Tokenizer.from_file(str(path))
@@ -168,7 +171,7 @@ class Tokenizer:
 
 @lru_cache(maxsize=4)
 def shared_tokenizer(path: Path) -> Tokenizer:
-    """Not for callers of `template_ids`, which changes a setting while it runs."""
+    """One tokenizer for the process. Do not call `template_ids` on it: that is not thread-safe."""
     return Tokenizer(path)
 
 

@@ -31,7 +31,7 @@ _CHARS_READ = 6000  # beyond this, only the hits themselves are read
 _MOST_IN_DOUBT = 16
 _PER_PARENT = 2
 
-Versions = Callable[[int], Version]
+VersionOf = Callable[[int], Version]
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ def rerank(
     score: Callable[[list[Candidate]], list[float]],
     per_logit: float = _PER_LOGIT,
 ) -> list[Candidate]:
-    """Alone, the reranker ranks worse than the first stage, so its logit is only added."""
+    """Add the reranker's logits to the evidence. Alone, it ranks worse than the first stage."""
     logits = score(candidates[: min(depth, _MAX_DEPTH)])
     for candidate, logit in zip(candidates, logits, strict=False):
         candidate.logit = logit
@@ -73,7 +73,7 @@ def rerank(
 
 
 def best_excerpts(query: str, texts: Sequence[str], chars: int = EXCERPT_CHARS) -> list[str]:
-    """For each, the run of sentences that has most of the query's rarer words."""
+    """What the reranker reads of each text: the sentences with most of the query's rare words."""
     stems = {word[:_STEM_CHARS] for word in content_words(query[:1000])}
     split = [_SENTENCE.findall(text) for text in texts]
     held = [[{s for s in stems if s in low} for low in map(str.lower, parts)] for parts in split]
@@ -102,13 +102,13 @@ def lead_and_text(version: Version, ordinal: int) -> tuple[str, str]:
     return lead, version.text[chunk.start : chunk.end]
 
 
-def parent_of(candidate: Candidate, version: Versions) -> tuple[int, int]:
+def parent_of(candidate: Candidate, version: VersionOf) -> tuple[int, int]:
     entry, ordinal = parts_of(candidate.item)
     return entry, version(entry).chunks[ordinal].parent_start
 
 
 def reranked(
-    scorer: Scorer, query: str, candidates: list[Candidate], top_k: int, version: Versions
+    scorer: Scorer, query: str, candidates: list[Candidate], top_k: int, version: VersionOf
 ) -> list[Candidate]:
     def read(candidate: Candidate) -> tuple[str, str]:
         entry, ordinal = parts_of(candidate.item)

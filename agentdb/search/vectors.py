@@ -39,19 +39,19 @@ _CENTRE_BLOCKS = 16  # that are sampled to find the centre
 
 
 def signs_of(vectors: Floats, centre: Floats) -> Signs:
-    """The vectors are centred and turned first, so that each bit splits them about evenly."""
+    """A bit for each dimension. Vectors are centred and rotated first, so each bit halves them."""
     spectrum = np.fft.fft((vectors - centre) * _flips(len(centre)))
     return np.packbits(spectrum.real > spectrum.imag, axis=1)  # the Hartley transform's signs
 
 
 @cache
 def _flips(dimensions: int) -> Floats:
-    """They look random, and are the same on every machine."""
+    """A factor of 1 or -1 for each dimension: pseudo-random, and the same on every machine."""
     noise = np.frombuffer(hashlib.shake_128(b"signs").digest(dimensions), np.uint8)
     return np.where(noise & 1, 1, -1).astype(np.float32)
 
 
-class Block(NamedTuple):
+class VectorBlock(NamedTuple):
     items: NDArray[np.int64]
     scales: Floats
     codes: NDArray[np.int8]
@@ -72,7 +72,7 @@ def _as_words(signs: Signs) -> Words:
 
 
 class Scan:
-    """Each block has rows of its own, so one can change without the others being copied."""
+    """The coarse copies in memory. Each block has fixed rows, so one can be replaced alone."""
 
     def __init__(self, blocks: int, dimensions: int) -> None:
         self.blocks = blocks
@@ -85,7 +85,7 @@ class Scan:
         self._centre: Floats | None = None
         self._end = 0
 
-    def put(self, place: int, block: Block) -> None:
+    def put(self, place: int, block: VectorBlock) -> None:
         whole = slice(start := place << BLOCK_BITS, place + 1 << BLOCK_BITS)
         used = slice(start, start + len(block.items))
         self._items[whole] = _NO_ITEM
@@ -170,7 +170,7 @@ class VectorIndex:
             self._touch({id >> BLOCK_BITS for id in ids})
 
     def remove(self, entries: Iterable[int]) -> None:
-        """In whichever space they are."""
+        """Remove these entries' vectors, whether they are shared or a user's."""
         with self._store.transaction():
             ids = self._store.column(
                 "DELETE FROM vectors WHERE id IN "
@@ -296,20 +296,20 @@ class VectorIndex:
         self._scan, self._loaded, self._generation = scan, versions, generation
         return scan
 
-    def _load(self, number: int) -> Block:
+    def _load(self, number: int) -> VectorBlock:
         sql = f"SELECT labels, codes, centre, signs FROM {_WITH_SIGNS} WHERE block = ?"
         ((labels, codes, centre, signs),) = self._store.rows(sql, (number,))
         if not labels:
             return self._encode(number)
         fields = np.frombuffer(labels, _LABEL)
         matrix = np.frombuffer(codes, np.int8).reshape(len(fields), -1)
-        block = Block(fields["item"], fields["scale"], matrix)
+        block = VectorBlock(fields["item"], fields["scale"], matrix)
         if not signs:
             return block
         bits = np.frombuffer(signs, np.uint8).reshape(len(fields), (matrix.shape[1] + 7) // 8)
         return block._replace(centre=np.frombuffer(centre, "<f4"), signs=bits)
 
-    def _encode(self, number: int) -> Block:
+    def _encode(self, number: int) -> VectorBlock:
         rows = self._store.rows(
             "SELECT item, embedding FROM vectors WHERE id >= ? AND id < ?",
             (number << BLOCK_BITS, number + 1 << BLOCK_BITS),
@@ -321,10 +321,10 @@ class VectorIndex:
         matrix = floats.reshape(len(rows), -1 if rows else 1)
         if not are_unit_length(matrix).all():
             raise damaged_cache(self._store.path)
-        return Block(np.array([item for item, _ in rows], np.int64), *quantise(matrix))
+        return VectorBlock(np.array([item for item, _ in rows], np.int64), *quantise(matrix))
 
 
-def _floats(block: Block) -> Floats:
+def _floats(block: VectorBlock) -> Floats:
     return block.codes * block.scales[:, None]
 
 

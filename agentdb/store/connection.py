@@ -15,7 +15,7 @@ from agentdb.errors import StoreError, UsageError
 from agentdb.store import schema
 from agentdb.store.connector import Connector
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
-from agentdb.store.opening import MEMORY, SCRATCH, Link, open_unnamed
+from agentdb.store.opening import MEMORY, SCRATCH, OpenFile, open_unnamed
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Store:
         *,
         readonly: bool,
         notice: Callable[[str], None],
-        link: Link | None = None,
+        opened: OpenFile | None = None,
     ) -> None:
         """`link` is a database without a name that is open already."""
         self.in_memory = str(path) == MEMORY
@@ -44,8 +44,8 @@ class Store:
         self.notice = notice
         self.after_commit: Callable[[], None] | None = None  # with the connection free again
         if self.in_memory:
-            link = link or open_unnamed(MEMORY)
-        self._connector = Connector(self.path, readonly, link)
+            opened = opened or open_unnamed(MEMORY)
+        self._connector = Connector(self.path, readonly, opened)
         self._transaction: str | None = None  # "read" or "write", while one is open
         self._has_vector_functions: apsw.Connection | None = None
         with self._connector as opened:  # a file that cannot be used fails now
@@ -58,12 +58,12 @@ class Store:
     @contextmanager
     def locked(self) -> Iterator[apsw.Connection]:
         """The connection, for this thread alone, to read with."""
-        with self._connector as link:
+        with self._connector as opened:
             if self._transaction:
-                yield link.connection
+                yield opened.connection
             else:
-                with link.guard.reading():
-                    yield link.connection
+                with opened.guard.reading():
+                    yield opened.connection
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[apsw.Connection]:
@@ -71,15 +71,15 @@ class Store:
 
         An inner one commits with the outer one. If it fails, only its own writes are undone.
         """
-        with self._connector as link:
+        with self._connector as opened:
             if write:
                 self.require_writable()
             if is_outermost := self._transaction is None:
-                yield from (self._write if write else self._read)(link)
+                yield from (self._write if write else self._read)(opened)
             elif write:
-                yield from self._savepoint(link.connection)
+                yield from self._savepoint(opened.connection)
             else:
-                yield link.connection
+                yield opened.connection
         if self.after_commit and write and is_outermost:
             self.after_commit()
 
@@ -173,8 +173,10 @@ class Store:
     def scratch(self, *, copied: bool) -> Iterator["Store"]:
         """A copy or an empty file, with no name on the disk, so that a kill leaves none of it."""
         with self.locked() as connection:
-            link = open_unnamed(SCRATCH, connection if copied else None)
-        with closing(Store(Path(MEMORY), readonly=False, notice=self.notice, link=link)) as copy:
+            opened = open_unnamed(SCRATCH, connection if copied else None)
+        with closing(
+            Store(Path(MEMORY), readonly=False, notice=self.notice, opened=opened)
+        ) as copy:
             yield copy
 
     def checkpoint(self) -> None:
@@ -185,11 +187,11 @@ class Store:
         ours = -1
         while time.monotonic() < deadline:
             try:
-                with self._connector as link:
+                with self._connector as opened:
                     if self._transaction:
                         return  # whoever began it will do this
-                    link.require_own_files()
-                    busy, frames, moved = link.guard.checkpoint(link.connection, "PASSIVE")
+                    opened.require_own_files()
+                    busy, frames, moved = opened.guard.checkpoint(opened.connection, "PASSIVE")
             except StoreError as error:
                 self.notice(f"{error} Until then, a plain copy of it lacks the latest entries.")
                 return
@@ -211,9 +213,9 @@ class Store:
         for table in schema.KEYWORD_TABLES:
             self._drop_terms_left_behind(table)
         if self.cached(schema.NEEDS_REWRITING):
-            with self._connector as link, link.guard.sole_writer():
-                link.require_own_files()
-                link.connection.execute("VACUUM")
+            with self._connector as opened, opened.guard.sole_writer():
+                opened.require_own_files()
+                opened.connection.execute("VACUUM")
             self.cache(schema.NEEDS_REWRITING, None)
         self.release_free_pages()  # another program may have freed some without zeroing them
         deadline = time.monotonic() + _SCRUB_SECONDS
@@ -250,15 +252,15 @@ class Store:
             time.sleep(TURN_SECONDS)
 
     def _empty_log(self) -> bool:
-        with self._connector as link:
-            link.require_own_files()
-            link.guard.checkpoint(link.connection, "PASSIVE")  # most of it, while others write
-            link.connection.set_busy_timeout(_STALL_MS)
+        with self._connector as opened:
+            opened.require_own_files()
+            opened.guard.checkpoint(opened.connection, "PASSIVE")  # most of it, while others write
+            opened.connection.set_busy_timeout(_STALL_MS)
             try:
-                with link.guard.sole_writer():
-                    return not link.guard.checkpoint(link.connection, "TRUNCATE")[0]
+                with opened.guard.sole_writer():
+                    return not opened.guard.checkpoint(opened.connection, "TRUNCATE")[0]
             finally:
-                link.connection.set_busy_timeout(BUSY_SECONDS * 1000)
+                opened.connection.set_busy_timeout(BUSY_SECONDS * 1000)
 
     def _fetch(self, read: Callable[[apsw.Connection], T]) -> T:
         """One statement needs no lock of ours, unless a checkpoint comes while it runs."""
@@ -274,33 +276,33 @@ class Store:
             with guard.reading():
                 return read(connection)
 
-    def _read(self, link: Link) -> Iterator[apsw.Connection]:
-        with link.guard.reading():
+    def _read(self, opened: OpenFile) -> Iterator[apsw.Connection]:
+        with opened.guard.reading():
             try:
                 self._transaction = "read"
-                link.connection.execute("BEGIN")
-                self._require_same_format(link)
-                yield link.connection
+                opened.connection.execute("BEGIN")
+                self._require_same_format(opened)
+                yield opened.connection
             finally:
-                self._end_transaction(link)
+                self._end_transaction(opened)
 
-    def _write(self, link: Link) -> Iterator[apsw.Connection]:
-        connection, guard = link.connection, link.guard
+    def _write(self, opened: OpenFile) -> Iterator[apsw.Connection]:
+        connection, guard = opened.connection, opened.guard
         try:
             self._transaction = "write"
             log = guard.begin_write(connection)
-            link.require_own_files(log.size(link.page_size))
-            self._require_same_format(link)
+            opened.require_own_files(log.size(opened.page_size))
+            self._require_same_format(opened)
             yield connection
             self._require_open_write(connection)
             if guard.log_state().commits != log.commits:
                 raise LostLogError("another writer got past its lock")
             connection.execute("COMMIT")
-            link.require_own_files()
+            opened.require_own_files()
             guard.committed(connection)
         finally:
             try:
-                self._end_transaction(link)
+                self._end_transaction(opened)
             finally:
                 guard.end_write()
 
@@ -316,8 +318,8 @@ class Store:
         self._require_open_write(connection)
         connection.execute("RELEASE inner")
 
-    def _require_same_format(self, link: Link) -> None:
-        if link.connection.execute("PRAGMA user_version").get != link.format:
+    def _require_same_format(self, opened: OpenFile) -> None:
+        if opened.connection.execute("PRAGMA user_version").get != opened.format:
             raise StoreError(f"{self.path} was upgraded to a newer format. Open it again.")
 
     def _require_open_write(self, connection: apsw.Connection) -> None:
@@ -326,8 +328,8 @@ class Store:
         if not connection.in_transaction:  # as on a full disk, with the error caught further in
             raise StoreError(f"SQLite undid a write to {self.path}. Check its disk, and try again.")
 
-    def _end_transaction(self, link: Link) -> None:
+    def _end_transaction(self, opened: OpenFile) -> None:
         self._transaction = None
         # A forked child must leave its parent's transaction alone.
-        if link is self._connector.link and link.connection.in_transaction:
-            link.connection.execute("ROLLBACK")
+        if opened is self._connector.opened and opened.connection.in_transaction:
+            opened.connection.execute("ROLLBACK")

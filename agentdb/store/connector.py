@@ -11,15 +11,15 @@ import apsw
 from agentdb.base.compat import at_fork
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.store.faults import LostLogError, explain
-from agentdb.store.opening import Link, open_file
+from agentdb.store.opening import OpenFile, open_file
 
 
 class Connector:
-    """`with connector as link` takes the connection, and puts SQLite's errors into plain words."""
+    """`with connector as opened` takes the connection, and puts its errors into plain words."""
 
-    def __init__(self, path: Path, readonly: bool, unnamed: Link | None) -> None:
+    def __init__(self, path: Path, readonly: bool, unnamed: OpenFile | None) -> None:
         """`unnamed` is a database that is open already, and that could not be opened again."""
-        self.link = unnamed  # None until it is needed, and again after a fork
+        self.opened = unnamed  # None until it is needed, and again after a fork
         self.connections = 0  # how many it has opened
         self.refusal: AgentDBError | None = None  # why it can no longer be used
         self.lock = threading.RLock()
@@ -31,13 +31,13 @@ class Connector:
         with _registering:
             _connectors.add(self)
 
-    def __enter__(self) -> Link:
+    def __enter__(self) -> OpenFile:
         self.lock.acquire()
         try:
             self._depth += 1
             if self.refusal:
                 raise type(self.refusal)(*self.refusal.args)
-            return self.link or self._connect()
+            return self.opened or self._connect()
         except BaseException as error:
             self.__exit__(None, error, None)
             raise
@@ -46,12 +46,12 @@ class Connector:
         try:
             if isinstance(error, apsw.Error):
                 explained = explain(error, self._path, self._readonly)
-                if isinstance(error, LostLogError) and self.link:
+                if isinstance(error, LostLogError) and self.opened:
                     self.refusal = explained
-                    link, self.link = self.link, None
+                    opened, self.opened = self.opened, None
                     self._cleanup.close()
-                    link.salvage()
-                    self._cleanup.callback(link.close, keep_log=True)  # that log may be another's
+                    opened.salvage()
+                    self._cleanup.callback(opened.close, keep_log=True)  # that log may be another's
                 raise explained from error
         finally:
             self._depth -= 1
@@ -68,43 +68,43 @@ class Connector:
             self._disconnect()
 
     def in_forked_child(self) -> None:
-        if self._has_file and self.link:
-            _never_closed.append(self.link)  # closing it could undo the parent's transaction
-            self.link.guard.abandon()
-            self.link = None
+        if self._has_file and self.opened:
+            _never_closed.append(self.opened)  # closing it could undo the parent's transaction
+            self.opened.guard.abandon()
+            self.opened = None
             self.refusal = UsageError(
                 f"This process was forked in the middle of a transaction on {self._path}, so it "
                 "cannot use that file."
             )
 
-    def _connect(self) -> Link:
+    def _connect(self) -> OpenFile:
         try:
-            link = self.link = open_file(self._path, readonly=self._readonly)
+            opened = self.opened = open_file(self._path, readonly=self._readonly)
         except OSError as error:
             raise apsw.CantOpenError(error.strerror) from error
         self.connections += 1
-        closer = weakref.finalize(self, _close_if_idle, self.lock, link, os.getpid())
+        closer = weakref.finalize(self, _close_if_idle, self.lock, opened, os.getpid())
         self._cleanup.callback(closer.detach)
-        return link
+        return opened
 
     def _disconnect(self) -> None:
-        link, self.link = self.link, None
+        opened, self.opened = self.opened, None
         self._cleanup.close()
-        if link:
-            link.close()
+        if opened:
+            opened.close()
 
 
-def _close_if_idle(lock: threading.RLock, link: Link, owner: int) -> None:
+def _close_if_idle(lock: threading.RLock, opened: OpenFile, owner: int) -> None:
     """For a file that is dropped, or still open at exit. A daemon thread may be using it."""
     if os.getpid() == owner and lock.acquire(blocking=False):
-        link.close()
+        opened.close()
         lock.release()
 
 
 _connectors: weakref.WeakSet[Connector] = weakref.WeakSet()
 _registering = threading.RLock()
 _held_for_fork: list[threading.RLock] = []
-_never_closed: list[Link] = []
+_never_closed: list[OpenFile] = []
 
 
 def _before_fork() -> None:

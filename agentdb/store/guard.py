@@ -56,7 +56,7 @@ class Watch:
         return found.st_ino != self._inodes[-1] and not found.st_size
 
     def close(self) -> None:
-        """It has nothing open."""
+        """This kind of watch has nothing to close."""
 
 
 class LinuxWatch(Watch):

@@ -23,7 +23,7 @@ _READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 _TAIL = "SELECT max(seq), hash FROM entries"
 
 
-class Link(NamedTuple):
+class OpenFile(NamedTuple):
     """A connection, the guard of its locks and, if it writes to a file, the watch over that."""
 
     connection: apsw.Connection
@@ -49,7 +49,7 @@ class Link(NamedTuple):
                 self.guard.checkpoint(self.connection, "PASSIVE")
 
 
-def open_unnamed(name: str, original: apsw.Connection | None = None) -> Link:
+def open_unnamed(name: str, original: apsw.Connection | None = None) -> OpenFile:
     """A database that no one else can open: empty, or a copy of `original`."""
     connection = _configured(apsw.Connection(name))
     if original:
@@ -60,10 +60,10 @@ def open_unnamed(name: str, original: apsw.Connection | None = None) -> Link:
     with connection:
         schema.upgrade(connection, Path(name))
     _finish(connection, readonly=False)
-    return Link(connection, Guard())
+    return OpenFile(connection, Guard())
 
 
-def open_file(path: Path, *, readonly: bool) -> Link:
+def open_file(path: Path, *, readonly: bool) -> OpenFile:
     if path.is_dir():
         raise InvalidFileError(f"{path} is a folder. Name a file, such as {path}/agent.db.")
     if readonly and not path.exists():
@@ -90,16 +90,16 @@ def open_file(path: Path, *, readonly: bool) -> Link:
     except BaseException:
         connection.close()
         raise
-    return Link(connection, Guard(), format=version)
+    return OpenFile(connection, Guard(), format=version)
 
 
 def _hide_from_git(folder: Path) -> None:
-    """Or `git add -A` would publish the file, and `git clean -fd` delete it."""
+    """Have git ignore the file. Else `git add -A` publishes it, and `git clean -fd` deletes it."""
     with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
         file.write("/.gitignore\n*.db\n*.db-*\n")
 
 
-def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
+def _open_writable(path: Path, real: Path, readonly: bool) -> OpenFile:
     """For reading too: a read-only connection cannot remove the side files that it makes."""
     index, log = Path(f"{real}-shm"), Path(f"{real}-wal")
     guard, connection, had_log = guard_for(real), None, True
@@ -132,7 +132,7 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> Link:
                 guard.checkpoint(connection, "PASSIVE")
         watch = None if readonly else guard.watch(real)
         guard.opened()
-        return Link(connection, guard, watch, connection.pragma("page_size"), renamed, version)
+        return OpenFile(connection, guard, watch, connection.pragma("page_size"), renamed, version)
     except BaseException:
         guard.close(connection, keep_log=had_log)  # that log may not be ours to apply
         raise

@@ -128,7 +128,7 @@ def _add_sha3(store: Store) -> None:
 
 
 def added_tables(store: Store) -> list[str]:
-    """Those that hold rows. A virtual table keeps its rows in others, which are listed."""
+    """Users' own tables, which may hold copies of text. For a virtual one, its shadow tables."""
     names = store.column(
         "SELECT name FROM main.sqlite_schema WHERE type = 'table' AND rootpage > 0"
     )
@@ -136,7 +136,7 @@ def added_tables(store: Store) -> list[str]:
 
 
 def cells_of(store: Store, table: str) -> Generator[str, None, None]:
-    """As text, whatever their type."""
+    """Every cell of a table as text, whatever its type."""
     with store.transaction(write=False) as connection:
         names = store.column("SELECT name FROM pragma_table_info(?, 'main')", (table,))
         columns = ", ".join(f"CAST({_quoted(name)} AS BLOB)" for name in names)

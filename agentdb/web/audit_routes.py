@@ -15,13 +15,13 @@ from agentdb.journal.verify import first_altered
 from agentdb.observe import listings
 from agentdb.search.chunking import place_of
 from agentdb.store.query import Table
-from agentdb.web.request import Request
+from agentdb.web.request import ApiCall
 
 _ROWS, _ENTRIES, _LINES, _READERS = 1000, 25, 400, 25
 _SQL_SECONDS, _CSV_SECONDS = 10, 300
 
 
-def sql(request: Request) -> Json:
+def sql(request: ApiCall) -> Json:
     """Numbers come as text, since JavaScript would round the large ones."""
     start = request.number("start") or 0
     columns, found = _query(request, start + _ROWS + 1, request.number("seconds") or _SQL_SECONDS)
@@ -30,8 +30,8 @@ def sql(request: Request) -> Json:
     return {"columns": columns, "rows": rows, "more": len(found) > start + _ROWS}
 
 
-def sql_as_csv(request: Request) -> Json:
-    """Every row."""
+def sql_as_csv(request: ApiCall) -> Json:
+    """A query's whole result as CSV."""
     columns, found = _query(request, None, _CSV_SECONDS)
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
         [formula_guard(value) + value if isinstance(value, str) else _cell(value) for value in row]
@@ -40,7 +40,7 @@ def sql_as_csv(request: Request) -> Json:
     return {"csv": text.getvalue(), "rows": len(found)}
 
 
-def entries(request: Request) -> Json:
+def entries(request: ApiCall) -> Json:
     return {
         "file_id": request.journal.file_id(),
         "length": request.journal.length(),
@@ -48,7 +48,7 @@ def entries(request: Request) -> Json:
     }
 
 
-def entry(request: Request) -> Json:
+def entry(request: ApiCall) -> Json:
     journal = request.journal
     seq = (
         request.number("seq") or journal.with_ids([journal.resolve(request.required("id"))])[0].seq
@@ -80,7 +80,7 @@ def entry(request: Request) -> Json:
     }
 
 
-def _query(request: Request, most: int | None, seconds: int) -> Table:
+def _query(request: ApiCall, most: int | None, seconds: int) -> Table:
     query = request.required("query")
     return request.core.query(query, most=most, seconds=seconds, is_abandoned=request.is_abandoned)
 
@@ -95,7 +95,7 @@ def _about(found: Entry) -> Json:
     return {name: value for name, value in fields.items() if value}
 
 
-def _passage(request: Request, found: Entry) -> Passage | None:
+def _passage(request: ApiCall, found: Entry) -> Passage | None:
     if isinstance(found.body, Version):
         return Passage(found.body.source, 1, found.body.text)
     if isinstance(found.body, ToolStep):
@@ -105,7 +105,7 @@ def _passage(request: Request, found: Entry) -> Passage | None:
     return Passage("", 1, found.text) if found.body and isinstance(found, Recallable) else None
 
 
-def _window(request: Request, passage: Passage) -> Json:
+def _window(request: ApiCall, passage: Passage) -> Json:
     """Some of its lines: from `start` on, or else around the cited ones."""
     lines, cited = passage.text.removesuffix("\n").split("\n"), request.number("from")
     first, last = passage.start_line, passage.start_line + len(lines) - 1

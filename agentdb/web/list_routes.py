@@ -10,14 +10,14 @@ from agentdb.journal.users import SHARED
 from agentdb.memory.decisions import Link
 from agentdb.observe import listings
 from agentdb.runs.result import spend_of
-from agentdb.web.request import Request
+from agentdb.web.request import ApiCall
 from agentdb.web.run_routes import ending_mark, state_of
 
 _RUNS, _DECISIONS, _RELATIVES, _EDGES, _MEMORIES, _ROWS, _CHANGES = 50, 40, 200, 150, 300, 50, 1000
 _MAX_SIZE = 10_000
 
 
-def runs(request: Request) -> Json:
+def runs(request: ApiCall) -> Json:
     journal = request.journal
     page = _page(request, "runs", _RUNS, equal={"status": request.query.get("status")})
     for row in page["runs"]:
@@ -32,7 +32,7 @@ def runs(request: Request) -> Json:
     return page
 
 
-def decisions(request: Request) -> Json:
+def decisions(request: ApiCall) -> Json:
     """A page of them or, for an id, that one between its nearest ancestors and descendants."""
     journal, log = request.journal, request.core.knowledge.decisions
     if id := request.query.get("id"):
@@ -56,7 +56,7 @@ def decisions(request: Request) -> Json:
     }
 
 
-def memory(request: Request) -> Json:
+def memory(request: ApiCall) -> Json:
     journal = request.journal
     then = request.time("as_of") or format_time(journal.clock())
     equal = {name: request.query.get(name) for name in ("tier", "namespace")}
@@ -67,16 +67,16 @@ def memory(request: Request) -> Json:
     }
 
 
-def messages(request: Request) -> Json:
+def messages(request: ApiCall) -> Json:
     equal = {"conversation_id": request.query.get("conversation")}
     return _page(request, "messages", _ROWS, equal=equal)
 
 
-def documents(request: Request) -> Json:
+def documents(request: ApiCall) -> Json:
     return _page(request, "documents", _ROWS, equal={"collection": request.query.get("collection")})
 
 
-def knowledge(request: Request) -> Json:
+def knowledge(request: ApiCall) -> Json:
     journal, user, start = request.journal, request.query.get("user"), request.number("start") or 0
     db = request.db.for_user(user) if user and listings.user_id_of(journal, user) else request.db
     if name := request.query.get("node"):
@@ -100,7 +100,7 @@ def knowledge(request: Request) -> Json:
     }
 
 
-def days(request: Request) -> Json:
+def days(request: ApiCall) -> Json:
     """`edges` are the Unix times of the browser's midnights."""
     journal, edges = request.journal, request.required("edges").split(",")
     if not all(edge.isdecimal() for edge in edges):
@@ -116,7 +116,7 @@ def days(request: Request) -> Json:
     }
 
 
-def _page(request: Request, listed: listings.Listed, size: int, **narrower: Any) -> Json:
+def _page(request: ApiCall, listed: listings.Listed, size: int, **narrower: Any) -> Json:
     query = request.query
     words = request.core.host.redactor.text(query.get("matching", ""))
     times = (request.time("since"), request.time("until"))
@@ -132,6 +132,6 @@ def _page(request: Request, listed: listings.Listed, size: int, **narrower: Any)
     return {listed: _marked(request, page.rows)} | counts
 
 
-def _marked(request: Request, rows: list[Json]) -> list[Json]:
+def _marked(request: ApiCall, rows: list[Json]) -> list[Json]:
     marks = listings.marks_of(request.journal, (row["entry"] for row in rows))
     return [row | {"mark": marks.get(row["entry"])} for row in rows]

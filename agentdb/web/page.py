@@ -17,7 +17,7 @@ from agentdb.errors import UsageError
 from agentdb.observe.copies import write_copy
 from agentdb.web import run_routes
 from agentdb.web.markdown_tree import markdown_tree
-from agentdb.web.request import Request
+from agentdb.web.request import ApiCall
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
@@ -38,13 +38,13 @@ def render_page(data: Json) -> str:
 
 def write_run_page(db: AgentDB, run: str, path: Path) -> None:
     """Each message is stored once, so the page grows as the run does and not as its prompts do."""
-    view = run_routes.run(Request(db, {"id": run}))
+    view = run_routes.run(ApiCall(db, {"id": run}))
     messages: dict[bytes, int] = {}
     prompts = {}
     for tree in run_routes.trees_in(view["trace"]):
         for step in (event["step"] for event in tree["events"] if event["kind"] == "model"):
             with suppress(UsageError):  # its text was removed, or the call was abandoned
-                prompt = run_routes.prompt(Request(db, {"id": tree["run_id"], "step": str(step)}))
+                prompt = run_routes.prompt(ApiCall(db, {"id": tree["run_id"], "step": str(step)}))
                 encoded = map(msgspec.json.encode, prompt["messages"])
                 prompt["messages"] = [messages.setdefault(m, len(messages)) for m in encoded]
                 prompts[f"{tree['run_id']}:{step}"] = prompt

@@ -12,7 +12,7 @@ from agentdb.observe.status import Tallies
 
 
 @dataclass(frozen=True)
-class Request:
+class ApiCall:
     db: AgentDB
     query: Mapping[str, str]
     tallies: Tallies = field(default_factory=Tallies)

@@ -26,10 +26,10 @@ from agentdb.runs.result import run_row, spend_of
 from agentdb.runs.trace import trace_of
 from agentdb.web.conversation import turns_of
 from agentdb.web.markdown_tree import markdown_tree
-from agentdb.web.request import Request
+from agentdb.web.request import ApiCall
 
 
-def run(request: Request) -> Json:
+def run(request: ApiCall) -> Json:
     journal = request.journal
     run_id = journal.resolve_run(request.required("id"))
     with journal.store.transaction(write=False):
@@ -86,15 +86,15 @@ def state_of(journal: Journal, row: Json) -> str:
     return "interrupted" if status == "running" else status
 
 
-def progress(request: Request) -> str:
-    """It changes whenever the run's page would."""
+def progress(request: ApiCall) -> str:
+    """A stamp that changes whenever the run's page would."""
     journal = request.journal
     run_id = journal.resolve_run(request.required("id"))
     last = max(journal.last_seq_of_run(id) for id in family_of(journal, run_id))
     return f"{state_of(journal, run_row(journal, run_id))} {last}"
 
 
-def checks(request: Request) -> Json:
+def checks(request: ApiCall) -> Json:
     journal = request.journal
     run_id = journal.resolve_run(request.required("id"))
     records = [load_record(journal, id) for id in family_of(journal, run_id)]
@@ -109,13 +109,13 @@ def checks(request: Request) -> Json:
     }
 
 
-def prompt(request: Request) -> Json:
+def prompt(request: ApiCall) -> Json:
     sent = request.db.prompt(request.required("id"), request.number("step") or 0)
     messages = [{"role": "system", "text": sent.system}, *as_json(sent.messages)]
     return {"tools": [tool.name for tool in sent.tools], "messages": messages}
 
 
-def compare(request: Request) -> Json:
+def compare(request: ApiCall) -> Json:
     ids = [request.required(side).strip() for side in ("left", "right")]
     difference = request.db.diff(*ids)
     return {
@@ -128,8 +128,8 @@ def compare(request: Request) -> Json:
     }
 
 
-def attachment(request: Request) -> Json:
-    """As data, so that the browser never takes it for a page."""
+def attachment(request: ApiCall) -> Json:
+    """An attachment as base64, so that the browser never takes it for a page."""
     return {
         "base64": base64.b64encode(
             request.journal.attachments.read(request.required("digest"))

@@ -24,9 +24,9 @@ from agentdb.journal.verify import Verification
 from agentdb.observe.status import Tallies
 from agentdb.web import audit_routes, list_routes, run_routes
 from agentdb.web.page import render_page
-from agentdb.web.request import Request
+from agentdb.web.request import ApiCall
 
-_ROUTES: dict[str, Callable[[Request], Any]] = {
+_ROUTES: dict[str, Callable[[ApiCall], Any]] = {
     route.__name__: route
     for route in (
         *(run_routes.run, run_routes.progress, run_routes.checks, run_routes.prompt),
@@ -77,10 +77,10 @@ class Viewer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
         self._listener = _TellsOnce()
         self.tallies = Tallies()
-        self.verdict = Verdict(path, self.open_file)
+        self.verifier = BackgroundVerifier(path, self.open_file)
 
     def open_file(self) -> AgentDB:
-        """For each request anew: an idle reader would keep `forget` from finishing."""
+        """Open the file for one request. An idle reader would keep `forget` from finishing."""
         return AgentDB(self.path, config=self.config, readonly=True, listener=self._listener)
 
 
@@ -98,19 +98,19 @@ class _Handler(BaseHTTPRequestHandler):
         elif url.path == "/":
             self._send(200, "text/html", render_page({"file": self.server.path.name}).encode())
         elif url.path == "/api/verdict":
-            self._send(200, "application/json", msgspec.json.encode(self.server.verdict.latest()))
+            self._send(200, "application/json", msgspec.json.encode(self.server.verifier.latest()))
         elif (name := url.path.removeprefix("/api/")) in _ROUTES:
             self._answer(name, query)
         else:
             self._fail(404, "There is no such page.")
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A request's line holds the token."""
+        """Log nothing, since a request's line holds the token."""
 
     def _answer(self, name: str, query: dict[str, str]) -> None:
         try:
             with self.server.open_file() as db, core_of(db).journal.vaults.left_sealed():
-                request = Request(db, query, self.server.tallies, self._is_abandoned)
+                request = ApiCall(db, query, self.server.tallies, self._is_abandoned)
                 body = msgspec.json.encode(_ROUTES[name](request))
         except AgentDBError as error:
             self._fail(400, str(error))
@@ -139,7 +139,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
 
-class Verdict:
+class BackgroundVerifier:
+    """Verifies the file on a thread of its own, and again whenever the file has changed."""
+
     def __init__(self, path: Path, open_file: Callable[[], AgentDB]) -> None:
         self._files = (path, Path(f"{path}-wal"))
         self._open_file = open_file
