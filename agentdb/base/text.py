@@ -3,15 +3,24 @@
 ELLIPSIS = "..."
 ERASED = "[erased]"
 _LONGEST_WORD = 80  # a longer one is cut through, as is a script without spaces
+_LONGEST_PLACEHOLDER = 40
+
+
+def outside_placeholders(text: str, cut: int) -> int:
+    """`cut`, or the start of the placeholder that it falls in. Half of one cannot be restored."""
+    start = text.rfind("[", max(cut - _LONGEST_PLACEHOLDER, 0), cut)
+    is_inside = text.startswith("[REDACTED:", max(start, 0)) and "]" not in text[start:cut]
+    return start if start >= 0 and is_inside else cut
 
 
 def start_of(text: str, limit: int) -> str:
     """At most `limit` characters."""
     if len(text) <= limit:
         return text
+    limit = outside_placeholders(text, limit)
     for end in range(limit, max(limit - _LONGEST_WORD, 0), -1):
         if not (text[end - 1].isalnum() and text[end].isalnum()):
-            return text[:end]
+            return text[: outside_placeholders(text, end)]
     return text[:limit]
 
 

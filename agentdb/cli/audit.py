@@ -112,7 +112,7 @@ def merge(app: App, files: tuple[Path, ...], knowledge: bool) -> int:
     \b
       agentdb merge laptop.db from-ci.db
     """
-    from agentdb.fleet.folder import files_in
+    from agentdb.integrations.folder import files_in
 
     if missing := next((path for path in files if not path.exists()), None):
         raise UsageError(f"There is no file or folder {missing}.")

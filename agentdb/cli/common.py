@@ -20,8 +20,8 @@ from agentdb.host.listener import Listener
 if TYPE_CHECKING:
     from agentdb.core import Core
     from agentdb.database import AgentDB
-    from agentdb.fleet.folder import Folder
     from agentdb.host import Host
+    from agentdb.integrations.folder import Folder
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path, readable=False)
@@ -83,7 +83,7 @@ class App:
         return (self.db_path or self.host.default_db).expanduser()
 
     def folder(self) -> "Folder":
-        from agentdb.fleet.folder import Folder
+        from agentdb.integrations.folder import Folder
 
         return Folder(self.path, self.config_path, self.terminal, self.user)
 

@@ -83,20 +83,11 @@ def mirror(app: App, paths: tuple[Path, ...], url: str, accept_rewritten: bool) 
       agentdb mirror --to postgresql://audit@db.internal/fleet .agentdb received.db
       agentdb mirror --to qdrant+file:qdrant
     """
-    from agentdb.fleet.folder import files_in
-    from agentdb.host.extras import require_extra
+    from agentdb import operations
 
-    if url.startswith("qdrant"):
-        require_extra("qdrant")
-        from agentdb.fleet.qdrant import mirror
-    else:
-        require_extra("postgres")
-        from agentdb.fleet.postgres import mirror
-
-    if missing := next((path for path in paths or [app.path] if not path.exists()), None):
-        raise UsageError(f"There is no file or folder {missing}.")
-    files = [file for path in paths or [app.path] for file in files_in(path)]
-    results = mirror(url, files, app.terminal, accept_rewritten=accept_rewritten)
+    results = operations.mirror(
+        url, *(paths or [app.path]), accept_rewritten=accept_rewritten, listener=app.terminal
+    )
     rows = (
         (
             r.file,
@@ -119,18 +110,17 @@ def mcp(app: App, read_only: bool) -> None:
     \b
       agentdb mcp --db /path/to/agent.db --read-only
     """
+    from agentdb import operations
     from agentdb.host.extras import require_extra
 
-    require_extra("mcp")
-    from agentdb.integrations.mcp_server import build_server
-
+    require_extra("mcp")  # before a file is made
     if not (read_only or app.path.exists()):  # a slip in a client's settings is easy to miss
         if app.db_path and not app.path.parent.is_dir():
             raise UsageError(f"There is no folder {app.path.parent}.")
         err(f"Starting an empty file at {app.path}")
     db = app.read() if read_only else app.write()
     with suppress(KeyboardInterrupt):
-        build_server(db).run("stdio")
+        operations.mcp_server(db).run("stdio")
 
 
 def _summarise(app: App, result: "BatchResult") -> int:

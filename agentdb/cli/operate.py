@@ -61,9 +61,12 @@ def health(app: App, online: bool) -> int:
     \b
       agentdb health --json
     """
-    from agentdb.observe.checks import LEVELS, check_health
+    from agentdb import operations
+    from agentdb.observe.checks import LEVELS
 
-    result = check_health(app.host, app.path, online=online)
+    result = operations.health(
+        app.path, config=app.config_path, listener=app.terminal, online=online
+    )
     lines = [f"{check.status:<8}{check.name}: {check.message}" for check in result.checks]
     app.show(result, lambda: out("\n".join([*lines, result.status.capitalize()])))
     return LEVELS.index(result.status)
@@ -94,12 +97,9 @@ def ui(app: App, file: Path | None, port: int, browse: bool) -> None:
     \b
       agentdb ui received.db --open
     """
-    from agentdb.web.server import Viewer
+    from agentdb import operations
 
-    app.db_path = file or app.db_path
-    with app.read() as db:  # fail here if it cannot be read, and hold nothing open meanwhile
-        path = db.path
-    with Viewer(path, app.config_path, port) as viewer:
+    with operations.ui(file or app.db_path, config=app.config_path, port=port) as viewer:
         app.show({"url": viewer.url}, lambda: out(viewer.url))
         err("Whoever has that URL can read the file. Ctrl-C stops the viewer.")
         if browse:

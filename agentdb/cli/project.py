@@ -14,9 +14,9 @@ def init(app: App, provider: str | None) -> None:
     \b
       agentdb init --provider anthropic
     """
-    from agentdb.cli.initialise import initialise
+    from agentdb import operations
 
-    written = initialise(app.host, app.config_path, app.path, provider)
+    written = operations.init(app.path, config=app.config_path, provider=provider)
     lines = [f"Wrote {path}" for path in written] or ["Already set up; nothing was changed."]
     app.show(
         {"written": written},
@@ -34,9 +34,11 @@ def check(app: App, online: bool) -> int:
     \b
       agentdb check --online
     """
-    from agentdb.observe.checks import check_project
+    from agentdb import operations
 
-    checks = check_project(app.host, app.path, online=online)
+    checks = operations.check(
+        app.path, config=app.config_path, listener=app.terminal, online=online
+    )
     ok = all(check.status != "error" for check in checks)
     lines = (f"{check.status:<8}{check.name}: {check.message}" for check in checks)
     app.show({"ok": ok, "checks": checks}, lambda: out("\n".join(lines)))
@@ -52,10 +54,10 @@ def agents(app: App, task: str | None, stage: str | None) -> None:
     \b
       agentdb agents --detect "review this PR and check for security issues"
     """
-    from agentdb.agents.registry import all_agents, rank_agents
+    from agentdb import operations
 
-    found = all_agents(app.host)
     if task is None and stage is None:
+        found = operations.agents(listener=app.terminal)
         listed = [
             {
                 "name": a.name,
@@ -72,7 +74,7 @@ def agents(app: App, task: str | None, stage: str | None) -> None:
             ),
         )
     else:
-        matches = rank_agents(found, task or "", stage, app.host.root)
+        matches = operations.detect(task or "", stage, listener=app.terminal)
         rows = ((match.agent, match.score, ", ".join(match.reasons)) for match in matches)
         app.show(matches, lambda: print_table(("agent", "score", "because of"), rows))
 

@@ -60,9 +60,9 @@ def trace(
       agentdb trace last --explain
     """
     if html:
-        from agentdb.web.page import write_run_page
+        from agentdb import operations
 
-        write_run_page(app.read(), run_id or "last", html)
+        operations.write_page(app.read(), run_id or "last", html)
         app.show({"file": html}, lambda: out(f"Wrote {html}"))
     elif explain:
         found = app.read().explain(run_id or "last")

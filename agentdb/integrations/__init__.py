@@ -1,1 +1,1 @@
-"""Serve a file to other programs."""
+"""What reaches beyond one file: folders of files, the mirrors and the MCP server."""

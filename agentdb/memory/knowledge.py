@@ -10,7 +10,7 @@ from agentdb.errors import ModelUnavailableError, NotFoundError
 from agentdb.host import Host
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import Removal
-from agentdb.journal.kinds.knowledge import Recollection, Version
+from agentdb.journal.kinds.knowledge import DocumentEntry, Recollection
 from agentdb.journal.kinds.steps import DocumentFilter
 from agentdb.memory.conversations import Conversations
 from agentdb.memory.decisions import DecisionLog
@@ -150,11 +150,14 @@ class Knowledge:
     def embed_pending(self) -> int:
         return sum(index.embed_pending() for index in self.indexes)
 
-    def _update_links(self, version: Version, is_current: bool) -> None:
-        if is_markdown(version.source):
+    def _update_links(self, entry: DocumentEntry, is_current: bool) -> None:
+        if is_markdown((version := entry.payload).source):
             node, edges = describe(version.source, version.text)
             self.graph.put(
-                version.source, [node] if is_current else [], edges if is_current else []
+                version.source,
+                [node] if is_current else [],
+                edges if is_current else [],
+                entry.seals,
             )
 
 

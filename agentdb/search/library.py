@@ -2,20 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from agentdb.base.passages import Passage
 from agentdb.base.records import Json, each_string, new_id
-from agentdb.base.text import one_line
+from agentdb.base.text import one_line, outside_placeholders
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.journal import Entry, Journal, json_list
-from agentdb.journal.kinds.knowledge import DocumentEntry, DocumentFacts, Version
+from agentdb.journal.kinds.knowledge import Chunk, DocumentEntry, DocumentFacts, Version
 from agentdb.journal.kinds.steps import DocumentFilter, Setup
 from agentdb.journal.users import SHARED
 from agentdb.redact import TextSource
@@ -79,7 +79,7 @@ def _passage_of(version: Version, start: int, end: int, heading: str) -> Passage
 
 
 # Called in the transaction that makes a version current (True) or removes its document (False).
-OnChange = Callable[[Version, bool], None]
+OnChange = Callable[[DocumentEntry, bool], None]
 
 
 class Library:
@@ -124,7 +124,7 @@ class Library:
             for document in documents:
                 if not self._journal.how_ended(document.seq):
                     self._journal.end(document.seq, status)
-                    self._on_change(document.payload, False)
+                    self._on_change(document, False)
 
     def revise(self, entry: DocumentEntry, document: Document, collection: str) -> None:
         """Add a version that takes the id of one which has ended, or whose text is gone."""
@@ -352,6 +352,9 @@ class Library:
         if entry and known_hash == digest.hexdigest():
             return entry
         chunks = cut(document.source, text, chunking)
+        if vault:
+            moved = partial(outside_placeholders, text)
+            chunks = [Chunk(*map(moved, astuple(chunk)[:4]), chunk.heading) for chunk in chunks]
         if len(chunks) > MAX_PIECES:
             raise UsageError(f"{fields[1]} has over {MAX_PIECES:,} chunks. Raise the chunk size.")
         collection, source, origin, title, metadata = fields
@@ -392,7 +395,7 @@ class Library:
     def _add(self, entry: DocumentEntry) -> DocumentEntry:
         entry = self._journal.append(entry)
         self.make_findable(entry)
-        self._on_change(entry.payload, True)
+        self._on_change(entry, True)
         return entry
 
     def _latest(self, collection: str, source: str, origin: str | None) -> tuple[int | None, str]:

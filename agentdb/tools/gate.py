@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from agentdb.base.records import Json, as_list
+from agentdb.base.records import Json, as_list, plain
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.host import Host
 from agentdb.host.options import Grants, RunOptions, scopes_granted
@@ -139,7 +139,7 @@ class Gate:
 
 
 def _described(call: PendingCall) -> str:
-    return f"{call.tool} {msgspec.json.encode(call.arguments, enc_hook=str).decode()}"
+    return f"{call.tool} {msgspec.json.encode(call.arguments, enc_hook=plain).decode()}"
 
 
 def call_id(origin: str, step: int, tool: str, arguments: Any) -> str:

@@ -11,7 +11,7 @@ from support import HANDBOOK, cli, cli_json, column
 from support.programs import need, run_or_skip
 from support.server import call, free_port
 
-from agentdb.fleet.postgres import VIEWS
+from agentdb.integrations.postgres import VIEWS
 
 
 @pytest.fixture(scope="module")

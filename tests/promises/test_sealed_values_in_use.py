@@ -166,3 +166,14 @@ def test_a_snapshot_of_a_file_in_memory_gets_its_key(open_db):
     db.remember(LINK, key="link")
     db.snapshot("kept.db")
     assert open_db(path="kept.db").memory.long_term.get("link") == LINK
+
+
+def test_no_cut_goes_through_a_placeholder(db, server):
+    links = [{"parcel": number, "url": f"{LINK}{number}"} for number in range(200)]
+    db.add_documents([json.dumps(links, separators=(",", ":"))])
+    db.add_documents([{"id": "page.md", "text": f"# Labels at {LINK}\n\nSee there."}])
+    for lead in range(350, 375, 8):
+        server.script("Done.")
+        db.run(f"{'parcel ' * 60}"[:lead] + f" {LINK} and more words to cut off", memory=True)
+    read = [db.search("parcel url", 50), db.memory.episodic.items(), db.graph.whole()]
+    assert all(read) and "[RE" not in repr(read)

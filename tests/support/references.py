@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect as shapes
 
 import agentdb
-from agentdb import errors, langgraph, testing
+from agentdb import errors, langgraph, operations, testing
 from agentdb.engine import session
 from agentdb.journal import kinds
 from agentdb.journal.kinds.entry import kind_of, shapes_of
@@ -122,7 +122,9 @@ def _class(owner, has_constructor):
 def signatures(other_classes):
     """`other_classes` are those that users meet, but do not import."""
     named = [
-        (m, name, getattr(m, name)) for m in (agentdb, testing, langgraph) for name in m.__all__
+        (m, name, getattr(m, name))
+        for m in (agentdb, operations, testing, langgraph)
+        for name in m.__all__
     ]
     parts = [_SIGNATURES.rstrip(), "## Functions"]
     for module, name, value in named:

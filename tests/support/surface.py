@@ -10,12 +10,12 @@ import click
 from msgspec import inspect as shapes
 
 import agentdb
-from agentdb import errors, langgraph, testing
+from agentdb import errors, langgraph, operations, testing
 from agentdb.cli import cli
 from agentdb.engine.handler import RunMemory
-from agentdb.fleet.mirrored import Mirrored
-from agentdb.fleet.postgres import VIEWS
 from agentdb.host.settings import Config
+from agentdb.integrations.mirrored import Mirrored
+from agentdb.integrations.postgres import VIEWS
 from agentdb.memory import decisions, facade, graph
 from agentdb.search.models import Scorer
 from agentdb.store.schema import ddl
@@ -110,7 +110,7 @@ def config_keys(shape=None, path=""):
 
 def members():
     """Each public Python name, with its owner's."""
-    for module in (agentdb, testing, langgraph):
+    for module in (agentdb, operations, testing, langgraph):
         yield from ((module.__name__, name, getattr(module, name)) for name in module.__all__)
     for owner in (errors, *CLASSES):
         public = (name for name in dir(owner) if name[0].isalpha() and not name.isupper())

@@ -14,8 +14,8 @@ from qdrant_client.http.exceptions import ApiException
 from agentdb.base.records import Json
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, UsageError
-from agentdb.fleet.mirrored import Mirrored, location_of, rewritten
 from agentdb.host.listener import Listener
+from agentdb.integrations.mirrored import Mirrored, location_of, rewritten
 from agentdb.search.hybrid import EmbedderPin, stored_pin
 from agentdb.search.items import item_of
 

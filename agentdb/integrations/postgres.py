@@ -12,8 +12,8 @@ from psycopg.errors import InsufficientPrivilege, InvalidSchemaName
 
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, UsageError
-from agentdb.fleet.mirrored import Mirrored, location_of, rewritten
 from agentdb.host.listener import Listener
+from agentdb.integrations.mirrored import Mirrored, location_of, rewritten
 from agentdb.journal import json_list
 from agentdb.search.hybrid import stored_pin
 from agentdb.search.items import item_of, parts_of

@@ -1,1 +1,0 @@
-"""Many tasks and many files: batches, clusters, folders and the Postgres mirror."""
