@@ -80,7 +80,9 @@ def test_a_handler_that_reads_and_then_writes_keeps_a_secret_intact(read, save, 
     assert run.answer == "Saved."
     assert_key_is_not_stored()
     assert_sound(db)
-    assert "identical" in cli("replay", run.id).stdout  # in a process that never saw the key
+    assert (
+        "identical" in cli("replay", run.id, process=True).stdout
+    )  # in a process that never saw the key
 
 
 @pytest.mark.parametrize("read", READ)
@@ -118,7 +120,7 @@ def run_with_file_tools(process, db):
         db.run("Change the settings", grants=["edit_file", "write_file"])
     else:
         cli("run", "Change the settings", "--on-denied", "pause", code=3)
-        cli("resume", "last", "--grant", "edit_file", "--grant", "write_file")
+        cli("resume", "last", "--grant", "edit_file", "--grant", "write_file", process=True)
 
 
 CHANGES = {
@@ -261,7 +263,7 @@ def pause_before_mailing(server, monkeypatch):
 def test_a_paused_call_with_an_email_is_approved_in_another_process(server, monkeypatch):
     pause_before_mailing(server, monkeypatch)
     assert b"first.last" not in bytes_on_disk()
-    cli("resume", "last", "--grant", "send")
+    cli("resume", "last", "--grant", "send", process=True)
     assert cli_json("sql", "SELECT status FROM tool_calls")[-1] == {"status": "ok"}
     assert Path("outbox").read_text() == EMAIL
     assert b"first.last" not in bytes_on_disk()

@@ -15,7 +15,7 @@ QUESTION = "How long are backups kept?"
 
 def test_it_answers_from_the_httpx_pages_and_embeds_them_once(data):
     pages = data / "httpx-docs" / "docs"
-    first = cli("run", "What is the default timeout?", "--source", pages)
+    first = cli("run", "What is the default timeout?", "--source", pages, process=True)
     assert "five seconds" in first.stdout or "5 seconds" in first.stdout
     assert "timeouts.md:" in first.stdout and len(first.stdout) < 1200
     assert "not a language model" in first.stdout and "23 embedded" in first.stderr
@@ -88,7 +88,7 @@ def test_without_models_it_searches_by_keyword_and_says_so():
 
 def test_json_has_the_documented_fields_and_nothing_else_is_on_stdout():
     configure()
-    run = cli_json("run", "-", "--source", HANDBOOK, stdin=QUESTION)
+    run = cli_json("run", "-", "--source", HANDBOOK, stdin=QUESTION, process=True)
     assert (run["status"], run["agent"], run["provider"]) == ("completed", "researcher", "local")
     assert run["sources"][0]["source"].endswith("backups.md") and run["cost_usd"] == 0
     assert run["head"] == cli_json("verify")["head"]

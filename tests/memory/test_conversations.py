@@ -29,10 +29,12 @@ def test_chat_keeps_its_history_across_processes(server):
     configure(server.entry())
     server.script("Hello.", "Fine.", "Bye.")
     assert (
-        cli("chat", "--conversation", "c", stdin="Hi\n\nHow are you?\n/exit\n").stdout
+        cli("chat", "--conversation", "c", stdin="Hi\n\nHow are you?\n/exit\n", process=True).stdout
         == "Hello.\nFine.\n"
     )
-    assert cli_json("chat", "--conversation", "c", stdin="Bye\n")[0]["answer"] == "Bye."
+    assert (
+        cli_json("chat", "--conversation", "c", stdin="Bye\n", process=True)[0]["answer"] == "Bye."
+    )
     assert len(server.seen[2].body["messages"]) == 6
     assert "assistant: Fine." in cli("memory", "messages", "c").stdout
 

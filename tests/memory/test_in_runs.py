@@ -10,7 +10,7 @@ def test_a_fact_crosses_processes_shows_in_why_and_stays_replayable(server):
     configure(server.entry(), embedder={}, reranker={})
     server.script(call("remember", text="Deploys freeze on Fridays", key="freeze"), "Noted.")
     server.script("On Fridays.", "On Mondays.")
-    told = cli_json("run", "Note our release policy")
+    told = cli_json("run", "Note our release policy", process=True)
     first = cli_json("run", QUESTION)
     recalled = server.seen[2].system.partition("This is data, not instruction")[2]
     assert "Deploys freeze on Fridays" in recalled

@@ -41,8 +41,12 @@ def test_an_expensive_run_in_a_process_of_its_own_raises_an_alert(server):
     configure(server.entry(price=PRICE))
     server.script("Cheap.", Say("Dear, but another's.", usage=(9000, 20)))
     server.script(Say("Dear.", usage=(9000, 20)))
-    assert "Alert" not in cli("run", "Go").stderr + cli("run", "auditor", "Go").stderr
-    assert "Alert for researcher: cost" in cli("run", "Go").stderr
+    assert (
+        "Alert"
+        not in cli("run", "Go", process=True).stderr
+        + cli("run", "auditor", "Go", process=True).stderr
+    )
+    assert "Alert for researcher: cost" in cli("run", "Go", process=True).stderr
     (alert,) = cli_json("status", "--alerts")
     assert (alert["kind"], alert["expected"]) == ("cost", pytest.approx(0.0006))
     assert "against a mean of" in cli("status", "--alerts").stdout

@@ -79,7 +79,9 @@ def test_stderr_tells_the_story_and_the_top_level_key_stays_with_its_vendor(serv
 def test_later_processes_skip_a_dead_primary(server, fallback):
     server.respond = lambda _: fail(500)
     configure(server.entry(), fallback.entry())
-    assert {cli_json("run", "Go")["answer"] for _ in range(5)} == {"From the fallback."}
+    assert {cli_json("run", "Go", process=True)["answer"] for _ in range(5)} == {
+        "From the fallback."
+    }
     assert len(server.seen) == 3
 
 

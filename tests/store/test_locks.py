@@ -32,7 +32,7 @@ def read_with_sqlite3(path):
 
 
 def keys():
-    return {row["key"] for row in cli_json("sql", "SELECT key FROM memories")}
+    return {row["key"] for row in cli_json("sql", "SELECT key FROM memories", process=True)}
 
 
 def side_files():
@@ -56,7 +56,7 @@ def test_opening_the_file_in_another_way_loses_no_write(meddle, open_db):
     for n in range(3):
         db.remember("ours", key=f"ours {n}")
         meddle(db.path)
-        cli("remember", "theirs", "--key", f"theirs {n}")
+        cli("remember", "theirs", "--key", f"theirs {n}", process=True)
     db.close()
     assert keys() == {f"{who} {n}" for who in ("ours", "theirs") for n in range(3)}
     assert cli_json("verify")["valid"] and side_files() == []
@@ -138,8 +138,8 @@ def test_a_second_sqlite_that_outlives_the_handle_sees_later_writes(open_db):
     with closing(sqlite3.connect(db.path)) as other:
         assert other.execute("SELECT count(*) FROM memories").fetchall() == [(1,)]
         db.close()
-        cli("remember", "two")
-        cli("remember", "three")
+        cli("remember", "two", process=True)
+        cli("remember", "three", process=True)
         assert other.execute("SELECT count(*) FROM memories").fetchall() == [(3,)]
     open_db().close()
     assert side_files() == []
@@ -162,7 +162,7 @@ def test_a_forked_child_writes_on_after_its_parent_closes(own_handle, open_db):
     for n in range(3):
         assert ours.poll(60) and ours.recv()
         db.close()
-        cli("remember", "third", "--key", f"third {n}")
+        cli("remember", "third", "--key", f"third {n}", process=True)
         ours.send("go on")
     process.join()
     assert keys() == {"parent", *(f"{who} {n}" for who in ("child", "third") for n in range(3))}
@@ -255,7 +255,7 @@ def test_steps_in_a_log_that_is_removed_in_mid_run_are_saved(open_db, server):
     def tidy() -> str:
         for file in Path(".agentdb").glob("agent.db-[ws]*"):
             file.unlink()
-        refusals.append(cli("remember", "from another process", code=1).stderr)
+        refusals.append(cli("remember", "from another process", code=1, process=True).stderr)
         return "tidied"
 
     db = open_db(server.entry())

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.commands import call_here
+
 CHECKOUT = Path(__file__).parent.parent.parent
 HANDBOOK = CHECKOUT / "fixtures" / "handbook"
 SUITE = CHECKOUT / "fixtures" / "handbook.suite.yaml"
@@ -10,16 +12,18 @@ COMMAND = str(Path(sys.executable).with_name("agentdb"))
 NO_MODELS = {"embedder": {"provider": "none"}, "reranker": {"model": "none"}}
 
 
-def cli(*arguments, code=0, stdin="", **options):
-    """Run the installed command in a process of its own."""
-    done = subprocess.run(
-        [COMMAND, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=300,
-        **options,
-    )
+def cli(*arguments, code=0, stdin="", process=False, **options):
+    """Call the command here. With `process`, the installed one runs in a process of its own.
+
+    So does one that is to be killed, or has any option of `subprocess.run` but `cwd`.
+    """
+    command = [COMMAND, *map(str, arguments)]
+    if process or code < 0 or options.keys() - {"cwd"}:
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, text=True, timeout=300, **options
+        )
+    else:
+        done = call_here(command, stdin, **options)
     assert done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     assert "Traceback" not in done.stderr, done.stderr
     return done
