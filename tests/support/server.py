@@ -151,7 +151,11 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle_any(self):
-        content = self.rfile.read(int(self.headers.get("content-length", 0)))
+        length = int(self.headers.get("content-length", 0))
+        content = self.rfile.read(length)
+        if len(content) < length:  # the client was killed or cancelled while it was sending
+            self.close_connection = True
+            return
         headers = {name.lower(): value for name, value in self.headers.items()}
         is_json = "json" in headers.get("content-type", "json")
         body = json.loads(content or "{}") if is_json else content
