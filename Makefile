@@ -11,10 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test lint lint-js format reference floors
 
 test: lint
-	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-	$(BIN)/coverage combine --quiet
-	$(BIN)/coverage report
+	$(BIN)/pytest --numprocesses auto --dist loadgroup --cov
 
 lint: .venv/dev-installed lint-js
 	$(BIN)/ruff check
@@ -44,8 +41,9 @@ floors: .venv/dev-installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable '.[$(EXTRAS)]'
 	$(BIN)/uv pip install --quiet --python $(FLOORS) \
-	  anthropic build hypothesis ollama openai pexpect playwright pyte pytest pytest-xdist python-docx
-	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile $(FLOOR_TESTS)
+	  anthropic build hypothesis ollama openai pexpect playwright pyte pytest pytest-cov pytest-xdist \
+	  python-docx
+	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadgroup $(FLOOR_TESTS)
 
 .venv/dev-installed: pyproject.toml
 	test -x $(BIN)/pip || python3 -m venv .venv

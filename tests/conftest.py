@@ -12,7 +12,9 @@ from support.server import Server
 
 import agentdb
 
-pytest_plugins = ["support.programs", "support.ollama", "support.cluster", "support.browser"]
+pytest_plugins = [
+    f"support.{name}" for name in ("programs", "speed", "ollama", "cluster", "browser")
+]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150

@@ -179,6 +179,7 @@ def test_a_reader_keeps_it_from_finishing_and_it_says_so(db):
     assert db.forget(conversation="c").done and STEM not in bytes_on_disk()
 
 
+@pytest.mark.untraced
 def test_a_kill_leaves_a_valid_file_and_running_it_again_finishes(open_db):
     configure()
     db = open_db(path="base.db")

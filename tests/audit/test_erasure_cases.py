@@ -202,6 +202,7 @@ ENCODED = {
 
 
 @pytest.mark.parametrize("encoding", ENCODED)
+@pytest.mark.untraced
 def test_usual_encodings_are_found(encoding, db):
     encoded = ENCODED[encoding]
     db.add_documents([{"id": "log", "text": f"Before {encoded} after"}])

@@ -86,6 +86,7 @@ def test_a_number_that_only_holds_the_digits_stays_a_number(db):
     assert db.memory.long_term.items()[0].metadata == {"a": 9104250, "b": "[erased]", "c": True}
 
 
+@pytest.mark.untraced
 def test_no_word_of_ours_or_of_a_frameworks_matches(db, server):
     """The user's own words here are one letter, thrice. Every other word in the file is tried."""
     db.index(write("zzz/qqq.md", "# Qqq\n\nQqq zzz www."))

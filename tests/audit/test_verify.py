@@ -64,6 +64,7 @@ def single_edit(connection, chance):
     return table if connection.execute(f"SELECT * FROM {table}").fetchall() != rows else None
 
 
+@pytest.mark.untraced
 def test_each_of_a_thousand_single_edits_is_caught(history):
     class Undo(Exception):
         pass

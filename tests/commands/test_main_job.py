@@ -116,7 +116,8 @@ def main_job(*command, **options):
     return done.stderr
 
 
-def test_the_launcher_sets_itself_up_once(clone):
+def test_the_launcher_sets_itself_up_once(clone, monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "no")  # most of what it installs is never imported
     assert "First use: installing" in main_job(sys.executable, clone / "cli.py")
     assert "First use" not in main_job(sys.executable, clone / "cli.py")
 

@@ -21,7 +21,11 @@ import agentdb
 from agentdb.errors import NotFoundError
 
 # From Python 3.12 on, a fork warns of any other thread, such as the idle server's.
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
+    pytest.mark.on_disk,
+    pytest.mark.untraced,
+]
 
 
 class Trial:

@@ -121,6 +121,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.untraced
 def test_it_takes_what_was_named_and_nothing_else(seed, db, server):
     world = World(db, server, random.Random(f"{SEED} {seed}"))
     for round in range(ROUNDS):
@@ -133,6 +134,7 @@ def test_it_takes_what_was_named_and_nothing_else(seed, db, server):
     assert db.verify().valid and set(results(db).values()) == {"identical", "unavailable"}
 
 
+@pytest.mark.untraced
 def test_no_page_and_no_key_of_the_index_keeps_a_word_of_thousands(db):
     """SQLite 3.51 left such words in pages that it had rearranged, and between an index's pages."""
     chance = random.Random(SEED)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import CHECKOUT, column
 from support.stress import LEDGER
 
@@ -12,6 +13,7 @@ WRITERS = os.environ.get("AGENTDB_TEST_WRITERS", "12")
 SECONDS = os.environ.get("AGENTDB_TEST_SECONDS", "8")
 
 
+@pytest.mark.on_disk
 def test_no_acknowledged_write_is_lost_among_readers_forks_and_kills(open_db):
     search_path = [str(CHECKOUT / "tests"), os.environ.get("PYTHONPATH", "")]
     kills = subprocess.check_output(  # it returns when the last orphan has closed the pipe

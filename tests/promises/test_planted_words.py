@@ -18,6 +18,8 @@ from support.ways_in import WAYS, Planting
 
 from agentdb import Attachment
 
+pytestmark = pytest.mark.untraced
+
 THOROUGH = "AGENTDB_TEST_PLANTING_SEED" in os.environ
 SEED = os.environ.get("AGENTDB_TEST_PLANTING_SEED", "1")
 # Where agentdb cuts text short. A prompt's memory ends at 1066, and a chunk at 2048.

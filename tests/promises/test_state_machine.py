@@ -35,7 +35,10 @@ HISTORIES = int(os.environ.get("AGENTDB_TEST_HISTORIES", 8))
 ACTIONS = 30  # in a history, at most
 
 # From Python 3.12 on, a fork warns of any other thread, such as the idle server's.
-pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning"),
+    pytest.mark.untraced,
+]
 
 NO_TROUBLE = Trouble()
 troubles = st.builds(

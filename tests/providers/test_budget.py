@@ -138,6 +138,7 @@ def test_parallel_children_share_one_ceiling(open_db, server):
     assert_sound(db)
 
 
+@pytest.mark.untraced
 def test_seeded_runs_with_a_flaky_primary_all_complete_and_match_the_bill(open_db, servers):
     seeded, primary, fallback = random.Random(7), servers(), servers()
     failures = [

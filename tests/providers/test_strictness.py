@@ -44,6 +44,7 @@ def reading(n, words=1, thinking=None, id=None):
 
 
 @pytest.mark.parametrize("first", VENDORS)
+@pytest.mark.untraced
 def test_failover_between_every_pair_in_mid_run_and_after_compaction(first, open_db, servers):
     primary = servers()
     for second in VENDORS:
@@ -58,6 +59,7 @@ def test_failover_between_every_pair_in_mid_run_and_after_compaction(first, open
         assert_sound(db)
 
 
+@pytest.mark.untraced
 def test_seeded_runs_with_faults_send_nothing_that_is_refused_and_keep_the_budget(open_db, servers):
     chance, chain, replies = random.Random(18), {vendor: servers() for vendor in VENDORS}, []
 

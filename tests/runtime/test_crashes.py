@@ -12,6 +12,8 @@ import pytest
 from support import COMMAND, assert_sound, cli, cli_json, column, configure, write
 from support.server import Say, call
 
+pytestmark = pytest.mark.on_disk
+
 KILLS = int(os.environ.get("AGENTDB_TEST_KILLS", 10))
 CALLS = 10
 COUNTER = """

@@ -21,6 +21,7 @@ from agentdb.journal.kinds.bookkeeping import EndEntry
 from agentdb.journal.kinds.entry import Facts
 
 pytestmark = [
+    pytest.mark.on_disk,
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the locks for this"),
     pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning"),
 ]

@@ -12,6 +12,8 @@ from support import cli, cli_json, column, configure, write
 
 from agentdb.errors import InvalidFileError
 
+pytestmark = pytest.mark.on_disk
+
 FILE = Path(".agentdb/agent.db")
 CRASHER = """
 import os

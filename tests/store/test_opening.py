@@ -20,6 +20,7 @@ def stock(path):
     return closing(sqlite3.connect(path, isolation_level=None))
 
 
+@pytest.mark.on_disk
 def test_twelve_processes_start_at_once_on_a_new_file(open_db):
     configure()
     processes = [

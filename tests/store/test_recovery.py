@@ -14,6 +14,8 @@ from support import COMMAND, HANDBOOK, NO_MODELS, cli, cli_json, column, configu
 
 from agentdb.errors import InvalidFileError, StoreError
 
+pytestmark = pytest.mark.on_disk
+
 FILE = Path(".agentdb/agent.db")
 CRASHER = """
 import os

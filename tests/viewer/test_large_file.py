@@ -13,6 +13,8 @@ from support.server import Server, call
 
 import agentdb
 
+pytestmark = pytest.mark.untraced
+
 START = datetime(2026, 3, 1, tzinfo=UTC)
 LONG_TASK = "Reconcile the walrus ledger. " * 31 + "The very end."
 TOKYO_DAY = "date(started_at, '+9 hours')"
