@@ -19,7 +19,6 @@ def call_here(command, stdin, cwd=None):
         files[0].seek(0)
         with (
             chdir(cwd or "."),
-            mock.patch.dict(os.environ),
             mock.patch.object(sys, "argv", command),
             mock.patch.object(logging.root, "handlers", []),  # pytest's would keep logs off stderr
             _redirected("stdin", 0, files[0], "r"),

@@ -20,9 +20,10 @@ from support import write
 from support.programs import need, run_or_skip, version_in
 from support.server import free_port
 
-# Ollama's OpenAI formats put a temperature of 1 over the model's own, so top_k must pin it too.
 # Threads that spin while they wait for each other crawl on cores that other tests are using.
-PARAMETERS = "PARAMETER temperature 0\nPARAMETER top_k 1\nPARAMETER num_thread 1\n"
+ONE_THREAD = "PARAMETER num_thread 1\n"
+# Ollama's OpenAI formats put a temperature of 1 over the model's own, so top_k must pin it too.
+PARAMETERS = f"PARAMETER temperature 0\nPARAMETER top_k 1\n{ONE_THREAD}"
 
 
 class Ollama:
@@ -126,7 +127,7 @@ def add_minilm(server):
     write(config, json.dumps(json.loads(config.read_text()) | json.loads(pooling.read_text())))
     write(modules, modules.read_text().replace("1_Pooling", "."))
     shutil.rmtree(pooling.parent)
-    server.create("minilm", f"FROM {folder}\n")
+    server.create("minilm", f"FROM {folder}\n{ONE_THREAD}")
 
 
 def download(repository):
