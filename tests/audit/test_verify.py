@@ -157,6 +157,7 @@ with agentdb.open(config={"embedder": {"provider": "none"}}) as db:
 """
 
 
+@pytest.mark.untraced
 def test_sixteen_writers_beside_readers_and_snapshots_leave_one_chain(open_db):
     db, snapshots = open_db(), []
     writers = [

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 from support import COMMAND, HANDBOOK, bytes_on_disk, cli, cli_json, configure, write
@@ -87,11 +88,20 @@ def test_an_answer_is_markdown_on_a_terminal_and_plain_in_a_pipe(server):
         assert "ls *x*" in screen.text and "```" not in screen.text
 
 
-def test_long_work_shows_a_bar():
+def test_long_work_shows_a_bar(server):
+    shown = threading.Event()
+
+    def embed_slowly(request):
+        shown.wait(0.5)
+        return Raw({"embeddings": [[1, 0]] * len(request.body["input"])})
+
+    server.respond = embed_slowly
+    configure(embedder={"provider": "ollama", "model": "m", "baseUrl": server.origin})
     for number in range(15):
         write(f"docs/{number}.txt", " ".join(f"word{number}x{n}" for n in range(2500)))
     with Screen("index", "docs") as screen:
         screen.wait_to_see("Embedding")
+        shown.set()
         assert screen.exit_code() == 0
 
 

@@ -38,6 +38,7 @@ def test_a_task_whose_result_has_arrived_is_not_repeated_when_its_worker_dies(cl
     assert [asked[f"Task {n}"] for n in range(4)] == [1] * 4
 
 
+@pytest.mark.untraced
 def test_two_hundred_tasks_end_in_one_file_and_once_each_though_a_worker_is_killed(cluster, server):
     flags, processes = cluster(server.entry(price=PRICE))
     answered, counting = Counter(), threading.Lock()

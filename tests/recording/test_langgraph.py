@@ -24,7 +24,7 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send
-from support import bytes_on_disk, column, write
+from support import QUICK_PYTHON, bytes_on_disk, column, write
 
 from agentdb.errors import UsageError
 from agentdb.langgraph import Saver, Store
@@ -91,9 +91,7 @@ else:
 
 def test_a_graph_interrupts_resumes_in_a_new_process_and_travels_in_time():
     def run(word):
-        return subprocess.check_output(
-            [sys.executable, write("graph.py", REFUNDS), word], text=True
-        )
+        return subprocess.check_output([*QUICK_PYTHON, write("graph.py", REFUNDS), word], text=True)
 
     assert run("start") == "quoting\n{'cents': 500}\n"
     assert run("resume") == "{'cents': 500} {'cents': 500, 'verdict': 'yes'}\n"

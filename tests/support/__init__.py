@@ -10,6 +10,13 @@ HANDBOOK = CHECKOUT / "fixtures" / "handbook"
 SUITE = CHECKOUT / "fixtures" / "handbook.suite.yaml"
 COMMAND = str(Path(sys.executable).with_name("agentdb"))
 NO_MODELS = {"embedder": {"provider": "none"}, "reranker": {"model": "none"}}
+# Runs a script whose time is mostly imports. A third of that would go to collecting no garbage.
+QUICK_PYTHON = (
+    sys.executable,
+    "-Pc",
+    "import atexit, gc, runpy, sys; gc.set_threshold(50_000); atexit.register(gc.freeze); "
+    "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')",
+)
 
 
 def cli(*arguments, code=0, stdin="", process=False, **options):

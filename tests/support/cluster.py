@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import configure
+from support import QUICK_PYTHON, configure
 from support.server import await_port, free_port
 
 DASK = Path(sys.executable).with_name("dask")
@@ -31,7 +31,7 @@ def cluster(tmp_path):
         (tmp_path / name).mkdir(exist_ok=True)
         with (tmp_path / name / "log").open("w") as log:
             process = subprocess.Popen(
-                [DASK, *arguments, *local], cwd=tmp_path / name, env=env, stderr=log
+                [*QUICK_PYTHON, DASK, *arguments, *local], cwd=tmp_path / name, env=env, stderr=log
             )
         processes.append(process)
 
@@ -50,5 +50,5 @@ def cluster(tmp_path):
 
     yield start
     for process in reversed(processes):
-        process.terminate()
+        process.kill()
         process.wait()

@@ -2,11 +2,11 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 
 import pytest
 
+from support import QUICK_PYTHON
 from support.programs import need
 from support.server import Raw, dead_url
 
@@ -31,7 +31,7 @@ def aim_at(monkeypatch, origin=None):
 
 
 def client(name):
-    return [sys.executable, CLIENTS / f"{name}.py"]
+    return [*QUICK_PYTHON, CLIENTS / f"{name}.py"]
 
 
 def node_modules():

@@ -13,6 +13,7 @@ _MOST_WORKERS = 5
 
 
 def pytest_configure():
+    gc.set_threshold(50_000)  # as the command does
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin in every process
     if _memory_has_room():  # there, a commit waits for no disk
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", _MEMORY)
