@@ -97,6 +97,7 @@ def files_of(open_db, server, chance):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.untraced
 def test_files_merge_in_any_order_and_twice(seed, open_db, server):
     chance = random.Random(f"{SEED} {seed}")
     files, paths = files_of(open_db, server, chance)
@@ -135,6 +136,7 @@ def test_files_merge_in_any_order_and_twice(seed, open_db, server):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.untraced
 def test_what_was_erased_stays_erased(seed, open_db, server):
     chance = random.Random(f"{SEED} {seed} erased")
     files, paths = files_of(open_db, server, chance)

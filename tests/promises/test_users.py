@@ -232,6 +232,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.untraced
 def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
     seed, open_db, server, heard
 ):

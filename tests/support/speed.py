@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import coverage
@@ -53,13 +54,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    if not (item.get_closest_marker("untraced") and (tracer := coverage.Coverage.current())):
+    with ExitStack() as restart:
+        # A worker has two, one inside the other.
+        while item.get_closest_marker("untraced") and (tracer := coverage.Coverage.current()):
+            tracer.stop()
+            restart.callback(tracer.start)
         return (yield)
-    tracer.stop()
-    try:
-        return (yield)
-    finally:
-        tracer.start()
 
 
 def pytest_collection_finish():
