@@ -208,7 +208,7 @@ def handle_message(message, context):
     )
     cli("run", "forker", "Go", code=-signal.SIGKILL)
     try:
-        assert cli_json("resume", "last")["answer"] == "split"
+        assert cli_json("resume", "last", process=True)["answer"] == "split"
     finally:
         os.kill(int(Path("orphan").read_text()), signal.SIGKILL)
     assert cli_json("sql", "SELECT status FROM tool_calls") == [{"status": "ok"}]

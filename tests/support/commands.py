@@ -28,7 +28,7 @@ def call_here(command, stdin, cwd=None):
             try:
                 cli(prog_name="agentdb")
             except SystemExit as end:
-                code = end.code
+                code = end.code or 0
         for file in files:
             file.seek(0)
         return subprocess.CompletedProcess(command, code, files[1].read(), files[2].read())
