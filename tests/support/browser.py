@@ -15,30 +15,32 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """Tests get tabs of one window, which costs more than they do. The viewer stores nothing."""
     need("chromium")
     with sync_playwright() as playwright:
         try:
             path = shutil.which("chromium")
             browser = playwright.chromium.launch(executable_path=path, args=QUIET)
-            browser.new_page().close()
+            window = browser.new_context(timezone_id="Asia/Tokyo")
+            window.new_page()  # it keeps the window open
         except Error as error:
             pytest.skip(f"chromium cannot open a page: {error.message.splitlines()[0]}")
-        yield browser
+        yield window
 
 
 @pytest.fixture
-def page(browser):
+def page(window):
     """It fails the test on a script's error, a breach of the policy or an outside request."""
-    page, faults = browser.new_page(timezone_id="Asia/Tokyo"), []
+    page, faults = window.new_page(), []
     page.set_default_timeout(30_000)
     page.on("pageerror", faults.append)
     page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))
     ours = ("http://127.0.0.1:", "file:", "data:", "blob:")
     page.on("request", lambda r: r.url.startswith(ours) or faults.append(r.url))
     yield page
-    assert faults == [] and page.evaluate("window.hacked") is None
-    page.close()
+    with page:
+        assert faults == [] and page.evaluate("window.hacked") is None
 
 
 @contextmanager

@@ -13,6 +13,7 @@ def call_here(command, stdin, cwd=None):
     """Like `subprocess.run`. The standard streams are real files, which its children inherit."""
     from agentdb.cli import cli
 
+    caller = os.getpid()
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
         files[0].write(stdin)
@@ -29,6 +30,8 @@ def call_here(command, stdin, cwd=None):
                 cli(prog_name="agentdb")
             except SystemExit as end:
                 code = end.code or 0
+        if os.getpid() != caller:  # a child that the command forked must not go on as pytest
+            os._exit(code)
         for file in files:
             file.seek(0)
         return subprocess.CompletedProcess(command, code, files[1].read(), files[2].read())
