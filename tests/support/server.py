@@ -87,9 +87,13 @@ def events(*chunks):
 
 
 def free_port():
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        return unused.getsockname()[1]
+    """It is left in TIME_WAIT, so that the system gives it to no other test's server meanwhile."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(address := listener.getsockname()),
+    ):
+        listener.accept()[0].close()
+    return address[1]
 
 
 def dead_url():
