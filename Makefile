@@ -2,9 +2,13 @@ BIN := .venv/bin
 JS := .venv/js/node_modules/.bin
 FLOORS := .venv/floors
 EXTRAS := pdf,office,qdrant,otel,sentry,mcp,postgres,dask,langgraph
-FLOOR_TESTS := tests/commands tests/retrieval tests/store/test_credentials.py \
-  tests/providers/test_budget.py tests/observe/test_exporters.py tests/audit/test_verify.py \
-  tests/fleet/test_cluster.py tests/fleet/test_mcp.py
+FLOOR_TESTS := tests/commands_work tests/search_finds_it \
+  tests/secrets_stay_out/test_credentials_are_told_from_other_text.py \
+  tests/limits_hold/test_budgets_are_never_passed.py \
+  tests/runs_can_be_inspected/test_traces_reach_other_tools.py \
+  tests/files_can_be_trusted/test_any_edit_is_caught.py \
+  tests/tasks_run_once/test_on_a_cluster.py \
+  tests/agents_run_as_defined/test_mcp_works_both_ways.py
 # Tests start hundreds of processes, which would each compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 

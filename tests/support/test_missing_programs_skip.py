@@ -17,10 +17,10 @@ PROGRAMS = {
     "litestream": "echo v0.3.13",
 }
 TESTS = [
-    "tests/fleet/test_litestream.py",
-    "tests/fleet/test_mirror.py",
-    "tests/viewer/test_runs.py::test_a_waterfall_says_what_trace_does",
-    "tests/providers/test_ollama.py::test_it_serves_as_the_judge",
+    "tests/copies_stay_in_step/test_in_litestream.py",
+    "tests/copies_stay_in_step/test_in_postgres.py",
+    "tests/runs_can_be_inspected/test_the_viewer_shows_a_run.py::test_a_waterfall_says_what_trace_does",
+    "tests/any_provider_works/test_with_a_real_model.py::test_it_serves_as_the_judge",
 ]
 REASONS = [
     "litestream is v0.3.13, not 0.5",

@@ -14,18 +14,18 @@ from agentdb.cli import cli as commands
 
 # By how each starts, with the tests that run the like.
 NOT_RUN = {
-    "agentdb check --online": "needs a vendor: tests/providers",
-    "agentdb eval": "needs a language model: tests/observe",
-    "git diff | agentdb run": "needs a vendor: tests/commands",
-    "agentdb mirror --to postgresql": "needs Postgres: tests/fleet",
-    "agentdb publish": "needs an endpoint: tests/runtime",
+    "agentdb check --online": "needs a vendor: tests/any_provider_works",
+    "agentdb eval": "needs a language model: tests/runs_can_be_inspected",
+    "git diff | agentdb run": "needs a vendor: tests/commands_work",
+    "agentdb mirror --to postgresql": "needs Postgres: tests/copies_stay_in_step",
+    "agentdb publish": "needs an endpoint: tests/runs_can_be_inspected",
     "agentdb snapshot for-review.db": "needs the reader's key: docs/audit.md",
-    "agentdb mcp": "needs a client: tests/fleet",
-    "agentdb ui": "opens a browser: tests/viewer",
-    "agentdb record --name bot": "needs the reader's program: tests/recording",
-    "agentdb fork last --at 4 -- ": "needs a program's calls: tests/recording",
-    "agentdb resume last --deny": "needs a waiting call: tests/service",
-    "agentdb memory distill": "needs a language model: tests/memory",
+    "agentdb mcp": "needs a client: tests/agents_run_as_defined",
+    "agentdb ui": "opens a browser: tests/runs_can_be_inspected",
+    "agentdb record --name bot": "needs the reader's program: tests/programs_replay",
+    "agentdb fork last --at 4 -- ": "needs a program's calls: tests/programs_replay",
+    "agentdb resume last --deny": "needs a waiting call: tests/limits_hold",
+    "agentdb memory distill": "needs a language model: tests/memory_lasts",
 }
 PROGRAM = "python my_agent.py"
 
