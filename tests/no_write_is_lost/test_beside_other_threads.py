@@ -6,7 +6,10 @@ import sys
 import pytest
 from support import cli_json, configure
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the locks for this")
+pytestmark = [
+    pytest.mark.on_disk,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the locks for this"),
+]
 
 PRELUDE = """
 import faulthandler, os, signal, sqlite3, threading
