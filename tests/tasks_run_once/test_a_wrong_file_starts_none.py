@@ -3,7 +3,7 @@
 import pytest
 from support import cli, cli_json, configure, write
 
-from agentdb.base import jsonl
+from agentdb.base import parsing
 from agentdb.batch.tasks import read_tasks
 from agentdb.errors import UsageError
 
@@ -25,8 +25,8 @@ def test_the_wrong_file_is_refused_before_anything_runs(server, line, said):
 
 
 def test_the_rest_of_the_wrong_file_is_not_read(db, monkeypatch):
-    parsed, parse = [], jsonl._parsed
-    monkeypatch.setattr(jsonl, "_parsed", lambda *line: parsed.append(line) or parse(*line))
+    parsed, parse = [], parsing._parsed
+    monkeypatch.setattr(parsing, "_parsed", lambda *line: parsed.append(line) or parse(*line))
     with pytest.raises(UsageError, match="line 1: it is not valid JSON"):
         read_tasks(db._host, write("t.jsonl", "not JSON\n" * 50_000), "batch")
     assert len(parsed) == 1000
