@@ -193,11 +193,12 @@ class LinuxGuard(Guard):
     # Closing our files drops the locks of every other SQLite in this process. While one of them
     # has the database open, one guard stays behind to stand in for them. By the -shm file's path.
     _stand_ins: ClassVar[dict[str, "LinuxGuard"]] = {}
-    _own_indexes: ClassVar[set[int]] = set()
+    _own_files: ClassVar[set[int]] = set()
 
     def __init__(self, path: Path) -> None:
         self._log_path, self._index_path = Path(f"{path}-wal"), f"{path}-shm"
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._own_files.add(self._file)
         self._index = -1
 
     def enter(self) -> bool:
@@ -212,7 +213,6 @@ class LinuxGuard(Guard):
         _wait_for(self._file, fcntl.F_RDLCK, _IN_USE)
         _lock(self._file, fcntl.F_RDLCK, _INSIDE)
         self._index = os.open(self._index_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-        self._own_indexes.add(self._index)
         database = os.fstat(self._file)
         with suppress(PermissionError):  # whoever can use the database must be able to use this
             os.fchmod(self._index, database.st_mode & 0o777)
@@ -247,7 +247,7 @@ class LinuxGuard(Guard):
                 self._leave(removing_log=is_last and not keep_log)
 
     def abandon(self) -> None:
-        self._own_indexes.discard(self._index)
+        self._own_files.discard(self._file)
         for descriptor in (self._index, self._file):
             with suppress(OSError):
                 os.close(descriptor)
@@ -328,9 +328,14 @@ class LinuxGuard(Guard):
 
     def _release(self) -> None:
         # Unlocked by hand, since a child that is about to exec may still share our files.
-        for descriptor in (self._index, self._file):
-            with suppress(apsw.Error, ValueError):  # it was never opened
-                _lock(descriptor, fcntl.F_UNLCK, _Bytes(0, 0))  # that is, all of it
+        with suppress(apsw.Error, ValueError):  # it was never opened
+            _lock(self._index, fcntl.F_UNLCK, _Bytes(0, 0))  # that is, all of it
+        with suppress(apsw.Error, ValueError):
+            # This one goes with the file. Else a second SQLite could begin to delete the log under
+            # a lock that our closing then drops.
+            _lock(self._file, fcntl.F_RDLCK, _IN_USE)
+            for others in (_Bytes(0, _IN_USE.start), _Bytes(_DOOR.start, 0)):
+                _lock(self._file, fcntl.F_UNLCK, others)
         self.abandon()
 
     def _replace_stand_in(self, successor: "LinuxGuard | None") -> None:
@@ -340,12 +345,12 @@ class LinuxGuard(Guard):
             self._stand_ins[self._index_path] = successor
 
     def _has_company(self) -> bool:
-        """Whether some SQLite in this process has the -shm file open."""
-        ours = os.fstat(self._index)
+        """Whether some SQLite in this process has the database open."""
+        ours = os.fstat(self._file)
         for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
             with suppress(OSError):
-                is_index = os.path.samestat(os.fstat(descriptor), ours)
-                if is_index and descriptor not in self._own_indexes:
+                is_same = os.path.samestat(os.fstat(descriptor), ours)
+                if is_same and descriptor not in self._own_files:
                     return True
         return False
 

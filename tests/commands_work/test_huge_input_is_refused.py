@@ -21,7 +21,7 @@ def plain(server, monkeypatch):
 
 def test_a_huge_file_and_a_huge_line():
     for name in ("big.txt", "big.jsonl"):
-        os.truncate(write(name, "text " * 2000), 1 << 30)
+        os.truncate(write(name, "text " * 400_000), 1 << 30)
     said = cli("index", ".", **CAPPED).stderr
     assert said.count("limits.fileBytes") == 2
     assert "limits.fileBytes" in cli("memory", "import", "big.jsonl", code=2, **CAPPED).stderr

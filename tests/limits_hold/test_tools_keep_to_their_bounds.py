@@ -172,7 +172,7 @@ def test_a_long_result_is_redacted_then_cut_and_marked(use):
         return "x" * 980 + " " + KEY + " " + "y" * 5000
 
     said = use("dump", tools=[dump], settings={"limits": {"toolResultBytes": 1000}})
-    assert "sk-proj" not in said and "[Cut here: 999 of" in said
+    assert "sk-proj" not in said and "[Cut here: 981 of" in said  # before the placeholder
 
 
 def test_fetch_refuses_a_private_address_unless_allowed(use, servers):

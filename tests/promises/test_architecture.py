@@ -7,12 +7,14 @@ import pytest
 from support import CHECKOUT
 
 STATEMENT = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|PRAGMA) ")
+MIRRORS = {"mirrored.py", "postgres.py"}  # copying tables is their job
 
 
 def statements_in(folder):
     return [
         f"{path.name}:{node.lineno}"
         for path in (CHECKOUT / "agentdb" / folder).rglob("*.py")
+        if path.name not in MIRRORS
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant) and STATEMENT.match(str(node.value))
     ]
