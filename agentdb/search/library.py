@@ -354,7 +354,10 @@ class Library:
         chunks = cut(document.source, text, chunking)
         if vault:
             moved = partial(outside_placeholders, text)
-            chunks = [Chunk(*map(moved, astuple(chunk)[:4]), chunk.heading) for chunk in chunks]
+            chunks = [
+                Chunk(moved(start), moved(end), moved(parent_start), moved(parent_end), heading)
+                for start, end, parent_start, parent_end, heading in map(astuple, chunks)
+            ]
         if len(chunks) > MAX_PIECES:
             raise UsageError(f"{fields[1]} has over {MAX_PIECES:,} chunks. Raise the chunk size.")
         collection, source, origin, title, metadata = fields
