@@ -7,7 +7,8 @@ import pytest
 from support import CHECKOUT
 
 STATEMENT = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH|CREATE|PRAGMA) ")
-MIRRORS = {"mirrored.py", "postgres.py"}  # copying tables is their job
+# Querying or copying whole files is their job.
+MIRRORS = {"folder.py", "mirrored.py", "postgres.py", "qdrant.py"}
 
 
 def statements_in(folder):
