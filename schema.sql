@@ -37,6 +37,7 @@ CREATE INDEX replies_by_message ON entries (facts ->> 'previous')
   WHERE kind = 'message' AND facts ->> 'previous' IS NOT NULL;
 CREATE INDEX copies_by_original ON entries (facts ->> '$.origin.hash')
   WHERE facts ->> '$.origin.hash' IS NOT NULL;
+CREATE INDEX failed_tools ON entries (recorded_at) WHERE kind = 'tool' AND status = 'error';
 CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
 CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 
@@ -340,7 +341,7 @@ CREATE VIEW tool_calls AS
 SELECT seq AS entry, run_id, step,
        coalesce(name, body ->> '$.input.tool') AS tool,
        status,  -- ok, error, denied, skipped or replaced
-       body -> '$.input.arguments' AS arguments,
+       coalesce(body -> '$.output.arguments', body -> '$.input.arguments') AS arguments,
        body ->> '$.output.text'    AS result,
        facts ->> 'granted_by'      AS granted_by,
        facts ->> 'duration_ms'     AS duration_ms,
@@ -355,8 +356,37 @@ SELECT u.name, u.id, recorded_at, entry FROM user_names AS u JOIN entries ON seq
 CREATE VIEW approvals AS
 SELECT run_id, body ->> 'call_id' AS call_id, facts ->> 'step' AS step, name AS tool,
        facts ->> 'approved' AS approved, body ->> 'by' AS decided_by, body ->> 'reason' AS reason,
-       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry
-FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'verdict' AND step IS NULL;
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at, seq AS entry,
+       body -> 'arguments' AS arguments  -- if the approver changed them
+FROM entries LEFT JOIN payloads USING (seq)
+WHERE kind = 'verdict' AND step IS NULL AND status != 'answered';
+
+-- Every call that waits. `run_id` is the run to resume, also for a call of one of its children.
+CREATE VIEW pending_calls AS
+SELECT c.value ->> 'id' AS id, p.run_id,
+       (SELECT name FROM user_names WHERE id = p.facts ->> 'user') AS user,
+       r.name AS agent, c.value ->> 'tool' AS tool, c.value -> 'arguments' AS arguments,
+       coalesce(c.value ->> 'waits_for', 'approval') AS waits_for,  -- or result or unknown_outcome
+       c.value ->> 'reason' AS reason,
+       coalesce(nullif(c.value ->> 'since', ''), p.facts ->> '$.origin.at', p.recorded_at) AS since,
+       coalesce(nullif(c.value ->> 'call_id', ''), c.value ->> 'id') AS call_id,
+       c.value ->> 'step' AS step, p.seq AS entry, c.key AS position
+FROM entries AS p CROSS JOIN entries AS r ON r.id = p.run_id
+CROSS JOIN payloads AS listing ON listing.seq = p.seq
+CROSS JOIN json_each(listing.body, '$.pending') AS c
+WHERE p.kind = 'pause' AND p.step IS NULL
+  AND NOT EXISTS (
+    SELECT 1 FROM entries AS later WHERE later.run_id = p.run_id AND later.step IS NULL
+      AND +later.seq > p.seq AND (+later.kind IN ('outcome', 'cancel', 'cut')
+        OR (+later.kind = 'pause'
+            AND (SELECT body -> 'pending' FROM payloads WHERE seq = later.seq) IS NOT NULL)))
+  AND coalesce(r.facts ->> 'parent_run', r.facts ->> 'program') IS NULL
+  AND NOT EXISTS (
+    SELECT 1 FROM entries WHERE run_id = c.value ->> 'run_id' AND step = c.value ->> 'step')
+  AND NOT EXISTS (
+    SELECT 1 FROM entries WHERE run_id = c.value ->> 'run_id' AND step IS NULL AND +seq > p.seq
+      AND facts ->> 'step' = c.value ->> 'step'
+      AND (+kind = 'intent' OR (+kind = 'verdict' AND status != 'approved')));
 
 -- What came with a task, a tool's result or a message. `digest` joins to `attachment_bytes`.
 CREATE VIEW attachments AS
@@ -411,8 +441,8 @@ SELECT r.id, r.name AS agent,
        (SELECT iif(count(cost_usd) = count(*), total(cost_usd), NULL)
         FROM model_calls WHERE run_id = r.id) AS cost_usd,
        coalesce(r.facts ->> '$.origin.at', r.recorded_at) AS started_at,
-       iif(last.kind = 'outcome', coalesce(last.facts ->> '$.origin.at', last.recorded_at), NULL)
-         AS ended_at,
+       iif(last.kind IN ('outcome', 'cancel'),
+           coalesce(last.facts ->> '$.origin.at', last.recorded_at), NULL) AS ended_at,
        last.facts ->> 'duration_ms' AS duration_ms,
        coalesce(score.facts ->> 'score', last.facts ->> 'baseline') AS quality,
        coalesce(score.name, iif(last.facts ->> 'baseline' IS NULL, NULL, 'baseline'))
@@ -430,7 +460,7 @@ FROM entries AS r
 LEFT JOIN payloads AS p ON p.seq = r.seq
 LEFT JOIN entries AS last ON last.seq = (
   SELECT max(+seq) FROM entries
-  WHERE run_id = r.id AND step IS NULL AND +kind IN ('pause', 'resume', 'outcome', 'cut'))
+  WHERE run_id = r.id AND step IS NULL AND +kind IN ('pause', 'resume', 'outcome', 'cancel', 'cut'))
 LEFT JOIN entries AS score ON score.seq = (
   SELECT max(+seq) FROM entries WHERE run_id = r.id AND step IS NULL AND +kind = 'score')
 LEFT JOIN payloads AS o ON o.seq = last.seq AND last.kind = 'outcome'

@@ -12,11 +12,11 @@ from .custody.retention import Pruning as Pruning
 from .custody.retraction import Retraction as Retraction
 from .database import AgentDB as AgentDB
 from .database import open as open
+from .engine.distillation import Distillation as Distillation
 from .engine.handler import Context as Context
 from .engine.handler import Reply as Reply
 from .engine.replay import Replay as Replay
 from .engine.replay import Replayed as Replayed
-from .engine.runner import Distillation as Distillation
 from .errors import AgentDBError as AgentDBError
 from .evals.baseline import Evaluation as Evaluation
 from .evals.evaluation import Drift as Drift
@@ -56,6 +56,7 @@ from .runs.trace import Trace as Trace
 from .search.indexer import IndexStats as IndexStats
 from .search.library import Hit as Hit
 from .tools.definition import ToolError as ToolError
+from .tools.definition import Wait as Wait
 from .tools.definition import tool as tool
 from .tools.parameters import ToolContext as ToolContext
 from .tools.sources import Source as Source

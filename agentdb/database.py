@@ -17,6 +17,8 @@ from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
+from msgspec.structs import replace
+
 from agentdb.base.compat import Answer
 from agentdb.base.records import Json, as_list
 from agentdb.base.times import Duration, Moment
@@ -36,12 +38,19 @@ if TYPE_CHECKING:
     from agentdb.custody.report import Erasure
     from agentdb.custody.retention import Pruning
     from agentdb.custody.retraction import Retraction
+    from agentdb.engine.distillation import Distillation
     from agentdb.engine.replay import Replay
-    from agentdb.engine.runner import Distillation
-    from agentdb.engine.session import ForkOptions, ResumeOptions, StartOptions, StreamOptions
+    from agentdb.engine.session import (
+        ForkOptions,
+        RecoverOptions,
+        ResumeOptions,
+        StartOptions,
+        StreamOptions,
+    )
     from agentdb.evals.baseline import Evaluation
     from agentdb.evals.evaluation import DriftReport
     from agentdb.journal import Journal
+    from agentdb.journal.kinds.runs import PendingCall
     from agentdb.memory.conversations import StoredMessage
     from agentdb.memory.decisions import Decisions, Reason
     from agentdb.memory.facade import Memory
@@ -131,11 +140,24 @@ class AgentDB:
         return self._own.store.path
 
     def close(self) -> None:
+        """Pause its runs. A tool that is running gets `limits.shutdownSeconds` to end."""
         if (
-            background := sys.modules.get("agentdb.engine.background")
+            shutdown := sys.modules.get("agentdb.engine.shutdown")
         ) and self._own is self._own.shared:
-            background.pause_all(self._own)
+            shutdown.pause_all(self._own)
         self._own.close()
+
+    async def aclose(self) -> None:
+        """`close`, during which async tools go on."""
+        import asyncio
+
+        await asyncio.to_thread(self.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
 
     def __enter__(self) -> Self:
         return self
@@ -157,6 +179,7 @@ class AgentDB:
         Paths in `sources` are indexed first, and the run searches only there. `where` and
         `collection` narrow its searches as they do `search`.
 
+        key: at most one run starts for it and this user. Another call gives that run's result.
         memory: left out, it recalls facts, and earlier runs only if they are the same user's.
             True says that all runs without a user are one person's. False recalls nothing.
         """
@@ -175,7 +198,9 @@ class AgentDB:
 
         A failed run is forked just before its failure. Resuming it again follows that fork.
 
-        approve, deny: ids from the run's `pending`. A mapping gives the model a reason for each.
+        approve: ids from `pending`, or for each id True, False or the arguments to run with.
+        deny: ids, or for each id the reason that the model is told.
+        results: for each id, the result of a call that waits for one.
         by: who decided.
         """
         from agentdb.engine.runner import resume_run
@@ -243,26 +268,76 @@ class AgentDB:
         task: str | None = None,
         *,
         resume: str | None = None,
+        follow: str | None = None,
+        after: str | None = None,
+        detach: bool = False,
         agent: str | Agent[Answer] | None = None,
         **options: Unpack[StreamOptions],
     ) -> Generator[StreamEvent[Answer], None, None]:
-        """The events of a new run, or of the one to `resume`. Closing it pauses the run."""
+        """The events of a new run, or of the one to `resume`. Closing it pauses the run.
+
+        follow: a run that any process may be executing. `after` is the last event's id.
+        detach: closing the stream leaves the run going.
+        """
         from agentdb.engine.background import events, work_of
 
-        return events(self._core, work_of(self._core, task, resume, agent, options))
+        work = work_of(self._core, task, resume, follow, after, agent, options)
+        return events(self._core, work, detach=detach and follow is None)
 
     def astream(
         self,
         task: str | None = None,
         *,
         resume: str | None = None,
+        follow: str | None = None,
+        after: str | None = None,
+        detach: bool = False,
         agent: str | Agent[Answer] | None = None,
         **options: Unpack[StreamOptions],
     ) -> AsyncGenerator[StreamEvent[Answer], None]:
         """`stream`, in the way of `arun`."""
         from agentdb.engine.background import async_events, work_of
 
-        return async_events(self._core, work_of(self._core, task, resume, agent, options))
+        work = work_of(self._core, task, resume, follow, after, agent, options)
+        return async_events(self._core, work, detach=detach and follow is None)
+
+    def pending(self) -> list[PendingCall]:
+        """Every call that waits, the oldest first. Answer one with `resume`."""
+        from agentdb.runs.waiting import pending_calls
+
+        journal = self._journal
+        found = pending_calls(journal)
+        users = {e.seq: e.user for e in journal.fetch(entry for call, entry in found if call.user)}
+        return [
+            replace(journal.vaults.opened(call, [seq]), user=journal.user_name(users.get(seq, "")))
+            for call, seq in found
+        ]
+
+    def cancel(self, run: str) -> RunResult:
+        """End a paused or running run for good. A tool that is running is left to end."""
+        from agentdb.engine.recovery import cancel_run
+
+        return cancel_run(self._core, run)
+
+    def recover(
+        self, agents: str | Agent | Sequence[str | Agent], **options: Unpack[RecoverOptions]
+    ) -> list[RunResult]:
+        """Resume these agents' runs that a crash or a shutdown has stopped.
+
+        Several processes may call it at once. Whatever needs a decision waits in `pending`.
+        """
+        from agentdb.engine.recovery import recover_runs
+
+        return recover_runs(self._core, _each(agents), options)
+
+    async def arecover(
+        self, agents: str | Agent | Sequence[str | Agent], **options: Unpack[RecoverOptions]
+    ) -> list[RunResult]:
+        """`recover`, in the way of `arun`."""
+        from agentdb.engine import background, recovery
+
+        work = partial(recovery.recover_runs, self._core, _each(agents), options)
+        return await background.awaited(self._core, work)
 
     def batch(
         self,
@@ -534,7 +609,7 @@ class AgentDB:
 
     def distill(self, conversation: str, **options: Unpack[RunOptions]) -> Distillation:
         """Draw lasting facts from the messages that are new since the last time, in a run."""
-        from agentdb.engine.runner import distil
+        from agentdb.engine.distillation import distil
         from agentdb.engine.session import Session
 
         check_options(options)

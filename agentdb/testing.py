@@ -6,9 +6,10 @@ from typing import Any
 
 from agentdb.agents.definition import Agent
 from agentdb.database import AgentDB
+from agentdb.providers.scripted import ScriptedModel
 from agentdb.tools.sources import Source
 
-__all__ = ["assert_replays"]
+__all__ = ["ScriptedModel", "assert_replays"]
 
 
 def assert_replays(

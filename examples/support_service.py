@@ -1,158 +1,147 @@
-"""A customer-support service: streamed replies, a typed answer, and refunds that staff approve.
+"""A support service: conversations, a billing specialist, refunds that staff approve, and a bank.
 
-    pip install fastapi uvicorn aiosqlite
-    uvicorn support_service:app
-    curl -N localhost:8000/chat --json '{"message": "Please refund all of order A1"}'
-    curl localhost:8000/runs/RUN/decision --json '{"call": "ID", "approve": true, "by": "ops"}'
+    pip install fastapi uvicorn
+    uvicorn support_service:app --workers 3
+    curl -N localhost:8000/chats/today -H 'X-User: alice' -H 'Idempotency-Key: 1' \\
+         --json '{"message": "Please refund order A1"}'
+    curl localhost:8000/inbox -H 'X-Staff: ops'
+    curl localhost:8000/inbox/RUN/CALL -H 'X-Staff: ops' \\
+         --json '{"approve": {"order": "A1", "cents": 1000}}'
 
-It has no login. Put yours in front of it, and take `by` from that.
+It believes the headers X-User and X-Staff, and the bank's call. Put your login in front of it.
 """
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from typing import Annotated
+from contextlib import aclosing, asynccontextmanager, closing
+from typing import Annotated, Any
 
-import aiosqlite
 import msgspec
-from fastapi import FastAPI, Request
+from fastapi import Body, Depends, FastAPI, Header, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 import agentdb
 from agentdb.errors import NotFoundError, RunLockedError, UsageError
 
-SHOP = """
-CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, cents INTEGER);
-CREATE TABLE IF NOT EXISTS refunds (call_id TEXT PRIMARY KEY, order_id TEXT, cents INTEGER);
-INSERT OR IGNORE INTO orders VALUES ('A1', 4200);
-"""
-
-
-class Pool:
-    """Connections to the shop's own database. An asyncpg pool would be used in the same way."""
-
-    def __init__(self) -> None:
-        self.idle: asyncio.Queue[aiosqlite.Connection] = asyncio.Queue()
-
-    @asynccontextmanager
-    async def acquire(self) -> AsyncIterator[aiosqlite.Connection]:
-        connection = await self.idle.get()
-        try:
-            yield connection
-        finally:
-            self.idle.put_nowait(connection)
-
-
-@agentdb.tool(readonly=True, timeout=5)
-async def order_total(context: agentdb.ToolContext[Pool], order_id: str) -> int:
-    """What an order cost, in cents."""
-    async with context.deps.acquire() as shop:
-        for (cents,) in await shop.execute_fetchall(
-            "SELECT cents FROM orders WHERE id = ?", [order_id]
-        ):
-            return int(cents)
-    raise agentdb.ToolError(f"There is no order {order_id}.")
+LEDGER = "CREATE TABLE IF NOT EXISTS refunds (call_id PRIMARY KEY, customer, order_id, cents)"
 
 
 # With the call's id as the key, a retry after a crash cannot pay twice.
 @agentdb.tool(protected=True, idempotent=True)
-async def refund(
-    context: agentdb.ToolContext[Pool], order_id: str, cents: Annotated[int, Field(gt=0, le=50_000)]
-) -> str:
+def refund(context: agentdb.ToolContext, order: str, cents: Annotated[int, Field(gt=0)]) -> str:
     """Pay money back."""
-    async with context.deps.acquire() as shop:
-        row = (context.call_id, order_id, cents)
-        await shop.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", row)
-        await shop.commit()
-    return "Refunded."
+    with closing(sqlite3.connect("shop.db", timeout=30)) as shop, shop:
+        shop.execute(LEDGER)
+        row = (context.call_id, context.user, order, cents)
+        shop.execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?, ?)", row)
+    return f"Refunded {cents} cents."
 
 
-class Verdict(BaseModel):
-    refunded: bool
-    reply: str = Field(description="What to tell the customer.")
+@agentdb.tool(idempotent=True)
+def ask_the_bank(context: agentdb.ToolContext, order: str) -> str:
+    """Find out whether an order's payment has arrived."""
+    print(f"Asked the bank about {order}. It will call /bank/{context.call_id}")
+    raise agentdb.Wait("The bank answers within a day.")
 
 
-support = agentdb.Agent(
-    "support",
-    instructions="You handle refunds. Look the order up first, and never refund more than it cost.",
-    tools=[order_total, refund],
-    output=Verdict,
+billing = agentdb.Agent(
+    "billing", "You handle refunds. If in doubt, ask the bank.", tools=[refund, ask_the_bank]
 )
+triage = agentdb.Agent("triage", "You help customers. Billing sees to money.", tools=[billing])
+db = agentdb.open("agent.db")
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.pool = pool = Pool()
-    connections = [await aiosqlite.connect("shop.db") for _ in range(4)]
-    await connections[0].executescript(SHOP)
-    for connection in connections:
-        pool.idle.put_nowait(connection)
-    with agentdb.open("agent.db") as app.state.db:
+async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async with db:  # closing it gives running tools time to end
+        recovery = asyncio.create_task(db.arecover([triage]))
         yield
-    for connection in connections:
-        await connection.close()
+    await recovery
 
 
 app = FastAPI(lifespan=lifespan)
 
 
-class Chat(BaseModel):
-    message: str = Field(pattern=r"\S", max_length=10_000)
+def handle_of(x_user: Annotated[str, Header()]) -> agentdb.AgentDB:
+    return db.for_user(x_user)
 
 
-class Decision(BaseModel):
-    call: str
-    approve: bool
-    by: str
-    reason: str | None = None
+Customer = Annotated[agentdb.AgentDB, Depends(handle_of)]
+FromHeader = Annotated[str, Header()]
 
 
-@app.post("/chat")
-async def chat(chat: Chat) -> Response:
-    """If the client hangs up, the run pauses."""
-    return as_stream(app.state.db.astream(chat.message, memory=False, **options()))
-
-
-@app.post("/runs/{run_id}/resume")
-async def resume(run_id: str) -> Response:
-    run = app.state.db.result(run_id)
-    return as_stream(app.state.db.astream(resume=run.id, **options()))
-
-
-@app.get("/runs/{run_id}")
-def show(run_id: str) -> Response:
-    return Response(
-        as_json(app.state.db.result(run_id, agent=support)), media_type="application/json"
+@app.post("/chats/{conversation}")
+async def chat(
+    customer: Customer,
+    conversation: str,
+    message: Annotated[str, Body(embed=True)],
+    idempotency_key: FromHeader,
+) -> Response:
+    """The run goes on if the client hangs up. The same request again joins it."""
+    events = customer.astream(
+        message,
+        agent=triage,
+        conversation=conversation,
+        key=idempotency_key,
+        on_denied="pause",
+        detach=True,
     )
+    return await as_stream(events)
 
 
-@app.post("/runs/{run_id}/decision")
-async def decide(run_id: str, decision: Decision) -> Response:
-    call = decision.call
-    verdict = {"approve": [call]} if decision.approve else {"deny": {call: decision.reason}}
-    run = await app.state.db.aresume(run_id, by=decision.by, **verdict, **options())
-    return Response(as_json(run), media_type="application/json")
+@app.get("/runs/{run}/events")
+async def follow(customer: Customer, run: str, last_event_id: FromHeader = "") -> Response:
+    """A browser's EventSource comes back with the id of the last event that it got."""
+    return await as_stream(customer.astream(follow=run, after=last_event_id))
+
+
+@app.get("/inbox")
+def inbox(x_staff: FromHeader) -> Response:
+    return as_json(db.pending())
+
+
+@app.post("/inbox/{run}/{call}")
+async def decide(
+    run: str,
+    call: str,
+    approve: Annotated[bool | dict[str, Any], Body(embed=True)],
+    x_staff: FromHeader,
+) -> Response:
+    """`approve` is true, false, or the arguments that the call is to have."""
+    return as_json(await db.aresume(run, agent=triage, approve={call: approve}, by=x_staff))
+
+
+@app.post("/bank/{call}")
+async def hear_from_the_bank(call: str, status: Annotated[str, Body(embed=True)]) -> None:
+    for waiting in await asyncio.to_thread(db.pending):
+        if waiting.call_id == call:
+            await db.aresume(waiting.run_id, agent=triage, results={call: status}, by="bank")
+            return
+    raise NotFoundError("No such call waits.")
 
 
 @app.exception_handler(UsageError)
 def refuse(_: Request, error: UsageError) -> Response:
-    status = {NotFoundError: 404, RunLockedError: 409}.get(type(error), 400)
+    status = {NotFoundError: 404, RunLockedError: 503}.get(type(error), 400)
     return JSONResponse({"error": str(error)}, status)
 
 
-def options() -> dict[str, object]:
-    return {"agent": support, "deps": app.state.pool, "on_denied": "pause"}
+async def as_stream(events: AsyncGenerator[agentdb.StreamEvent, None]) -> Response:
+    first = await anext(events)  # so that a refusal gets its own status
 
+    def line(event: agentdb.StreamEvent) -> bytes:
+        return b"id: %s\ndata: %s\n\n" % (event.id.encode(), msgspec.json.encode(event))
 
-def as_stream(events: AsyncGenerator[agentdb.StreamEvent[Verdict], None]) -> Response:
     async def lines() -> AsyncIterator[bytes]:
         async with aclosing(events):
+            yield line(first)
             async for event in events:
-                yield b"data: " + as_json(event) + b"\n\n"
+                yield line(event)
 
     return StreamingResponse(lines(), media_type="text/event-stream")
 
 
-def as_json(value: object) -> bytes:
-    return msgspec.json.encode(value, enc_hook=BaseModel.model_dump)
+def as_json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")

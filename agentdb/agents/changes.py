@@ -56,6 +56,8 @@ def as_set_up_today(
         specs = {spec.name: spec for spec in (*now.tools, *kept)}
         readonly = (*now.readonly_tools, *(s.name for s in kept if s.name in then.readonly_tools))
         now = replace(now, tools=tuple(specs.values()), readonly_tools=readonly)
+        still = (spec.name for spec in kept if spec.name in then.protected)
+        now = replace(now, protected=(*now.protected, *still))
     # The run goes through the loop that it was recorded with, and has only that loop's wording.
     wording = {
         name: text for name, text in now.wording.items() if name in then.wording or name in _TYPED

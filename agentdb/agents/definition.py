@@ -2,22 +2,29 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
 from typing import Any, Generic
 
 from agentdb.base.compat import Answer
 from agentdb.base.shapes import Shape, shape_of
+from agentdb.base.text import brief
 from agentdb.errors import UsageError
 from agentdb.host.settings import settings_from
-from agentdb.tools.definition import Tool, as_tool
+from agentdb.providers.scripted import ScriptedModel
+from agentdb.tools.built_in.delegation import answer_of
+from agentdb.tools.caller import CallingRun
+from agentdb.tools.definition import Tool, ToolResult, as_tool, tool
+
+_DESCRIBED_CHARS = 200
 
 
 class Agent(Generic[Answer]):
     """Pass it as `agent=`. It holds no state, so any number of runs and threads may share it.
 
     instructions: the system prompt, or a function of a `ToolContext` that gives it.
-    tools: callables, and the names of built-in or MCP tools. The agent has no others.
+    tools: callables, other agents, and the names of built-in or MCP tools. It has no others.
     output: the type of `run.output`, or a JSON Schema.
     model: replaces the primary provider's.
     settings: such as {"temperature": 0}.
@@ -36,20 +43,20 @@ class Agent(Generic[Answer]):
         name: str,
         instructions: str | Callable[..., Any] = "",
         *,
-        tools: Iterable[str | Callable[..., Any]] = (),
+        tools: "Iterable[str | Callable[..., Any] | Agent[Any]]" = (),
         output: type[Answer] | UnionType | Mapping[str, Any] | None = None,
-        model: str | None = None,
+        model: str | ScriptedModel | None = None,
         settings: Mapping[str, Any] | None = None,
         handler: Callable[..., Any] | None = None,
     ) -> None:
         self._check(name, instructions, handler)
-        if not isinstance(model, str | None):
+        if not isinstance(model, str | ScriptedModel | None):
             raise UsageError(f"The model of {name} must be a name, not {model!r}.")
-        listed = [tools] if isinstance(tools, str) or callable(tools) else tools
+        listed = [tools] if isinstance(tools, str | Agent) or callable(tools) else tools
         self.name = name
         self.instructions = instructions
         self.tools: tuple[str | Tool, ...] = tuple(
-            item if isinstance(item, str) else as_tool(item) for item in listed
+            item if isinstance(item, str) else as_tools([item])[0] for item in listed
         )
         self.output = output_shape(output)
         self.model = model
@@ -58,6 +65,7 @@ class Agent(Generic[Answer]):
         names = [item if isinstance(item, str) else item.name for item in self.tools]
         for twice in (each for each in names if names.count(each) > 1):
             raise UsageError(f"The agent {name} has two tools called {twice}. Give one a name=.")
+        specialists_in([self])
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
@@ -74,6 +82,54 @@ class Agent(Generic[Answer]):
             )
         if not (handler is None or callable(handler)):
             raise UsageError(f"The handler of {name} must be a function.")
+
+
+@dataclass(frozen=True)
+class Specialist(Tool):
+    """An agent as another's tool. A call of it is a child run."""
+
+    agent: Agent[Any] | None = None
+
+
+def as_tools(given: Any) -> list[Tool]:
+    items = [given] if callable(given) or isinstance(given, Agent) else given
+    return [_specialist(item) if isinstance(item, Agent) else as_tool(item) for item in items]
+
+
+def specialists_in(items: Iterable[object]) -> dict[str, Agent[Any]]:
+    """By name: the agents among these tools and these agents' tools, at any depth."""
+    found: dict[str, Agent[Any]] = {}
+    parts = list(items)
+    names = {item.name: item for item in parts if isinstance(item, Agent)}
+    for part in parts:
+        if isinstance(part, Agent):
+            parts += part.tools
+        elif isinstance(part, Specialist) and part.agent and found.get(part.name) is not part.agent:
+            if names.setdefault(part.name, part.agent) is not part.agent:
+                raise UsageError(
+                    f"Two agents are called {part.name}. A run knows each by its name."
+                )
+            found[part.name] = part.agent
+            parts.append(part.agent)
+    return found
+
+
+def _specialist(agent: Agent[Any]) -> Specialist:
+    def give_task(caller: CallingRun, task: str) -> ToolResult:
+        return answer_of(caller, agent.name, task)
+
+    about = agent.instructions if isinstance(agent.instructions, str) else ""
+    description = f"Give a task to the agent {agent.name}, and get its answer."
+    description += f" It is told: {brief(about, _DESCRIBED_CHARS)}" if about else ""
+    return Specialist(
+        give_task,
+        tool(give_task, name=agent.name).name,  # which refuses a name that no vendor takes
+        idempotent=True,  # after a crash the child is found again by its id, and resumed
+        built_in=True,
+        placeholders="kept",
+        description=description,
+        agent=agent,
+    )
 
 
 def output_shape(output: Any) -> Shape | None:

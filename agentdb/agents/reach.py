@@ -29,6 +29,8 @@ def barred_in_child(
 ) -> tuple[str, ...]:
     """An agent that the parent names comes with its own tools. Any other gets the parent's."""
     name, named = child.definition.name, _agents_named_by(parent)
+    if getattr(parent.tools.get(name), "agent", None) is child.definition:
+        return ()
     if name == parent.definition.name:
         return setup.barred
     if named and DELEGATE_TO + name not in named and "delegate" not in parent.definition.tools:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agentdb.agents.definition import Agent
+from agentdb.agents.definition import Agent, as_tools
 from agentdb.agents.registry import (
     BUILT_IN,
     AgentCode,
@@ -104,7 +104,7 @@ def load_agent(
     listed = names if agent.lists_tools else None
     offered = built_in_tools(reachable or agent_folders(host.root)) if listed != () else []
     built_in = [t for t in offered if listed is None or t.name in listed]
-    given = list(map(as_tool, [tools] if callable(tools) else tools))
+    given = as_tools(tools)
     given += [as_tool(t) for source in sources for t in source.tools]
     by_name = {t.name: t for t in (*built_in, *mcp.tools(listed), *code.tools, *given)}
     if missing := [n for n in names if n not in by_name and n not in host.config.mcp_servers]:
@@ -171,6 +171,7 @@ def set_up(host: Host, loaded: LoadedAgent, choices: Choices) -> Setup:
         given=loaded.given,
         sources=sources,
         in_code=agent.folder is None,
+        protected=tuple(t.name for t in tools if t.protected),
         is_bare=is_bare,
         output=output,
         settings=_unless_empty(settings),

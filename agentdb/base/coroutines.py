@@ -52,6 +52,12 @@ class Awaiter:
     def __init__(self, loop: "AbstractEventLoop | None" = None) -> None:
         self._loop = loop
         self._blocked_loop = _running_loop()  # as when an async tool calls `db.run`
+        self._awaited: set[_Outcome] = set()
+
+    @property
+    def awaits_on_this_loop(self) -> bool:
+        """Whether a result can come only if the calling thread lets its loop run."""
+        return bool(self._awaited) and self._loop is not None and self._loop is _running_loop()
 
     def resolve(
         self, value: Any, seconds: float | None = None, cancel: Cancel | None = None
@@ -76,10 +82,12 @@ class Awaiter:
                     raise Cancelled
                 task = asyncio.run_coroutine_threadsafe(work, loop)
                 try:
+                    self._awaited.add(outcome)
                     while not outcome.is_settled.wait(_LOOP_CHECK_SECONDS):
                         if loop.is_closed():
                             raise Cancelled
                 finally:
+                    self._awaited.discard(outcome)
                     with suppress(RuntimeError):  # the loop is closed
                         task.cancel()
         except Cancelled:

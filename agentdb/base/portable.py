@@ -5,6 +5,7 @@ a plain holder of data, whose fields are then filled in. So a file imports and c
 """
 
 import dataclasses
+import ipaddress
 import math
 import re
 import sys
@@ -31,6 +32,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PRIVATE, _NO_TEXT = 0xF700, re.compile("[\udc80-\udcff\uf780-\uf7ff]+")
 _FACTORIES: dict[str, Any] = {k.__name__: k for k in (list, dict, set, int, float, str)}
 _FACTORIES["none"] = None
+_ADDRESSES = (
+    *(ipaddress.IPv4Address, ipaddress.IPv4Interface, ipaddress.IPv4Network),
+    *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
+)
 _classes_seen: WeakValueDictionary[str, type] = WeakValueDictionary()  # local ones have no module
 
 
@@ -111,6 +116,7 @@ _FORMS = {
     ),
     "timezone": Form(timezone, lambda zone: zone.utcoffset(None), timezone),
     "zone": Form(ZoneInfo, lambda zone: zone.key, ZoneInfo),
+    **{kind.__name__: Form(kind, str, kind) for kind in _ADDRESSES},
     "pattern": Form(re.Pattern, lambda p: [p.pattern, p.flags], lambda parts: re.compile(*parts)),
 }
 

@@ -154,6 +154,38 @@ def schemas_in(schema: Any) -> Iterator[Json]:
             yield from schemas_in(inner)
 
 
+def require_known_fields(schema: Json, data: Any) -> None:
+    """At any depth. A misspelt field would be dropped, and its default take its place."""
+    if place := _unknown_field(schema, data, schema.get("$defs", {})):
+        raise Mismatch(f"Object contains unknown field `{place[-1]}` - at `${''.join(place[:-1])}`")
+
+
+def _unknown_field(schema: Any, data: Any, definitions: Json) -> list[str]:
+    """The path to the first one, and then its name."""
+    if not (isinstance(schema, dict) and isinstance(data, dict | list)):
+        return []
+    if reference := schema.get("$ref"):
+        return _unknown_field(definitions.get(reference.rpartition("/")[2]), data, definitions)
+    if choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+        kind = "object" if isinstance(data, dict) else "array"
+        fitting = [choice for choice in choices if choice.get("type", kind) == kind]
+        found = [_unknown_field(choice, data, definitions) for choice in fitting]
+        return found[0] if found and all(found) else []
+    if isinstance(data, list):
+        firsts = schema.get("prefixItems", [])
+        parts = {
+            f"[{n}]": (firsts[n] if n < len(firsts) else schema.get("items"), item)
+            for n, item in enumerate(data)
+        }
+    else:
+        fields, others = schema.get("properties"), schema.get("additionalProperties")
+        if fields is not None and not others and (unknown := data.keys() - fields.keys()):
+            return [min(unknown)]
+        parts = {f".{name}": ((fields or {}).get(name, others), v) for name, v in data.items()}
+    places = ((step, _unknown_field(*part, definitions)) for step, part in parts.items())
+    return next(([step, *place] for step, place in places if place), [])
+
+
 def _finite(value: Any) -> Any:
     """The text "nan" converts to a number that passes any test of being too large."""
     parts = [value]

@@ -34,10 +34,10 @@ from agentdb.evals.suite import Suite
 from agentdb.host.listener import Listener
 from agentdb.host.settings import Ceilings
 from agentdb.journal import Entry
-from agentdb.journal.kinds.runs import IntentEntry, OutcomeEntry, RunEntry
+from agentdb.journal.kinds.runs import IntentEntry, RunEntry
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import family_of
-from agentdb.runs.result import spent_by
+from agentdb.runs.result import spent_by, spent_on
 
 _CONNECT_SECONDS = 10
 _LOOK_EVERY_SECONDS = 0.5  # for workers that have come or gone
@@ -227,8 +227,7 @@ class RemoteBatch:
                 e for run in runs for id in family_of(journal, run) for e in journal.of_run(id)
             )
             parcel = msgspec.json.encode(pack(self._batch.core.knowledge, entries))
-            if not journal.last_of_run(previous, OutcomeEntry):  # else a fork goes on, from nothing
-                so_far = spent_by(journal, previous)
+            so_far = spent_on(journal, previous)
         lease = Spend(
             free.usd * share, math.ceil(free.tokens * share), math.ceil(free.turns * share)
         )

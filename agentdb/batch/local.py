@@ -4,9 +4,9 @@ import hashlib
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, cast
 
 import msgspec
@@ -17,9 +17,11 @@ from agentdb.agents.registry import choose_agent
 from agentdb.agents.setup import Choices
 from agentdb.base.records import Spend
 from agentdb.base.text import brief
+from agentdb.base.threads import on_threads
 from agentdb.batch.tasks import Outcome, Task, Tasks, outcome_of, read_tasks
 from agentdb.core import Core
-from agentdb.engine.runner import begin, memory_of, resume_run, writing
+from agentdb.engine.executing import begin, writing
+from agentdb.engine.runner import memory_of, resume_run
 from agentdb.engine.session import ResumeOptions, Session, Supervisor
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.options import NO_CEILING, RunOptions, ceilings_of
@@ -33,7 +35,7 @@ from agentdb.runs.locks import run_lock
 from agentdb.runs.record import RunRecord, family_of, load_record
 from agentdb.runs.result import RunResult, result_with_values, spent_by
 
-_STATUSES = ("completed", "erased", "failed", "paused", "invalid", "waiting")
+_STATUSES = ("completed", "erased", "failed", "paused", "invalid", "waiting", "cancelled")
 
 
 class Common(NamedTuple):
@@ -52,6 +54,7 @@ class BatchResult(msgspec.Struct, frozen=True):
     paused: int
     invalid: int
     waiting: int
+    cancelled: int
     spent: Spend  # over every call that has worked on it
     tasks: list[Outcome]
     met_budget: bool
@@ -175,9 +178,10 @@ def run_here(batch: Batch, common: Common, jobs: int) -> None:
             raise
         batch.report(run if isinstance(run, Outcome) else outcome_of(task, run))
 
-    with ThreadPoolExecutor(jobs) as pool:
+    with on_threads([partial(work, task) for task in batch.left], jobs) as futures:
         try:
-            list(pool.map(work, batch.left))
+            for future in futures:
+                future.result()
         finally:
             supervisor.cancel.set()
 

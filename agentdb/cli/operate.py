@@ -121,6 +121,7 @@ def _print_status(agents: list["AgentStatus"]) -> None:
             name,
             f.runs,
             f.errors,
+            f.tool_errors,
             dollars(f.cost_usd),
             f.tokens,
             f.latency_ms,
@@ -129,7 +130,8 @@ def _print_status(agents: list["AgentStatus"]) -> None:
         for status in agents
         for name, f in status.windows.items()
     )
-    print_table(("agent", "window", "runs", "errors", "cost", "tokens", "mean ms", "quality"), rows)
+    counts = ("runs", "errors", "tool errors")
+    print_table(("agent", "window", *counts, "cost", "tokens", "mean ms", "quality"), rows)
 
 
 def _print_learning(agents: list["Learning"], limit: int) -> None:

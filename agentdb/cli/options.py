@@ -7,7 +7,7 @@ import click
 from agentdb.base.records import MAX_NESTING, nested_too_deeply
 from agentdb.cli.common import COUNT, DOLLARS, PATH, Decorator, options
 
-EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3}
+EXIT_CODES = {"completed": 0, "failed": 1, "paused": 3, "cancelled": 1}
 
 _TOO_DEEP = f"--where is nested deeper than {MAX_NESTING} levels."
 

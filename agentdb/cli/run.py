@@ -21,7 +21,7 @@ from agentdb.cli.options import (
     setting_options,
     unknown_option,
 )
-from agentdb.cli.output import dollars, err, out, print_json
+from agentdb.cli.output import dollars, err, out, print_json, print_table
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ _out = click.option(
     "--out", "folder", type=PATH, metavar="DIR", help="Write the finding and work log there."
 )
 _REPEATED = ("provider", "model", "grants", "on_denied", "folder")  # and the budgets
-_FLAGS = {"grants": "--grant", "folder": "--out"}
+_FLAGS = {"grants": "--grant", "folder": "--out", "results": "--result", "program": "A command"}
 
 
 class TakesACommand(click.Command):
@@ -109,12 +109,10 @@ def run_program(
     from agentdb.recording.command import execute
     from agentdb.recording.recorder import Recorder, RecordOptions
 
-    known = RecordOptions.__annotations__
-    for name in (name for name, value in given.items() if value and name not in known):
-        flag = {"grants": "grant", "folder": "out"}.get(name, name).replace("_", "-")
-        raise UsageError(f"--{flag} is for agentdb's own runs, and not for a command.")
+    options: Any = _options_of(
+        given, RecordOptions, "is for agentdb's own runs, and not for a command"
+    )
     db = app.read() if mode == "replay" else app.write(create=mode == "record")
-    options: Any = {name: value for name, value in only_set(given).items() if name in known}
     recorder = Recorder(app.core(db), mode, options, **which)
     run_id, code = execute(recorder, program, sys.stderr if app.json else None)
     if mode == "replay":
@@ -138,6 +136,9 @@ def run_program(
     type=click.Choice(["standard", "plan", "explore", "iterate"]),
     default="standard",
     help="Answer at once (standard), plan first, split the task, or draft and revise.",
+)
+@click.option(
+    "--key", metavar="KEY", help="Start at most one run for this key; else show that one."
 )
 @click.option("--stage", metavar="NAME", help="The stage of work, which helps to choose an agent.")
 @click.option(
@@ -198,8 +199,18 @@ def run(
 
 
 @command(cls=TakesACommand)
-@click.argument("run_id", metavar="RUN")
+@click.argument("run_id", metavar="RUN", required=False)
+@click.option("--interrupted", is_flag=True, help="In place of RUN: all that a crash has stopped.")
 @click.option("--approve", multiple=True, metavar="ID", help="Let this one call run; repeatable.")
+@click.option("--arguments", metavar="JSON", help="With one --approve: what the call runs with.")
+@click.option(
+    "--result",
+    "results",
+    multiple=True,
+    nargs=2,
+    metavar="ID TEXT",
+    help="Give a call that waits its result; repeatable.",
+)
 @click.option("--deny", multiple=True, metavar="ID", help="Refuse this one call; repeatable.")
 @click.option("--reason", metavar="TEXT", help="What the model is told of the denial.")
 @click.option("--by", metavar="WHO", help="Who approves or denies.")
@@ -207,7 +218,9 @@ def run(
 @matching_options
 @run_options
 @_out
-def resume(app: App, run_id: str, program: list[str], **given: Any) -> int:
+def resume(
+    app: App, run_id: str | None, interrupted: bool, program: list[str], **given: Any
+) -> int:
     """Go on with a paused or crashed run. No finished step is repeated.
 
     \b
@@ -215,14 +228,23 @@ def resume(app: App, run_id: str, program: list[str], **given: Any) -> int:
       agentdb resume last --deny 9c1e4b7a0f3d5e6a8b2c7d10 --reason "Too much" --by ops
       agentdb resume last -- python my_agent.py
     """
+    if interrupted == (run_id is not None):
+        raise UsageError("Give either RUN or --interrupted.")
+    if run_id is None:
+        return _recover(app, given | {"program": program})
     if program:
         return continue_program(app, "resume", run_id, program, given)
     refuse_matching(given)
     reason, folder = given.pop("reason"), given.pop("folder")
     if reason and not given["deny"]:
         raise UsageError("--reason is for --deny.")
-    if given["by"] and not (given["approve"] or given["deny"]):
-        raise UsageError("--by is for --approve or --deny.")
+    if given["by"] and not (given["approve"] or given["deny"] or given["results"]):
+        raise UsageError("--by is for --approve, --deny or --result.")
+    if (arguments := given.pop("arguments")) is not None:
+        if len(given["approve"]) != 1:
+            raise UsageError("--arguments is for one --approve.")
+        given["approve"] = {given["approve"][0]: _json_object(arguments, "--arguments")}
+    given["results"] = dict(given["results"])
     given["deny"] = dict.fromkeys(given["deny"], reason)
     db = app.write(create=False)
     return _see_through(app, db, lambda **o: db.resume(run_id, **o), given, folder)
@@ -256,6 +278,84 @@ def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
     folder = given.pop("folder")
     db = app.write(create=False)
     return _see_through(app, db, lambda **o: db.fork(run_id, **o), given, folder)
+
+
+@command()
+def pending(app: App) -> None:
+    """List the calls that wait for an approval, a result or a check.
+
+    \b
+      agentdb pending --user ann
+    """
+    calls = app.read().pending()
+    header = ("call", "run", "user", "waits for", "since (UTC)", "tool", "arguments", "reason")
+    rows = (
+        (
+            c.id,
+            c.run_id[:8],
+            c.user,
+            c.waits_for,
+            c.since[:19],
+            c.tool,
+            _json(c.arguments),
+            c.reason,
+        )
+        for c in calls
+    )
+    app.show(calls, lambda: print_table(header, rows, 500) if calls else err("No call waits."))
+
+
+@command()
+@click.argument("run_id", metavar="RUN")
+def cancel(app: App, run_id: str) -> None:
+    """End a paused or running run for good.
+
+    \b
+      agentdb cancel last
+    """
+    result = app.write(create=False).cancel(run_id)
+    app.show(result, lambda: out(f"Cancelled run {result.id[:8]}."))
+
+
+def _recover(app: App, given: dict[str, Any]) -> int:
+    from agentdb.agents.registry import agent_folders
+    from agentdb.engine.session import RecoverOptions
+
+    options: Any = _options_of(given, RecoverOptions, "is for one run, and not for --interrupted")
+    app.terminal.mute()
+    results = app.write(create=False).recover(list(agent_folders(app.host.root)), **options)
+    rows = ((r.id[:8], r.agent, r.status, r.answer or r.error or r.pause_message) for r in results)
+    header, nothing = (
+        ("run", "agent", "status", "answer"),
+        "No run of an agent here is interrupted.",
+    )
+    app.show(results, lambda: print_table(header, rows, 80) if results else err(nothing))
+    return max((EXIT_CODES[result.status] for result in results), default=0)
+
+
+def _options_of(given: dict[str, Any], kind: type, otherwise: str) -> dict[str, Any]:
+    known = kind.__annotations__
+    for name in (name for name, value in given.items() if value and name not in known):
+        raise UsageError(f"{_flag_of(name)} {otherwise}.")
+    return {name: value for name, value in only_set(given).items() if name in known}
+
+
+def _flag_of(option: str) -> str:
+    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _json_object(text: str, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{what} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UsageError(f"{what} must be a JSON object.")
+    return value
 
 
 def _see_through(
@@ -294,17 +394,9 @@ def _piped(app: App) -> "Attachment":
 
 
 def _read_schema(path: Path) -> dict[str, Any]:
-    import json
-
     from agentdb.base.files import read_text
 
-    try:
-        schema = json.loads(read_text(path, UsageError))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The schema {path} is not valid JSON: {error}.") from None
-    if not isinstance(schema, dict):
-        raise UsageError(f"The schema {path} must be a JSON object.")
-    return schema
+    return _json_object(read_text(path, UsageError), f"The schema {path}")
 
 
 def _has_unread_input() -> bool:
@@ -354,10 +446,11 @@ def present(
     err(f"Run {result.id[:8]} {result.status}: {tokens}, {dollars(result.cost_usd)}{estimate}")
     if result.status == "paused":
         for call in result.pending:
-            err(f"Waiting: {call.id} {call.tool} {json.dumps(call.arguments, ensure_ascii=False)}")
+            err(f"Waiting: {call.id} {call.tool} {_json(call.arguments)}")
         if result.pending:
             line = _resume_command(app, result, given, {})
-            err(f"To decide one call alone: {line} --approve ID (or --deny ID) --by WHO")
+            how = "--result ID TEXT" if result.pause_reason == "result" else "--approve ID"
+            err(f"To decide one call alone: {line} {how} (or --deny ID) --by WHO")
         line = _resume_command(app, result, given, result.resume_options)
         command = f" -- {shlex.join(program)}" if program else ""
         choices = [" --on-unknown retry", " --on-unknown skip"]
@@ -376,8 +469,8 @@ def _resume_command(
     words = ["agentdb", "resume", result.id]
     for name, value in options.items():
         for item in value if name == "grants" else [] if value is None else [value]:
-            words += [_FLAGS.get(name, f"--{name.replace('_', '-')}"), str(item)]
+            words += [_flag_of(name), str(item)]
     return shlex.join(words)
 
 
-COMMANDS = [run, resume, fork, record]
+COMMANDS = [run, resume, fork, record, pending, cancel]

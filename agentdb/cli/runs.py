@@ -22,7 +22,7 @@ _filters = options(
     agent_option,
     click.option(
         "--status",
-        type=click.Choice(["completed", "failed", "paused", "running"]),
+        type=click.Choice(["completed", "failed", "paused", "cancelled", "running", "interrupted"]),
         help="Only runs in this state.",
     ),
     click.option("--since", metavar="TIME", help="ISO 8601, or a span such as 24h."),

@@ -47,6 +47,9 @@ class Terminal(Listener):
             self._said.add(message)
             err(message)
 
+    def exception(self, message: str) -> None:
+        """`activity` has a line for it."""
+
     def activity(self, message: str) -> None:
         if self._shows_activity:
             click.secho(safe(message), dim=True, err=True)

@@ -54,7 +54,7 @@ else:
     AnyEntry = functools.reduce(operator.or_, KINDS.values())
 
 # Its steps and these say how far a run has got. Two files must agree on that.
-PROGRESS_KINDS = ("run", "intent", "pause", "resume", "verdict", "outcome")
+PROGRESS_KINDS = ("run", "intent", "pause", "resume", "verdict", "outcome", "cancel")
 PROGRESS = f"(step IS NOT NULL OR +kind IN {PROGRESS_KINDS})"
 _IN = "IN (SELECT value FROM json_each(?))"
 _OF_THE_FILE = (

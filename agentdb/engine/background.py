@@ -1,21 +1,22 @@
 """Execute a run on a thread of its own, for a caller that awaits it or reads its events."""
 
 import asyncio
-import atexit
 import contextvars
 import queue
 import threading
-import time
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import Any, TypeVar, cast
 
 from agentdb.agents.definition import Agent
 from agentdb.base.cancel import Cancel, Cancelled
 from agentdb.core import Core
+from agentdb.engine.events import Position
+from agentdb.engine.recovery import follow_run
 from agentdb.engine.runner import resume_run, start_run
 from agentdb.engine.session import ResumeOptions, StreamOptions, Supervisor
+from agentdb.engine.shutdown import Execution
 from agentdb.errors import UsageError
 from agentdb.runs.result import RunResult, StreamEvent
 
@@ -25,78 +26,96 @@ _Item = tuple[StreamEvent, threading.Event | None] | BaseException
 
 # How long a caller that cancels waits for the pause. A tool may take longer, and is left to end.
 _GRACE_SECONDS = 2
-_EXIT_SECONDS = 10
-
-_executing: dict["_Execution", Core] = {}
+T = TypeVar("T")
 
 
-class _Execution:
+class _Background:
     def __init__(
         self,
         core: Core,
-        work: Work,
+        work: Callable[[Supervisor], Any],
         deliver: Callable[[_Item], object],
         *,
         streams: bool,
         loop: asyncio.AbstractEventLoop | None = None,
+        is_detached: bool = False,
     ) -> None:
-        self.cancel = Cancel()
+        self.execution = Execution(core, Cancel())
         self._deliver = deliver
-        self._streams = streams
-        self._text: list[str] = []  # of the latest reply
-        supervisor = Supervisor(self.cancel, loop, self._emit if streams else None)
+        self._is_detached = is_detached
+        self._last_id = Position().id
+        supervisor = Supervisor(self.execution.cancel, loop, self._emit if streams else None)
         run = partial(contextvars.copy_context().run, self._execute, work, supervisor)
-        self.thread = threading.Thread(target=run, name="agentdb run", daemon=True)
-        _executing[self] = core
-        self.thread.start()
+        self.execution.begin()
+        threading.Thread(target=run, name="agentdb run", daemon=True).start()
 
-    def _execute(self, work: Work, supervisor: Supervisor) -> None:
+    def let_go(self) -> bool:
+        """Its reader has gone. Returns whether that stops it."""
+        if self._is_detached:
+            self._deliver = lambda _: None
+        else:
+            self.execution.cancel.set()
+        return not self._is_detached
+
+    def _execute(self, work: Callable[[Supervisor], Any], supervisor: Supervisor) -> None:
+        self.execution.thread = threading.get_ident()
         try:
             result = work(supervisor)
-            # A handler's answer, or one that was recorded earlier, has not been streamed.
-            if self._streams and result.answer and not self._text:
-                self._send((StreamEvent("text", result.id, result.answer), None))
-            self._send((StreamEvent("end", result.id, run=result), None))
+            end = StreamEvent("end", getattr(result, "id", ""), run=result, id=self._last_id)
+            self._send((end, None))
+        except Cancelled:
+            self._send(UsageError("The file was closed while the run was being followed."))
         except BaseException as error:
+            if self._is_detached:
+                self.execution.core.host.listener.notice(f"A detached run has stopped: {error}")
             self._send(error)
         finally:
-            del _executing[self]
+            self.execution.end()
 
     def _emit(self, event: StreamEvent) -> None:
         """Around a tool the run waits for its reader, who can then stop it exactly there."""
-        if event.type == "text":
-            self._text.append(event.text)
-        elif event.type != "reasoning":
-            self._text.clear()
-        if not event.type.startswith("tool"):
+        self._last_id, cancel = event.id, self.execution.cancel
+        if self._is_detached or not event.type.startswith("tool"):
             self._send((event, None))
             return
         was_read = threading.Event()
-        with suppress(Cancelled), self.cancel.waking(was_read.set):
+        with suppress(Cancelled), cancel.waking(was_read.set):
             self._send((event, was_read))
-            if not self.cancel.is_set():
+            if not cancel.is_set():
                 was_read.wait()
 
     def _send(self, item: _Item) -> None:
         try:
             self._deliver(item)
         except RuntimeError:  # the caller's loop is closed
-            self.cancel.set()
+            self.let_go()
 
 
 def work_of(
-    core: Core, task: str | None, run: str | None, agent: str | Agent | None, options: StreamOptions
+    core: Core,
+    task: str | None,
+    resume: str | None,
+    follow: str | None,
+    after: str | None,
+    agent: str | Agent | None,
+    options: StreamOptions,
 ) -> Work:
-    if task is not None and run is None:
+    if sum(given is not None for given in (task, resume, follow)) != 1:
+        raise UsageError("Give either a task, resume= or follow=.")
+    if follow is not None:
+        if options:
+            raise UsageError(f"Following a run executes nothing, so it takes no {min(options)}=.")
+        return partial(follow_run, core, follow, agent, after)
+    if after is not None:
+        raise UsageError("after= is for follow=.")
+    if task is not None:
         return partial(start_run, core, task, agent, options)
-    if task is None and run is not None:
-        return partial(resume_run, core, run, agent, cast(ResumeOptions, options))
-    raise UsageError("Give either a task or resume=, the run to go on with.")
+    return partial(resume_run, core, str(resume), agent, cast(ResumeOptions, options))
 
 
-def events(core: Core, work: Work) -> Generator[StreamEvent, None, None]:
+def events(core: Core, work: Work, *, detach: bool) -> Generator[StreamEvent, None, None]:
     items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
-    execution = _Execution(core, work, items.put, streams=True)
+    running = _Background(core, work, items.put, streams=True, is_detached=detach)
     try:
         while True:
             event, was_read = _opened(items.get())
@@ -106,13 +125,13 @@ def events(core: Core, work: Work) -> Generator[StreamEvent, None, None]:
             if was_read:
                 was_read.set()
     finally:
-        execution.cancel.set()
-        if execution.thread is not threading.current_thread():  # as in a garbage collection
-            execution.thread.join(_GRACE_SECONDS)
+        # A garbage collection may close it on the run's own thread.
+        if running.let_go() and running.execution.thread != threading.get_ident():
+            running.execution.has_ended.wait(_GRACE_SECONDS)
 
 
 async def async_events(
-    core: Core, work: Work, *, streams: bool = True
+    core: Core, work: Callable[[Supervisor], Any], *, streams: bool = True, detach: bool = False
 ) -> AsyncGenerator[StreamEvent, None]:
     items: asyncio.Queue[_Item] = asyncio.Queue()
     loop, has_ended = asyncio.get_running_loop(), False
@@ -120,7 +139,7 @@ async def async_events(
     def deliver(item: _Item) -> None:
         loop.call_soon_threadsafe(items.put_nowait, item)
 
-    execution = _Execution(core, work, deliver, streams=streams, loop=loop)
+    running = _Background(core, work, deliver, streams=streams, loop=loop, is_detached=detach)
     try:
         while not has_ended:
             has_ended = _is_last(item := await items.get())
@@ -129,27 +148,16 @@ async def async_events(
             if was_read:
                 was_read.set()
     finally:
-        execution.cancel.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_SECONDS):
-                while not has_ended:
-                    has_ended = _is_last(await items.get())
+        if running.let_go():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    while not has_ended:
+                        has_ended = _is_last(await items.get())
 
 
-async def awaited(core: Core, work: Work) -> RunResult:
+async def awaited(core: Core, work: Callable[[Supervisor], T]) -> T:
     (end,) = [event async for event in async_events(core, work, streams=False)]
-    return end.run
-
-
-def pause_all(core: Core | None = None, seconds: float = _GRACE_SECONDS) -> None:
-    """Before a file is closed or, without `core`, before the process ends."""
-    executions = [each for each, its in list(_executing.items()) if core in (None, its.shared)]
-    for execution in executions:
-        execution.cancel.set()
-    deadline = time.monotonic() + seconds
-    for execution in executions:
-        with suppress(RuntimeError):  # it has not started yet, or is this thread
-            execution.thread.join(max(deadline - time.monotonic(), 0))
+    return cast(T, end.run)
 
 
 def _is_last(item: _Item) -> bool:
@@ -160,6 +168,3 @@ def _opened(item: _Item) -> tuple[StreamEvent, threading.Event | None]:
     if isinstance(item, BaseException):
         raise item
     return item
-
-
-atexit.register(pause_all, seconds=_EXIT_SECONDS)

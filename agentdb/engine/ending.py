@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from agentdb.base.cancel import Cancelled
 from agentdb.base.records import Json, new_id
 from agentdb.base.text import shortened, start_of
 from agentdb.base.words import content_words
@@ -35,7 +36,7 @@ from agentdb.memory.for_runs import preference_signals, topic_of
 from agentdb.memory.recall import STATED
 from agentdb.memory.tiers import NewValue
 from agentdb.runs.findings import build_finding, sources_of
-from agentdb.runs.record import children_of, forks_of
+from agentdb.runs.record import children_of, forks_of, was_refused
 from agentdb.runs.result import own_totals, spend_of
 from agentdb.search.chunking import has_parts, place_of
 
@@ -62,6 +63,8 @@ def commit_ending(run: Run, ending: Ending, failed_step: int | None) -> list[Cit
     status = "failed" if answer is None else "completed"
     columns: Json = {"run_id": record.id, "name": record.agent, "status": status}
     with journal.store.transaction():
+        if journal.has_ended(record.id, "cancel"):
+            raise Cancelled
         read = journal.fetch({seq for entry in run.steps.record for seq in entry.reads})
         sources = _with_places(journal, sources)
         if finding:
@@ -91,7 +94,7 @@ def commit_ending(run: Run, ending: Ending, failed_step: int | None) -> list[Cit
         if record.facts.trial:
             for scratch in journal.of_run(record.id, MemoryEntry):
                 journal.end(scratch.seq, "deleted")
-        elif run.setup.memory:
+        elif run.setup.memory and not was_refused(journal, record.id):
             _remember(run, f"Task: {task}\nOutcome: {gist}", _grounds(run, gist, read, sources))
         rests_on = ProvenanceFacts(decision, tuple(entry.seq for entry in read))
         journal.append(

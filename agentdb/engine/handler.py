@@ -145,7 +145,9 @@ class Context:
 
     def _generated(self, name: str, make: Callable[[], str]) -> str:
         step = self._run.steps.step(
-            ValueEntry, ValueInput(name), lambda: Done(None, ReadingFacts(), generated=make())
+            ValueEntry,
+            ValueInput(name),
+            lambda: Done(None, ReadingFacts(), more={"generated": make()}),
         ).payload
         return step.generated or str(step.output)  # format 1 has it as the output
 

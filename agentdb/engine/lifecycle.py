@@ -4,7 +4,7 @@ Each function that begins or goes on with a run returns its record. `locks` then
 lock, so that no other process executes it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from msgspec.structs import replace
@@ -15,11 +15,10 @@ from agentdb.custody.retention import prune_if_due
 from agentdb.engine.ending import commit_ending
 from agentdb.engine.run import Run
 from agentdb.errors import UsageError
-from agentdb.journal import Entry, Journal
+from agentdb.journal import Journal
 from agentdb.journal.kinds.runs import (
     Ending,
     NewSetup,
-    OutcomeEntry,
     Pause,
     PauseEntry,
     ResumeEntry,
@@ -63,10 +62,12 @@ def open_run(
     return load_record(journal, run_id)
 
 
-def latest_attempt(core: Core, locks: ExitStack, run_id: str) -> RunRecord:
+def latest_attempt(
+    core: Core, locks: ExitStack, run_id: str, wait: Callable[[float], None] | None = None
+) -> RunRecord:
     """The run to go on with: this one or, if it failed and was resumed, its resumption."""
     while True:
-        locks.enter_context(run_lock(core.store, run_id))
+        locks.enter_context(run_lock(core.store, run_id, wait=wait))
         record = load_record(core.journal, run_id)
         later = resumption_of(core.journal, record) if record.status == "failed" else None
         if later is None:
@@ -88,7 +89,6 @@ def go_on(
     locks: ExitStack,
     record: RunRecord,
     settings: SettingsFacts,
-    verdicts: Sequence[Entry] = (),
     setups: Sequence[NewSetup] = (),
 ) -> RunRecord:
     """A run that has not completed. A failed one is final, so a fork of it goes on."""
@@ -96,9 +96,10 @@ def go_on(
         at = resume_point(record)
         core.host.listener.info(f"That run failed, so this is a fork of it at step {at}.")
         return open_resumption(core.journal, record, claim_new_id(core, locks), setups=setups)
-    with core.store.transaction():  # now, so that a cancel cannot lose a denial
-        for entry in (*verdicts, ResumeEntry(run_id=record.id, status="running", facts=settings)):
-            core.journal.append(entry, vault_of(core.journal, record) if entry.body else None)
+    with core.store.transaction():
+        if core.journal.has_ended(record.id):
+            raise UsageError(f"Run {record.id} has been cancelled.")
+        core.journal.append(ResumeEntry(run_id=record.id, status="running", facts=settings))
     return load_record(core.journal, record.id)
 
 
@@ -167,10 +168,11 @@ def open_fork(
 
 
 def pause(journal: Journal, run_id: str, why: Paused, vault: Vault) -> None:
-    if journal.last_of_run(run_id, OutcomeEntry):
-        return  # Ctrl-C came just after the outcome was committed
     body = Pause(str(why), why.plan, pending=why.pending)
-    journal.append(PauseEntry(run_id=run_id, status="paused", facts=why.facts, body=body), vault)
+    entry = PauseEntry(run_id=run_id, status="paused", facts=why.facts, body=body)
+    with journal.store.transaction():
+        if not journal.has_ended(run_id):  # it was cancelled, or Ctrl-C came just after its end
+            journal.append(entry, vault)
 
 
 def end(run: Run, ending: Ending, failed_step: int | None = None) -> None:

@@ -2,10 +2,12 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from agentdb.base.portable import Codec, UnportableError
 from agentdb.base.records import Message, Record, ToolCall
 from agentdb.base.shapes import Mismatch, shape_of
 from agentdb.engine.model_call import ask
@@ -18,7 +20,7 @@ from agentdb.journal.kinds.entry import DamagedEntryError, RemovedError
 from agentdb.journal.kinds.runs import Ending
 from agentdb.journal.kinds.steps import Added, StepFacts, ValidationEntry
 from agentdb.runs.messages import result_message
-from agentdb.runs.result import StreamEvent, read_output
+from agentdb.runs.result import read_output
 from agentdb.runs.stops import RunFailed
 
 _MOST_CUTS = 3  # replies in a row that the output cap cuts, before the run fails
@@ -87,7 +89,7 @@ def converse(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
 def answer(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
     """`converse`, until the answer has the run's output type. Correcting it runs no tool."""
     text, tries = converse(run, transcript, stream=stream), 1
-    while transcript.output and (fault := fault_in(run, text, streamed=stream)):
+    while transcript.output and (fault := fault_in(run, text)):
         if tries > transcript.output.retries and not run.was_resumed_here:
             raise RunFailed(
                 f"After {tries} tries (limits.outputRetries), the answer does not have the output "
@@ -99,7 +101,7 @@ def answer(run: Run, transcript: Transcript, *, stream: bool = False) -> str:
     return text
 
 
-def fault_in(run: Run, answer: str, *, streamed: bool = False) -> str | None:
+def fault_in(run: Run, answer: str) -> str | None:
     """Why the answer does not have the output type. It is a step, since that type is code."""
 
     def validate() -> Done:
@@ -111,12 +113,16 @@ def fault_in(run: Run, answer: str, *, streamed: bool = False) -> str | None:
                 read_output(run.exactly(answer, fit=True), shape or shape_of(output.schema))
             ]
         except Mismatch as mismatch:
-            if streamed and session.emit:
-                session.emit(StreamEvent("retry", run.record.id))
             return Done(str(mismatch), StepFacts(), "error")
+        with suppress(UnportableError, Mismatch):
+            if shape and run.output != [read_output(answer, None)]:
+                return Done(None, StepFacts(), more={"accepted": Codec().encode(run.output)})
         return Done(None, StepFacts())
 
-    return run.steps.step(ValidationEntry, Record(), validate).payload.output
+    entry = run.steps.step(ValidationEntry, Record(), validate)
+    if run.steps.is_live and run.live.events:
+        run.live.events.catch_up()
+    return entry.payload.output
 
 
 class _Repeats:

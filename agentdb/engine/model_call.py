@@ -25,7 +25,6 @@ from agentdb.providers.router import CallFailed
 from agentdb.redact import Audience, TextSource
 from agentdb.redact.stream import StreamRestorer
 from agentdb.runs.messages import compact_further, compacted
-from agentdb.runs.result import StreamEvent
 from agentdb.runs.stops import Paused, RunFailed
 from agentdb.wire.requests import Request
 
@@ -38,6 +37,8 @@ def ask(run: Run, transcript: Transcript, *, stream: bool = False) -> Completion
         transcript.say(run.instructions.pop(0).text)
     prompt = transcript.prompt(run.steps.salt())
     entry = run.steps.step(ModelEntry, prompt, lambda: _ModelCall(run, transcript, stream).take())
+    if run.steps.is_live and run.live.events:
+        run.live.events.catch_up()
     output = entry.payload.output
     transcript.sent(number, output.compaction)
     if (reply := output.reply) is None:
@@ -55,6 +56,7 @@ class _ModelCall:
         extra_body = (agent.settings | session.settings).extra_body
         self._settings = _settings_of(run, transcript, extra_body)
         self._session = session
+        self._events = run.live.events
         self._router = session.router(agent.model)
         self._run = run
         self._transcript = transcript
@@ -136,18 +138,16 @@ class _ModelCall:
             self._stream.feed(delta)
 
     def _on_reasoning(self, delta: str) -> None:
-        if self._streams and self._session.emit:
+        if self._streams and self._events:
             self._thoughts = self._thoughts or self._stream_of("reasoning")
             self._thoughts.feed(delta)
 
     def _stream_of(self, type: Literal["text", "reasoning"]) -> StreamRestorer:
-        emit = self._session.emit
-
         def send(text: str) -> None:
             if type == "text":
                 self._listener.text(text)
-            if emit:
-                emit(StreamEvent(type, self._run.record.id, text))
+            if self._events:
+                (self._events.text if type == "text" else self._events.reasoning)(text)
 
         return StreamRestorer(self._run.vault, self._session.host.redactor, send)
 
@@ -161,8 +161,8 @@ class _ModelCall:
             self._flush_thoughts()
             if stream:
                 stream.flush()
-        elif (stream or thoughts) and self._session.emit:
-            self._session.emit(StreamEvent("retry", self._run.record.id))
+        elif (stream or thoughts) and self._events:
+            self._events.retry()
         self._thoughts = None
         if stream:
             self._listener.end_text(dropped=dropped)

@@ -18,13 +18,15 @@ from agentdb.core import Core
 from agentdb.engine.session import Session
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.host.settings import Settings, suggest
-from agentdb.journal.kinds.runs import NewSetup, PauseEntry, ResumeEntry, RunFacts
+from agentdb.journal.kinds.runs import NewSetup, PauseEntry, ResumeEntry, RunFacts, VerdictEntry
 from agentdb.journal.kinds.steps import Output, SettingsFacts, Setup, SetupEntry
 from agentdb.journal.users import acting_as
 from agentdb.providers.choice import choose_entries
+from agentdb.providers.scripted import SCRIPTED
 from agentdb.providers.vendors import LOCAL
 from agentdb.redact import Vault
-from agentdb.runs.record import RunRecord, setup_at
+from agentdb.runs.record import RunRecord, load_record, setup_at
+from agentdb.tools.definition import ToolError
 from agentdb.tools.parameters import ToolContext
 
 
@@ -126,6 +128,10 @@ def load_again(
             f"The code of {record.agent} has changed since this run began."
         )
     missing = [spec.name for spec in setup.tools if spec.name not in agent.tools]
+    if session.needs_only_what_it_calls:
+        missing = []
+    elif not agent.definition.folder:  # its program may have dropped one. A caller may forget one
+        missing = [name for name in missing if name in setup.given or "__" in name]
     if missing and needs_its_tools:
         raise UsageError(
             f"Run {record.id} needs the tool {', '.join(missing)}. Pass it in tools=, "
@@ -136,6 +142,22 @@ def load_again(
     if (pause := record.last(PauseEntry)) and pause.body:  # before a verdict is spent on them
         session.core.journal.vaults.new(pause.seals).require_key_for(pause.body.pending)
     return agent
+
+
+def check_approvals(session: Session, verdicts: Sequence[VerdictEntry]) -> None:
+    """Before one is recorded: its tool is here, and takes the arguments that it was given."""
+    for verdict in (each for each in verdicts if each.status == "approved"):
+        record = load_record(session.core.journal, str(verdict.run_id))
+        if (tool := load_again(session, record).tools.get(str(verdict.name))) is None:
+            raise UsageError(
+                f"Run {record.id} needs the tool {verdict.name}. Pass it in tools=, give it to the "
+                "agent, or deny the call."
+            )
+        if (edit := verdict.payload.arguments) is not None:
+            try:
+                tool.parse(edit)
+            except ToolError as error:
+                raise UsageError(f"{error}. Nothing was approved.") from None
 
 
 def require_same_agent(record: RunRecord, given: str | Agent | None) -> None:
@@ -161,10 +183,8 @@ def _note_changed_setup(session: Session, agent: LoadedAgent, record: RunRecord,
 
 def _agent_of(session: Session, record: RunRecord) -> Agent:
     """A folder of the same name must not stand in for an agent in code."""
-    if isinstance(given := session.agent, Agent) and given.name == record.agent:
-        return given
-    if own := own_agent_of(session.host, record):
-        return own
+    if known := session.in_code(record.agent) or own_agent_of(session.host, record):
+        return known
     if record.setup.in_code:
         raise UsageError(
             f"The agent {record.agent} of run {record.id} is defined in a program. Go on from "
@@ -181,8 +201,13 @@ def _agent_of(session: Session, record: RunRecord) -> Agent:
 def _require_a_provider(session: Session, record: RunRecord) -> None:
     """`local` must not take over from a real model unasked."""
     provider, model = (record.last(ResumeEntry) or record.step(0, SetupEntry)).facts.primary
-    chosen = session.options.get("provider") or session.host.variable("AGENTDB_PROVIDER")
-    if provider != LOCAL and not chosen and choose_entries(session.host)[0].name == LOCAL:
+    named = session.options.get("provider") or session.host.variable("AGENTDB_PROVIDER")
+    chosen = named or callable(session.options.get("model"))
+    if (
+        provider not in (LOCAL, SCRIPTED)
+        and not chosen
+        and choose_entries(session.host)[0].name == LOCAL
+    ):
         raise UsageError(
             f"Run {record.id} used {provider} ({model}), and no provider is set up here. "
             "Name one with --provider, even if it is `local`."

@@ -15,8 +15,10 @@ from agentdb.engine.run import Run
 from agentdb.errors import ConfigError, NotFoundError, UsageError
 from agentdb.journal.kinds.entry import RemovedError
 from agentdb.journal.kinds.runs import Ending, NewSetup, OutcomeEntry
+from agentdb.journal.kinds.steps import ToolEntry
 from agentdb.journal.users import acting_as
 from agentdb.journal.verify import removal_reason
+from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord, family_of, load_record, require_unaltered
 from agentdb.runs.stops import Diverged, EndOfRecord
@@ -67,7 +69,10 @@ class Replaying(NamedTuple):
     deps: Any = None
 
     def agent_of(self, record: RunRecord) -> "Agent | None":
-        return next((agent for agent in self.agents if agent.name == record.agent), None)
+        from agentdb.agents.definition import specialists_in
+
+        agents = [*self.agents, *(s for a in self.agents for s in specialists_in([a]).values())]
+        return next((agent for agent in agents if agent.name == record.agent), None)
 
 
 def replay_of(runs: list[Replayed]) -> Replay:
@@ -157,9 +162,10 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
             raise
         instructions = None
         notes.append("its instructions were not compared, since their function needs deps=")
+    tools = (given.tools or ()) if agent in given.agents or not record.setup.in_code else ()
     now = as_set_up_today(
         host,
-        load_agent(host, run.core.mcp, agent, given.tools or (), given.sources or ()),
+        load_agent(host, run.core.mcp, agent, tools, given.sources or ()),
         record,
         record.setup,
         run.steps.matcher,
@@ -167,6 +173,14 @@ def _set_up_anew(run: Run, given: Replaying, notes: list[str]) -> str | None:
         keep_tools=given.tools is None,
         keep_sources=given.sources is None,
     )
+    # No request shows this, so the steps would all match.
+    steps = record.steps_of(ToolEntry) if record.setup.version < 4 else ()  # it has no such list
+    needed = (
+        step.name for _, step in steps if step.facts.granted_by and not placeholders_in(step.body)
+    )
+    offered = {spec.name for spec in now.tools} - set(now.protected)
+    for name in sorted(offered.intersection([*record.setup.protected, *needed])):
+        raise Diverged(0, f"the tool {name} was protected, and is not today")
     run.setups[-1] = NewSetup(run.setups[-1].at, now)
     return changes_between(record.setup, now) or None
 

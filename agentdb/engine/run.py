@@ -10,6 +10,7 @@ import msgspec
 from agentdb.base.records import Attached, Message
 from agentdb.base.roles import Role, values_in
 from agentdb.core import Core
+from agentdb.engine.events import Events
 from agentdb.engine.steps import Steps
 from agentdb.journal import Entry
 from agentdb.journal.kinds.entry import RemovedError
@@ -142,6 +143,7 @@ class Live(NamedTuple):
     session: "Session"
     agent: "LoadedAgent"
     start_child: StartChild
+    events: Events | None  # its stream, if it has a reader
 
 
 class Run:
@@ -154,11 +156,10 @@ class Run:
         self.setups = record.setups
         self.vault = live.session.vault if live else core.journal.vaults.new()
         add_seals(self.vault, core.journal, record)
-        cancel = live.session.cancel if live else None
-        self.steps = Steps(core.journal, record, cancel, self.vault)
+        check = live.session.check if live else None
+        self.steps = Steps(core.journal, record, check, self.vault)
         self.exactly = self.steps.exactly
         self.deps = deps
-        self.open_intents = {intent.facts.step for intent in record.open_intents()}
         self.recalled = Recalled()
         self.history: list[MessageEntry] = []
         self.readings: list[Reading] = []

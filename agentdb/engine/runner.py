@@ -1,57 +1,50 @@
-"""Start, resume and fork our own runs, and see each through to its end or its pause."""
+"""Start, resume and fork our own runs: once for each key, and one turn after the other."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Mapping
+from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
-from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
 from agentdb.agents.definition import Agent
-from agentdb.agents.reach import barred_in_child
 from agentdb.agents.registry import choose_agent
-from agentdb.agents.setup import Choices, LoadedAgent, own_agent
+from agentdb.agents.setup import Choices
 from agentdb.base.attachments import blobs_of
 from agentdb.base.cancel import Cancelled
-from agentdb.base.records import Attached, as_list
+from agentdb.base.records import as_json, as_list
 from agentdb.core import Core
-from agentdb.custody.selection import hint_of_users
 from agentdb.engine import lifecycle, preparing
-from agentdb.engine.distilling import counts_of
-from agentdb.engine.loop import perform
-from agentdb.engine.modes import program_of
-from agentdb.engine.run import Live, Run
+from agentdb.engine.distillation import distil_after
+from agentdb.engine.events import Events, Position
+from agentdb.engine.executing import begin, finish, result_in, writing
 from agentdb.engine.session import ForkOptions, ResumeOptions, Session, StartOptions, Supervisor
-from agentdb.errors import AgentDBError, NotFoundError, UsageError
-from agentdb.host.options import RunOptions, check_options
-from agentdb.journal.attachments import Blobs
-from agentdb.journal.kinds.runs import Instruction, OutcomeEntry, RunEntry, RunFacts, Start
-from agentdb.journal.kinds.steps import ChildOutput, Reading, ToolEntry
-from agentdb.journal.users import acting_as
-from agentdb.memory.distilled import unread_messages
+from agentdb.errors import RunLockedError, UsageError
+from agentdb.host.options import check_options
+from agentdb.journal.kinds.runs import Instruction, RunEntry, RunFacts, Start
+from agentdb.journal.kinds.steps import ToolEntry
 from agentdb.memory.knowledge import existing_paths, filter_of_run
-from agentdb.providers.vendors import LOCAL
-from agentdb.runs.record import RunRecord, load_record, resume_point
-from agentdb.runs.result import Interrupted, RunResult, result_for_caller, result_of, spent_by
-from agentdb.runs.stops import Diverged, LacksValue, Paused, interrupted
-from agentdb.tools.gate import Verdicts
+from agentdb.redact import Audience
+from agentdb.runs.locks import run_lock
+from agentdb.runs.record import (
+    RunRecord,
+    load_record,
+    outermost,
+    resume_point,
+    resumption_of,
+    vault_of,
+)
+from agentdb.runs.result import RunResult, can_be_taken_up, spent_on
+from agentdb.runs.waiting import Verdicts, call_id
+from agentdb.tools.results import ResultWriter
 from agentdb.tools.sources import Source
 
-_NO_BLOBS: Blobs = MappingProxyType({})
-
-
-class Distillation(msgspec.Struct, frozen=True):
-    run_id: str | None = None  # None if there was no new message
-    status: str = "completed"  # its run's. If not, distilling again goes on where it stopped
-    messages: int = 0
-    added: int = 0
-    replaced: int = 0
-    skipped: int = 0  # known already, or not borne out by the messages
-    cost_usd: float | None = 0.0
-    error: str | None = None
+# The conversations whose turn this thread or task is inside of, each with whether it still runs.
+_turns: ContextVar[Mapping[str, threading.Event]] = ContextVar(
+    "turns", default=MappingProxyType({})
+)
 
 
 def start_run(
@@ -75,13 +68,19 @@ def start_run(
     recalls, facts = memory_of(core, options.get("memory"), RunFacts(mode))
     paths = existing_paths(source for source in given if not isinstance(source, Source))
     session = Session(core, options, agent, supervisor, [s for s in given if isinstance(s, Source)])
+    run_id = None if (key := options.get("key")) is None else _id_for_key(core, key)
     with writing(session):
-        loaded = session.load(choose_agent(host, agent, start.task, options.get("stage")), mode)
-        scope = knowledge.refresh(paths, memory=recalls, collection=collection or "default")
-        only = filter_of_run(knowledge, options.get("where"), collection)
-        choices = Choices(mode, recalls, scope, only=only)
-        result = begin(session, loaded, start, facts, choices, blobs_of(attached))
-    _distil_after(session, result)
+        if run_id is None or _claim(session, run_id, start):
+            chosen = choose_agent(host, agent, start.task, options.get("stage"))
+            loaded = session.load(chosen, mode)
+            scope = knowledge.refresh(paths, memory=recalls, collection=collection or "default")
+            only = filter_of_run(knowledge, options.get("where"), collection)
+            _await_its_turn(session, start)
+            choices, blobs = Choices(mode, recalls, scope, only=only), blobs_of(attached)
+            result = begin(session, loaded, start, facts, choices, blobs, run_id)
+        else:
+            result = _result_of_the_first(session, run_id)
+    distil_after(session, result)
     return result
 
 
@@ -91,40 +90,37 @@ def resume_run(
     agent: str | Agent | None,
     options: ResumeOptions,
     supervisor: Supervisor | None = None,
+    *,
+    only_if_interrupted: bool = False,
 ) -> RunResult:
     check_options(options, ResumeOptions)
     core, run_id = _owner_of(core, run)
     session = Session(core, options, agent, supervisor, options.get("sources", ()))
-    session.verdicts = Verdicts(
-        options.get("approve", ()), options.get("deny", ()), options.get("by")
+    if not isinstance(results := options.get("results") or {}, Mapping):
+        raise UsageError("results is a mapping, from the ids of calls to their results.")
+    writer = ResultWriter(core.host.config.limits.tool_result_bytes)
+    session.verdicts = verdicts = Verdicts(
+        options.get("approve", ()),
+        options.get("deny", ()),
+        {id: writer.text_of(result) for id, result in results.items()},
+        options.get("by"),
     )
+    session.needs_only_what_it_calls = bool(verdicts) or only_if_interrupted
     with writing(session):
-        record = lifecycle.latest_attempt(core, session.locks, run_id)
+        # A decision waits for whoever is executing the run, such as another decision.
+        wait = partial(_wait, session) if verdicts else None
+        run_id = outermost(core.journal, run_id) if verdicts else run_id
+        record = lifecycle.latest_attempt(core, session.locks, run_id, wait)
+        if only_if_interrupted and not can_be_taken_up(core.journal, record.id):
+            raise RunLockedError(f"Another process has taken up run {record.id}.")
         preparing.require_same_agent(record, agent)
-        verdicts = session.verdicts.new_entries(core.journal, record)
-        if record.status == "completed":
-            core.host.listener.info("That run is complete already.")
-            result = _result(session, record)
+        _record_verdicts(session, record)
+        if record.status in ("completed", "cancelled"):
+            core.host.listener.info(f"That run is {record.status} already.")
+            result = result_in(session, record)
         else:
-            loaded, at = preparing.load_again(session, record), resume_point(record)
-            if session.verdicts or record.waits_for_approval:
-                session.gate.pause_by_default()
-            preparing.note_unknown_grants(session, loaded)
-            setups = preparing.setups_to_go_on(session, loaded, record, at)
-            if setups and record.status != "failed":
-                raise UsageError(
-                    f"Run {record.id} goes on with the settings that it began with. For others, "
-                    f"fork it at step {at}."
-                )
-            settings = preparing.settings_of(session, loaded)
-            record = lifecycle.go_on(core, session.locks, record, settings, verdicts, setups)
-            # Ceilings hold for a whole run, over all the processes that have worked on it.
-            session.budget.spent, most = spent_by(core.journal, record.id), session.budget.ceilings
-            core.host.listener.info(
-                f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns"
-            )
-            result = _finish(session, loaded, record)
-    _distil_after(session, result)
+            result = _go_on(session, load_record(core.journal, record.id))
+    distil_after(session, result)
     return result
 
 
@@ -159,29 +155,11 @@ def fork_run(
         else:
             setups = preparing.setups_to_go_on(session, loaded, parent, at)
         start = replace(start, setups=(*start.setups, *setups))
+        _await_its_turn(session, start)
         fork = lifecycle.open_fork(core.journal, parent, at, fork_id, start)
-        result = _finish(session, loaded, fork)
-    _distil_after(session, result)
+        result = finish(session, loaded, fork)
+    distil_after(session, result)
     return result
-
-
-def distil(session: Session, conversation: str, how: Literal["asked", "unasked"]) -> Distillation:
-    core, host = session.core, session.host
-    conversation = host.accept_text(conversation, "conversation's id")
-    if not unread_messages(core.knowledge, conversation, core.journal.length() + 1, 1):
-        if not core.knowledge.conversations.latest(conversation, 1):
-            raise NotFoundError(
-                f'There is no conversation "{conversation}".{hint_of_users(core.journal)}'
-            )
-        return Distillation()
-    if session.router(None).routes[0].provider == LOCAL:
-        raise UsageError("Distilling needs a language model, and local is none. Add --provider.")
-    start = Start("Distil new messages into facts.", distils=conversation)
-    facts, choices = RunFacts("standard", distils=how), Choices("standard", False, distils=True)
-    with writing(session):
-        run = begin(session, session.load(own_agent(host, "distiller")), start, facts, choices)
-    counts = counts_of(load_record(core.journal, run.id).steps)
-    return Distillation(run.id, run.status, *counts, run.cost_usd, run.error or run.pause_message)
 
 
 def memory_of(core: Core, memory: bool | None, facts: RunFacts) -> tuple[bool, RunFacts]:
@@ -190,161 +168,115 @@ def memory_of(core: Core, memory: bool | None, facts: RunFacts) -> tuple[bool, R
     return memory is None or bool(memory), replace(facts, anonymous=is_anonymous)
 
 
-@contextmanager
-def writing(session: Session) -> Iterator[None]:
-    """Runs begin and go on inside this block."""
-    with session.core.writing(embed=True), session.locks:
-        yield
+def _id_for_key(core: Core, key: str) -> str:
+    """So the run's own lock and id see to it that there is one. Erasing a user takes their salt."""
+    journal, key = core.journal, core.host.accept_text(key, "key")
+    if not journal.file_id():
+        journal.begin()
+    salts = [entry.salt for entry in journal.with_ids([journal.enrol()])]
+    return call_id(journal.file_id(), salts, key)
 
 
-def begin(
-    session: Session,
-    agent: LoadedAgent,
-    start: Start,
-    facts: RunFacts,
-    choices: Choices,
-    blobs: Blobs = _NO_BLOBS,
-) -> RunResult:
-    """A new run, whose agent and sources have been chosen."""
-    preparing.note_unknown_grants(session, agent)
-    run_id = lifecycle.claim_new_id(session.core, session.locks)
-    return _finish(session, agent, _open(session, agent, run_id, facts, start, choices, blobs))
+def _claim(session: Session, run_id: str, start: Start) -> bool:
+    """Wait for the lock of a run that has a key. Returns whether that run is still to be opened."""
+    journal = session.core.journal
 
+    def first() -> RunRecord | None:
+        if not journal.with_id(run_id, RunEntry):
+            return None
+        record = load_record(journal, run_id)
+        if then := record.opening.body:
+            given = [start.task, start.conversation, start.attachments]
+            had = [then.task, then.conversation, then.attachments]
+            restored = vault_of(journal, record).restored(had, Audience.PROGRAM)
+            if restored != given and not journal.matcher().same(as_json(had), as_json(given)):
+                raise UsageError(f"That key is run {run_id}'s, which has another task.")
+        preparing.require_same_agent(record, session.agent)
+        return record
 
-def _open(
-    session: Session,
-    agent: LoadedAgent,
-    run_id: str,
-    facts: RunFacts,
-    start: Start,
-    choices: Choices,
-    blobs: Blobs = _NO_BLOBS,
-) -> RunRecord:
-    core, name = session.core, agent.definition.name
-    since = core.journal.length() if callable(agent.definition.instructions) else 0
-    setup, reads = preparing.set_up_now(session, agent, run_id, choices, facts)
-    settings = replace(preparing.settings_of(session, agent), reads=reads)
-    with core.store.transaction():
-        if reads and core.journal.was_erased_since(since, reads):
-            raise UsageError(f"Text that the instructions of {name} read was erased. Try again.")
-        core.journal.attachments.add(blobs)
-        opening = RunEntry(id=run_id, name=name, facts=facts, body=start)
-        return lifecycle.open_run(core, opening, setup, settings, session.vault)
+    def pass_on_its_events(record: RunRecord | None) -> None:
+        if record and session.emit and not record.first_removed(1):
+            vault = vault_of(journal, record)
+            session.events = session.events or Events(
+                journal, record, vault, session.emit, Position()
+            )
+            session.events.catch_up()
 
-
-def _finish(session: Session, agent: LoadedAgent, record: RunRecord) -> RunResult:
-    try:
-        return _result(session, record, _execute(session, agent, record).output)
-    except Paused:
-        return _result(session, record)
-    except KeyboardInterrupt:
-        raise Interrupted(result_of(session.core.journal, record.id)) from None
-
-
-def _result(session: Session, record: RunRecord, made: Sequence[object] = ()) -> RunResult:
-    own = session.agent.output if isinstance(session.agent, Agent) else None
-    return result_for_caller(session.core.journal, record, own, session.output, made)
-
-
-def _execute(session: Session, agent: LoadedAgent, record: RunRecord) -> Run:
-    """Raises `Paused` once a pause is in the file."""
-    core, live = session.core, Live(session, agent, partial(_child, session, agent))
-    run = Run(core, record, live, session.options.get("deps"))
-    pause = partial(lifecycle.pause, core.journal, record.id, vault=run.vault)
-    try:
-        user, anonymous = core.journal.user, record.facts.anonymous
-        with acting_as(core.store, user, anonymous=anonymous, vault=run.vault):
-            ending, failed_step = perform(run, program_of(record, agent.code.handler))
-        lifecycle.end(run, ending, failed_step)
-    except Cancelled:
-        pause(why := interrupted())
-        raise why from None
-    except (Paused, KeyboardInterrupt) as stop:
-        pause(stop if isinstance(stop, Paused) else interrupted())
-        raise
-    except LacksValue as lack:
-        pause(interrupted(str(lack)))
-        raise UsageError(f"Run {record.id} cannot go on. {lack}") from None
-    except Diverged as difference:
-        pause(interrupted(f"The code differs from the record at {difference}."))
-        raise UsageError(
-            f"Run {record.id} cannot go on: the code differs from its record at {difference}. "
-            f"Restore the code, or fork the run at step {difference.step}."
-        ) from None
-    return run
-
-
-def _child(
-    session: Session,
-    parents_agent: LoadedAgent,
-    parent: Run,
-    number: int,
-    agent_name: str,
-    task: str,
-    attachments: tuple[Attached, ...],
-) -> ChildOutput:
-    """Its id follows from its place in the parent, so a resumed parent finds it again."""
-    core, journal = session.core, session.core.journal
-    step, above, inherited = parent.steps.next, parent.record, parent.setup
-    run_id = _child_id(above.id, step, number)
-    facts = RunFacts(
-        "standard",
-        above.facts.trial,
-        parent_run=above.id,
-        parent_step=step,
-        depth=above.facts.depth + 1,
-        anonymous=above.facts.anonymous,
-    )
-    if journal.with_id(run_id, RunEntry):
-        if not (record := load_record(journal, run_id)).has_ended:
-            agent = preparing.load_again(session, record)
-            settings = preparing.settings_of(session, agent)
-            _execute(session, agent, lifecycle.go_on(core, session.locks, record, settings))
-    elif earlier := _earlier_child(core, above, step, number):
-        if earlier.status == "completed":
-            run_id = earlier.id
+    def wait(seconds: float) -> None:
+        if not session.events:
+            pass_on_its_events(first())
         else:
-            agent = preparing.load_again(session, earlier)
-            _execute(session, agent, lifecycle.open_resumption(journal, earlier, run_id, facts))
-    else:
-        agent = session.load(session.find(agent_name))
-        start = Start(
-            core.host.accept_text(task, "task"),
-            parent.start.original_task or parent.start.task,
-            correlation_id=parent.start.correlation_id or above.id,
-            attachments=attachments,
+            session.events.catch_up()
+        _wait(session, seconds)
+
+    session.locks.enter_context(run_lock(session.core.store, run_id, wait=wait))
+    pass_on_its_events(record := first())
+    return record is None
+
+
+def _result_of_the_first(session: Session, run_id: str) -> RunResult:
+    """Of the run that an earlier call with that key began. If it was cut short, it goes on."""
+    core = session.core
+    record = load_record(core.journal, run_id)
+    if record.status == "failed" and (later := resumption_of(core.journal, record)):
+        record = lifecycle.latest_attempt(core, session.locks, later, partial(_wait, session))
+    if can_be_taken_up(core.journal, record.id):
+        session.needs_only_what_it_calls = True
+        return _go_on(session, record)
+    return result_in(session, record)
+
+
+def _record_verdicts(session: Session, record: RunRecord) -> None:
+    """A denial or a result needs no code, so it holds even if the run cannot go on here."""
+    journal = session.core.journal
+    entries = session.verdicts.new_entries(journal, record)
+    preparing.check_approvals(session, entries)
+    with journal.store.transaction() if entries else nullcontext():
+        for entry in entries:
+            journal.append(entry, vault_of(journal, load_record(journal, str(entry.run_id))))
+
+
+def _go_on(session: Session, record: RunRecord) -> RunResult:
+    core = session.core
+    loaded, at = preparing.load_again(session, record), resume_point(record)
+    if session.verdicts or record.has_waited_for_a_call:
+        session.gate.pause_by_default()
+    preparing.note_unknown_grants(session, loaded)
+    setups = preparing.setups_to_go_on(session, loaded, record, at)
+    if setups and record.status != "failed":
+        raise UsageError(
+            f"Run {record.id} goes on with the settings that it began with. For others, fork it "
+            f"at step {at}."
         )
-        has_user = bool(above.opening.user)
-        choices = Choices(
-            "standard",
-            inherited.memory,
-            inherited.scope,
-            settings=inherited.given_settings,
-            is_child=True,
-            only=inherited.only,
-            barred=barred_in_child(parents_agent, inherited, agent, has_user=has_user),
-        )
-        _execute(session, agent, _open(session, agent, run_id, facts, start, choices))
-    result = result_of(journal, run_id)
-    if outcome := journal.last_of_run(run_id, OutcomeEntry):
-        parent.vault.add(outcome.seals)
-    readings = (Reading(s.span, s.entry) for s in result.sources if s.verified and s.cited)
-    return ChildOutput(run_id, result.answer, result.error, tuple(readings))
+    _await_its_turn(session, record.start)
+    settings = preparing.settings_of(session, loaded)
+    record = lifecycle.go_on(core, session.locks, record, settings, setups)
+    # Ceilings hold for a whole run, over all the processes that have worked on it.
+    session.budget.spent, most = spent_on(core.journal, record.id), session.budget.ceilings
+    core.host.listener.info(f"Budget: ${most.usd:g}, {most.tokens:,} tokens, {most.turns:,} turns")
+    return finish(session, loaded, record)
 
 
-def _earlier_child(core: Core, parent: RunRecord, step: int, number: int) -> RunRecord | None:
-    """The child that stood at this place in the failed run which `parent` resumes."""
-    attempt: RunEntry | None = parent.opening
-    while attempt and attempt.facts.resumes and attempt.facts.fork_at == step:
-        id = _child_id(str(attempt.facts.fork_of), step, number)
-        if core.journal.with_id(id, RunEntry):
-            return load_record(core.journal, id)
-        attempt = core.journal.with_id(attempt.facts.fork_of, RunEntry)
-    return None
+def _await_its_turn(session: Session, start: Start) -> None:
+    """The turns of one conversation run one after the other, in whichever processes."""
+    if not start.conversation or start.aside:
+        return
+    core = session.core
+    name = call_id(core.journal.enrol(), core.host.redactor.text(start.conversation))
+    if (outer := _turns.get().get(name)) and outer.is_set():
+        return  # a tool of the turn that is running has begun this one
+    session.locks.enter_context(run_lock(core.store, name, wait=partial(_wait, session)))
+    (is_held := threading.Event()).set()
+    session.locks.callback(_turns.set, _turns.get())
+    session.locks.callback(is_held.clear)
+    _turns.set({**_turns.get(), name: is_held})
 
 
-def _child_id(parent_id: str, step: int, number: int) -> str:
-    return hashlib.sha256(f"{parent_id} {step} {number}".encode()).hexdigest()[:24]
+def _wait(session: Session, seconds: float) -> None:
+    try:
+        session.cancel.sleep(seconds)
+    except Cancelled:
+        raise RunLockedError("The call was stopped while it waited for another run.") from None
 
 
 def _owner_of(core: Core, run: str) -> tuple[Core, str]:
@@ -354,21 +286,3 @@ def _owner_of(core: Core, run: str) -> tuple[Core, str]:
             f"Run {opening.id} is a program's. Add its command after --, or use db.record."
         )
     return core, str(opening.id)
-
-
-def _distil_after(session: Session, run: RunResult) -> None:
-    """If the config asks for that. It has a budget of its own, and its failure is not the run's."""
-    core, options = session.core, session.options
-    if not (session.host.config.memory.distill and run.status == "completed"):
-        return
-    record = load_record(core.journal, run.id)
-    if record.first_removed(1) or not (record.start.conversation and record.setup.memory):
-        return
-    chosen = RunOptions(provider=options.get("provider"), model=options.get("model"))
-    try:
-        own = Session(core, chosen, supervisor=Supervisor(session.cancel))
-        problem = distil(own, record.start.conversation, "unasked").error
-    except AgentDBError as error:
-        problem = str(error)
-    if problem:
-        core.host.listener.notice(f"The conversation's new messages were not distilled: {problem}")

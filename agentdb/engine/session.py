@@ -2,19 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypedDict, get_args
 
-from agentdb.agents.definition import Agent, output_shape
-from agentdb.agents.registry import find_agent
+from agentdb.agents.definition import Agent, as_tools, output_shape, specialists_in
 from agentdb.agents.setup import LoadedAgent, load_agent
 from agentdb.base.attachments import Attachment
 from agentdb.base.cancel import Cancel
 from agentdb.base.coroutines import Awaiter
 from agentdb.core import Core
+from agentdb.engine.events import Events
 from agentdb.errors import UsageError
 from agentdb.host.options import RunOptions, ceilings_of
 from agentdb.host.settings import settings_from
@@ -23,10 +23,12 @@ from agentdb.providers import local
 from agentdb.providers.breaker import Breaker
 from agentdb.providers.budget import Budget
 from agentdb.providers.choice import choose_routes, model_of_family
-from agentdb.providers.router import Router
+from agentdb.providers.router import Router, ScriptedRouter
+from agentdb.providers.scripted import ScriptedModel
 from agentdb.providers.vendors import LOCAL, Family
 from agentdb.runs.result import StreamEvent
-from agentdb.tools.gate import Gate, Verdicts
+from agentdb.runs.waiting import Approvals, Denials, Verdicts
+from agentdb.tools.gate import Gate
 from agentdb.tools.sources import Source
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class StartOptions(RunOptions, total=False):
     attachments: Sequence[str | os.PathLike[str] | Attachment]
     mode: Mode
     stage: str | None
+    key: str | None
     conversation: str | None
     memory: bool | None
     correlation_id: str | None
@@ -45,11 +48,19 @@ class StartOptions(RunOptions, total=False):
     collection: str | None
 
 
-class ResumeOptions(RunOptions, total=False):
-    sources: Sequence[Source]
-    approve: Iterable[str]
-    deny: Iterable[str] | Mapping[str, str | None]
+class VerdictOptions(TypedDict, total=False):
+    approve: Approvals
+    deny: Denials
+    results: Mapping[str, Any]
     by: str | None
+
+
+class RecoverOptions(RunOptions, total=False):
+    sources: Sequence[Source]
+
+
+class ResumeOptions(RecoverOptions, VerdictOptions, total=False):
+    pass
 
 
 class ForkOptions(RunOptions, total=False):
@@ -59,12 +70,8 @@ class ForkOptions(RunOptions, total=False):
     current: bool
 
 
-class StreamOptions(StartOptions, total=False):
+class StreamOptions(StartOptions, VerdictOptions, total=False):
     """Those of `run` with a task, and those of `resume` with a run."""
-
-    approve: Iterable[str]
-    deny: Iterable[str] | Mapping[str, str | None]
-    by: str | None
 
 
 @dataclass(frozen=True)
@@ -98,16 +105,27 @@ class Session:
         self.output = output_shape(options.get("output"))
         self.awaiter = Awaiter(supervisor.loop)
         self.emit = supervisor.emit
-        self.cancel = supervisor.cancel
+        self.supervisor = supervisor
+        self.cancel = Cancel()
+        self.events: Events | None = None
+        self.run_id: str | None = None  # of the outermost run, once that has one
+        self.needs_only_what_it_calls = False  # of the tools that its run was offered
         self.vault = core.journal.vaults.current()  # a run inside a tool shares its caller's
         self.gate = Gate(core.host, options, self.vault)
         self.verdicts = Verdicts()
         self.budget = Budget(ceilings_of(self.host.config.budget, options), supervisor.budget)
         self.locks = ExitStack()  # of the runs that it executes
         self._sources = sources
+        self._specialists = specialists_in([agent, *as_tools(options.get("tools", ()))])
         self._agents: dict[str, LoadedAgent] = {}
         self._routing = threading.Lock()
-        self._routers: dict[str | None, Router] = {}
+        self._routers: dict[object, Router] = {}
+
+    def check(self) -> None:
+        """Raises Cancelled if the run is to stop, or if any process has cancelled it."""
+        if self.run_id and self.core.journal.has_ended(self.run_id, "cancel"):
+            self.cancel.set()
+        self.cancel.check()
 
     def load(self, agent: Agent, mode: Mode = "standard") -> LoadedAgent:
         """Raises for whatever would stop a run of it at once. Its code is imported only once."""
@@ -115,7 +133,7 @@ class Session:
             raise UsageError(f'"{mode}" is no mode. Use {", ".join(get_args(Mode))}.')
         if agent.name not in self._agents:
             self.router(agent.model)
-            tools = self.options.get("tools", ())
+            tools = () if agent.name in self._specialists else self.options.get("tools", ())
             self._agents[agent.name] = load_agent(
                 self.host, self.core.mcp, agent, tools, self._sources
             )
@@ -123,17 +141,21 @@ class Session:
             raise UsageError(f"{agent.name} has its own handle_message, so it has no {mode} mode.")
         return self._agents[agent.name]
 
-    def find(self, name: str) -> Agent:
+    def in_code(self, name: str) -> Agent | None:
+        """The caller's agent or one of its specialists, if either has that name."""
         if isinstance(self.agent, Agent) and self.agent.name == name:
             return self.agent
-        return find_agent(self.host, name)
+        return self._specialists.get(name)
 
-    def router(self, agent_model: str | None) -> Router:
+    def router(self, agent_model: str | ScriptedModel | None) -> Router:
         """An agent's own model replaces the primary's, unless the caller named one."""
         provider, named = self.options.get("provider"), self.options.get("model")
         model, store = named or agent_model, self.core.store
         with self._routing:
-            if model not in self._routers:
+            if model not in self._routers and callable(model):
+                self._routers[model] = ScriptedRouter(model)
+            elif model not in self._routers:
+                assert not callable(model) and not callable(named)
                 routes = choose_routes(self.host, provider, named)
                 if model != named and routes[0].provider != LOCAL:
                     is_family = isinstance(model, Family)

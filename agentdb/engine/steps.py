@@ -3,14 +3,12 @@
 That one rule gives checkpoints, resume, replay and forks.
 """
 
-import contextvars
 import hashlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -20,6 +18,7 @@ from msgspec.structs import replace
 
 from agentdb.base.cancel import Cancel, Cancelled
 from agentdb.base.records import Record, as_json, each_string, plain
+from agentdb.base.threads import on_threads
 from agentdb.engine.failures import exception_of, failure_of
 from agentdb.errors import StoreError, UsageError
 from agentdb.journal import Entry, Journal
@@ -42,7 +41,7 @@ class Done(NamedTuple):
     facts: StepFacts
     status: str = "ok"
     name: str | None = None
-    generated: str | None = None
+    more: Mapping[str, Any] = MappingProxyType({})  # other fields of its payload
     blobs: Blobs = MappingProxyType({})  # the bytes of the attachments that `output` names
 
 
@@ -56,15 +55,15 @@ class _ErasedMeanwhile(UsageError):
 
 
 class Steps:
-    """The steps of one run. Without `cancel` it is a replay, which executes and writes nothing."""
+    """The steps of one run. `check` raises if it is to stop. Without it, this is a replay."""
 
     def __init__(
-        self, journal: Journal, record: RunRecord, cancel: Cancel | None, vault: Vault
+        self, journal: Journal, record: RunRecord, check: Callable[[], None] | None, vault: Vault
     ) -> None:
         self._vault = vault
         self._journal = journal
         self._run_id = record.id
-        self._cancel = cancel
+        self._check = check
         self._process = os.getpid()
         self._in_step = threading.Lock()
         self._raised: list[tuple[Exception, int]] = []  # each with its step
@@ -72,7 +71,7 @@ class Steps:
         self.halted: BaseException | None = None
         self.record = list(record.steps)
         self.ahead = dict(record.ahead)  # steps that ended before their turn had come
-        self.is_live = cancel is not None
+        self.is_live = check is not None
         self.matcher = journal.matcher()
         self.next = 1  # step 0, the set-up, is committed with the run's opening
         self.stage = "setup"
@@ -124,8 +123,8 @@ class Steps:
                 self.record.append(self.ahead.pop(self.next))
             if not self.is_past_record:
                 self._require_same(kind, input)
-            elif self._cancel:
-                self._cancel.check()
+            elif self._check:
+                self._check()
                 self._take_in_turn(kind, input, take, atomic, repeatable)
             else:
                 raise EndOfRecord
@@ -235,14 +234,13 @@ class Steps:
         if os.getpid() != self._process:  # the step forked, and this is the child
             raise SystemExit
         duration_ms = round((time.perf_counter() - started) * 1000)
-        more = {"generated": done.generated} if done.generated else {}
         entry = kind(
             run_id=self._run_id,
             step=number,
             status=done.status,
             name=done.name,
             facts=replace(done.facts, stage=self.stage, duration_ms=duration_ms),
-            body=shapes_of(kind)[1](input=input, output=done.output, **more),
+            body=shapes_of(kind)[1](input=input, output=done.output, **done.more),
         )
         if not (entry.reads or done.blobs):
             return self._journal.append(entry, self._vault)
@@ -275,9 +273,8 @@ class Steps:
 
 def side_by_side(parts: Sequence[Callable[[], T]], cancel: Cancel, most: int) -> list[T]:
     """A run's children, or a reply's calls. If one raises, the others still end."""
-    with ThreadPoolExecutor(min(most, len(parts))) as pool:
+    with on_threads(parts, most) as futures:
         try:
-            futures = [pool.submit(contextvars.copy_context().run, part) for part in parts]
             stops = [stop for future in futures if (stop := future.exception())]
         except KeyboardInterrupt:  # it reaches only the main thread
             cancel.set()

@@ -1,22 +1,26 @@
 """Take a reply's tool calls: check the arguments, pass the gate, note the intent, and call."""
 
+import dataclasses
 import inspect
 import time
+import traceback
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
+import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.attachments import attach, blobs_of
 from agentdb.base.compat import lazy
 from agentdb.base.coroutines import OutOfTime, on_a_thread
 from agentdb.base.passages import Passage, parse
-from agentdb.base.records import Attached, Json, Message, ToolCall
+from agentdb.base.records import Attached, Json, Message, ToolCall, ToolSpec, as_json
 from agentdb.base.text import brief, start_of
+from agentdb.base.times import format_time
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done, side_by_side
 from agentdb.errors import AgentDBError, StoreError, UsageError
@@ -25,7 +29,8 @@ from agentdb.journal.kinds.runs import (
     IntentEntry,
     IntentFacts,
     PendingCall,
-    VerdictEntry,
+    Verdict,
+    WaitsFor,
 )
 from agentdb.journal.kinds.steps import (
     ModelEntry,
@@ -37,19 +42,20 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.redact import Audience, TextSource
 from agentdb.redact.placeholders import placeholders_in
-from agentdb.runs.messages import result_message, with_attachments
-from agentdb.runs.result import StreamEvent
+from agentdb.runs.messages import with_attachments
 from agentdb.runs.stops import Paused, first_of
+from agentdb.runs.waiting import CallHistory, begun_elsewhere, call_id, origin_of
 from agentdb.tools.built_in.files import preview_of
 from agentdb.tools.caller import CallingRun
-from agentdb.tools.definition import Tool, ToolError, ToolResult
-from agentdb.tools.gate import NotRun, call_id
+from agentdb.tools.definition import Tool, ToolError, ToolResult, Wait
+from agentdb.tools.gate import NotRun, pause_for, pause_for_a_grant
 from agentdb.tools.parameters import ToolContext
 from agentdb.tools.results import ResultWriter
 from agentdb.tools.sources import Admission
 
 _MAX_SHOWN_CHARS = 40_000
 _EXPLOIT_BELOW = 0.4
+_EDITED = "The approver changed the arguments, so it ran with these:"
 
 
 class _Request(NamedTuple):
@@ -87,10 +93,16 @@ def _take_next(run: Run, waiting: Sequence[_Request]) -> None:
         if len(together) < 2:
             _ToolUse(run, waiting[0]).take_in_turn()
         else:
-            uses = [_ToolUse(run, request).take_ahead for request in together]
-            side_by_side(uses, session.cancel, session.host.config.limits.parallel_tools)
+            uses = [_ToolUse(run, request) for request in together]
+            for use in uses:  # in order, which is how a reader that comes back knows its place
+                use.announce()
+            side_by_side(
+                [use.take_ahead for use in uses],
+                session.cancel,
+                session.host.config.limits.parallel_tools,
+            )
     except Paused as pause:
-        if pause.facts.reason not in ("approval", "unknown_outcome"):
+        if pause.facts.reason not in ("approval", "unknown_outcome", "result"):
             raise
         raise first_of([pause, *_settle(run, waiting[max(len(together), 1) :])]) from None
 
@@ -106,7 +118,7 @@ def _settle(run: Run, later: Sequence[_Request]) -> list[Paused]:
             if use.has_verdict:
                 use.take_ahead()
             else:
-                use.pause_if_it_needs_approval()
+                use.pause_if_it_must_wait()
         except Paused as pause:
             pauses.append(pause)
     return pauses
@@ -119,7 +131,7 @@ def _tool_of(run: Run, request: _Request) -> Tool | None:
 
 class _ToolUse:
     def __init__(self, run: Run, request: _Request) -> None:
-        session, agent, start_child = run.live
+        session, agent, start_child, _ = run.live
         self.tool = tool = _tool_of(run, request)
         self._is_safe_to_repeat = bool(tool and tool.is_safe_to_repeat)
         self._session = session
@@ -147,11 +159,13 @@ class _ToolUse:
         self._reads: set[int] = set()
         self._writer = ResultWriter(self._host.config.limits.tool_result_bytes)
         self._is_announced = False
+        self._history = CallHistory.of(run.record, request.step)
+        self._edit = self._history.edit  # arguments in place of the model's
 
     def take_in_turn(self) -> None:
         atomic = bool(self.tool and self.tool.atomic)
         if atomic:  # the caller's code must not be waited for inside a transaction
-            self._announce()
+            self.announce()
         steps, given, repeatable = self._run.steps, self._request.input, self._is_safe_to_repeat
         self._report(steps.step(ToolEntry, given, self._take, atomic=atomic, repeatable=repeatable))
 
@@ -164,9 +178,19 @@ class _ToolUse:
     def _take(self) -> Done:
         """Whatever goes wrong in the tool goes back to the model, as its result."""
         run, tool = self._run, self.tool
-        self._announce()
+        self.announce()
         if run.start.result is not None and self._request.step == run.record.facts.fork_at:
             return self._done("replaced", run.start.result)
+        if answer := self._history.answer:
+            run.vault.add(answer.seals)
+            return self._done("ok", answer.payload.result or "")
+        if denial := self._history.denial:
+            before = " An earlier try of it may have had its effect." if self._may_have_run else ""
+            reason = f" The reason: {why}" if (why := denial.body and denial.body.reason) else ""
+            denied = f"Denied: this call was not approved.{before}{reason}"
+            return self._done("denied", _worded_by_us(denied))
+        if (listed := self._history.listed) and (listed.waits_for == "result" or tool is None):
+            raise pause_for(listed)
         if tool is None:
             tools = ", ".join(self._request.offered) or "none"
             lack = f'There is no tool "{self._call.name}" here. Tools: {tools}.'
@@ -178,6 +202,9 @@ class _ToolUse:
             return self._done_with(self._execute(tool, arguments), arguments)
         except NotRun as refusal:
             return self._done(refusal.status, _worded_by_us(str(refusal)))
+        except Wait as wait:
+            waiting = self._listing(self._id, "result", run.vault.text(wait.reason))
+            raise pause_for(waiting) from None
         except OutOfTime:
             effect = "" if tool.readonly else " It may have had its effect, or may still have it."
             return self._done(
@@ -189,85 +216,137 @@ class _ToolUse:
             is_ours = arguments is None or (tool.built_in and tool.readonly and not tool.protected)
             return self._done("error", _worded_by_us(str(error)) if is_ours else str(error))
         except (Exception, SystemExit) as error:
+            trace = "".join(traceback.format_exception(error)).rstrip()
+            failure = f"The tool {tool.name} raised, in run {run.record.id}:\n{trace}"
+            self._host.listener.exception(run.vault.text(failure, self._caller.source))
             return self._done("error", f"{type(error).__name__}: {error}")
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         """Tell the run's stream, whose reader may then stop the run before the tool starts."""
-        if not self._is_announced and self._is_streamed:
-            arguments = self._run.vault.restored(self._pending.arguments)
-            self._emit("tool_call", arguments=arguments)
+        if not self._is_announced and (events := self._run.live.events):
+            arguments = self._run.vault.value(self._call.arguments)
+            events.tool_call(self._request.step, self._id, self._call.name, arguments)
         self._is_announced = True
         self._session.cancel.check()
 
     def _report(self, entry: ToolEntry) -> None:
         if entry.status == "error":
             self._host.listener.activity(f"  It failed: {brief(entry.payload.output.text)}")
-        if self._is_streamed:
-            result = result_message(entry, self._run.setup.wording)
-            text = self._run.vault.restored(result.text)
-            self._emit("tool_result", text=text, is_error=result.is_error)
+        if events := self._run.live.events:
+            events.catch_up()
 
     @property
     def has_verdict(self) -> bool:
-        return self._is_approved or self._denial is not None
+        return bool(self._history.denial or self._history.answer or self._approval)
 
-    @property
-    def _is_approved(self) -> bool:
-        return bool(self._session.verdicts) and self._session.verdicts.approves(self._pending.id)
-
-    @property
-    def _denial(self) -> VerdictEntry | None:
-        return self._run.record.denial_of(self._request.step)
-
-    def pause_if_it_needs_approval(self) -> None:
+    def pause_if_it_must_wait(self) -> None:
         """It asks nobody, and runs nothing."""
-        gate = self._session.gate
+        gate, listed, tool = self._session.gate, self._history.listed, self.tool
+        if listed and (listed.waits_for == "result" or tool is None):
+            raise pause_for(listed)
         with suppress(Exception):  # the model hears of bad arguments when their turn comes
-            if tool := self.tool:
+            if tool and self._is_in_doubt and not gate.retries_unknown_outcomes:
+                raise pause_for(self._pending)
+            if tool:
                 arguments = self._arguments(tool)
                 if not gate.is_granted(tool.name, arguments) and self._is_protected(
                     tool, arguments
                 ):
-                    raise gate.pause_for(self._pending, self._may_have_run)
+                    raise pause_for_a_grant(self._pending, self._may_have_run)
+
+    @lazy
+    def _origin(self) -> str:
+        return origin_of(self._run.steps.record, self._request.step, self._request.asked_by)
+
+    @lazy
+    def _id(self) -> str:
+        """It stays the same in a retry, in a resumption and in a fork."""
+        arguments = self._host.redactor.value(self._call.arguments)
+        return call_id(self._origin, self._request.step, self._call.name, arguments)
 
     @lazy
     def _pending(self) -> PendingCall:
-        call, step = self._call, self._request.step
-        # Not this run's own id: a resumption that takes the step again must give it the same id.
-        origin = self._run.steps.record[self._request.asked_by or step - 1].run_id
-        id = call_id(str(origin), step, call.name, self._host.redactor.value(call.arguments))
-        arguments = self._run.vault.value(call.arguments)
-        shown = arguments if isinstance(arguments, dict) else {}
-        return PendingCall(id, call.name, shown, self._run.record.id, step)
+        return self._listing_after(self._ran_elsewhere)
 
-    @property
-    def _is_streamed(self) -> bool:
-        return self._session.emit is not None and not self._run.record.facts.parent_run
+    def _listing_after(self, elsewhere: list[str]) -> PendingCall:
+        """Where an approval must mean more than it did, the call waits under another id."""
+        tries = self._history.tries if self._is_in_doubt else 0
+        notes = [f"It has run already, in run {id}." for id in elsewhere[:1]]
+        notes += ["Its tool has changed since it was asked for."] if self._changed_spec else []
+        id = self._id
+        if tries or notes:
+            id = call_id(id, tries, elsewhere, self._changed_spec)
+        return self._listing(id, "unknown_outcome" if tries else "approval", " ".join(notes))
+
+    def _listing(self, id: str, waits_for: WaitsFor, reason: str) -> PendingCall:
+        run, listed = self._run, self._history.listed
+        arguments = run.vault.value(self._call.arguments if self._edit is None else self._edit)
+        is_as_before = listed and (listed.id, listed.waits_for) == (id, waits_for)
+        since = listed.since if listed and is_as_before else format_time(run.core.journal.clock())
+        return PendingCall(
+            id,
+            self._call.name,
+            arguments if isinstance(arguments, dict) else {},
+            run.record.id,
+            self._request.step,
+            waits_for,
+            reason or None,
+            since,
+            self._id,
+        )
+
+    @lazy
+    def _changed_spec(self) -> ToolSpec | None:
+        """Today's, if the arguments may mean something else by it than the model was told."""
+        setup, now = self._run.setup, self.tool.spec if self.tool else None
+        then = next((spec for spec in setup.tools if spec.name == self._call.name), None)
+        is_comparable = setup.version > 1 and self.tool and not self.tool.built_in
+        is_same = not is_comparable or self._run.steps.matcher.same(as_json(then), as_json(now))
+        return None if is_same else now
+
+    @lazy
+    def _ran_elsewhere(self) -> list[str]:
+        return self._forks_that_began_it()
+
+    def _forks_that_began_it(self) -> list[str]:
+        run, step = self._run, self._request.step
+        asked = self._request.asked_by or step - 1
+        return begun_elsewhere(run.core.journal, run.record.id, self._origin, asked, step)
+
+    @lazy
+    def _approval(self) -> Verdict | None:
+        verdicts = self._session.verdicts
+        if not verdicts:
+            return None
+        # Told to retry, the caller knows of the doubt, whichever id it names.
+        is_retry = self._session.gate.retries_unknown_outcomes and not self._changed_spec
+        first = verdicts.approval_of(self._id) if is_retry and self._is_in_doubt else None
+        return verdicts.approval_of(self._pending.id) or first
 
     @property
     def _may_have_run(self) -> bool:
         """Whether this step was begun before, and has no outcome."""
-        return self._request.step in self._run.open_intents
+        return self._history.tries > 0
+
+    @property
+    def _is_in_doubt(self) -> bool:
+        return self._may_have_run and not self._is_safe_to_repeat
 
     def _show_start(self, tool: Tool) -> None:
         if type(self._host.listener).activity is Listener.activity:
             return  # nobody looks, and wording it takes time
-        given, spent = self._pending.arguments.values(), self._session.budget.spent
+        given, spent = (
+            self._listing("", "approval", "").arguments.values(),
+            self._session.budget.spent,
+        )
         cost = f", ${spent.usd:.4f}" if spent.usd else ""
         what = brief(" ".join(map(str, given)), 70)
         self._host.listener.activity(f"* {tool.name} {what} ({spent.tokens:,} tokens{cost} so far)")
 
-    def _emit(self, type: Literal["tool_call", "tool_result"], **fields: Any) -> None:
-        assert self._session.emit is not None
-        call = self._pending
-        self._session.emit(
-            StreamEvent(type, call.run_id, call_id=call.id, tool=call.tool, **fields)
-        )
-
     def _context(self) -> ToolContext:
         self._run.exactly(self._run.user)
         run = self._run
-        return ToolContext(run.deps, run.user, run.record.id, self._pending.id, run.core.face())
+        return ToolContext(run.deps, run.user, run.record.id, self._id, run.core.face())
 
     def _admission(self) -> Admission:
         run, settings = self._run, self._session.host.config.admission
@@ -280,22 +359,22 @@ class _ToolUse:
         return Admission(run.core.knowledge.models.scorer_for(task), task, settings.tokens, exploit)
 
     def _admitted_arguments(self, tool: Tool) -> Json:
+        approval, gate = self._approval, self._session.gate
+        if approval and approval.arguments is not None:
+            self._edit = approval.arguments
         arguments = self._arguments(tool)
-        if denial := self._denial:
-            before = " An earlier try of it may have had its effect." if self._may_have_run else ""
-            reason = f" The reason: {why}" if (why := denial.body and denial.body.reason) else ""
-            raise NotRun("denied", f"Denied: this call was not approved.{before}{reason}")
-        if self._may_have_run and not tool.is_safe_to_repeat:
+        if self._is_in_doubt:
             self._facts = replace(self._facts, after_unknown_outcome="skip")
-            self._session.gate.settle_unknown_outcome(self._pending, self._request.step)
+            if not approval:
+                gate.settle_unknown_outcome(self._pending)
             self._facts = replace(self._facts, after_unknown_outcome="retry")
-        if self._is_approved:
+        if approval:
             self._facts = replace(self._facts, granted_by="approval")
         elif self._is_protected(tool, arguments):
             preview = partial(
                 preview_of, self._caller, tool.name if tool.built_in else "", arguments
             )
-            by = self._session.gate.require_grant(
+            by = gate.require_grant(
                 self._pending, arguments, preview, may_have_run=self._may_have_run
             )
             self._facts = replace(self._facts, granted_by=by)
@@ -303,7 +382,7 @@ class _ToolUse:
 
     def _arguments(self, tool: Tool) -> Json:
         """A placeholder would take the place of the real value, so the tool must not get it."""
-        given = self._call.arguments
+        given = self._call.arguments if self._edit is None else self._edit
         if tool.placeholders == "kept" or not placeholders_in(given):
             return tool.parse(given)
         audience = Audience.MODEL if tool.placeholders == "own" else Audience.CALLER
@@ -318,6 +397,8 @@ class _ToolUse:
 
     def _is_protected(self, tool: Tool, arguments: Json) -> bool:
         """It fails closed: only a clear no from the tool's own rule lets a call through."""
+        if (listed := self._history.listed) and listed.waits_for == "approval":
+            return True  # whatever its rule says today
         as_written = self._run.vault.restored(self._call.arguments, Audience.MODEL)
         if tool.placeholders != "kept" and placeholders_in(as_written):
             return True  # only a granted tool is trusted with values that the model was not
@@ -335,12 +416,20 @@ class _ToolUse:
         self._session.cancel.check()
         # Were a granted call begun unnoted, a resume without the grant would say that it never ran.
         if not tool.is_safe_to_repeat or (self._facts.granted_by and not tool.readonly):
-            facts = IntentFacts(self._request.step)
-            journal.append(IntentEntry(run_id=run_id, name=tool.name, facts=facts))
+            self._note_intent(tool)
         if tool.built_in:
             return tool.function(self._caller, **arguments)
         with journal.on_behalf_of(run_id) as self._reads:
             return self._call_users(tool, arguments | secrets)
+
+    def _note_intent(self, tool: Tool) -> None:
+        journal, facts = self._run.core.journal, IntentFacts(self._request.step)
+        with journal.store.transaction():
+            self._session.check()
+            is_decided = self._facts.granted_by in ("approval", "user")
+            if is_decided and (now := self._forks_that_began_it()) != self._ran_elsewhere:
+                raise pause_for(self._listing_after(now))  # a fork was approved at the same time
+            journal.append(IntentEntry(run_id=self._run.record.id, name=tool.name, facts=facts))
 
     def _call_users(self, tool: Tool, values: Json) -> Any:
         def call() -> Any:
@@ -353,7 +442,7 @@ class _ToolUse:
             result = self._writer.async_items_of(result)
         seconds = tool.timeout and tool.timeout - (time.monotonic() - started)
         # A tool with effects is left to end, so that its outcome is known.
-        cancel = self._session.cancel if tool.is_safe_to_repeat else None
+        cancel = self._session.cancel if tool.is_safe_to_repeat and not self._approval else None
         return self._session.awaiter.resolve(result, seconds, cancel)
 
     def _secret(self, variable: str) -> str:
@@ -385,6 +474,9 @@ class _ToolUse:
         if isinstance(result, str):
             result = ToolResult(result, readings=(), quotes=False)
         # Texts become part of the result, so that its limits hold for them too.
+        if self._edit is not None and self._request.asked_by is not None and status != "denied":
+            edit = msgspec.json.encode(self._edit).decode()
+            result = dataclasses.replace(result, text=f"{result.text}\n\n{_EDITED} {edit}")
         message = with_attachments(Message("tool", result.text), [item for item, _ in attached])
         # Redact first, cut after.
         whole = self._run.vault.text(message.text, self._caller.source) or "(no output)"
@@ -403,6 +495,7 @@ class _ToolUse:
             readings=tuple(readings),
             scores=tuple(result.scores),
             attachments=message.attachments,
+            arguments=self._edit,
         )
         if shown < len(whole):
             output = replace(output, shown=shown, total=len(whole))

@@ -12,7 +12,7 @@ from agentdb.agents.registry import choose_agent
 from agentdb.agents.setup import Choices, own_agent
 from agentdb.base.records import Json, as_list
 from agentdb.core import Core
-from agentdb.engine.runner import begin, writing
+from agentdb.engine.executing import begin, writing
 from agentdb.engine.session import Session
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.evals.baseline import (
@@ -27,7 +27,6 @@ from agentdb.evals.suite import Suite, read_suite
 from agentdb.host.options import RunOptions
 from agentdb.journal.kinds.runs import RunFacts, Start
 from agentdb.memory.knowledge import Knowledge, existing_paths
-from agentdb.providers.choice import choose_routes
 from agentdb.providers.vendors import LOCAL
 from agentdb.runs.record import RunRecord, load_record
 from agentdb.runs.result import RunResult, result_of
@@ -57,7 +56,7 @@ def measure_drift(
     rows = journal.store.rows(
         "SELECT id FROM runs JOIN payloads ON seq = entry WHERE agent = ? AND answer IS NOT NULL "
         "AND coalesce(parent_run, fork_of, trial, body ->> 'conversation') IS NULL "
-        "AND (SELECT coalesce(facts ->> 'user', '') FROM entries WHERE seq = entry) = ? "
+        "AND ? IN ('', (SELECT facts ->> 'user' FROM entries WHERE seq = entry)) "
         "ORDER BY entry DESC LIMIT ?",
         (agent, journal.user_id, limit),
     )
@@ -96,6 +95,7 @@ def trials_of(
 ) -> Trials:
     """The judge is the agent's own provider and model, unless it is named."""
     model = judge_model or (None if judge_provider else options.get("model"))
+    model = None if callable(model) else model  # a script has no reply for a judge
     return Trials(
         agent, options, {"provider": judge_provider or options.get("provider"), "model": model}
     )
@@ -129,7 +129,7 @@ def evaluate(
 
 def grade_here(core: Core, trials: Trials, suite: Suite, scope: Sequence[str]) -> list[Grade]:
     host, grades = core.host, []
-    route = choose_routes(host, trials.judging["provider"], trials.judging["model"])[0]
+    route = Session(core, trials.judging).router(None).routes[0]
 
     def judge(question: str) -> RunResult:
         return _trial(core, own_agent(host, "judge"), question, (), trials.judging, memory=False)
@@ -151,7 +151,7 @@ def drift(core: Core, given: str | Agent, limit: int, options: RunOptions) -> Dr
     def ask_again(record: RunRecord) -> RunResult:
         scope = record.setup.scope if record.steps[0].body else ()
         task = core.journal.vaults.new(record.opening.seals).exactly(record.start.task)
-        return _trial(core, agent, task, scope, denied)
+        return _trial(core.for_owner(record.opening), agent, task, scope, denied)
 
     core.knowledge.refresh(())
     return measure_drift(core.knowledge, agent.name, limit, ask_again)

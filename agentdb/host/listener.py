@@ -20,6 +20,10 @@ class Listener:
         """Something routine, such as the provider that was chosen."""
         _log.info(message)
 
+    def exception(self, message: str) -> None:
+        """A tool has raised, and the model is told. The message has the traceback."""
+        _log.error(message)
+
     def activity(self, message: str) -> None:
         """A tool is about to run, or has failed. With what the run has used so far."""
 

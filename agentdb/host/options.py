@@ -45,8 +45,8 @@ class RunOptions(BudgetOptions, total=False):
     """Give them again on resume."""
 
     provider: str | None
-    model: str | None
-    tools: Sequence[Callable[..., Any]]
+    model: str | Callable[..., Any] | None  # a name, or a `ScriptedModel`
+    tools: Sequence[Any]  # callables and agents
     grants: Sequence[str] | Grants | None  # None denies every protected tool, without asking
     on_denied: Literal["ask", "deny", "pause"]
     on_unknown: Literal["ask", "retry", "skip"]

@@ -95,6 +95,7 @@ class Limits(_Section, frozen=True):
     delegation_depth: Annotated[int, Meta(ge=0)] = 3
     sub_questions: Count = 4
     revisions: Count = 3
+    shutdown_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 25
 
 
 class ShellSettings(_Section, frozen=True):
@@ -185,7 +186,8 @@ class Retention(_Section, frozen=True):
 class Alerts(_Section, frozen=True):
     cost_threshold: Positive = 3.0
     quality_drop: Amount = 0.2
-    burst_threshold: Count = 10
+    cost_floor_usd: Amount = 0.01
+    burst_threshold: Count = 300
     cooldown_minutes: Amount = 60
 
 

@@ -254,6 +254,14 @@ class Journal:
         found = self._select("run_id = ? AND step IS NULL AND +kind = ?", run_id, kind_of(kind))
         return cast(E, found[-1]) if found else None
 
+    def of_run_since(self, run_id: str, seq: int) -> list[Entry]:
+        return self._select("run_id = ? AND +seq > ?", run_id, seq)
+
+    def has_ended(self, run_id: str, *ways: str) -> bool:
+        """By an outcome or by being cancelled, or else in one of these ways."""
+        sql = f"SELECT 1 FROM entries WHERE run_id = ? AND step IS NULL AND +kind {_IN}"
+        return bool(self.store.value(sql, (run_id, json_list(ways or ("outcome", "cancel")))))
+
     def last_seq_of_run(self, run_id: str) -> int:
         return int(self.store.value("SELECT max(+seq) FROM entries WHERE run_id = ?", (run_id,)))
 

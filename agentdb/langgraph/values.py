@@ -8,7 +8,9 @@ from typing import Any
 
 import langchain_core.messages as messages
 import msgspec
+from langgraph.store.base import Item, SearchItem
 from langgraph.types import Send
+from pydantic import SecretBytes, SecretStr
 
 from agentdb.base.portable import Codec, Form, UnportableError
 from agentdb.engine.failures import exception_of, failure_of
@@ -28,6 +30,18 @@ def _error_apart(error: BaseException) -> Any:
     return msgspec.json.decode(msgspec.json.encode(failure))
 
 
+def _item_apart(item: Item) -> Any:
+    names = (*Item.__slots__, "score") if isinstance(item, SearchItem) else Item.__slots__
+    return {name: getattr(item, name) for name in names}
+
+
+def _secret_form(kind: type[SecretStr] | type[SecretBytes]) -> Form:
+    """Under this name, its value is redacted whatever its shape."""
+    return Form(
+        kind, lambda it: {"password": it.get_secret_value()}, lambda it: kind(it["password"])
+    )
+
+
 CODEC = Codec(
     {
         "send": Form(
@@ -35,6 +49,9 @@ CODEC = Codec(
             lambda send: {name: getattr(send, name) for name in Send.__slots__},
             lambda fields: Send(**fields),
         ),
+        "search item": Form(SearchItem, _item_apart, lambda fields: SearchItem(**fields)),
+        "item": Form(Item, _item_apart, lambda fields: Item(**fields)),
+        **{kind.__name__: _secret_form(kind) for kind in (SecretStr, SecretBytes)},
         "error": Form(
             BaseException, _error_apart, lambda data: exception_of(msgspec.convert(data, Failure))
         ),

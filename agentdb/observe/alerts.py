@@ -29,7 +29,7 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
         "WHERE run_id = ? AND step IS NULL",
         (record.id,),
     )
-    if cost:
+    if cost and cost >= limits.cost_floor_usd:
         mean = store.value(
             f"SELECT avg(cost_usd) FROM (SELECT cost_usd FROM {_EARLIER})", (record.agent, entry)
         )

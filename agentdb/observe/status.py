@@ -55,6 +55,7 @@ class Figures(msgspec.Struct, frozen=True):
     latency_ms: int | None  # the mean
     quality: float | None  # the mean, of the runs that have one
     scored: int  # runs whose quality is their own score, and not the agent's baseline
+    tool_errors: int = 0  # calls that raised or were refused for their arguments
 
 
 class AgentStatus(msgspec.Struct, frozen=True):
@@ -108,7 +109,14 @@ def _sums(journal: Journal, agent: str, end: str, start: str) -> list[float]:
         f"FROM scores CROSS JOIN {totals} AS t ON t.entry = outcome_entry WHERE {_SPAN}",
         span,
     )
-    return [*added, rated + unrated, quality + gain, scored]
+    tool_errors = journal.store.value(
+        "SELECT count(*) FROM entries AS e CROSS JOIN entries AS run ON run.id = e.run_id "
+        "WHERE e.kind = 'tool' AND e.status = 'error' AND e.recorded_at <= :end "
+        "AND e.recorded_at > :start AND run.name = :agent "
+        "AND (:user = '' OR e.facts ->> 'user' = :user)",
+        span,
+    )
+    return [*added, rated + unrated, quality + gain, scored, tool_errors]
 
 
 def _added(left: list[float], right: list[float]) -> list[float]:
@@ -116,7 +124,7 @@ def _added(left: list[float], right: list[float]) -> list[float]:
 
 
 def _figures(sums: list[float]) -> Figures:
-    runs, errors, priced, cost, tokens, duration, rated, quality, scored = sums
+    runs, errors, priced, cost, tokens, duration, rated, quality, scored, tool_errors = sums
     return Figures(
         int(runs),
         int(errors),
@@ -125,6 +133,7 @@ def _figures(sums: list[float]) -> Figures:
         round(duration / runs) if runs else None,
         round(quality / rated, 4) if rated else None,
         int(scored),
+        int(tool_errors),
     )
 
 

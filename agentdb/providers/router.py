@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from agentdb.base.compat import lazy
 from agentdb.base.records import Completion, Usage
+from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.providers.accounting import Call, cost_of, listed_window
 from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
+from agentdb.providers.scripted import SCRIPTED
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.vendors import LOCAL, Route
 from agentdb.wire.faults import Fault
@@ -178,3 +180,25 @@ def _moving_on(failed: Route, following: Route, reason: str) -> str:
     if failed.position == following.position:
         return f"{_name(failed)} failed, downgrading to {following.model}: {reason}"
     return f"{failed.provider} failed, falling back to {following.provider}: {reason}"
+
+
+class ScriptedRouter(Router):
+    """For a `ScriptedModel`, which has no address, price or window."""
+
+    window = None
+
+    def __init__(self, model: Callable[[Request], Completion]) -> None:
+        self.routes = [Route(SCRIPTED, SCRIPTED, "", "chat")]
+        self._local = model
+        vars(self)["counter"] = TokenCounter()
+
+    def complete(self, call: Call) -> Completion:
+        call.budget.take_turn()
+        try:
+            reply = self._local(call.request)
+        except UsageError as error:
+            call.record_free(self.routes[0], "invalid")
+            raise CallFailed(str(error)) from error
+        call.record_free(self.routes[0], "ok")
+        call.on_text(reply.message.text)
+        return reply

@@ -69,6 +69,7 @@ class Program:
         in_order: bool,
     ) -> None:
         self.host = core.host
+        self._journal = core.journal
         self.playback = playback
         self.vault = vault
         self.live = live
@@ -158,6 +159,8 @@ class Program:
 
     def _next_call(self, what: str) -> str:
         """Count a call, and return what to call it in messages. Raises if the run has stopped."""
+        if self.live and not self.stopped and self._journal.has_ended(self._run_id, "cancel"):
+            self.stop(UsageError(f"Run {self._run_id} has been cancelled."))
         if self.stopped:
             raise Refused(str(self.stopped))
         self.calls = number = next(self._numbers)
@@ -203,8 +206,8 @@ class Program:
         try:
             if not begin.idempotent:
                 shown = self.vault.value(call.arguments)
-                pending = PendingCall(id, call.tool, shown, self._run_id, step)
-                self.live.gate.settle_unknown_outcome(pending, step)
+                pending = PendingCall(id, call.tool, shown, self._run_id, step, "unknown_outcome")
+                self.live.gate.settle_unknown_outcome(pending)
         except Paused as pause:
             raise self.stop(pause) from None
         except NotRun as skipped:

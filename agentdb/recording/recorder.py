@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
+from agentdb.base.cancel import Cancelled
 from agentdb.base.records import as_list
 from agentdb.core import Core
 from agentdb.engine import lifecycle
@@ -27,7 +28,7 @@ from agentdb.recording.relay import Relay
 from agentdb.recording.upstreams import Upstreams
 from agentdb.recording.writer import Writer
 from agentdb.runs.record import LOOP_VERSION, RunRecord, load_record, require_unaltered, vault_of
-from agentdb.runs.result import spent_by
+from agentdb.runs.result import spent_on
 from agentdb.runs.stops import Paused, interrupted
 from agentdb.tools.gate import Gate
 
@@ -165,7 +166,7 @@ class Recorder:
         vault = vault_of(core.journal, record)
         if mode != "replay":
             budget = Budget(self._ceilings)
-            budget.spent = spent_by(core.journal, record.id)
+            budget.spent = spent_on(core.journal, record.id)
             accounts = Accounts(core.host, self._upstreams, budget)
             gate = Gate(core.host, {"on_unknown": self._on_unknown}, vault)
             live = Live(Writer(core.journal, record, vault), accounts, gate)
@@ -203,7 +204,8 @@ class Recorder:
         elif is_interrupted:
             pause(error if isinstance(error, Paused) else interrupted())
         else:
-            _end_run(core, load_record(core.journal, record.id), _failure_in(error))
+            with suppress(Cancelled):
+                _end_run(core, load_record(core.journal, record.id), _failure_in(error))
 
 
 def _end_run(core: Core, record: RunRecord, error: str | None) -> None:

@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import count
 from pathlib import Path
 from typing import IO
 
@@ -11,18 +13,32 @@ from agentdb.base.compat import at_fork, fcntl
 from agentdb.errors import RunLockedError, StoreError
 from agentdb.store import Store
 
+_TRIES = 3  # an onlooker holds a lock for a moment
+_FIRST_WAIT, _LONGEST_WAIT = 0.001, 0.04  # in seconds
+
 _in_memory: set[tuple[object, str]] = set()
 _held: set[IO[bytes]] = set()
 _guard = threading.Lock()
 
 
 @contextmanager
-def run_lock(store: Store, run_id: str, name: str | None = None) -> Iterator[None]:
-    with _try_lock(store, run_id) as is_ours:
-        if not is_ours:
+def run_lock(
+    store: Store,
+    run_id: str,
+    name: str | None = None,
+    *,
+    wait: Callable[[float], None] | None = None,
+) -> Iterator[None]:
+    """`wait` sleeps between tries, and may raise. Without it, a lock that is held is refused."""
+    for tries in count(1):
+        with _try_lock(store, run_id) as is_ours:
+            if is_ours:
+                yield
+                return
+        if not wait and tries > _TRIES:
             name = name or f"Run {run_id}"
             raise RunLockedError(f"{name} is being executed right now. Wait for that to end.")
-        yield
+        (wait or time.sleep)(min(_FIRST_WAIT * 2 ** min(tries, 10), _LONGEST_WAIT))
 
 
 def is_locked(store: Store, run_id: str) -> bool:

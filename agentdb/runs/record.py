@@ -8,6 +8,7 @@ from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.entry import DamagedEntryError
 from agentdb.journal.kinds.runs import (
+    CancelEntry,
     CutEntry,
     IntentEntry,
     NewSetup,
@@ -17,7 +18,6 @@ from agentdb.journal.kinds.runs import (
     RunEntry,
     RunFacts,
     Start,
-    VerdictEntry,
 )
 from agentdb.journal.kinds.steps import (
     ChildrenEntry,
@@ -78,18 +78,18 @@ class RunRecord:
 
     @property
     def status(self) -> str:
-        kinds = (PauseEntry, ResumeEntry, OutcomeEntry, CutEntry)
+        kinds = (PauseEntry, ResumeEntry, OutcomeEntry, CancelEntry, CutEntry)
         turns = [entry for entry in self.events if isinstance(entry, kinds)]
         return str(turns[-1].status) if turns else "running"
 
     @property
     def has_ended(self) -> bool:
-        return self.status in ("completed", "failed")
+        return self.status in ("completed", "failed", "cancelled")
 
     @property
-    def waits_for_approval(self) -> bool:
-        pause = self.last(PauseEntry) if self.status == "paused" else None
-        return pause is not None and pause.facts.reason == "approval"
+    def has_waited_for_a_call(self) -> bool:
+        pauses = (event for event in self.events if isinstance(event, PauseEntry))
+        return any(pause.facts.reason in ("approval", "result") for pause in pauses)
 
     @property
     def seqs(self) -> list[int]:
@@ -113,11 +113,6 @@ class RunRecord:
         """Of its opening and its steps, the first whose text is gone."""
         steps = [*self.steps, *self.ahead.values()][:before]
         return next((entry for entry in (self.opening, *steps) if entry.body is None), None)
-
-    def denial_of(self, step: int) -> VerdictEntry | None:
-        """It takes authority away, so it may come from the file."""
-        verdicts = (entry for entry in self.events if isinstance(entry, VerdictEntry))
-        return next((v for v in verdicts if v.facts.step == step and not v.facts.approved), None)
 
     def require_text(self, before: int | None = None) -> None:
         if self.first_removed(before):
@@ -259,3 +254,12 @@ def _is_resumption(fork: RunRecord, failed: RunRecord) -> bool:
         return True
     is_told_more = not set(fork.start.instructions) <= set(failed.start.instructions)
     return fork.start.result is None and not is_told_more
+
+
+def was_refused(journal: Journal, run_id: str | None) -> bool:
+    """Whether a vendor's filter has ended the run. Its task would make it end any other too."""
+    outcome = journal.last_of_run(run_id, OutcomeEntry)
+    if not (outcome and outcome.status == "failed"):
+        return False
+    sql = "SELECT status FROM model_attempts WHERE run_id = ?"
+    return journal.store.column(sql, (run_id,))[-1:] == ["refusal"]

@@ -1,15 +1,17 @@
 """What a caller learns of a run. All of it is read back from the file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.compat import Answer
-from agentdb.base.records import Json, Spend, nested_too_deeply
-from agentdb.base.shapes import Mismatch, Shape
+from agentdb.base.portable import Codec, UnportableError
+from agentdb.base.records import Json, Spend, as_json, nested_too_deeply
+from agentdb.base.shapes import Mismatch, Shape, with_root_inlined
 from agentdb.base.times import Moment, parse_time
 from agentdb.errors import UsageError
 from agentdb.journal import Journal, json_list
@@ -21,18 +23,32 @@ from agentdb.journal.kinds.runs import (
     PauseFacts,
     PendingCall,
     ProvenanceEntry,
+    RunEntry,
 )
-from agentdb.journal.kinds.steps import Plan
+from agentdb.journal.kinds.steps import Plan, ValidationEntry
 from agentdb.journal.users import entries_of_user
 from agentdb.redact.placeholders import placeholders_in
-from agentdb.runs.record import RunRecord, family_of, load_record, vault_of
+from agentdb.runs.locks import is_being_executed
+from agentdb.runs.record import RunRecord, family_of, load_record, outermost, vault_of
+from agentdb.runs.waiting import pending_calls
+
+_UNFINISHED = """
+SELECT id FROM entries AS run WHERE kind = 'run' AND step IS NULL
+AND name IN (SELECT value FROM json_each(?1))
+AND coalesce(facts ->> 'parent_run', facts ->> 'program', facts ->> 'trial', facts ->> 'batch',
+             facts ->> 'origin') IS NULL
+AND (?2 = '' OR facts ->> 'user' = ?2)
+AND NOT EXISTS (SELECT 1 FROM entries WHERE run_id = run.id AND step IS NULL
+                AND +kind IN ('outcome', 'cancel'))
+ORDER BY seq
+"""
 
 
 class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
     """Tokens and cost include the run's children, but not the steps that a fork inherited."""
 
     id: str = msgspec.field(name="run_id")
-    status: str  # completed, failed, paused or running
+    status: str  # completed, failed, paused, cancelled, running or interrupted
     agent: str
     answer: str | None
     sources: list[Citation]
@@ -49,7 +65,7 @@ class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
     pause_message: str | None = None
     resume_options: Json = {}  # what `resume` needs in order to get further
     plan: Plan | None = None
-    pending: list[PendingCall] = []  # the calls that wait for approval
+    pending: list[PendingCall] = []  # the calls that wait
     # The answer, of the agent's output type if it has one. It is None unless the run completed.
     output: Answer = None  # type: ignore[assignment]
 
@@ -65,6 +81,7 @@ class StreamEvent(msgspec.Struct, Generic[Answer], frozen=True, omit_defaults=Tr
     arguments: Json = {}
     is_error: bool = False
     run: RunResult[Answer] = None  # type: ignore[assignment]  # in the `end` only
+    id: str = ""  # for `stream(follow=, after=)`
 
 
 class Interrupted(KeyboardInterrupt):
@@ -106,6 +123,40 @@ def own_totals(journal: Journal, run_id: str) -> OutcomeFacts:
     return OutcomeFacts(tokens=tokens, cost_usd=cost, baseline=baseline)
 
 
+def spent_on(journal: Journal, run_id: str) -> Spend:
+    """`spent_by`, with the failed runs that it goes on from."""
+    spent, opening = spent_by(journal, run_id), journal.with_id(run_id, RunEntry)
+    while opening and opening.facts.resumes and not opening.facts.parent_run:
+        if opening := journal.with_id(opening.facts.fork_of, RunEntry):
+            spent += spent_by(journal, str(opening.id))
+    return spent
+
+
+def status_now(journal: Journal, row: Json) -> str:
+    """Its status in the file, but "interrupted" for a run that no process is executing."""
+    if row["status"] != "running" or is_being_executed(
+        journal.store, outermost(journal, row["id"])
+    ):
+        return str(row["status"])
+    status = str(run_row(journal, row["id"])["status"])  # it may have ended just now
+    return "interrupted" if status == "running" else status
+
+
+def can_be_taken_up(journal: Journal, run_id: str) -> bool:
+    """Whether it has stopped without waiting for anything, unless a process is executing it."""
+    status, pause = run_row(journal, run_id)["status"], journal.last_of_run(run_id, PauseEntry)
+    if status != "paused" or pause is None:
+        return bool(status == "running")
+    is_decided = pause.body and pause.body.pending and not pending_calls(journal, run_id)
+    return pause.facts.reason == "interrupt" or bool(is_decided)
+
+
+def runs_to_take_up(journal: Journal, agents: Iterable[str]) -> list[str]:
+    """Not those that something else drives, such as a parent, a batch or another file's owner."""
+    unfinished = journal.store.column(_UNFINISHED, (json_list(agents), journal.user_id))
+    return [id for id in unfinished if can_be_taken_up(journal, id)]
+
+
 def run_row(journal: Journal, run_id: str) -> Json:
     """Its row of the `runs` view."""
     return journal.store.records("SELECT * FROM runs WHERE id = ?", (run_id,))[0]
@@ -122,19 +173,35 @@ def list_runs(
 ) -> list[Json]:
     earliest = parse_time(since, journal.clock()) if since else ""
     whose = "?7 = ''" if journal.user is None else f"entry IN ({entries_of_user('run', '?7')})"
-    return journal.store.records(
+    is_by_state = status in ("running", "interrupted")  # the file has both as running
+    stored, most = ("running", -1) if is_by_state else (status, limit)
+    rows = journal.store.records(
         "SELECT * FROM runs WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR status = ?2) "
         "AND started_at >= ?3 AND (?4 IS NULL OR instr(casefold(task), casefold(?4))) "
         f"AND entry < ?5 AND {whose} ORDER BY entry DESC LIMIT ?6",
-        (agent, status, earliest, matching, before or 2**62, limit, journal.user_id),
+        (agent, stored, earliest, matching, before or 2**62, most, journal.user_id),
     )
+    rows = [row | {"status": status_now(journal, row)} for row in rows]
+    return [row for row in rows if row["status"] == status][:limit] if is_by_state else rows
 
 
 def result_of(journal: Journal, run_id: str) -> RunResult:
+    result = _as_stored(journal, run_id)
+    if result.status == "running" and not is_being_executed(
+        journal.store, outermost(journal, run_id)
+    ):
+        result = _as_stored(journal, run_id)  # it may have ended just now
+        return replace(result, status="interrupted") if result.status == "running" else result
+    return result
+
+
+def _as_stored(journal: Journal, run_id: str) -> RunResult:
     with journal.store.transaction(write=False):
         run, spend, head = run_row(journal, run_id), spend_of(journal, run_id), journal.head()
         provenance = journal.last_of_run(run_id, ProvenanceEntry)
         pause = journal.last_of_run(run_id, PauseEntry) if run["status"] == "paused" else None
+        waits = run["status"] in ("paused", "running")
+        pending = [call for call, _ in pending_calls(journal, run_id)] if waits else []
     result = RunResult(
         id=run_id,
         **{name: run[name] for name in ("status", "agent", "answer", "error", "provider", "model")},
@@ -143,6 +210,7 @@ def result_of(journal: Journal, run_id: str) -> RunResult:
         decision_id=provenance.facts.decision_id if provenance else None,
         head=head,
         output=run["answer"],
+        pending=pending,
     )
     if pause is None:
         return result
@@ -152,7 +220,7 @@ def result_of(journal: Journal, run_id: str) -> RunResult:
         pause_message=pause.body.message if pause.body else None,
         resume_options=_options_for(_facts_of(pause)),
         plan=pause.body.plan if pause.body else None,
-        pending=list(pause.body.pending) if pause.body else [],
+        pending=list(pause.body.pending) if pause.body and run["parent_run"] else pending,
     )
 
 
@@ -209,9 +277,21 @@ def result_for_caller(
     try:
         return replace(result, output=read_output(answer, shape)) if shape or output else result
     except Mismatch as mismatch:
+        # Its type's own code may look at the world, which has moved on since it was accepted.
+        if shape and output and as_json(with_root_inlined(shape.schema)) == output.schema:
+            return replace(result, output=_as_accepted(journal, record, answer))
         raise UsageError(
             f"The answer of run {record.id} does not have today's output type: {mismatch}"
         ) from None
+
+
+def _as_accepted(journal: Journal, record: RunRecord, answer: str) -> Any:
+    """Plain JSON, if no more was kept of it."""
+    for _, step in load_record(journal, record.id).steps_of(ValidationEntry)[-1:]:
+        if step.body and step.body.accepted:
+            with suppress(UnportableError):
+                return Codec().decode(journal.vaults.opened_with(step.body.accepted, step.seals))[0]
+    return read_output(answer, None)
 
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)

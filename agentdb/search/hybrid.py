@@ -4,7 +4,7 @@ The file is pinned to the embedder that made its vectors, and takes none from an
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from agentdb.base.compat import lazy
+from agentdb.base.threads import on_threads
 from agentdb.errors import ModelUnavailableError, UsageError
 from agentdb.host import Host
 from agentdb.journal.users import owner_of
@@ -200,11 +201,10 @@ class HybridIndex:
         pool = max(_POOL, wanted)
         search = partial(self.keywords.search_as, reader) if reader else self.keywords.search
         embedder = self._embedder_for(query)
-        with ThreadPoolExecutor(1) as beside:  # the model and SQLite each take a core
-            early = (
-                beside.submit(embedder.embed_query, query) if embedder and not rephrase else None
-            )
+        beside = [partial(embedder.embed_query, query)] if embedder and not rephrase else []
+        with on_threads(beside, 1) as early:  # the model and SQLite each take a core
             bm25 = search(query, 2 * pool, entries)
+            wait(early)
         matched = list(bm25)[:pool]
         if favoured:
             bm25 |= (extra := search(query, pool, favoured))
@@ -212,7 +212,7 @@ class HybridIndex:
         text, closeness = rephrase(matched) if rephrase else query, {}
         if embedder and (pin := check_pin(self._store, embedder)):
             try:
-                vector = early.result() if early else embedder.embed_query(text)
+                vector = early[0].result() if early else embedder.embed_query(text)
                 _require_usable(vector[None], pin, f"{embedder.name} gave the query")
             except ModelUnavailableError as error:
                 self._models.lose_embedder(error)

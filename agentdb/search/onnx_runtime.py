@@ -7,8 +7,7 @@ does not depend on what it was batched with.
 import os
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +15,7 @@ import numpy as np
 import onnxruntime
 import tokenizers
 
+from agentdb.base.threads import on_threads
 from agentdb.errors import ModelUnavailableError
 from agentdb.search.embeddings import Floats
 
@@ -89,8 +89,8 @@ def on_every_core(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if len(items) < 2 or cores == 1:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(cores) as pool:
-        return list(pool.map(work, items))
+    with on_threads([partial(work, item) for item in items], cores or 1) as futures:
+        return [future.result() for future in futures]
 
 
 class Tokenizer:

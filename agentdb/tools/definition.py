@@ -23,6 +23,14 @@ class ToolError(Exception):
     """Raise it in a tool to give the model this message and nothing else."""
 
 
+class Wait(Exception):
+    """Raise it in a tool to pause the run, until `resume(results={context.call_id: ...})`."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = str(reason)
+
+
 @dataclass(frozen=True)
 class ToolResult:
     """A built-in tool's result, with what the journal should know of it."""

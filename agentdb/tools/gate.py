@@ -4,29 +4,21 @@ import os
 import re
 import shlex
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from agentdb.base.records import Json, as_list, plain
-from agentdb.errors import NotFoundError, UsageError
+from agentdb.base.records import Json, plain
+from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.options import Grants, RunOptions, scopes_granted
-from agentdb.journal import Journal
 from agentdb.journal.kinds.runs import (
-    Pause,
     PauseFacts,
     PendingCall,
-    Verdict,
-    VerdictEntry,
-    VerdictFacts,
 )
 from agentdb.redact import Vault
-from agentdb.runs.record import RunRecord, family_of, load_record
 from agentdb.runs.stops import Paused
 
 _SKIPPED = (
@@ -67,20 +59,19 @@ class Gate:
         if not self._is_told_what_to_do:
             self._on_denied = "pause"
 
-    def settle_unknown_outcome(self, call: PendingCall, step: int) -> None:
+    @property
+    def retries_unknown_outcomes(self) -> bool:
+        return self._on_unknown == "retry"
+
+    def settle_unknown_outcome(self, call: PendingCall) -> None:
         """For a call that a crash cut short. Returns if it is to be run again."""
-        problem = (
-            f"The outcome of step {step}, {_described(call)}, is unknown: the process "
-            "stopped while it ran."
-        )
         choice: str | None = self._on_unknown
         if choice == "ask":
-            choice = self._ask(f"{problem} Run it again?", ("retry", "skip"))
+            choice = self._ask(f"{_unknown(call)} Run it again?", ("retry", "skip"))
         if choice == "skip":
             raise NotRun("skipped", _SKIPPED)
         if choice != "retry":
-            message = f"{problem} Check what it did, then choose: retry, or skip."
-            raise Paused(message, PauseFacts("unknown_outcome"))
+            raise pause_for(call)
 
     def is_granted(self, tool: str, arguments: Json) -> bool | None:
         """None if there are no grants to ask or to add to."""
@@ -107,14 +98,17 @@ class Gate:
         grants = None if granted is None else self._grants
         answer = None
         if grants is not None and self._on_denied == "ask":
-            shown = preview() or ""
-            answer = self._ask(f"Allow {_described(call)}?", ("no", "yes", "always"), shown)
+            question, shown = (
+                f"{call.reason or ''} Allow {_described(call)}?".lstrip(),
+                preview() or "",
+            )
+            answer = self._ask(question, ("no", "yes", "always"), shown)
             if answer == "always":
                 grants.grant(call.tool)
         if answer in ("yes", "always"):
             return "user"
         if self._on_denied == "pause" or may_have_run:  # "denied" would say that it never ran
-            raise self.pause_for(call, may_have_run)
+            raise pause_for_a_grant(call, may_have_run)
         if answer is None:
             self._host.notice_once(
                 f"Denied {call.tool}. To allow it, add --grant {call.tool}, or name it in "
@@ -123,13 +117,9 @@ class Gate:
         if reason := (answer or "").partition(":")[2].strip():
             raise NotRun("denied", f"Denied by the user. The reason: {reason}")
         if scopes := ", ".join(scopes_granted(grants, call.tool) if grants else ()):
-            plainly = ", with no redirection or substitution" * (call.tool == "shell")
+            plainly = ", with no redirection or substitution" if call.tool == "shell" else ""
             raise NotRun("denied", f"Denied: {call.tool} is granted only for {scopes}{plainly}.")
         raise NotRun("denied", f"Denied: the user has not granted {call.tool} to this run.")
-
-    def pause_for(self, call: PendingCall, may_have_run: bool) -> Paused:
-        facts = PauseFacts("approval", grant=call.tool, unknown_outcome=may_have_run)
-        return Paused(f"{_described(call)} needs a grant.", facts, pending=(call,))
 
     def _ask(self, question: str, choices: Sequence[str], shown: str = "") -> str | None:
         with self._asking:  # parallel children share one terminal
@@ -138,88 +128,31 @@ class Gate:
             return self._host.listener.ask(self._vault.restored(question), choices)
 
 
+def pause_for(call: PendingCall) -> Paused:
+    if call.waits_for == "approval":
+        return pause_for_a_grant(call, may_have_run=False)
+    if call.waits_for == "result":
+        message = f"{_described(call)} waits for its result: {call.reason}"
+    else:
+        message = f"{_unknown(call)} Check what it did, then choose: retry, or skip."
+    return Paused(message, PauseFacts(call.waits_for), pending=(call,))
+
+
+def pause_for_a_grant(call: PendingCall, may_have_run: bool) -> Paused:
+    facts = PauseFacts("approval", grant=call.tool, unknown_outcome=may_have_run)
+    message = f"{_described(call)} needs a grant. {call.reason or ''}".rstrip()
+    return Paused(message, facts, pending=(call,))
+
+
+def _unknown(call: PendingCall) -> str:
+    return (
+        f"The outcome of step {call.step}, {_described(call)}, is unknown: the process stopped "
+        "while it ran."
+    )
+
+
 def _described(call: PendingCall) -> str:
     return f"{call.tool} {msgspec.json.encode(call.arguments, enc_hook=plain).decode()}"
-
-
-def call_id(origin: str, step: int, tool: str, arguments: Any) -> str:
-    """It changes with any of these, so an approval holds only for the call that was shown."""
-    call = msgspec.json.encode((origin, step, tool, arguments), order="sorted")
-    return sha256(call).hexdigest()[:24]
-
-
-class Verdicts:
-    def __init__(
-        self,
-        approve: Iterable[str] = (),
-        deny: Iterable[str] | Mapping[str, str | None] = (),
-        by: str | None = None,
-    ) -> None:
-        """A mapping gives the reason for each denial."""
-        if not all(isinstance(ids or (), Iterable) for ids in (approve, deny)):
-            raise UsageError("approve and deny take the ids of calls, from the run's `pending`.")
-        approved, denied = as_list(approve or ()), as_list(deny or ())
-        reasons = deny if isinstance(deny, Mapping) else {}
-        for text in (*approved, *denied, *filter(None, (by, *reasons.values()))):
-            if not isinstance(text, str):
-                raise UsageError(f"Ids of calls, names and reasons are text, and {text!r} is not.")
-        for id in sorted(set(approved).intersection(denied)):
-            raise UsageError(f"The call {id} cannot be both approved and denied.")
-        self._approves = dict.fromkeys(approved, True) | dict.fromkeys(denied, False)
-        self._records = {id: Verdict(id, by, reasons.get(id)) for id in self._approves}
-
-    def __bool__(self) -> bool:
-        return bool(self._approves)
-
-    def approves(self, id: str) -> bool:
-        return self._approves.get(id, False)
-
-    def new_entries(self, journal: Journal, record: RunRecord) -> list[VerdictEntry]:
-        """For those that are not on record yet. Raises for one that cannot be followed."""
-        if not self:
-            return []
-        # A resumption inherits calls that were decided in the run which it goes on from.
-        attempts = {record.id, *(str(step.run_id) for step in record.steps)}
-        runs = {id: load_record(journal, id) for run in attempts for id in family_of(journal, run)}
-        events = sorted((e for run in runs.values() for e in run.events), key=lambda e: e.seq)
-        earlier = {
-            e.body.call_id: e.facts.approved
-            for e in events
-            if isinstance(e, VerdictEntry) and e.body
-        }
-        shown = {c.id: c for e in events if isinstance(e.body, Pause) for c in e.body.pending}
-        waiting = [id for id, c in shown.items() if not _is_taken(runs.get(c.run_id), c.step)]
-        entries = []
-        for id, approves in self._approves.items():
-            if earlier.get(id) is approves:
-                continue
-            if id not in shown and id not in earlier:
-                raise NotFoundError(
-                    f'No call "{id[:80]}" of run {record.id} waits for approval. '
-                    f"Waiting: {', '.join(waiting) or 'none'}."
-                )
-            if id not in waiting or earlier.get(id) is False:
-                how = {True: "approved", False: "denied", None: "settled"}[earlier.get(id)]
-                raise UsageError(f"The call {id} of run {record.id} has been {how} already.")
-            call = shown[id]
-            entries.append(
-                VerdictEntry(
-                    run_id=call.run_id,
-                    name=call.tool,
-                    status="approved" if approves else "denied",
-                    facts=VerdictFacts(call.step, approves),
-                    body=self._records[id],
-                )
-            )
-        return entries
-
-
-def _is_taken(record: RunRecord | None, step: int) -> bool:
-    return record is None or step < len(record.steps) or step in record.ahead
-
-
-if os.name == "nt":  # cmd.exe knows no single quotes, and gives % and ^ a meaning
-    _PLAIN_WORD = r"""(?:[\w./\\:=@+,*?~-]|"[^"%\n!]*")"""
 
 
 def check_grant(grant: str) -> None:

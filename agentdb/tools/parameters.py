@@ -25,7 +25,7 @@ import msgspec
 from agentdb.base.compat import Deps
 from agentdb.base.records import Json
 from agentdb.base.roles import parts_of_type
-from agentdb.base.shapes import Mismatch, Shape, schemas_in, shape_of
+from agentdb.base.shapes import Mismatch, Shape, require_known_fields, schemas_in, shape_of
 
 if TYPE_CHECKING:
     from agentdb.database import AgentDB
@@ -58,14 +58,18 @@ class _Field(NamedTuple):
     def convert(self, value: Any) -> Any:
         """A value that fits as it is stays so. Else, take the one other reading that it has."""
         try:
-            return self.shape.convert(value)
+            return self._exactly(value)
         except Mismatch:
             if value is None and self.default is not _NO_DEFAULT:
                 return self.fresh_default()
             if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
                 with suppress(msgspec.DecodeError, RecursionError):
-                    return self.shape.convert(msgspec.json.decode(value))
+                    return self._exactly(msgspec.json.decode(value))
             raise
+
+    def _exactly(self, value: Any) -> Any:
+        require_known_fields(self.shape.schema, value)
+        return self.shape.convert(value)
 
     def fresh_default(self) -> Any:
         is_mutable = isinstance(self.default, list | dict | set)

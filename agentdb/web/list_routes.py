@@ -9,9 +9,9 @@ from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal.users import SHARED
 from agentdb.memory.decisions import Link
 from agentdb.observe import listings
-from agentdb.runs.result import spend_of
+from agentdb.runs.result import spend_of, status_now
 from agentdb.web.request import ApiCall
-from agentdb.web.run_routes import ending_mark, state_of
+from agentdb.web.run_routes import ending_mark
 
 _RUNS, _DECISIONS, _RELATIVES, _EDGES, _MEMORIES, _ROWS, _CHANGES = 50, 40, 200, 150, 300, 50, 1000
 _MAX_SIZE = 10_000
@@ -26,7 +26,7 @@ def runs(request: ApiCall) -> Json:
             row["mark"] = mark and mark | {"how": f"answer {mark['how']}"}
         row |= {
             "answer": None,
-            "state": state_of(journal, row),
+            "state": status_now(journal, row),
             "all": spend_of(journal, row["id"]),
         }
     return page

@@ -20,9 +20,8 @@ from agentdb.journal.kinds.steps import SetupEntry, ToolEntry
 from agentdb.journal.verify import first_altered
 from agentdb.observe.listings import marks_of
 from agentdb.runs.diff import differing_lines
-from agentdb.runs.locks import is_being_executed
-from agentdb.runs.record import RunRecord, family_of, forks_of, load_record, outermost
-from agentdb.runs.result import run_row, spend_of
+from agentdb.runs.record import RunRecord, family_of, forks_of, load_record
+from agentdb.runs.result import run_row, spend_of, status_now
 from agentdb.runs.trace import trace_of
 from agentdb.web.conversation import turns_of
 from agentdb.web.markdown_tree import markdown_tree
@@ -44,7 +43,7 @@ def run(request: ApiCall) -> Json:
         provenance, finding = record.last(ProvenanceEntry), record.last(FindingEntry)
         pause = record.last(PauseEntry) if record.status == "paused" else None
         setup = next((step.body for _, step in record.steps_of(SetupEntry)), None)
-        own = {"state": state_of(journal, row), "own_cost_usd": row["cost_usd"]}
+        own = {"state": status_now(journal, row), "own_cost_usd": row["cost_usd"]}
         return {
             "run": row | own | spend_of(journal, run_id),  # with its children, as `run` reports it
             "trace": trace,
@@ -76,22 +75,12 @@ def ending_mark(journal: Journal, run_id: str) -> Json | None:
     return marks_of(journal, [outcome.seq]).get(outcome.seq) if outcome else None
 
 
-def state_of(journal: Journal, row: Json) -> str:
-    """Its status, but "interrupted" for a run that no process is executing."""
-    if row["status"] != "running" or is_being_executed(
-        journal.store, outermost(journal, row["id"])
-    ):
-        return str(row["status"])
-    status = str(run_row(journal, row["id"])["status"])  # it may have ended just now
-    return "interrupted" if status == "running" else status
-
-
 def progress(request: ApiCall) -> str:
     """A stamp that changes whenever the run's page would."""
     journal = request.journal
     run_id = journal.resolve_run(request.required("id"))
     last = max(journal.last_seq_of_run(id) for id in family_of(journal, run_id))
-    return f"{state_of(journal, run_row(journal, run_id))} {last}"
+    return f"{status_now(journal, run_row(journal, run_id))} {last}"
 
 
 def checks(request: ApiCall) -> Json:

@@ -4,6 +4,7 @@ One reader serves all formats: a history does not name its own, and no two of th
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,12 +72,20 @@ def text_in(content: Any) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
+def _number(text: str) -> float | str:
+    """Text, if a float would lose digits of it. A tool's `Decimal` or `float` reads either."""
+    return text if Decimal(text) != Decimal(repr(number := float(text))) else number
+
+
+_decode_arguments = msgspec.json.Decoder(float_hook=_number).decode
+
+
 def make_call(id: Any, name: Any, arguments: Any) -> ToolCall:
     """Arguments that are no JSON object stay text, so the model can be told what was wrong."""
     parsed = arguments
     if isinstance(arguments, str) and arguments.strip():
         try:
-            parsed = msgspec.json.decode(arguments)
+            parsed = _decode_arguments(arguments)
         except (msgspec.DecodeError, RecursionError):
             parsed = arguments
     elif isinstance(arguments, str):

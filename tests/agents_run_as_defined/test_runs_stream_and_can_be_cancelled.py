@@ -51,7 +51,7 @@ def test_an_invalid_answer_is_taken_back(db, server):
 
 
 def test_bad_arguments_are_raised(db):
-    with pytest.raises(UsageError, match="either a task or resume"):
+    with pytest.raises(UsageError, match="either a task, resume"):
         db.stream()
     with pytest.raises(UsageError, match="not empty"):
         list(db.stream(" "))

@@ -25,6 +25,7 @@ NOT_RUN = {
     "agentdb record --name bot": "needs the reader's program: tests/programs_replay",
     "agentdb fork last --at 4 -- ": "needs a program's calls: tests/programs_replay",
     "agentdb resume last --deny": "needs a waiting call: tests/limits_hold",
+    "agentdb cancel": "needs an unfinished run: tests/services_stay_up",
     "agentdb memory distill": "needs a language model: tests/memory_lasts",
 }
 PROGRAM = "python my_agent.py"

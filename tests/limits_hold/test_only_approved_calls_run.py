@@ -176,7 +176,7 @@ def test_the_command_decides_calls(server):
     paused = cli("run", "a", "Go", "--on-denied", "pause", code=3).stderr
     a, b = cli_json("resume", "last", "--on-denied", "pause", code=3)["pending"]
     assert f"Waiting: {a['id']} write_file" in paused and b["arguments"]["path"] == "b"
-    assert "waits for approval" in cli("resume", "last", "--approve", "nope", code=2).stderr
+    assert 'No call "nope"' in cli("resume", "last", "--approve", "nope", code=2).stderr
     cli("resume", "last", "--approve", a["id"], "--deny", b["id"], "--reason", "No", "--by", "ops")
     assert subprocess.getoutput("ls a b 2>/dev/null") == "a"
     assert "by ops: No" in cli("trace", "last").stdout

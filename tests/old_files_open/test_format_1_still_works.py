@@ -31,7 +31,7 @@ def test_format_1_holds_every_kind_of_entry_and_run(released):
     assert set(column(released, "SELECT kind FROM entries")) == KINDS_OF_FORMAT_1
     runs = released.runs(limit=100)
     assert {run["mode"] for run in runs} == {"standard", "plan", "explore", "iterate"}
-    assert {run["status"] for run in runs} == {"completed", "failed", "paused", "running"}
+    assert {run["status"] for run in runs} == {"completed", "failed", "paused", "interrupted"}
     assert all(any(run[origin] for run in runs) for origin in ("parent_run", "fork_of", "trial"))
 
 

@@ -104,15 +104,17 @@ class Model:
         self.runs.append(run := Run(job))
         return self._advance(run, trouble)
 
-    def fork(self, parent, inherited, trouble):
+    def fork(self, parent, inherited, trouble, turns=0):
         aside = parent.aside or parent.status == "completed"
-        self.runs.append(fork := Run(parent.job, parent.taken[:inherited], parent, aside))
+        self.runs.append(
+            fork := Run(parent.job, parent.taken[:inherited], parent, aside, turns=turns)
+        )
         return self._advance(fork, trouble)
 
     def resume(self, run, trouble):
         run = run.latest
         if run.status == "failed":
-            run.successor = self.fork(run, len(run.taken), trouble)
+            run.successor = self.fork(run, len(run.taken), trouble, run.turns)
             return run.successor
         return self._advance(run, trouble) if run.status == "paused" else run
 

@@ -22,7 +22,7 @@ from agentdb.store.schema import ddl
 from support import CHECKOUT, references
 
 PIN = CHECKOUT / "fixtures" / "public-surface.txt"
-TABLES = (*VIEWS, "memories", "entries", "payloads")
+TABLES = (*VIEWS, "memories", "pending_calls", "entries", "payloads")
 CLASSES = (
     *(agentdb.AgentDB, agentdb.Context, agentdb.Grants, agentdb.Listener, RunMemory, Scorer),
     *(facade.Memory, facade.Tier, facade.Residual, graph.Graph, decisions.Decisions),

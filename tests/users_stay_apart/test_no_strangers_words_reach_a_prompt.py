@@ -29,6 +29,7 @@ from support.server import Say, call
 import agentdb
 from agentdb.errors import AgentDBError, ConfigError, NotFoundError, UsageError
 from agentdb.langgraph import Saver, Store
+from agentdb.testing import ScriptedModel
 
 TASK = "Be concise. Where is the parcel of Zorblat Quillon?"
 STEM = b"zorblat"
@@ -319,6 +320,8 @@ def test_a_batch_line_that_fails_to_name_its_user_is_refused(field):
 
 # A user's handle
 
+SHELL = agentdb.Agent("worker", "Work.", tools=["shell"])
+
 
 def uses_of(db, id):
     """For each public name of a handle: a call that aims at the run `id`, or at Zorblat."""
@@ -334,11 +337,14 @@ def uses_of(db, id):
         db.snapshot("own.db")
         return bytes_on_disk("own.db")
 
-    by_id = ("resume", "publish", "result", "trace", "replay", "explain", "why")
+    by_id = ("resume", "publish", "result", "trace", "replay", "explain", "why", "cancel")
     return {
         **{name: lambda name=name: getattr(db, name)(id) for name in by_id},
         **{name: getattr(db, name) for name in ("runs", "status", "alerts", "learning", "prune")},
-        **{name: getattr(db, name) for name in ("verify", "reindex", "close")},
+        **{name: getattr(db, name) for name in ("verify", "reindex", "close", "pending")},
+        "aclose": lambda: asyncio.run(db.aclose()),
+        "recover": lambda: db.recover("researcher"),
+        "arecover": lambda: asyncio.run(db.arecover("researcher")),
         **{name: lambda name=name: getattr(db, name) for name in ("user", "path", "scorer")},
         "for_user": lambda: db.for_user("ann").recall("parcel"),
         "run": lambda: db.run("The parcel?", conversation="one", memory=True),
@@ -346,7 +352,7 @@ def uses_of(db, id):
         "aresume": lambda: asyncio.run(db.aresume(id)),
         "fork": lambda: db.fork(id, 1),
         "afork": lambda: asyncio.run(db.afork(id, 1)),
-        "stream": lambda: list(db.stream(resume=id)),
+        "stream": lambda: list(db.stream(follow=id)),
         "astream": lambda: asyncio.run(drained(db.astream(resume=id))),
         "batch": lambda: db.batch(["The parcel?", {"task": "Mine?", "user": "ann"}], memory=True),
         "record": recorded,
@@ -386,6 +392,14 @@ def test_no_method_of_a_users_handle_shows_or_changes_what_is_anothers(open_db, 
     ann.add_documents([{"id": "letter", "text": "A parcel for Zorblat"}])
     ann.graph.add_edge("Zorblat", "awaits", "parcel")
     run = ann.run(TASK, conversation="one")
+    ann.run(
+        TASK,
+        model=ScriptedModel([("shell", {"command": "Zorblat"})]),
+        on_denied="pause",
+        agent=SHELL,
+    )
+    next(stopped := ann.stream(TASK, model=ScriptedModel([("search", {"query": "Zorblat"})])))
+    stopped.close()
     db.snapshot("whole.db")
     hers = "SELECT seq, body, (SELECT count(*) FROM entries AS e WHERE e.ends = seq) AS ends "
     hers += "FROM entries LEFT JOIN payloads USING (seq) WHERE facts ->> 'user' = ?"

@@ -9,7 +9,8 @@ from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.steps import Plan, SettingsFacts, Setup, StepFacts
 
 Mode = Literal["standard", "plan", "explore", "iterate"]
-PauseReason = Literal["budget", "approval", "plan", "unknown_outcome", "interrupt"]
+PauseReason = Literal["budget", "approval", "plan", "unknown_outcome", "result", "interrupt"]
+WaitsFor = Literal["approval", "result", "unknown_outcome"]
 
 
 class RunFacts(Facts, frozen=True):
@@ -79,14 +80,20 @@ class PauseFacts(Facts, frozen=True):
     unknown_outcome: bool = False  # that tool's call may have run already
 
 
-class PendingCall(Record, frozen=True):
-    """A call that waits for approval. Its id covers its run, step, tool and arguments."""
+class PendingCall(Record, frozen=True, omit_defaults=False):
+    """A call that waits. Its id covers all that is shown here, and a decision holds only for it."""
 
     id: Ours
     tool: Text
     arguments: DataObject
-    run_id: Ours  # of the paused run, or of one of its children
+    run_id: Ours  # the run to resume. In a pause's payload, the run or child whose step it is
     step: int
+    waits_for: WaitsFor = "approval"
+    reason: Text | None = None  # what its tool waits for, or why it needs another look
+    since: Ours = ""
+    call_id: Ours = ""  # what its tool's context has. `id` differs once it needs another look
+    user: Text | None = None  # with `agent`: filled in when it is read
+    agent: Ours = ""
 
 
 class Pause(Record, frozen=True):
@@ -114,10 +121,16 @@ class Verdict(Record, frozen=True):
     call_id: Ours
     by: Text | None = None
     reason: Text | None = None
+    arguments: DataObject | None = None  # with which it was approved, in place of the model's
+    result: Text | None = None  # of a call that was answered from outside
 
 
 class VerdictEntry(Kind[VerdictFacts, Verdict], frozen=True, tag="verdict"):
-    """That someone approved or denied one tool call. It allows nothing by itself."""
+    """That someone approved, denied or answered one tool call. It allows nothing by itself."""
+
+
+class CancelEntry(Kind[Facts, None], frozen=True, tag="cancel"):
+    """That the run was ended for good, before it had an outcome."""
 
 
 class Citation(Record, frozen=True):

@@ -85,6 +85,7 @@ class Setup(Record, frozen=True):
     provider_settings: Settings | None = None  # the primary's; each call uses the host's own
     only: DocumentFilter | None = None  # `search` looks only in these documents
     barred: tuple[Ours, ...] = ()  # what its agent has, but nobody chose for this run
+    protected: tuple[Ours, ...] = ()  # the tools that may need a grant
     is_bare: bool = False  # its prompt lacks our wording on sources and citations
     theirs: UsersParts | None = None  # formats 1 and 2 do not say
 
@@ -318,6 +319,7 @@ class ToolOutput(Record, frozen=True):
     attachments: tuple[Attached, ...] = ()
     value: Data = None  # a list of what a recorded function returned, unless that is the text
     failure: Failure | None = None  # what it raised
+    arguments: DataObject | None = None  # with which it ran, if an approver changed them
 
 
 class ToolFacts(ReadingFacts, frozen=True):
@@ -342,6 +344,7 @@ class ToolEntry(Kind[ToolFacts, ToolStep], frozen=True, tag="tool"):
 class ValidationStep(Record, frozen=True):
     input: Record
     output: Quoted | None  # what is wrong with the answer, if anything
+    accepted: Data = None  # a list of the answer as its type's own code has made it
 
 
 class ValidationEntry(Kind[StepFacts, ValidationStep], frozen=True, tag="validation"):

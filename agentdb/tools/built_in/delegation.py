@@ -1,5 +1,7 @@
 """The `delegate` tool: a child run with its parent's budget and no more than its grants."""
 
+import dataclasses
+
 from agentdb.base.words import content_words
 from agentdb.journal.kinds.steps import Scored
 from agentdb.tools.caller import CallingRun, built_in
@@ -19,11 +21,16 @@ def delegate(caller: CallingRun, agent: str, task: str) -> ToolResult:
         raise ToolError(f"Refused: that task {doubt}.")
     if doubt:
         host.listener.notice(f"The task delegated to {agent} {doubt}.")
+    answer = answer_of(caller, agent, task)
+    warning = f"\n\n(Warning: the task that you delegated {doubt}.)" if doubt else ""
+    return dataclasses.replace(answer, text=answer.text + warning, scores=scores)
+
+
+def answer_of(caller: CallingRun, agent: str, task: str) -> ToolResult:
     child = caller.delegate(agent, task)
     if child.answer is None:
         raise ToolError(f"{agent} failed: {child.error}")
-    warning = f"\n\n(Warning: the task that you delegated {doubt}.)" if doubt else ""
-    return ToolResult(child.answer + warning, readings=child.readings, scores=scores, quotes=False)
+    return ToolResult(child.answer, readings=child.readings, quotes=False)
 
 
 def _judge(caller: CallingRun, task: str) -> tuple[str | None, list[Scored]]:

@@ -69,7 +69,7 @@ export const runsScreen = {
   controls: (query) =>
     filterForm("runs", [
       commonFields(query),
-      choiceField("Status", "status", query, ["completed", "failed", "paused", "running"]),
+      choiceField("Status", "status", query, ["completed", "failed", "paused", "running", "cancelled"]),
     ]),
   async body(query, page) {
     const found = await api("runs", inUtc(query), page.signal);

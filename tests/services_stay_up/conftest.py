@@ -1,0 +1,7 @@
+import pytest
+from support.billing import Billing
+
+
+@pytest.fixture
+def shop():
+    return Billing()

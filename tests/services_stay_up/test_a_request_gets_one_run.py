@@ -1,0 +1,70 @@
+"""Keys, and the turns of one conversation."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import assert_sound, bytes_on_disk
+from support.billing import REFUND, prompt_of
+from support.server import fail
+
+import agentdb
+from agentdb.errors import UsageError
+from agentdb.testing import ScriptedModel
+
+
+def slow(request):
+    time.sleep(0.05)
+    return f"About {request.messages[-1].text.splitlines()[-1]}"
+
+
+def test_requests_with_one_key_share_one_run(open_db):
+    model, handles = ScriptedModel(slow), [open_db().for_user("alice") for _ in range(4)]
+    agent = agentdb.Agent("a", "Help.", model=model)
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda db: db.run("Hi", agent=agent, key="k"), handles))
+    assert len({(run.id, run.answer) for run in runs}) == len(model.requests) == 1
+    assert open_db().for_user("bob").run("Hi", agent=agent, key="k").id != runs[0].id
+
+
+def test_another_task_under_the_key_is_refused(db, shop):
+    db.run("Hi", agent=(agent := shop.agent()), key="request-quokka")
+    for other in ({"task": "Bye"}, {"conversation": "c"}, {"agent": shop.agent(name="other")}):
+        with pytest.raises(UsageError):
+            db.run(**{"task": "Hi", "agent": agent, "key": "request-quokka"} | other)
+    assert len(db.runs()) == 1 and b"quokka" not in bytes_on_disk()
+
+
+def test_a_retry_takes_up_a_run_that_a_crash_has_stopped(db, shop):
+    id = shop.crash_in_a_refund(db, agent := shop.agent(REFUND), key="k")
+    again = db.run("Refund A1", agent=agent, grants=["refund"], key="k")
+    assert (again.id, again.pause_reason, shop.paid) == (id, "unknown_outcome", [4200])
+
+
+def test_a_retry_of_a_stream_gets_the_events_again(db, shop):
+    options = {"agent": shop.agent(REFUND), "grants": ["refund"], "key": "k"}
+    first, second = ([(e.type, e.text) for e in db.stream("Go", **options)] for _ in range(2))
+    assert first == second and len(first) == 4 and shop.paid == [4200]
+
+
+def test_turns_of_one_conversation_run_one_after_the_other(open_db):
+    agent = agentdb.Agent("a", "Help.", model=(model := ScriptedModel(slow)))
+    handles = [open_db() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: handles[n].run(f"m{n}", agent=agent, conversation="c"), range(4)))
+    said = [row["content"] for row in handles[0].sql("SELECT content FROM messages ORDER BY entry")]
+    assert said[1::2] == [f"About {message}" for message in said[::2]] and len(said) == 8
+    assert [prompt_of(request).count("About") for request in model.requests] == [0, 1, 2, 3]
+
+
+def test_a_message_that_the_vendor_refused_is_not_sent_again(db, server):
+    def respond(request):
+        refusal = fail(400, "It was filtered", code="content_filter")
+        return refusal if "wombat" in request.text else "Fine"
+
+    server.respond = respond
+    alice, agent = db.for_user("alice"), agentdb.Agent("a", "Help.")
+    tasks = ("Hello", "A rude wombat question", "A rude question")
+    ends = [alice.run(task, agent=agent, conversation="c").status for task in tasks]
+    assert ends == ["completed", "failed", "completed"] and "Hello" in server.seen[-1].text
+    assert_sound(db)
