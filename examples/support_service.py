@@ -42,7 +42,7 @@ def refund(context: agentdb.ToolContext, order: str, cents: Annotated[int, Field
 @agentdb.tool(idempotent=True)
 def ask_the_bank(context: agentdb.ToolContext, order: str) -> str:
     """Find out whether an order's payment has arrived."""
-    print(f"Asked the bank about {order}. It will call /bank/{context.call_id}")
+    print(f"Asked the bank about {order}. It will call /bank/{context.run_id}/{context.call_id}")
     raise agentdb.Wait("The bank answers within a day.")
 
 
@@ -113,13 +113,10 @@ async def decide(
     return as_json(await db.aresume(run, agent=triage, approve={call: approve}, by=x_staff))
 
 
-@app.post("/bank/{call}")
-async def hear_from_the_bank(call: str, status: Annotated[str, Body(embed=True)]) -> None:
-    for waiting in await asyncio.to_thread(db.pending):
-        if waiting.call_id == call:
-            await db.aresume(waiting.run_id, agent=triage, results={call: status}, by="bank")
-            return
-    raise NotFoundError("No such call waits.")
+@app.post("/bank/{run}/{call}")
+async def hear_from_the_bank(run: str, call: str, status: Annotated[str, Body(embed=True)]) -> None:
+    """The bank may call twice, or before the run has paused."""
+    await db.aresume(run, agent=triage, results={call: status}, by="bank")
 
 
 @app.exception_handler(UsageError)

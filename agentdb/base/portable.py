@@ -203,6 +203,13 @@ def _is_model(kind: Any) -> bool:
     return pydantic is not None and issubclass(kind, pydantic.BaseModel)
 
 
+def _is_old_model(kind: Any) -> bool:
+    """Of pydantic's first version."""
+    pydantic = sys.modules.get("pydantic.v1.main")
+    is_model = pydantic is not None and issubclass(kind, pydantic.BaseModel)
+    return is_model and not kind.__private_attributes__
+
+
 @lru_cache
 def _holds_only_data(kind: Any) -> bool:
     if hasattr(kind, "__del__"):
@@ -210,7 +217,7 @@ def _holds_only_data(kind: Any) -> bool:
     if issubclass(kind, msgspec.Struct):
         return not hasattr(kind, "__post_init__")  # one cannot be made without running that
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
-    is_record = _is_model(kind) or dataclasses.is_dataclass(kind)
+    is_record = _is_model(kind) or _is_old_model(kind) or dataclasses.is_dataclass(kind)
     return is_record or is_named_tuple or issubclass(kind, Enum) or _is_url(kind)
 
 
@@ -224,6 +231,8 @@ def _fields_of(value: Any) -> Json | None:
         return None
     if _is_model(kind):
         return _fields_of_model(value)
+    if _is_old_model(kind):
+        return {**vars(value), "$unset": sorted(vars(value).keys() - value.__fields_set__)}
     if _is_url(kind):
         return {"url": str(value)}
     if isinstance(value, Enum):
@@ -285,6 +294,9 @@ def _instance(kind: Any, fields: Json) -> Any:
     if issubclass(kind, tuple):
         return tuple.__new__(kind, [fields[name] for name in kind._fields])
     instance = object.__new__(kind)
+    if _is_old_model(kind):
+        unset = fields.pop("$unset")
+        object.__setattr__(instance, "__fields_set__", set(fields).difference(unset))
     for name, value in fields.items():
         if hasattr(instance, "__dict__") and name not in getattr(kind, "__slots__", ()):
             vars(instance)[name] = value

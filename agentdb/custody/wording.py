@@ -74,7 +74,9 @@ class Wording:
         return self._texts(entry, quoted=True)
 
     def _texts(self, entry: Entry, *, quoted: bool) -> list[str]:
-        if not quoted and (sums_up_its_run(entry) or isinstance(entry, PauseEntry)):
+        if not quoted and isinstance(entry, PauseEntry):  # only a tool's `Wait` is worded here
+            return [c.reason or "" for c in entry.payload.pending if c.waits_for == "result"]
+        if not quoted and sums_up_its_run(entry):
             return []
         match entry.body:
             case SetupStep(output=setup):

@@ -178,7 +178,7 @@ def _child(
             run_id = earlier.id
         else:
             agent = preparing.load_again(session, earlier)
-            _execute(session, agent, lifecycle.open_resumption(journal, earlier, run_id, facts))
+            _execute(session, agent, _go_on_from(core, earlier, run_id, facts))
     else:
         agent = session.load(session.in_code(agent_name) or find_agent(core.host, agent_name))
         start = Start(
@@ -206,14 +206,30 @@ def _child(
 
 
 def _earlier_child(core: Core, parent: RunRecord, step: int, number: int) -> RunRecord | None:
-    """The child that stood at this place in the failed run which `parent` resumes."""
+    """The child to go on from, which stood at this place in the run that `parent` forks.
+
+    A fork starts its own, unless that one is unfinished: its waiting calls must not pass for new.
+    """
     attempt: RunEntry | None = parent.opening
-    while attempt and attempt.facts.resumes and attempt.facts.fork_at == step:
+    resumes = True
+    while attempt and attempt.facts.fork_at == step:
+        resumes = resumes and bool(attempt.facts.resumes)
         id = _child_id(str(attempt.facts.fork_of), step, number)
         if core.journal.with_id(id, RunEntry):
-            return load_record(core.journal, id)
+            child = load_record(core.journal, id)
+            is_set_up_anew = any(new.at == step for new in parent.start.setups)
+            is_unfinished = not (child.has_ended or child.first_removed())
+            return child if resumes or (is_unfinished and not is_set_up_anew) else None
         attempt = core.journal.with_id(attempt.facts.fork_of, RunEntry)
     return None
+
+
+def _go_on_from(core: Core, child: RunRecord, run_id: str, facts: RunFacts) -> RunRecord:
+    if child.status == "failed":
+        return lifecycle.open_resumption(core.journal, child, run_id, facts)
+    at, facts = len(child.steps), replace(facts, resumes=False)
+    start = lifecycle.start_of_fork(child, at)
+    return lifecycle.open_fork(core.journal, child, at, run_id, start, facts)
 
 
 def _child_id(parent_id: str, step: int, number: int) -> str:

@@ -129,6 +129,8 @@ def load_again(
         )
     missing = [spec.name for spec in setup.tools if spec.name not in agent.tools]
     if session.needs_only_what_it_calls:
+        if given := ", ".join(name for name in missing if name in setup.given):
+            session.host.notice_once(f"Run {record.id} goes on without {given}. See tools=.")
         missing = []
     elif not agent.definition.folder:  # its program may have dropped one. A caller may forget one
         missing = [name for name in missing if name in setup.given or "__" in name]

@@ -37,14 +37,15 @@ def follow_run(
     assert supervisor.emit is not None
     journal, position = core.journal, Position.of(after)
     record = load_record(journal, journal.resolve_run(run))
-    record.require_text(1)
+    own = agent.output if isinstance(agent, Agent) else None
+    if record.first_removed(1):  # it was pruned or erased, so only its end is left to tell
+        return result_for_caller(journal, record, own)
     events = Events(journal, record, vault_of(journal, record), supervisor.emit, position)
     top = outermost(journal, record.id)
     while is_being_executed(core.store, top) and not journal.has_ended(record.id):
         events.catch_up()
         supervisor.cancel.sleep(_LOOK_EVERY_SECONDS)
     events.catch_up()
-    own = agent.output if isinstance(agent, Agent) else None
     events.finish(result := result_for_caller(journal, load_record(journal, record.id), own))
     return result
 

@@ -1,8 +1,8 @@
 """Start, resume and fork our own runs: once for each key, and one turn after the other."""
 
 import threading
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
@@ -96,25 +96,16 @@ def resume_run(
     check_options(options, ResumeOptions)
     core, run_id = _owner_of(core, run)
     session = Session(core, options, agent, supervisor, options.get("sources", ()))
-    if not isinstance(results := options.get("results") or {}, Mapping):
-        raise UsageError("results is a mapping, from the ids of calls to their results.")
-    writer = ResultWriter(core.host.config.limits.tool_result_bytes)
     session.verdicts = verdicts = Verdicts(
         options.get("approve", ()),
         options.get("deny", ()),
-        {id: writer.text_of(result) for id, result in results.items()},
+        _as_texts(core, options.get("results") or {}),
         options.get("by"),
     )
     session.needs_only_what_it_calls = bool(verdicts) or only_if_interrupted
     with writing(session):
-        # A decision waits for whoever is executing the run, such as another decision.
-        wait = partial(_wait, session) if verdicts else None
         run_id = outermost(core.journal, run_id) if verdicts else run_id
-        record = lifecycle.latest_attempt(core, session.locks, run_id, wait)
-        if only_if_interrupted and not can_be_taken_up(core.journal, record.id):
-            raise RunLockedError(f"Another process has taken up run {record.id}.")
-        preparing.require_same_agent(record, agent)
-        _record_verdicts(session, record)
+        record = _claim_to_resume(session, run_id, only_if_interrupted)
         if record.status in ("completed", "cancelled"):
             core.host.listener.info(f"That run is {record.status} already.")
             result = result_in(session, record)
@@ -226,6 +217,44 @@ def _result_of_the_first(session: Session, run_id: str) -> RunResult:
     return result_in(session, record)
 
 
+def _as_texts(core: Core, results: object) -> dict[str, str]:
+    if not isinstance(results, Mapping):
+        raise UsageError("results is a mapping, from the ids of calls to their results.")
+    writer = ResultWriter(core.host.config.limits.tool_result_bytes)
+    try:
+        texts = {id: writer.text_of(result) for id, result in results.items()}
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"A result must be text or JSON: {error}.") from None
+    if writer.attachments:
+        raise UsageError("A result must be text or JSON, and cannot hold an attachment.")
+    return texts
+
+
+def _claim_to_resume(session: Session, run_id: str, only_if_interrupted: bool) -> RunRecord:
+    """Lock the run, record the verdicts, and take its conversation's turn.
+
+    It lets go of the run while another turn is under way, since that turn's tools may need it.
+    """
+    core, wait = session.core, partial(_wait, session)
+    # A decision waits for whoever is executing the run, such as another decision.
+    wait_for_run = wait if session.verdicts else None
+    while True:
+        with ExitStack() as locks:
+            record = lifecycle.latest_attempt(core, locks, run_id, wait_for_run)
+            if only_if_interrupted and not can_be_taken_up(core.journal, record.id):
+                raise RunLockedError(f"Another process has taken up run {record.id}.")
+            preparing.require_same_agent(record, session.agent)
+            _record_verdicts(session, record)
+            goes_on = record.opening.body and record.status not in ("completed", "cancelled")
+            turn = _turn_of(core, record.start) if goes_on else None
+            with suppress(RunLockedError):
+                _take_turn(session, turn, None)
+                session.locks.enter_context(locks.pop_all())
+                return record
+        with run_lock(core.store, str(turn), wait=wait):
+            pass
+
+
 def _record_verdicts(session: Session, record: RunRecord) -> None:
     """A denial or a result needs no code, so it holds even if the run cannot go on here."""
     journal = session.core.journal
@@ -259,13 +288,20 @@ def _go_on(session: Session, record: RunRecord) -> RunResult:
 
 def _await_its_turn(session: Session, start: Start) -> None:
     """The turns of one conversation run one after the other, in whichever processes."""
+    _take_turn(session, _turn_of(session.core, start), partial(_wait, session))
+
+
+def _turn_of(core: Core, start: Start) -> str | None:
+    """The name of its conversation's lock."""
     if not start.conversation or start.aside:
-        return
-    core = session.core
-    name = call_id(core.journal.enrol(), core.host.redactor.text(start.conversation))
-    if (outer := _turns.get().get(name)) and outer.is_set():
-        return  # a tool of the turn that is running has begun this one
-    session.locks.enter_context(run_lock(core.store, name, wait=partial(_wait, session)))
+        return None
+    return call_id(core.journal.enrol(), core.host.redactor.text(start.conversation))
+
+
+def _take_turn(session: Session, name: str | None, wait: Callable[[float], None] | None) -> None:
+    if name is None or ((outer := _turns.get().get(name)) and outer.is_set()):
+        return  # it has the turn already, or a tool of the turn that is running has begun this one
+    session.locks.enter_context(run_lock(session.core.store, name, wait=wait))
     (is_held := threading.Event()).set()
     session.locks.callback(_turns.set, _turns.get())
     session.locks.callback(is_held.clear)

@@ -19,7 +19,7 @@ from agentdb.base.compat import lazy
 from agentdb.base.coroutines import OutOfTime, on_a_thread
 from agentdb.base.passages import Passage, parse
 from agentdb.base.records import Attached, Json, Message, ToolCall, ToolSpec, as_json
-from agentdb.base.text import brief, start_of
+from agentdb.base.text import ERASED, brief, start_of
 from agentdb.base.times import format_time
 from agentdb.engine.run import Run
 from agentdb.engine.steps import Done, side_by_side
@@ -183,7 +183,7 @@ class _ToolUse:
             return self._done("replaced", run.start.result)
         if answer := self._history.answer:
             run.vault.add(answer.seals)
-            return self._done("ok", answer.payload.result or "")
+            return self._done("ok", (answer.body.result or "") if answer.body else ERASED)
         if denial := self._history.denial:
             before = " An earlier try of it may have had its effect." if self._may_have_run else ""
             reason = f" The reason: {why}" if (why := denial.body and denial.body.reason) else ""
@@ -192,7 +192,9 @@ class _ToolUse:
         if (listed := self._history.listed) and (listed.waits_for == "result" or tool is None):
             raise pause_for(listed)
         if tool is None:
-            tools = ", ".join(self._request.offered) or "none"
+            tools = (
+                ", ".join(n for n in self._request.offered if n in run.live.agent.tools) or "none"
+            )
             lack = f'There is no tool "{self._call.name}" here. Tools: {tools}.'
             return self._done("error", _worded_by_us(lack))
         arguments = None
@@ -202,9 +204,6 @@ class _ToolUse:
             return self._done_with(self._execute(tool, arguments), arguments)
         except NotRun as refusal:
             return self._done(refusal.status, _worded_by_us(str(refusal)))
-        except Wait as wait:
-            waiting = self._listing(self._id, "result", run.vault.text(wait.reason))
-            raise pause_for(waiting) from None
         except OutOfTime:
             effect = "" if tool.readonly else " It may have had its effect, or may still have it."
             return self._done(
@@ -216,6 +215,9 @@ class _ToolUse:
             is_ours = arguments is None or (tool.built_in and tool.readonly and not tool.protected)
             return self._done("error", _worded_by_us(str(error)) if is_ours else str(error))
         except (Exception, SystemExit) as error:
+            if wait := _wait_in(error):
+                waiting = self._listing(self._id, "result", run.vault.text(wait.reason))
+                raise pause_for(waiting) from None
             trace = "".join(traceback.format_exception(error)).rstrip()
             failure = f"The tool {tool.name} raised, in run {run.record.id}:\n{trace}"
             self._host.listener.exception(run.vault.text(failure, self._caller.source))
@@ -274,7 +276,7 @@ class _ToolUse:
         notes = [f"It has run already, in run {id}." for id in elsewhere[:1]]
         notes += ["Its tool has changed since it was asked for."] if self._changed_spec else []
         id = self._id
-        if tries or notes:
+        if tries or notes or self._history.edit is not None:  # an edit is what it would run with
             id = call_id(id, tries, elsewhere, self._changed_spec)
         return self._listing(id, "unknown_outcome" if tries else "approval", " ".join(notes))
 
@@ -320,8 +322,11 @@ class _ToolUse:
             return None
         # Told to retry, the caller knows of the doubt, whichever id it names.
         is_retry = self._session.gate.retries_unknown_outcomes and not self._changed_spec
-        first = verdicts.approval_of(self._id) if is_retry and self._is_in_doubt else None
-        return verdicts.approval_of(self._pending.id) or first
+        first = verdicts.approval_of(self._id)
+        # One that spells out its arguments holds whatever an earlier approver made of them.
+        is_spelt_out = first and first.arguments is not None and not self._pending.reason
+        holds = is_retry if self._is_in_doubt else is_spelt_out
+        return verdicts.approval_of(self._pending.id) or (first if holds else None)
 
     @property
     def _may_have_run(self) -> bool:
@@ -514,6 +519,13 @@ class _ToolUse:
         if seen(end) <= limit:
             return end
         return len(start_of(text, bisect_right(range(end), limit, key=seen) - 1))
+
+
+def _wait_in(error: BaseException) -> Wait | None:
+    """A task group wraps whatever is raised inside it."""
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error if isinstance(error, Wait) else None
 
 
 def _worded_by_us(text: str) -> ToolResult:

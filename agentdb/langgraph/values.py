@@ -10,7 +10,7 @@ import langchain_core.messages as messages
 import msgspec
 from langgraph.store.base import Item, SearchItem
 from langgraph.types import Send
-from pydantic import SecretBytes, SecretStr
+from pydantic import SecretBytes, SecretStr, v1
 
 from agentdb.base.portable import Codec, Form, UnportableError
 from agentdb.engine.failures import exception_of, failure_of
@@ -35,7 +35,7 @@ def _item_apart(item: Item) -> Any:
     return {name: getattr(item, name) for name in names}
 
 
-def _secret_form(kind: type[SecretStr] | type[SecretBytes]) -> Form:
+def _secret_form(kind: type) -> Form:
     """Under this name, its value is redacted whatever its shape."""
     return Form(
         kind, lambda it: {"password": it.get_secret_value()}, lambda it: kind(it["password"])
@@ -52,6 +52,7 @@ CODEC = Codec(
         "search item": Form(SearchItem, _item_apart, lambda fields: SearchItem(**fields)),
         "item": Form(Item, _item_apart, lambda fields: Item(**fields)),
         **{kind.__name__: _secret_form(kind) for kind in (SecretStr, SecretBytes)},
+        **{f"v1 {kind.__name__}": _secret_form(kind) for kind in (v1.SecretStr, v1.SecretBytes)},
         "error": Form(
             BaseException, _error_apart, lambda data: exception_of(msgspec.convert(data, Failure))
         ),

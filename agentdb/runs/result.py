@@ -42,6 +42,12 @@ AND NOT EXISTS (SELECT 1 FROM entries WHERE run_id = run.id AND step IS NULL
                 AND +kind IN ('outcome', 'cancel'))
 ORDER BY seq
 """
+_NOT_OVER = """
+SELECT DISTINCT run_id FROM entries AS own
+WHERE seq IN (SELECT value FROM json_each(?)) AND run_id IS NOT NULL
+AND NOT EXISTS (SELECT 1 FROM entries WHERE run_id = own.run_id AND step IS NULL
+                AND +kind IN ('outcome', 'cancel') AND status != 'failed')
+"""
 
 
 class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
@@ -147,6 +153,10 @@ def can_be_taken_up(journal: Journal, run_id: str) -> bool:
     status, pause = run_row(journal, run_id)["status"], journal.last_of_run(run_id, PauseEntry)
     if status != "paused" or pause is None:
         return bool(status == "running")
+    if pause.body is None and pause.facts.reason in ("approval", "result", "unknown_outcome"):
+        # An erasure has taken its list of calls, and going on makes a new one.
+        family = (load_record(journal, id) for id in family_of(journal, run_id))
+        return not any(record.first_removed() for record in family)
     is_decided = pause.body and pause.body.pending and not pending_calls(journal, run_id)
     return pause.facts.reason == "interrupt" or bool(is_decided)
 
@@ -155,6 +165,11 @@ def runs_to_take_up(journal: Journal, agents: Iterable[str]) -> list[str]:
     """Not those that something else drives, such as a parent, a batch or another file's owner."""
     unfinished = journal.store.column(_UNFINISHED, (json_list(agents), journal.user_id))
     return [id for id in unfinished if can_be_taken_up(journal, id)]
+
+
+def runs_not_over(journal: Journal, seqs: Iterable[int]) -> list[str]:
+    """The runs of these entries that are neither completed nor cancelled."""
+    return journal.store.column(_NOT_OVER, (json_list(seqs),))
 
 
 def run_row(journal: Journal, run_id: str) -> Json:

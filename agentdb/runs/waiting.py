@@ -136,7 +136,9 @@ class Verdicts:
         # A resumption inherits calls that were decided in the run which it goes on from.
         attempts = {record.id, *(str(step.run_id) for step in record.steps)}
         runs = {id: load_record(journal, id) for run in attempts for id in family_of(journal, run)}
-        events = sorted((e for run in runs.values() for e in run.events), key=lambda e: e.seq)
+        own = set(family_of(journal, record.id))  # a fork has its parent's calls, by the same ids
+        events = [event for run in runs.values() for event in run.events]
+        events.sort(key=lambda event: (event.run_id in own, event.seq))
         earlier = {e.body.call_id: e for e in events if isinstance(e, VerdictEntry) and e.body}
         listed = [call for e in events if isinstance(e.body, Pause) for call in e.body.pending]
         # A tool has given its `call_id` to whoever answers it.
@@ -148,13 +150,16 @@ class Verdicts:
             is_of_this_call = before and before.run_id == shown.get(id, before).run_id
             if before and is_of_this_call and _says_the_same(journal, before, status, verdict):
                 continue
-            if id not in shown:
+            call = shown.get(id)
+            is_open = call and _is_open(runs.get(call.run_id), call.step)
+            if call is None or (is_open and call.run_id not in own):
                 raise NotFoundError(
                     f'No call "{id[:80]}" of run {record.id} waits. '
                     f"Waiting: {', '.join(waiting) or 'none'}."
                 )
-            call = shown[id]
-            if not _is_open(runs.get(call.run_id), call.step) or record.has_ended:
+            if not is_open or record.has_ended:
+                if record.status == "cancelled":
+                    raise UsageError(f"Run {record.id} has been cancelled.")
                 how = before.status if before else "settled"
                 raise UsageError(f"The call {id} of run {record.id} has been {how} already.")
             history = CallHistory.of(runs[call.run_id], call.step)

@@ -11,11 +11,13 @@ import threading
 from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from datetime import date, datetime
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
 
 import pydantic
+import pydantic.v1
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -287,3 +289,24 @@ def test_a_running_graph_does_not_write_erased_text_again(db):
         erasing.invoke({"messages": ["Go"]}, THREAD, durability="sync")
     assert b"ottokar" not in bytes_on_disk()
     assert echo(db).invoke({"messages": ["On"]}, THREAD)["messages"][0].content == "I am [erased]"
+
+
+def test_what_langgraphs_own_saver_takes_comes_back_equal(open_db):
+    class State(TypedDict):
+        values: list
+
+    class Old(pydantic.v1.BaseModel):
+        key: pydantic.v1.SecretStr
+        tries: int = 3
+
+    (store := Store(db := open_db())).put(("notes",), "k", {"text": "Hello"})
+    values = [
+        *(store.search(("notes",)), store.get(("notes",), "k")),
+        *(pydantic.SecretStr("quokka one"), pydantic.SecretBytes(b"quokka two")),
+        *(ip_address("8.8.4.4"), ip_address("2001:db8::1"), ip_network("10.0.0.0/8")),
+        Old(key="quokka three"),
+    ]
+    graph_of(db, lambda _: {"values": values}, State).invoke({"values": []}, THREAD)
+    kept = graph_of(db, lambda _: {}, State).get_state(THREAD).values["values"]
+    assert kept == values and list(map(type, kept)) == list(map(type, values))
+    assert kept[-1].__fields_set__ == {"key"} and b"quokka" not in bytes_on_disk()

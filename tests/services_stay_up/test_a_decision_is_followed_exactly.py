@@ -1,12 +1,13 @@
 """Approvals, outside results and unknown outcomes: one inbox, and one way to answer."""
 
+import asyncio
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from support import assert_sound, cli, cli_json, configure, write
+from support import assert_sound, bytes_on_disk, cli, cli_json, configure, write
 from support.billing import ASK, REFUND, prompt_of
 from support.server import call
 
@@ -213,3 +214,93 @@ def test_the_commands_decide_too(server):
     cli("resume", run, "--approve", waiting["id"], "--arguments", '{"cents": 7}', "--by", "ops")
     assert server.seen[-1].results[0] == "Yes" and "Refunded 7" in server.seen[-1].results[1]
     assert cli_json(*start)["run_id"] == run and "No call waits" in cli("pending").stderr
+
+
+def test_a_decision_on_a_fork_leaves_its_parent_alone(db, shop):
+    run, id = paused(db, agent := shop.agent(REFUND))
+    fork = db.fork(run, db.pending()[0].step, agent=agent, on_denied="pause")
+    db.resume(run, agent=agent)  # which lists the call once more
+    assert db.resume(fork.id, agent=agent, deny=[id]).status == "completed"
+    earlier = db.fork(run, 1, agent=agent, on_denied="pause")
+    with pytest.raises(NotFoundError):
+        db.resume(earlier.id, agent=agent, deny=[id])
+    db.resume(run, agent=agent, approve=[id])
+    assert shop.paid == [4200]
+
+
+def test_a_fork_pays_a_specialists_call_again_only_if_its_approver_is_told(db, shop):
+    agent = shop.agent(("billing", {"task": "A1"}), name="triage", tools=[shop.agent(REFUND)])
+    run, id = paused(db, agent)
+    ((child, step),) = map(dict.values, db.sql("SELECT id, parent_step FROM runs WHERE parent_run"))
+    fork = db.fork(run, step, agent=agent, on_denied="pause")
+    db.resume(run, agent=agent, approve=[id])
+    (again,) = db.resume(fork.id, agent=agent, approve=[fork.pending[0].id]).pending
+    assert shop.paid == [4200] and child in again.reason
+    assert db.resume(fork.id, agent=agent, approve=[again.id]).status == "completed"
+    assert shop.paid == [4200, 4200]
+    assert_sound(db)
+    db.snapshot("one.db", run=fork.id)
+    assert_replays("one.db", agent=agent)
+
+
+@pytest.mark.parametrize("result", [object(), agentdb.Attachment(b"Paid", "text/plain")])
+def test_a_result_that_cannot_be_stored_is_refused(db, shop, result):
+    run, id = paused(db, agent := shop.agent(ASK))
+    with pytest.raises(UsageError, match="text or JSON"):
+        db.resume(run, agent=agent, results={id: result})
+    assert [call.id for call in db.pending()] == [id]
+
+
+@pytest.mark.parametrize("by_a_specialist", [False, True])
+def test_what_a_tool_waits_for_can_be_erased(db, shop, by_a_specialist):
+    def ask() -> str:
+        raise agentdb.Wait("Until quokka calls back")
+
+    agent = shop.agent(("ask", {}), tools=[ask])
+    if by_a_specialist:
+        agent = shop.agent(("billing", {"task": "A1"}), name="triage", tools=[agent])
+    _, id = paused(db, agent)
+    assert db.forget(matching="quokka").done and b"quokka" not in bytes_on_disk()
+    (run,) = db.recover([agent])
+    assert [call.call_id for call in db.pending()] == [id]
+    assert db.resume(run.id, agent=agent, results={id: "Called"}).answer.endswith("Done: Called")
+
+
+def test_a_run_goes_on_after_its_result_was_erased(db, shop):
+    run, id = paused(db, agent := shop.agent(ASK))
+    with pytest.raises(UsageError, match="agent="):
+        db.resume(run, results={id: "quokka has paid"})
+    db.forget(matching="quokka")
+    assert db.resume(run, agent=agent).answer == "Done: [erased]"
+
+
+def test_an_edit_is_redacted_and_can_be_erased(db, shop):
+    run, id = paused(db, agent := shop.agent(REFUND))
+    edit = {"order": "quokka ghp_" + "Zx81Lq0vTn53Kd7RbW2mYc94HsPe6AuJf0Gi", "cents": 5}
+    db.resume(run, agent=agent, approve={id: edit})
+    assert shop.paid == [5] and b"Zx81Lq" not in bytes_on_disk()
+    assert_sound(db)
+    assert db.forget(matching="quokka").done and b"quokka" not in bytes_on_disk()
+
+
+def test_a_tool_that_was_not_passed_again_is_missed_aloud(db, shop, heard):
+    agent = shop.agent(ASK, REFUND, tools=[shop.ask_the_bank])
+    run, id = paused(db, agent, tools=[shop.refund])
+    answer = db.resume(run, agent=agent, results={id: "Paid"}).answer
+    assert answer.endswith("Tools: ask_the_bank.") and "goes on without refund" in heard
+
+
+def test_a_tool_may_wait_from_inside_a_task_group(db, shop):
+    async def ask() -> str:
+        async with asyncio.TaskGroup():
+            raise agentdb.Wait("Tomorrow")
+
+    run, id = paused(db, agent := shop.agent(("ask", {}), tools=[ask]))
+    assert db.resume(run, agent=agent, results={id: "Paid"}).answer == "Done: Paid"
+
+
+def test_a_decision_on_a_cancelled_run_says_so(db, shop):
+    run, id = paused(db, agent := shop.agent(REFUND))
+    db.cancel(run)
+    with pytest.raises(UsageError, match="cancelled"):
+        db.resume(run, agent=agent, approve=[id])

@@ -200,3 +200,30 @@ def test_a_detached_run_goes_on_and_can_be_followed(db, open_db, shop):
     *rest, end = follower
     assert [event.type for event in rest] == ["tool_result", "text"]
     assert end.run.answer == "Done: Refunded 4200"
+
+
+@pytest.mark.parametrize("is_resent", [False, True])
+def test_an_edit_that_a_crash_has_stopped_is_not_approved_unseen(db, shop, is_resent):
+    @agentdb.tool(protected=True, idempotent=True)
+    def refund(order: str, cents: int) -> str:
+        return shop.refund(order, cents)
+
+    run = db.run("Refund", agent=(agent := shop.agent(REFUND, tools=[refund])), on_denied="pause")
+    id, edit, shop.crashes = run.pending[0].id, {"order": "A1", "cents": 9000}, 1
+    with pytest.raises(Crash):
+        db.resume(run.id, agent=agent, approve={id: edit})
+    (shown,) = db.resume(run.id, agent=agent, approve=[id]).pending  # its approver saw 4200
+    assert shown.arguments == edit and shop.paid == [9000]
+    decision = {id: edit} if is_resent else [shown.id]
+    assert db.resume(run.id, agent=agent, approve=decision).status == "completed"
+    assert shop.paid == [9000, 9000]
+
+
+def test_a_pruned_run_keeps_its_key_and_its_end(open_db, shop):
+    db = open_db(observability={"retention": {"maxEntries": 1}})
+    options = {"agent": shop.agent(REFUND), "grants": ["refund"], "key": "k"}
+    run = db.run("Refund A1", **options)
+    db.run("Hello", agent=shop.agent())
+    for events in (db.stream("Refund A1", **options), db.stream(follow=run.id)):
+        assert [event.run.answer for event in events] == [run.answer]
+    assert shop.paid == [4200]

@@ -54,7 +54,8 @@ def test_a_refund_from_the_first_message_to_the_ledger(serve):
     (asked,) = service.inbox()
     assert (asked["user"], asked["run_id"], asked["tool"]) == ("alice", run, "ask_the_bank")
     assert service.decide(asked, True).status_code == 400
-    assert service.answer(asked, "It has arrived").json() is None
+    for _ in range(2):
+        assert service.answer(asked, "It has arrived").json() is None
     (waiting,) = service.inbox()
     assert waiting["arguments"] == {"order": "A1", "cents": 4200} and ledger() == []
     assert service.decide(waiting, {"order": "A1", "cents": -1}).status_code == 400

@@ -71,7 +71,9 @@ class Service:
         return self.client.post(path, json={"approve": approve}, headers=STAFF)
 
     def answer(self, call, status):
-        return self.client.post(f"/bank/{call['call_id']}", json={"status": status})
+        return self.client.post(
+            f"/bank/{call['run_id']}/{call['call_id']}", json={"status": status}
+        )
 
 
 def events_of(response):
