@@ -319,7 +319,8 @@ SELECT seq AS entry, run_id, step, status,
        json_array_length(facts, '$.attempts') AS attempts,
        facts ->> 'duration_ms'        AS duration_ms,
        body ->> '$.output.reply.message.text' AS reply,
-       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at,
+       facts ->> 'lane'               AS lane  -- which of a program's agents made the call
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'model' AND +run_id IS NOT NULL;
 
 CREATE VIEW model_attempts AS
@@ -345,8 +346,17 @@ SELECT seq AS entry, run_id, step,
        body ->> '$.output.text'    AS result,
        facts ->> 'granted_by'      AS granted_by,
        facts ->> 'duration_ms'     AS duration_ms,
-       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at,
+       facts ->> 'lane'            AS lane
 FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'tool' AND +run_id IS NOT NULL;
+
+-- One row for each change to a file. A text is NULL where the file was missing or too large.
+CREATE VIEW file_changes AS
+SELECT seq AS entry, run_id, body ->> 'path' AS path,
+       status,  -- created, edited or deleted
+       body ->> '$.before.text' AS before, body ->> '$.after.text' AS after,
+       coalesce(facts ->> '$.origin.at', recorded_at) AS recorded_at
+FROM entries LEFT JOIN payloads USING (seq) WHERE kind = 'change' AND step IS NULL;
 
 -- Those who have not been erased. `id` is what their entries' facts have as `user`.
 CREATE VIEW users AS

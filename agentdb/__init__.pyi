@@ -61,3 +61,4 @@ from .tools.definition import tool as tool
 from .tools.parameters import ToolContext as ToolContext
 from .tools.sources import Source as Source
 from .wire.requests import Request as Request
+from .workspace.changes import FileChange as FileChange

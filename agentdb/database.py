@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from agentdb.search.models import Scorer
     from agentdb.tools.sources import Source
     from agentdb.wire.requests import Request
+    from agentdb.workspace.changes import FileChange
 
 PathLike = str | os.PathLike[str]
 
@@ -467,6 +468,19 @@ class AgentDB:
 
         agents = [each for each in _each(agent) if not isinstance(each, str)]  # folders are found
         return replay_runs(self._core, run, Replaying(current, tools, sources, agents, deps))
+
+    def changes(self, run: str) -> list[FileChange]:
+        """The project's files that a run changed, each with its diff."""
+        from agentdb.workspace.changes import changes_of
+
+        return changes_of(self._journal, self._journal.resolve_run(run))
+
+    def undo(self, run: str, *, dry_run: bool = False) -> list[FileChange]:
+        """Put those files back. If one has changed since, it refuses and changes none."""
+        from agentdb.workspace.changes import undo
+
+        run_id = self._journal.resolve_run(run)
+        return undo(self._journal, self._host.root, run_id, dry_run=dry_run)
 
     def explain(self, run: str) -> list[Symptom]:
         """The symptoms that a run's events show, each with its likely cause."""

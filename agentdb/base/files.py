@@ -43,13 +43,13 @@ def read_text(path: Path, fault: type[Exception], file_bytes: int | None = None)
     return text
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path` in one step, keeping its permissions."""
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Replace `path` in one step. Without `mode`, it keeps its permissions."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with draft.open("xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
+            if mode is not None or path.exists():
+                draft.chmod(path.stat().st_mode if mode is None else mode)
             file.write(data)
             file.flush()
             _flush_to_disk(file.fileno())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.roles import Name, Ours, Role, Text, unless
 from agentdb.errors import UsageError
@@ -220,3 +221,23 @@ def each_description(schema: Any, change: Callable[[str], object]) -> Any:
 def as_list(value: Any) -> list[Any]:
     """One string or path is one item, not a list of its letters."""
     return [value] if isinstance(value, str | os.PathLike) else list(value)
+
+
+def with_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """In text, data or a struct. What does not change stays the same object."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, msgspec.Struct):
+        old: Iterable[Any] = msgspec.structs.astuple(value)
+    elif isinstance(value, dict):
+        old = list(value.items())
+    elif isinstance(value, list | tuple):
+        old = value
+    else:
+        return value
+    new = [with_strings(item, change) for item in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    if isinstance(value, msgspec.Struct):
+        return replace(value, **dict(zip(value.__struct_fields__, new, strict=True)))
+    return type(value)(new)

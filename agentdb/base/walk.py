@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,40 @@ from agentdb.errors import UsageError
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_Rules = list[tuple[Path, "GitIgnoreSpec"]]  # outermost first
+
+class IgnoreRules:
+    """Those of git that hold in one folder."""
+
+    def __init__(self, rules: Sequence[tuple[Path, "GitIgnoreSpec"]] = ()) -> None:
+        """Each with the folder that it counts from, the innermost first."""
+        self._rules = rules
+        self._starts = [len(os.path.join(base, "")) for base, _ in rules]  # noqa: PTH118
+
+    @classmethod
+    def above(cls, folder: Path) -> "IgnoreRules":
+        """Up to the top of its repository or project."""
+        chain = [folder, *folder.parents]
+        tops = (
+            i for i, p in enumerate(chain) if (p / ".git").exists() or (p / ".agentdb").exists()
+        )
+        top = next(tops, 0)
+        rules = cls().inside(chain[top], ".git/info/exclude")
+        for parent in reversed(chain[1 : top + 1]):
+            rules = rules.inside(parent)
+        # Whoever names an ignored folder means to have it read.
+        return cls() if top and rules.match(str(folder), True) else rules
+
+    def inside(self, folder: Path, name: str = ".gitignore") -> "IgnoreRules":
+        if not (file := folder / name).is_file():
+            return self
+        return IgnoreRules([(folder, _rules_in(file.read_bytes())), *self._rules])
+
+    def match(self, path: str, is_folder: bool) -> bool:
+        for start, (_, spec) in zip(self._starts, self._rules, strict=True):
+            relative = path[start:] + ("/" if is_folder else "")
+            if (verdict := spec.check_file(relative).include) is not None:
+                return verdict
+        return False
 
 
 class Walk:
@@ -25,16 +59,16 @@ class Walk:
         skipped: Callable[[Path, str], None] = lambda _path, _why: None,
     ) -> None:
         self._folder = folder
-        self._include = [(folder, _globs(include))] if include else []
-        self._exclude = [(folder, _globs(exclude))] if exclude else []
+        self._include = IgnoreRules([(folder, _globs(include))]) if include else None
+        self._exclude = IgnoreRules([(folder, _globs(exclude))] if exclude else [])
         self._skipped = skipped
         self._ruled_out: set[Path] = set()
 
     def __iter__(self) -> Iterator[Path]:
-        pending = [(self._folder, self._inherited_rules())]
+        pending = [(self._folder, IgnoreRules.above(self._folder))]
         while pending:
             folder, rules = pending.pop()
-            rules = rules + _rules_in(folder, folder / ".gitignore")
+            rules = rules.inside(folder)
             try:
                 with os.scandir(folder) as listing:
                     entries = sorted(listing, key=lambda entry: entry.name)
@@ -46,14 +80,16 @@ class Walk:
                 path, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
                 if entry.name.startswith("."):
                     continue
-                if _match(rules, path, is_folder) or _match(self._exclude, path, is_folder):
+                if any(each.match(entry.path, is_folder) for each in (rules, self._exclude)):
                     self._ruled_out.add(path)
                 elif is_folder:
                     below.append((path, rules))
                 elif entry.is_symlink() and not self.covers(path):
                     self._ruled_out.add(path)
                     self._skipped(path, "it is a link to something hidden or outside the folder")
-                elif path.is_file() and (not self._include or _match(self._include, path, False)):
+                elif path.is_file() and (
+                    not self._include or self._include.match(entry.path, False)
+                ):
                     yield path
             pending += reversed(below)
 
@@ -68,32 +104,10 @@ class Walk:
             part.startswith(".") for part in target.relative_to(self._folder).parts
         )
 
-    def _inherited_rules(self) -> _Rules:
-        chain = [self._folder, *self._folder.parents]
-        tops = (
-            i for i, p in enumerate(chain) if (p / ".git").exists() or (p / ".agentdb").exists()
-        )
-        top = next(tops, 0)
-        rules = _rules_in(chain[top], chain[top] / ".git" / "info" / "exclude")
-        for parent in reversed(chain[1 : top + 1]):
-            rules += _rules_in(parent, parent / ".gitignore")
-        # Whoever names an ignored folder means to have it read.
-        return [] if chain[top] != self._folder and _match(rules, self._folder, True) else rules
 
-
-def _match(rules: _Rules, path: Path, is_folder: bool) -> bool:
-    for base, spec in reversed(rules):
-        relative = path.relative_to(base).as_posix() + ("/" if is_folder else "")
-        if (verdict := spec.check_file(relative).include) is not None:
-            return verdict
-    return False
-
-
-def _rules_in(base: Path, file: Path) -> _Rules:
-    if not file.is_file():
-        return []
-    lines = (decode_text(file.read_bytes()) or "").split("\n")
-    return [(base, _compile([line for line in lines if _is_pattern(line)]))]
+@lru_cache(maxsize=256)
+def _rules_in(data: bytes) -> "GitIgnoreSpec":
+    return _compile([line for line in (decode_text(data) or "").split("\n") if _is_pattern(line)])
 
 
 def _globs(patterns: Sequence[str]) -> "GitIgnoreSpec":

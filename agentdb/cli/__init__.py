@@ -11,10 +11,12 @@ from agentdb.cli import (
     decisions,
     documents,
     evals,
+    files,
     fleet,
     graph,
     memory,
     operate,
+    programs,
     project,
     removal,
     run,
@@ -22,7 +24,7 @@ from agentdb.cli import (
 )
 
 _AREAS = {
-    "More on runs": (run, chat, runs),
+    "More on runs": (run, chat, runs, programs, files),
     "Knowledge": (documents, graph),
     "Memory": (memory, decisions),
     "Audit": (audit, removal),

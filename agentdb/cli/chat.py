@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import App, command
+from agentdb.cli.files import undo_if_agreed
 from agentdb.cli.options import EXIT_CODES, only_set, run_options, setting_options
 from agentdb.cli.output import dollars, err, print_json
-from agentdb.cli.run import present
+from agentdb.cli.reporting import present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _COMMANDS = {
     "/model": "NAME: use that model from here on. Alone, it says which is in use",
     "/provider": "NAME: use that provider from here on",
     "/grant": "TOOL: allow that tool, or TOOL:SCOPE, from here on",
+    "/undo": "put back the files of the last turn that changed some",
     "/new": "start another conversation",
     "/cost": "what this chat has used",
     "/help": "this list",
@@ -66,6 +68,7 @@ class _Chat:
 
         self.db = db
         self.results: list[RunResult] = []
+        self._undone: set[str] = set()
         self._app = app
         self._given = given
         for grant in given["grants"]:
@@ -92,7 +95,7 @@ class _Chat:
                 return
             result = interrupt.result
         self.results.append(result)
-        present(self._app, result, self._given)
+        present(self._app, self.db, result, self._given)
 
     def _begin(self, conversation: str | None) -> None:
         from agentdb.base.records import new_id
@@ -110,6 +113,13 @@ class _Chat:
             check_grant(value)
             self._grants.grant(value)
             err(f"Granted {value}.")
+        elif name == "/undo":
+            runs = (run.id for run in reversed(self.results) if run.id not in self._undone)
+            if run := next(filter(self.db.changes, runs), None):
+                undo_if_agreed(self._app, self.db, run, is_agreed=True)
+                self._undone.add(run)
+            else:
+                err("There is nothing to undo.")
         elif name == "/new":
             self._begin(None)
         elif name == "/cost":

@@ -1,131 +1,44 @@
-"""run, record, resume and fork, and how each reports its run."""
+"""run, resume, fork, pending and cancel."""
 
 import json
 import os
 import select
-import shlex
 import stat
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.cli.common import PATH, App, command, options, text_or_stdin
+from agentdb.cli.common import PATH, App, command, text_or_stdin
 from agentdb.cli.options import (
     EXIT_CODES,
-    budget_options,
     only_set,
     run_options,
     setting_options,
     unknown_option,
 )
-from agentdb.cli.output import dollars, err, out, print_json, print_table
+from agentdb.cli.output import err, out, print_json, print_table
+from agentdb.cli.programs import (
+    TakesACommand,
+    continue_program,
+    matching_options,
+    refuse_matching,
+    repeat_option,
+)
+from agentdb.cli.reporting import as_json_text, options_of, present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.base.attachments import Attachment
     from agentdb.database import AgentDB
-    from agentdb.recording.program import Mode
     from agentdb.runs.result import RunResult
 
-matching_options = options(
-    click.option(
-        "--match",
-        type=click.Choice(["request", "order"]),
-        help="With a command: find each reply by its request (default), or serve them in order.",
-    ),
-    click.option(
-        "--ignore",
-        multiple=True,
-        metavar="REGEX",
-        help="With a command: text in requests that may differ, such as dates; repeatable.",
-    ),
-)
 _UNREAD_INPUT = "Standard input is not read. To send it with the task, add --attach -"
 _out = click.option(
     "--out", "folder", type=PATH, metavar="DIR", help="Write the finding and work log there."
 )
-_REPEATED = ("provider", "model", "grants", "on_denied", "folder")  # and the budgets
-_FLAGS = {"grants": "--grant", "folder": "--out", "results": "--result", "program": "A command"}
-
-
-class TakesACommand(click.Command):
-    """The words after `--` reach the function as `program`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        own, program = args[:at], args[at + 1 :]
-        if len(program) == 1 and self.name != "record" and not self._names_a_run(ctx, own):
-            own, program = args, []  # `--` may also just end the flags
-        rest = super().parse_args(ctx, own)
-        ctx.params["program"] = program
-        return rest
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        words = "-- COMMAND..." if self.name == "record" else "[-- COMMAND...]"
-        return [*super().collect_usage_pieces(ctx), words]
-
-    def _names_a_run(self, ctx: click.Context, args: list[str]) -> bool:
-        return isinstance(self.make_parser(ctx).parse_args(list(args))[0].get("run_id"), str)
-
-
-@command(cls=TakesACommand)
-@click.option("--name", default="program", metavar="AGENT", help="The run's agent (program).")
-@budget_options
-def record(app: App, program: list[str], name: str, **given: Any) -> int:
-    """Run any program, and record its model calls as one run.
-
-    Its SDKs reach their vendor through a relay, by OPENAI_BASE_URL and the like. The output and
-    the exit code are the command's. Turns and tokens have no ceiling unless you set one.
-
-    \b
-      agentdb record -- python my_agent.py
-      agentdb record --name bot -- ./bot --base-url {openai_base_url}
-    """
-    if not program:
-        raise UsageError("Give the command after --, as in: agentdb record -- python my_agent.py")
-    return run_program(app, "record", program, given, name=name, task=shlex.join(program))
-
-
-def continue_program(
-    app: App, mode: "Mode", run_id: str, program: list[str], given: dict[str, Any]
-) -> int:
-    """Replay, resume or fork a recording. `given` are the command's other options."""
-    return run_program(app, mode, program, given, run=run_id, at=given.pop("at", 0))
-
-
-def refuse_matching(given: dict[str, Any]) -> None:
-    """Takes the options that only a command has out of `given`."""
-    if any([given.pop("match"), given.pop("ignore")]):
-        raise UsageError("--match and --ignore are for a command, which follows --.")
-
-
-def run_program(
-    app: App, mode: "Mode", program: list[str], given: dict[str, Any], **which: Any
-) -> int:
-    from agentdb.engine.replay import Replay, Replayed
-    from agentdb.recording.command import execute
-    from agentdb.recording.recorder import Recorder, RecordOptions
-
-    options: Any = _options_of(
-        given, RecordOptions, "is for agentdb's own runs, and not for a command"
-    )
-    db = app.read() if mode == "replay" else app.write(create=mode == "record")
-    recorder = Recorder(app.core(db), mode, options, **which)
-    run_id, code = execute(recorder, program, sys.stderr if app.json else None)
-    if mode == "replay":
-        calls, differing = recorder.program.calls, recorder.program.differences
-        note = f", {differing} of them to a request that differs" if differing else ""
-        err(f"Run {run_id[:8]} replayed: {calls:,} recorded answers{note}. Its own code ran again.")
-        verdict = Replayed(run_id, "diverged" if differing else "identical", steps=calls)
-        shown: Any = Replay(not differing, [verdict])
-    else:
-        present(app, shown := db.result(run_id), given, program)
-    if app.json:
-        print_json(shown)
-    return code
 
 
 @command()
@@ -216,6 +129,7 @@ def run(
 @click.option("--by", metavar="WHO", help="Who approves or denies.")
 @unknown_option
 @matching_options
+@repeat_option
 @run_options
 @_out
 def resume(
@@ -263,6 +177,7 @@ def resume(
 @click.option("--result", metavar="TEXT", help="Use this as the result of that step's tool.")
 @click.option("--current", is_flag=True, help="Use today's prompt and tools from there on.")
 @matching_options
+@repeat_option
 @run_options
 @_out
 def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
@@ -297,7 +212,7 @@ def pending(app: App) -> None:
             c.waits_for,
             c.since[:19],
             c.tool,
-            _json(c.arguments),
+            as_json_text(c.arguments),
             c.reason,
         )
         for c in calls
@@ -321,7 +236,7 @@ def _recover(app: App, given: dict[str, Any]) -> int:
     from agentdb.agents.registry import agent_folders
     from agentdb.engine.session import RecoverOptions
 
-    options: Any = _options_of(given, RecoverOptions, "is for one run, and not for --interrupted")
+    options: Any = options_of(given, RecoverOptions, "is for one run, and not for --interrupted")
     app.terminal.mute()
     results = app.write(create=False).recover(list(agent_folders(app.host.root)), **options)
     rows = ((r.id[:8], r.agent, r.status, r.answer or r.error or r.pause_message) for r in results)
@@ -331,21 +246,6 @@ def _recover(app: App, given: dict[str, Any]) -> int:
     )
     app.show(results, lambda: print_table(header, rows, 80) if results else err(nothing))
     return max((EXIT_CODES[result.status] for result in results), default=0)
-
-
-def _options_of(given: dict[str, Any], kind: type, otherwise: str) -> dict[str, Any]:
-    known = kind.__annotations__
-    for name in (name for name, value in given.items() if value and name not in known):
-        raise UsageError(f"{_flag_of(name)} {otherwise}.")
-    return {name: value for name, value in only_set(given).items() if name in known}
-
-
-def _flag_of(option: str) -> str:
-    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _json_object(text: str, what: str) -> dict[str, Any]:
@@ -374,7 +274,7 @@ def _see_through(
         code = EXIT_CODES[result.status]
     except Interrupted as interrupted:
         result, code = interrupted.result, 130
-    present(app, result, given | {"folder": folder})
+    present(app, db, result, given | {"folder": folder})
     if folder and result.status == "completed":
         try:
             err(f"Wrote {', '.join(map(str, db.export(result.id, folder)))}")
@@ -414,63 +314,4 @@ def _has_unread_input() -> bool:
         return False
 
 
-def present(
-    app: App, result: "RunResult", given: dict[str, Any], program: Sequence[str] = ()
-) -> None:
-    """`program` is the command of a recorded run, which has printed its own answer."""
-    from agentdb.base.passages import at_place
-
-    if not (app.json or program):
-        if result.answer is not None and result.answer != app.terminal.last_streamed:
-            app.terminal.show_answer(result.answer)
-        app.terminal.last_streamed = ""
-        for source in result.sources:
-            if source.cited and source.place not in (result.answer or ""):
-                err(f"{source.span.citation} is in {source.place}.")
-        if read := [at_place(s.span.citation, s.place) for s in result.sources if not s.cited]:
-            out(
-                "\n".join(
-                    ["", "The answer cites nothing. The run read:", *(f"  {c}" for c in read[:5])]
-                )
-            )
-    if result.error:
-        err(f"Error: {result.error}")
-    if result.pause_message:
-        (out if result.plan and not app.json else err)(result.pause_message)
-    estimate = (
-        f" ({dollars(result.estimated_cost_usd)} of it estimated)"
-        if result.estimated_cost_usd
-        else ""
-    )
-    tokens = f"{result.input_tokens:,} tokens in, {result.output_tokens:,} out"
-    err(f"Run {result.id[:8]} {result.status}: {tokens}, {dollars(result.cost_usd)}{estimate}")
-    if result.status == "paused":
-        for call in result.pending:
-            err(f"Waiting: {call.id} {call.tool} {_json(call.arguments)}")
-        if result.pending:
-            line = _resume_command(app, result, given, {})
-            how = "--result ID TEXT" if result.pause_reason == "result" else "--approve ID"
-            err(f"To decide one call alone: {line} {how} (or --deny ID) --by WHO")
-        line = _resume_command(app, result, given, result.resume_options)
-        command = f" -- {shlex.join(program)}" if program else ""
-        choices = [" --on-unknown retry", " --on-unknown skip"]
-        for choice in choices if result.pause_reason == "unknown_outcome" else [""]:
-            err(f"To go on: {line}{choice}{command}")
-
-
-def _resume_command(
-    app: App, result: "RunResult", given: dict[str, Any], needed: dict[str, Any]
-) -> str:
-    """The file holds no authority, so the command repeats this one's flags."""
-    options: dict[str, Any] = {"db": app.db_path, "config": app.config_path}
-    options |= {n: v for n, v in given.items() if n in _REPEATED or n.startswith("budget_")}
-    grants = [*given.get("grants", ()), *needed.get("grants", ())]
-    options = {n: v for n, v in options.items() if n not in needed} | needed | {"grants": grants}
-    words = ["agentdb", "resume", result.id]
-    for name, value in options.items():
-        for item in value if name == "grants" else [] if value is None else [value]:
-            words += [_flag_of(name), str(item)]
-    return shlex.join(words)
-
-
-COMMANDS = [run, resume, fork, record, pending, cancel]
+COMMANDS = [run, resume, fork, pending, cancel]

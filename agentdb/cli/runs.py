@@ -9,7 +9,13 @@ import click
 from agentdb.base.text import brief, counted
 from agentdb.cli.common import PATH, App, agent_option, command, limit_option, options
 from agentdb.cli.output import dollars, err, out, print_table
-from agentdb.cli.run import TakesACommand, continue_program, matching_options, refuse_matching
+from agentdb.cli.programs import (
+    TakesACommand,
+    continue_program,
+    leeway_options,
+    matching_options,
+    refuse_matching,
+)
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -88,6 +94,7 @@ def trace(
     "--current", is_flag=True, help="Use today's prompts and tools, and show what changed."
 )
 @matching_options
+@leeway_options
 def replay(
     app: App, run_id: str | None, program: list[str], every: bool, current: bool, **given: Any
 ) -> int:
@@ -95,8 +102,8 @@ def replay(
 
     Exits 1 if a run diverges from its record or cannot be read. RUN is `last` by default.
 
-    A recorded program needs its command. Its own code then runs again, with all its effects:
-    only its model calls and its @recorded functions are answered from the record.
+    A recorded program needs its command. That runs in a copy of the project, and can neither write
+    elsewhere nor reach the network.
 
     \b
       agentdb replay last -- python my_agent.py
@@ -186,11 +193,14 @@ def _list_runs(app: App, filters: dict[str, Any]) -> None:
 
 
 def _print_trace(tree: "Trace", indent: str) -> None:
-    out(f"{indent}Run {tree.run_id[:8]} {tree.agent}, {tree.status}: {brief(tree.task)}")
+    state = f"{tree.status} after {tree.wall_ms / 1000:,.1f} s"
+    out(f"{indent}Run {tree.run_id[:8]} {tree.agent}, {state}: {brief(tree.task)}")
+    has_lanes = any((event.lane or 0) > 1 for event in tree.events)
     for event in tree.events:
         label = " ".join(
             filter(None, (event.kind, event.name, None if event.status == "ok" else event.status))
         )
+        label = f"[lane {event.lane}] {label}" if has_lanes and event.lane else label
         number = "" if event.step is None else event.step
         out(f"{indent}{number:>4}  {label}{_figures(event)}  {event.detail}".rstrip())
         for attempt in event.facts.get("attempts", ()):

@@ -10,6 +10,7 @@ from agentdb.custody.selection import graph_of, steps_shown, written_by
 from agentdb.custody.wording import sums_up_its_run, texts_of
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
+from agentdb.journal.kinds.files import ChangeEntry
 from agentdb.journal.kinds.knowledge import (
     DecisionEntry,
     GraphEntry,
@@ -111,7 +112,7 @@ class Copies:
         # A step is committed when it ends, so what it wrote on its way comes before it.
         before = getattr(steps[first].facts, "asked_by", None) if first in steps else None
         since = steps[n].seq if (n := before or first - 1) in steps else 0
-        kinds = (OutcomeEntry, FindingEntry, ProvenanceEntry, PauseEntry, IntentEntry)
+        kinds = (OutcomeEntry, FindingEntry, ProvenanceEntry, PauseEntry, IntentEntry, ChangeEntry)
         found = [e for n, e in steps.items() if n > first and not _only_recalls(e)]
         found += [
             entry

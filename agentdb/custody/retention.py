@@ -20,7 +20,7 @@ _BATCH = 200  # runs that are exported and pruned together
 _TRACES = (
     "SELECT seq FROM entries JOIN payloads USING (seq) WHERE run_id IN "
     "(SELECT value FROM json_each(?)) "
-    "AND (step IS NOT NULL OR +kind IN ('model', 'pause', 'intent'))"
+    "AND (step IS NOT NULL OR +kind IN ('model', 'pause', 'intent', 'change', 'surroundings'))"
 )
 
 

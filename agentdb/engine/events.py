@@ -87,7 +87,7 @@ class Events:
         """Send the events of the entries that are new."""
         with self._lock:
             for entry in self._journal.of_run_since(self._record.id, self._at.entry):
-                self._vault.add(entry.seals)
+                self._vault.add({} if entry.kind == "change" else entry.seals)
                 if entry.step is not None:
                     self._steps[entry.step] = entry
                 self._send_those_of(entry)

@@ -155,7 +155,9 @@ def open_fork(
     )
     # Tools of the reply at which it forks may have taken effect, and so may any of a program's.
     is_last_reply = all(isinstance(step, ToolEntry) for step in parent.steps[at:])
-    intents = parent.open_intents() if is_last_reply or facts.program else ()
+    intents = (
+        parent.open_intents(at if facts.resumes else None) if is_last_reply or facts.program else ()
+    )
     with journal.store.transaction():
         inherited = [entry.seq for entry in (parent.opening, *parent.steps[:at])]
         if journal.was_erased_since(parent.opening.seq, inherited):

@@ -90,6 +90,9 @@ class Limits(_Section, frozen=True):
     request_bytes: Count = 64 * _MB
     reply_bytes: Count = 32 * _MB
     attachment_bytes: Count = 20 * _MB
+    changed_file_bytes: Count = 5 * _MB
+    workspace_files: Count = 100_000
+    workspace_bytes: Count = 2000 * _MB
     parallel_tools: Count = 16
     output_retries: Annotated[int, Meta(ge=0)] = 2
     delegation_depth: Annotated[int, Meta(ge=0)] = 3

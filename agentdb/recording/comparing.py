@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -43,8 +43,12 @@ class ReducedCall(NamedTuple):
 class Reducer:
     """Makes a `ReducedCall`. It works on each piece once, as requests repeat earlier ones."""
 
-    def __init__(self, vault: Vault, ignore: Iterable[str]) -> None:
+    def __init__(
+        self, vault: Vault, ignore: Iterable[str], neutral: Callable[[str], str] = str
+    ) -> None:
+        """`neutral` takes out of a text what differs from one machine to the next."""
         self._vault = vault
+        self._neutral = neutral
         self._ignored = list(map(_compiled, ignore))
         self._done: dict[tuple[bytes | int, bool], bytes] = {}
 
@@ -89,7 +93,7 @@ class Reducer:
         text = without_surrogates(text)
         for pattern in self._ignored:
             text = pattern.sub("[ignored]", text)
-        return text
+        return self._neutral(text)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

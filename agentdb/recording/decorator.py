@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 
@@ -23,6 +24,7 @@ from agentdb.redact.values import kind_of_name
 F = TypeVar("F", bound=Callable[..., Any])
 
 VARIABLE = "AGENTDB_RECORDING"  # the relay's address
+_IN_PATH = "/dev/null/agentdb-recording/"  # nobody can make a folder there
 BEGIN_PATH, END_PATH = "/steps/begin", "/steps/end"
 NEVER_ENDED = ""  # in a replay, in place of a call's id
 
@@ -62,7 +64,6 @@ _here: ContextVar[_Open | None] = ContextVar("recording", default=None)
 _within: ContextVar[str | None] = ContextVar("recorded call", default=None)
 _all_open: list[_Open] = []  # a new thread does not inherit the context
 _opening = threading.Lock()
-_INHERITED = os.environ.get(VARIABLE)
 
 
 @contextmanager
@@ -86,6 +87,27 @@ def _change_open(change: Callable[[], None]) -> None:
             os.environ[VARIABLE] = url
         else:
             os.environ.pop(VARIABLE, None)
+        if "PATH" in os.environ:
+            os.environ["PATH"] = _search_path_with(url)
+
+
+def variables_for(url: str) -> dict[str, str]:
+    return {VARIABLE: url, "PATH": _search_path_with(url)}
+
+
+def _search_path_with(url: str | None) -> str:
+    """MCP clients pass their servers few variables, but always PATH. So that has it too."""
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    folders = [folder for folder in folders if not folder.startswith(_IN_PATH)]
+    return os.pathsep.join([*folders, *([_IN_PATH + quote(url, safe="")] if url else [])])
+
+
+def _address_in_variables() -> str | None:
+    marked = os.environ.get("PATH", "").partition(_IN_PATH)[2].partition(os.pathsep)[0]
+    return os.environ.get(VARIABLE) or unquote(marked) or None
+
+
+_INHERITED = _address_in_variables()
 
 
 @overload
@@ -108,7 +130,7 @@ def recorded(
 
     @functools.wraps(function)
     def sync(*arguments: Any, **named: Any) -> Any:
-        if (log := _current()) is None:
+        if (log := current_log()) is None:
             return function(*arguments, **named)
         if isinstance(id := log.begin_call(call.begin(arguments, named)), ToolOutput):
             return _value_of(id)
@@ -122,7 +144,7 @@ def recorded(
     async def awaited(*arguments: Any, **named: Any) -> Any:
         from asyncio import Event, to_thread
 
-        if (log := _current()) is None:
+        if (log := current_log()) is None:
             return await function(*arguments, **named)
         id = await to_thread(log.begin_call, call.begin(arguments, named))  # it may wait
         if isinstance(id, ToolOutput):
@@ -230,7 +252,7 @@ def _value_of(output: ToolOutput) -> Any:
     return output.text if output.value is None else _CODEC.decode(output.value[0])
 
 
-def _current() -> CallLog | None:
+def current_log() -> CallLog | None:
     found = [own for own in _all_open if own is _here.get()]
     if not found and is_in_a_users_run():  # what it returns is theirs
         return _Remote(_INHERITED) if _INHERITED else None
@@ -242,7 +264,7 @@ def _current() -> CallLog | None:
         )
     for own in found:
         return own.log if own.process == os.getpid() else _Remote(own.url)
-    return _Remote(url) if (url := os.environ.get(VARIABLE)) else None
+    return _Remote(url) if (url := _address_in_variables()) else None
 
 
 class _Remote:
@@ -261,7 +283,6 @@ class _Remote:
     def _post(self, path: str, body: Begin | End) -> Any:
         from contextlib import closing
         from http.client import HTTPConnection, HTTPException
-        from urllib.parse import urlsplit
 
         parts = urlsplit(self._url)
         try:

@@ -4,15 +4,18 @@ import threading
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
 from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.journal import Entry, Journal
+from agentdb.journal.kinds.files import SurroundingsEntry
 from agentdb.journal.kinds.runs import ResumeEntry, RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
 from agentdb.recording.comparing import FUNCTION, ReducedCall, Reducer, difference, distance
+from agentdb.recording.surroundings import Translation
 from agentdb.redact import Vault
 from agentdb.runs.exchanges import exchanges_in
 from agentdb.runs.record import RunRecord
@@ -21,10 +24,19 @@ _PATIENCE_SECONDS = 5
 
 
 class Playback:
-    def __init__(self, core: Core, record: RunRecord, vault: Vault, ignore: Sequence[str]) -> None:
+    def __init__(
+        self,
+        core: Core,
+        record: RunRecord,
+        vault: Vault,
+        ignore: Sequence[str],
+        translation: Translation,
+    ) -> None:
         self.steps = record.steps
         self.exchanges = exchanges_in(record.steps)
-        self.reducer = Reducer(vault, ignore)
+        self.reducer = Reducer(vault, ignore, translation.neutral)
+        self.translation = translation
+        self._is_same_piece = lru_cache(4096)(self._compare_pieces)
         self.matcher = core.journal.matcher()
         self._changed = threading.Condition()
         self._all = {n: self.reducer.of_record(rebuilt) for n, rebuilt in self.exchanges.items()}
@@ -97,15 +109,16 @@ class Playback:
         return True
 
     def is_same(self, recorded: ReducedCall, call: ReducedCall) -> bool:
-        """A placeholder whose value this host lacks matches any value of its shape."""
-
-        def same(then: bytes, now: bytes) -> bool:
-            if then == now or b"[REDACTED:" not in then:
-                return then == now
-            return self.matcher.same(msgspec.json.decode(then), msgspec.json.decode(now or b"null"))
-
         is_alike = recorded.api == call.api and len(recorded.pieces) == len(call.pieces)
-        return is_alike and all(map(same, recorded.pieces, call.pieces))
+        return is_alike and all(map(self._is_same_piece, recorded.pieces, call.pieces))
+
+    def _compare_pieces(self, then: bytes, now: bytes) -> bool:
+        """A placeholder whose value this host lacks matches any value of its shape."""
+        if then != now:
+            now = self.translation.as_on_that_day(now.decode(), then.decode()).encode()
+        if then == now or b"[REDACTED:" not in then:
+            return then == now
+        return self.matcher.same(msgspec.json.decode(then), msgspec.json.decode(now or b"null"))
 
     def difference_from(self, step: int, call: ReducedCall) -> str:
         if self.is_same(self._all[step], call):
@@ -161,9 +174,13 @@ def _tried_again(journal: Journal, record: RunRecord) -> set[int]:
 
 
 def _optional(journal: Journal, record: RunRecord) -> set[int]:
-    """Steps that need not be asked for: failures, and what a fork inherits in order to differ."""
+    """Steps that need not be asked for: failures, and all that a fork has merely inherited.
+
+    That is one made without its program, or in format 2. Neither has its surroundings.
+    """
     opening = record.opening
     while opening.facts.resumes and (parent := journal.with_id(opening.facts.fork_of, RunEntry)):
         opening = parent
     failed = (number for number, step in enumerate(record.steps) if _is_a_failed_call(step))
-    return {*range(opening.facts.fork_at or 0), *failed}
+    has_run = journal.last_of_run(opening.id, SurroundingsEntry)
+    return {*range(0 if has_run else opening.facts.fork_at or 0), *failed}

@@ -2,26 +2,35 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-from agentdb.base.records import Json
+from agentdb.base.records import Json, ToolCall, with_strings
 from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.engine.model_call import pause_for
 from agentdb.errors import AgentDBError, MismatchError, UsageError
 from agentdb.journal.kinds.runs import IntentEntry, PendingCall
-from agentdb.journal.kinds.steps import Delivery, ToolEntry, ToolFacts, ToolInput, ToolOutput
+from agentdb.journal.kinds.steps import (
+    Delivery,
+    ModelEntry,
+    ToolEntry,
+    ToolFacts,
+    ToolInput,
+    ToolOutput,
+)
 from agentdb.providers.budget import BudgetExhausted
 from agentdb.recording.accounts import Accounts
 from agentdb.recording.bodies import ProgramRequest
 from agentdb.recording.comparing import ReducedCall
 from agentdb.recording.decorator import NEVER_ENDED, Begin
 from agentdb.recording.playback import Playback
+from agentdb.recording.repeats import is_call_of
+from agentdb.recording.rewriting import body_of, forms_of
 from agentdb.recording.upstreams import Upstream
 from agentdb.recording.writer import Received, Writer
 from agentdb.redact import Audience, LacksValueError, Vault
@@ -29,11 +38,12 @@ from agentdb.runs.exchanges import merged
 from agentdb.runs.record import RunRecord
 from agentdb.runs.stops import Paused
 from agentdb.tools.gate import Gate, NotRun
+from agentdb.wire.streams import decoded
 
 T = TypeVar("T")
 Mode = Literal["record", "replay", "resume", "fork"]
 
-_RESUME_ADVICE = "\nTo go on anyway, use --ignore or --match order, or fork the run."
+_ADVICE = "\nTo go on anyway, use --ignore or --match order, or fork the run at that step."
 
 
 class Refused(UsageError):
@@ -46,6 +56,14 @@ class Live(NamedTuple):
     writer: Writer
     accounts: Accounts
     gate: Gate
+
+
+class ToolUse(NamedTuple):
+    """A call that a model asked for, or that the program made of a recorded function."""
+
+    tool: str
+    arguments: Any
+    is_the_models: bool = True
 
 
 class _Running(NamedTuple):
@@ -84,6 +102,12 @@ class Program:
         self._lock = threading.Lock()
         self._unknown = record.open_intents()
         self._running: dict[str, _Running] = {}
+        self.tool_calls: list[ToolUse] = []
+        self._rewrites = vault.restored(record.start.rewrites)
+        replaced = [n for n, step in record.steps_of(ToolEntry) if step.status == "replaced"]
+        self._results = [
+            r for r in self._rewrites if r.function and max(replaced, default=0) < r.at
+        ]
 
     def stop(self, why: Paused | AgentDBError) -> Refused:
         self.stopped = self.stopped or why
@@ -94,12 +118,18 @@ class Program:
         name = self._next_call(request.model)
         if self._mode == "record" or (self.live and self.playback.is_used_up):
             return None
-        call = self.playback.reducer.of_request(request)
-        if (step := self._step_for(call, name)) is None:
-            self._require_new(call, name)
+        forms = list(map(self.playback.reducer.of_request, forms_of(request, self._rewrites)))
+        if (step := self._step_for(forms, name)) is None:
+            self._require_new(forms[-1 if self._mode == "replay" else 0], name)
             return None
-        rebuilt = self.playback.exchanges[step]
+        rebuilt, recorded = self.playback.exchanges[step], self.playback.steps[step]
+        if isinstance(recorded, ModelEntry):
+            self._note_calls(self.vault.restored(recorded.message.tool_calls))
         return self._restored((merged(rebuilt.reply), rebuilt.exchange.delivery))
+
+    def as_to_send(self, request: ProgramRequest, body: bytes) -> tuple[ProgramRequest, bytes]:
+        *_, last = forms_of(request, self._rewrites)
+        return (request, body) if last is request else (last, body_of(last))
 
     @contextmanager
     def paying_for(self, upstream: Upstream, request: ProgramRequest) -> Iterator[None]:
@@ -114,6 +144,7 @@ class Program:
         self, upstream: Upstream, request: ProgramRequest, received: Received, since: float
     ) -> None:
         output, attempt = self._live.accounts.settle(upstream, request, received)
+        self._note_calls(output.reply.message.tool_calls if output.reply else ())
         body = self._without_spelled_secrets(received.body, received.parsed.text)
         with self._writing():
             self._live.writer.add_exchange(
@@ -124,7 +155,9 @@ class Program:
         """A recorded function's outcome or, if it is to be executed, the id for `end_call`."""
         name, arguments = begin.name, begin.arguments
         call, label = self.playback.reducer.of_function(name, arguments), self._next_call(name)
-        if (step := self._step_for(call, label)) is not None:
+        if not any(is_call_of(use.tool, name) for use in self.tool_calls if use.is_the_models):
+            self.tool_calls.append(ToolUse(name, arguments, is_the_models=False))
+        if (step := self._step_for([call], label)) is not None:
             return self._output_of(step)
         given = ToolInput(name, arguments, "")
         if intent := self._take_unknown(call, name):
@@ -132,6 +165,9 @@ class Program:
         self._require_new(call, label)
         with self._writing():
             id = str(self._live.writer.add_intent(name, arguments).id)
+            if output := self._take_result_for(name):
+                self._live.writer.add_call(given, output, "replaced", ToolFacts(intent=id))
+                return output
         self._running[id] = _Running(
             given, ToolFacts(intent=id, within=begin.within), time.perf_counter()
         )
@@ -166,35 +202,55 @@ class Program:
         self.calls = number = next(self._numbers)
         return f"Call {number} ({brief(what, 60)})"
 
-    def _step_for(self, call: ReducedCall, name: str) -> int | None:
+    def _step_for(self, forms: Sequence[ReducedCall], name: str) -> int | None:
         if not self._in_order:
-            return self.playback.take(call)
-        step = self.playback.take_next(call)
-        if step is not None and (difference := self.playback.difference_from(step, call)):
+            return next((n for n in map(self.playback.take, forms) if n is not None), None)
+        if (step := self.playback.take_next(forms[0])) is None:
+            return None
+        if all(differences := [self.playback.difference_from(step, form) for form in forms]):
             self.differences += 1
-            self.host.listener.notice(f"{name} differs from step {step}:\n{difference}")
+            self.host.listener.notice(f"{name} differs from step {step}:\n{differences[0]}")
         return step
+
+    def _note_calls(self, calls: Iterable[ToolCall]) -> None:
+        self.tool_calls += (ToolUse(call.name, call.arguments) for call in calls)
+
+    def _take_result_for(self, function: str) -> ToolOutput | None:
+        """The one that a fork was given. If that is JSON and its step's was too, it is data."""
+        with self._lock:
+            if not (given := next((r for r in self._results if r.function == function), None)):
+                return None
+            self._results.remove(given)
+        with suppress(ValueError):
+            if not isinstance(decoded(str(given.replaces).encode()), str):
+                return ToolOutput(str(given.result), value=[decoded(str(given.result).encode())])
+        return ToolOutput(str(given.result))
 
     def _require_new(self, call: ReducedCall, name: str) -> None:
         """Stop the run, unless a call that is not in the record may be made."""
-        if self._mode == "replay" or (
-            self._mode == "resume" and not self.playback.await_the_rest()
-        ):
+        if self._mode == "replay" or not self.playback.await_the_rest():
             why = self.playback.why_none_answers(call)
-            advice = _RESUME_ADVICE if self._mode == "resume" else ""
+            advice = "" if self._mode == "replay" else _ADVICE
             raise self.stop(MismatchError(f"{name} is not in the record. {why}{advice}"))
 
     def _take_unknown(self, call: ReducedCall, name: str) -> IntentEntry | None:
-        """The same call, if an earlier process began it and never saw it end."""
+        """A call that an earlier process began and never saw end.
+
+        Its arguments may differ by now, so any of that function may be the same one.
+        """
+
+        def is_same(intent: IntentEntry) -> bool:
+            then = intent.body and self.playback.reducer.of_function(name, intent.body.arguments)
+            return not then or self.playback.is_same(then, call)
+
         with self._lock:
-            for intent in (intent for intent in self._unknown if intent.name == name):
-                then = intent.body and self.playback.reducer.of_function(
-                    name, intent.body.arguments
-                )
-                if not then or self._in_order or self.playback.is_same(then, call):
-                    self._unknown.remove(intent)
-                    return intent
-        return None
+            named = [intent for intent in self._unknown if intent.name == name]
+            if not (
+                found := [*filter(is_same, named), *(named if self.live or self._in_order else ())]
+            ):
+                return None
+            self._unknown.remove(found[0])
+            return found[0]
 
     def _settle(self, intent: IntentEntry, call: ToolInput, begin: Begin) -> ToolOutput | str:
         if self.live is None and self._has_ended:
@@ -230,9 +286,11 @@ class Program:
         for placeholder, value in self.playback.matcher.guessed.items():
             self.vault.add_guess(placeholder, value)
         try:
-            return self.vault.exactly(stored, Audience.PROGRAM)
+            restored = self.vault.exactly(stored, Audience.PROGRAM)
         except LacksValueError as error:
             raise self.stop(error) from None
+        as_today = self.playback.translation.as_today
+        return cast(T, with_strings(restored, as_today)) if as_today else restored
 
     def _without_spelled_secrets(self, reply: Json, said: str) -> Json:
         """Log probabilities spell out the text, in pieces that redaction cannot recognise."""

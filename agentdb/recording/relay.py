@@ -124,6 +124,7 @@ class Relay(ThreadingTCPServer):
         self._forwarding[client] = forwarding
         try:
             if request:
+                request, body = self._program.as_to_send(request, body)
                 forwarding.record(request, path, body)
             else:
                 forwarding.pass_through(path, body)

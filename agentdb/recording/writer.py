@@ -4,6 +4,7 @@ import operator
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -29,9 +30,13 @@ from agentdb.journal.kinds.steps import (
     ToolStep,
 )
 from agentdb.recording.bodies import ProgramRequest, without_files
+from agentdb.recording.lanes import Lanes
+from agentdb.recording.playback import Playback
+from agentdb.recording.repeats import is_call_of
 from agentdb.redact import Vault
-from agentdb.runs.exchanges import text_of, with_marks
+from agentdb.runs.exchanges import merged, text_of, with_marks
 from agentdb.runs.record import RunRecord
+from agentdb.wire.formats import FORMATS
 from agentdb.wire.messages import messages_in
 from agentdb.wire.replies import ParsedReply
 from agentdb.wire.streams import decoded
@@ -103,7 +108,9 @@ def _common_length(pieces: list[bytes], at: int, place: _Place) -> int:
 class Writer:
     """Calls end in any order, so a step gets its number when it is committed."""
 
-    def __init__(self, journal: Journal, record: RunRecord, vault: Vault) -> None:
+    def __init__(
+        self, journal: Journal, record: RunRecord, vault: Vault, playback: Playback
+    ) -> None:
         self._vault = vault
         self._journal = journal
         self._run_id = record.id
@@ -111,6 +118,12 @@ class Writer:
         self._fields, self._messages, self._replies = _Seen(), _Seen(), _Seen()
         self._step_with: dict[str, int] = {}  # by its text
         self._unanswered: list[tuple[int, ToolCall]] = []  # each with the step that asked for it
+        self._asked_with: dict[int, list[bytes]] = {}  # the messages of those steps
+        self._lane_of: dict[int | None, int | None] = {}  # by step
+        self._lanes = Lanes(lambda text: playback.translation.neutral(vault.text(text)))
+        for rebuilt in playback.exchanges.values():
+            if rebuilt.exchange.api in FORMATS:
+                self._lanes.of(merged(rebuilt.fields), rebuilt.messages)
         self.next = 0
         for step in record.steps:
             self._note(step, text_of(step))
@@ -144,7 +157,11 @@ class Writer:
                 received.delivery,
                 tuple(files),
             )
-            facts = ModelFacts.from_attempts([attempt])
+            lane = self._lanes.of_request(request) if request.api in FORMATS else None
+            facts = replace(ModelFacts.from_attempts([attempt]), lane=lane)
+            waiting = {step for step, _ in self._unanswered}
+            self._asked_with = {n: said for n, said in self._asked_with.items() if n in waiting}
+            self._asked_with[self.next] = request.messages
             self._journal.attachments.add(blobs_of(files.items()))
             self._append(
                 ModelEntry(
@@ -163,10 +180,11 @@ class Writer:
     def add_call(self, call: ToolInput, output: ToolOutput, status: str, facts: ToolFacts) -> None:
         """Commit a recorded function's call. It answers the model's open call of that name."""
         with self._lock:
-            named = [pair for pair in self._unanswered if pair[1].name == call.tool]
+            named = [pair for pair in self._unanswered if is_call_of(pair[1].name, call.tool)]
             alike = [pair for pair in named if pair[1].arguments == call.arguments]
+            named = alike or [p for p in named if p[1].name == call.tool] or named
             if named:
-                asked_by, wanted = (alike or named)[0]
+                asked_by, wanted = named[0]
                 call, facts = replace(call, id=wanted.id), replace(facts, asked_by=asked_by)
             facts, body = replace(facts, stage=_STAGE), ToolStep(call, output)
             self._append(ToolEntry(name=call.tool, status=status, facts=facts, body=body))
@@ -178,7 +196,7 @@ class Writer:
             # Some servers give calls no ids, and some clients drop or replace them.
             alike = [p for p in self._unanswered if said and replace(p[1], id=said.id) == said]
             if by_id or alike:
-                asked_by, call = (by_id or alike)[0]
+                asked_by, call = max(by_id or alike, key=partial(self._kinship, request, said))
                 # The chain keeps a name for good, so it must be no word that the model made up.
                 is_a_tool = msgspec.json.encode(call.name) in request.fields.get("tools", b"")
                 given = ToolInput(call.name, call.arguments, call.id)
@@ -191,18 +209,31 @@ class Writer:
                     )
                 )
 
+    def _kinship(
+        self, request: ProgramRequest, said: ToolCall | None, asked: tuple[int, ToolCall]
+    ) -> tuple[bool, int]:
+        """Conversations that run side by side may give their calls the same ids."""
+        step, call = asked
+        is_alike = bool(said and (said.name, said.arguments) == (call.name, call.arguments))
+        return is_alike, sum(map(operator.eq, self._asked_with.get(step, ()), request.messages))
+
     def _append(self, entry: ModelEntry | ToolEntry) -> None:
+        if isinstance(entry, ToolEntry):
+            lane = self._lane_of.get(entry.facts.asked_by)
+            entry = replace(entry, facts=replace(entry.facts, lane=lane))
         self._journal.append(replace(entry, run_id=self._run_id, step=self.next), self._vault)
         self._note(entry, text_of(entry))
 
     def _note(self, step: Entry, text: str) -> None:
         self._note_text(text, self.next)
         if isinstance(step, ModelEntry) and step.status == "ok":
+            self._lane_of[self.next] = step.facts.lane
             self._unanswered += [(self.next, call) for call in step.message.tool_calls]
         elif isinstance(step, ToolEntry):
-            answered = (step.facts.asked_by, step.payload.input.id, step.payload.input.tool)
+            call = step.payload.input
             for pair in self._unanswered:
-                if (pair[0], pair[1].id, pair[1].name) == answered:
+                is_its = (pair[0], pair[1].id) == (step.facts.asked_by, call.id)
+                if is_its and is_call_of(pair[1].name, call.tool):
                     self._unanswered.remove(pair)
                     break
         self.next += 1

@@ -5,7 +5,7 @@ import hmac
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum, StrEnum
 from functools import lru_cache, partial
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from agentdb.base.records import each_string
+from agentdb.base.records import each_string, with_strings
 from agentdb.base.roles import Role, changed
 from agentdb.errors import ConfigError, UsageError
 from agentdb.redact.credentials import find_exact, without_overlap
@@ -89,6 +89,14 @@ class Vault:
     def __bool__(self) -> bool:
         """Whether it knows of any value."""
         return bool(self._seals or self._repeats)
+
+    def copy(self) -> "Vault":
+        """It gains seals without this one gaining them."""
+        other = Vault(self._redactor)
+        with self._lock:
+            other._seals, other._values = dict(self._seals), dict(self._values)
+        other._not_yet_repeated = list(other._seals)
+        return other
 
     def add(self, seals: Seals) -> None:
         for placeholder, seal in seals.items():
@@ -197,6 +205,8 @@ class Vault:
         """
 
         def restore(text: str) -> str:
+            if "[REDACTED:" not in text:
+                return text
             in_json = fit and _is_json(text)
 
             def swap(match: re.Match[str]) -> str:
@@ -210,7 +220,7 @@ class Vault:
 
             return _WITH_ITS_LINES.sub(swap, text)
 
-        return _with_strings(value, restore) if self._seals else value
+        return with_strings(value, restore) if self._seals else value
 
     def exactly(self, value: T, audience: Audience = Audience.CALLER, *, fit: bool = False) -> T:
         """`restored`, for code that will act on it. Raises if a seal of its does not open."""
@@ -315,26 +325,6 @@ def _fitted(value: str, placeholder: str, *, in_json: bool) -> str:
     if label_in(placeholder) == "private-key":  # it may have been found in JSON
         value = value.replace("\\n", "\n")
     return msgspec.json.encode(value).decode()[1:-1] if in_json else value
-
-
-def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """Those that hold a placeholder. What holds none stays the same object."""
-    if isinstance(value, str):
-        return change(value) if "[REDACTED:" in value else value
-    if isinstance(value, msgspec.Struct):
-        old: Iterable[Any] = msgspec.structs.astuple(value)
-    elif isinstance(value, dict):
-        old = list(value.items())
-    elif isinstance(value, list | tuple):
-        old = value
-    else:
-        return value
-    new = [_with_strings(item, change) for item in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    if isinstance(value, msgspec.Struct):
-        return replace(value, **dict(zip(value.__struct_fields__, new, strict=True)))
-    return type(value)(new)
 
 
 def encrypt(key: bytes, data: bytes, bound_to: str) -> str:

@@ -1,10 +1,11 @@
 """Find where two runs part."""
 
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from agentdb.base.excerpts import changed_words
 from agentdb.base.records import Json, as_json
 from agentdb.journal import Entry, Journal
 from agentdb.journal.attachments import attachments_of
@@ -45,16 +46,26 @@ def compare(journal: Journal, left_id: str, right_id: str) -> Difference:
 
 
 def differing_lines(difference: Difference) -> list[str]:
-    """As a unified diff."""
-    import difflib
+    """As in a unified diff, but each line has only the changed words and a few around them."""
 
-    def lines(side: Json) -> list[str]:
-        fields = (side["step"] or {}) | {"final answer": side["answer"], "error": side["error"]}
-        return "\n".join(f"{name}: {value}" for name, value in fields.items() if value).split("\n")
+    def fields(side: Json) -> Json:
+        return (side["step"] or {}) | {"final answer": side["answer"], "error": side["error"]}
 
-    left, right = difference.left, difference.right
-    names = (left["run_id"], right["run_id"])
-    return list(difflib.unified_diff(lines(left), lines(right), *names, lineterm=""))
+    left, right = fields(difference.left), fields(difference.right)
+    lines = [f"--- {difference.left['run_id']}", f"+++ {difference.right['run_id']}"]
+    for name in left | right:
+        then, now = (_as_text(side.get(name)) for side in (left, right))
+        if then == now and name in ("kind", "tool"):
+            lines.append(f" {name}: {then}")
+        for old, new in changed_words(then, now):
+            lines += [f"{sign}{name}: {words}" for sign, words in (("-", old), ("+", new)) if words]
+    return lines
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "\n".join(value)
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode() if value else ""
 
 
 def _load(journal: Journal, run_id: str) -> _Run:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from agentdb.errors import UsageError
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.entry import DamagedEntryError
+from agentdb.journal.kinds.files import ChangeEntry
 from agentdb.journal.kinds.runs import (
     CancelEntry,
     CutEntry,
@@ -118,11 +119,13 @@ class RunRecord:
         if self.first_removed(before):
             raise UsageError(f"Run {self.id} cannot go on: text of its steps has been removed.")
 
-    def open_intents(self) -> list[IntentEntry]:
-        """Tool calls that began, and have no outcome."""
+    def open_intents(self, before: int | None = None) -> list[IntentEntry]:
+        """Tool calls that began, and have no outcome. For a program: none `before` that step."""
         intents = [entry for entry in self.events if isinstance(entry, IntentEntry)]
         if self.facts.program:  # its calls get their numbers as they end, so they go by ids
-            settled = {step.facts.intent for _, step in self.steps_of(ToolEntry)}
+            settled = {
+                step.facts.intent for step in self.steps[:before] if isinstance(step, ToolEntry)
+            }
             return [intent for intent in intents if intent.id not in settled]
         by_step = {intent.facts.step: intent for intent in intents}
         return [e for n, e in by_step.items() if n >= len(self.steps) and n not in self.ahead]
@@ -174,6 +177,16 @@ def family_of(journal: Journal, run_id: str) -> list[str]:
     return family
 
 
+def lineage_of(journal: Journal, run_id: str) -> list[RunEntry]:
+    """Its opening, that of the run which it is a fork of, and so on."""
+    line: list[RunEntry] = []
+    opening = journal.with_id(run_id, RunEntry)
+    while opening and not (line and opening.seq >= line[-1].seq):
+        line.append(opening)
+        opening = journal.with_id(opening.facts.fork_of, RunEntry)
+    return line
+
+
 def outermost(journal: Journal, run_id: str) -> str:
     """The run itself or, for a child, the run that is no run's child."""
     line = [run_id]
@@ -194,7 +207,7 @@ def add_seals(vault: Vault, journal: Journal, record: RunRecord) -> None:
     """Those of a run's entries, in the order of their writing, and that of its user's name."""
     user = journal.with_ids([record.opening.user]) if record.opening.user else []
     entries = (record.opening, *record.steps, *record.ahead.values(), *record.events, *user)
-    for entry in entries:
+    for entry in (entry for entry in entries if not isinstance(entry, ChangeEntry)):
         vault.add(entry.seals)
     if (pause := record.last(PauseEntry)) and pause.body and pause.body.sealed:
         vault.add_from_a_pause(pause.body.sealed)

@@ -1,5 +1,7 @@
 """A run's events for people, with its child runs under the steps that began them."""
 
+from datetime import datetime
+
 import msgspec
 
 from agentdb.base.records import Completion, Json, as_json
@@ -23,6 +25,7 @@ from agentdb.journal.kinds.steps import (
     RecallStep,
     SetupStep,
     StepFacts,
+    ToolEntry,
     ToolStep,
     ValidationStep,
 )
@@ -43,6 +46,7 @@ class Event(msgspec.Struct, frozen=True):
     entry: int
     recorded_at: str  # when it ended
     children: list["Trace"]
+    lane: int | None = None  # which of a program's agents made the call
 
 
 class Trace(msgspec.Struct, frozen=True):
@@ -51,6 +55,7 @@ class Trace(msgspec.Struct, frozen=True):
     task: str | None
     status: str
     events: list[Event]
+    wall_ms: int = 0  # from its start to its latest event, with its pauses
 
 
 def trace_of(journal: Journal, run_id: str, *, inherited_children: bool = False) -> Trace:
@@ -65,20 +70,24 @@ def trace_of(journal: Journal, run_id: str, *, inherited_children: bool = False)
                 children.setdefault(step, []).append(trace_of(journal, str(child.id)))
     shown = [*record.steps, *record.ahead.values()]
     shown += [entry for entry in record.events if isinstance(entry, _SHOWN_EVENTS)]
+    shown.sort(key=lambda entry: entry.seq)
     events = [
         Event(
             step=entry.step,
             kind=entry.kind,
             name=entry.name,
             status=entry.status,
-            detail=brief(_detail(entry), _DETAIL_CHARS),
+            detail=brief(
+                _detail(entry), _DETAIL_CHARS * (2 if isinstance(entry, ToolEntry) else 1)
+            ),
             inherited=entry.run_id != run_id,
             facts=facts_as_json(entry),
             entry=entry.seq,
             recorded_at=entry.recorded_at,
             children=children.pop(entry.step, []),
+            lane=getattr(entry.facts, "lane", None),
         )
-        for entry in sorted(shown, key=lambda entry: entry.seq)
+        for entry in shown
     ]
     # A step is committed when it ends, but its children are there from its start.
     events += [
@@ -86,13 +95,20 @@ def trace_of(journal: Journal, run_id: str, *, inherited_children: bool = False)
         for step, traces in children.items()
     ]
     task = record.opening.body.task if record.opening.body else None
-    return Trace(run_id, record.agent, task, record.status, events)
+    began, ended = (
+        datetime.fromisoformat(e.recorded_at)
+        for e in (record.opening, (shown or [record.opening])[-1])
+    )
+    wall_ms = max(round((ended - began).total_seconds() * 1000), 0)
+    return Trace(run_id, record.agent, task, record.status, events, wall_ms)
 
 
 def facts_as_json(entry: Entry) -> Json:
     """Only steps have a stage and a duration."""
     facts = as_json(entry.facts).items()
-    return {k: v for k, v in facts if v is not None or k not in StepFacts.__struct_fields__}
+    return {
+        k: v for k, v in facts if v is not None or k not in (*StepFacts.__struct_fields__, "lane")
+    }
 
 
 def _detail(entry: Entry) -> str:
@@ -105,8 +121,8 @@ def _detail(entry: Entry) -> str:
             calls = ", ".join(call.name for call in message.tool_calls)
             return f"calls {calls}" if calls else message.text
         case ToolStep(input=call, output=output):
-            result = "" if entry.status == "ok" else f" {output.text}"
-            return msgspec.json.encode(call.arguments).decode() + result
+            given = call.arguments if output.arguments is None else output.arguments
+            return f"{brief(msgspec.json.encode(given).decode(), _DETAIL_CHARS)} -> {output.text}"
         case RecallStep():
             return (
                 "1 memory or message"

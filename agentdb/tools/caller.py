@@ -13,6 +13,7 @@ from agentdb.memory.knowledge import Knowledge
 from agentdb.redact import TextSource, Vault
 from agentdb.tools.definition import Tool
 from agentdb.tools.sources import Admission
+from agentdb.workspace.keeping import Keeper
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class CallingRun:
     @property
     def host(self) -> Host:
         return self.knowledge.host
+
+    @property
+    def changes(self) -> Keeper:
+        return Keeper(self.host, self.knowledge.journal, str(self.opening.id), self.vault)
 
 
 def built_in(**options: Any) -> Callable[[Callable[..., Any]], Tool]:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import QUICK_PYTHON
+from support import COMMAND, QUICK_PYTHON, write
 from support.programs import need
 from support.server import Raw, dead_url
 
@@ -60,3 +61,36 @@ def completion(text=None, *calls):
 
 
 _NODE_MODULES = os.environ.get("AGENTDB_TEST_NODE_MODULES")  # before each test hides it
+
+
+def git(*words, cwd=None):
+    who = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    return subprocess.check_output(["git", *who, *words], cwd=cwd, text=True)
+
+
+def make_repository(files):
+    for name, content in files.items():
+        write(name, content)
+    git("init", "--quiet")
+    git("add", "--all")
+    git("commit", "--quiet", "--message", "Begin")
+
+
+def files_in(folder):
+    """With their bytes and modes, but for the file itself."""
+    found = (p for p in Path(folder).rglob("*") if ".agentdb" not in p.parts and not p.is_dir())
+    return {
+        str(p.relative_to(folder)): (
+            p.readlink() if p.is_symlink() else p.read_bytes(),
+            p.lstat().st_mode,
+        )
+        for p in found
+    }
+
+
+def run_command(*arguments, code=0, **options):
+    """Unlike `cli`, it lets the program print a traceback."""
+    command = [COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=200, **options)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done

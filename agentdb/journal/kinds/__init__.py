@@ -3,12 +3,12 @@
 from functools import cache
 
 from agentdb.base.roles import Data
-from agentdb.journal.kinds import bookkeeping, knowledge, runs, steps, threads
+from agentdb.journal.kinds import bookkeeping, files, knowledge, runs, steps, threads
 from agentdb.journal.kinds.entry import Entry, Facts, Kind, kind_of
 
 KINDS: dict[str, type[Entry]] = {
     kind_of(value): value
-    for module in (runs, steps, knowledge, threads, bookkeeping)
+    for module in (runs, steps, files, knowledge, threads, bookkeeping)
     for value in vars(module).values()
     if isinstance(value, type) and Kind in value.__bases__ and value.__module__ == module.__name__
 }

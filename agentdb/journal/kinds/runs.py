@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from agentdb.base.passages import Span
 from agentdb.base.records import Attached, Json, Record
-from agentdb.base.roles import DataObject, Key, Ours, Quoted, Reference, Role, Text
+from agentdb.base.roles import DataObject, Key, Name, Ours, Quoted, Reference, Role, Text
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.steps import Plan, SettingsFacts, Setup, StepFacts
 
@@ -38,6 +38,18 @@ class NewSetup(Record, frozen=True):
     setup: Setup
 
 
+class Rewrite(Record, frozen=True):
+    """How a fork changes another program's requests."""
+
+    at: int
+    model: Name | None = None
+    instruction: Text | None = None  # it follows the system prompt
+    result: Text | None = None  # of the tool call at that step
+    call_id: Ours = ""  # that call's
+    replaces: Text | None = None  # the result that it had
+    function: Ours | None = None  # its name, if it was a recorded one
+
+
 class Start(Record, frozen=True):
     task: Text
     original_task: Text | None = None  # of the outermost run, in a child
@@ -52,6 +64,7 @@ class Start(Record, frozen=True):
     attachments: tuple[Attached, ...] = ()
     distils: Key | None = None  # the conversation that it draws facts from
     keys: tuple[Ours, ...] = ()  # the names of the vendors' key variables that a program was given
+    rewrites: tuple[Rewrite, ...] = ()  # of a program's fork, with those it inherits
 
 
 class RunEntry(Kind[RunFacts, Start], frozen=True, tag="run"):

@@ -217,6 +217,7 @@ class ModelFacts(StepFacts, frozen=True, omit_defaults=False):
     estimated: bool = False
     counted_by: Ours = ""
     attempts: tuple[Attempt, ...] = ()
+    lane: int | None = None  # which of a program's agents made it, from 1
 
     @classmethod
     def from_attempts(cls, attempts: Sequence[Attempt], counted_by: str = "") -> "ModelFacts":
@@ -330,6 +331,7 @@ class ToolFacts(ReadingFacts, frozen=True):
     intent: Ours | None = None  # the id of a recorded function's
     within: Ours | None = None  # the intent of the recorded function that called this one
     quotes: bool = False  # outside its passages, the result is agentdb's wording
+    lane: int | None = None
 
 
 class ToolStep(Record, frozen=True):

@@ -77,7 +77,8 @@ def write_file(caller: CallingRun, path: str, content: str) -> ToolResult:
         whole = _with_values(caller, before, content)
         _require_still_hidden(caller, content, before, whole)
     file.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(file, whole.encode())
+    with caller.changes.watching_file(file):
+        write_atomically(file, whole.encode())
     return ToolResult(f"Wrote {len(content):,} characters to {path}.")
 
 
@@ -99,7 +100,8 @@ def edit_file(caller: CallingRun, path: str, old: str, new: str) -> ToolResult:
         )
     edited = text.replace(old, new)
     _require_still_hidden(caller, as_written, text, edited.replace("\r\n", "\n"))
-    write_atomically(file, edited.encode(encoding, "surrogateescape"))
+    with caller.changes.watching_file(file):
+        write_atomically(file, edited.encode(encoding, "surrogateescape"))
     return ToolResult(f"Edited {path}.")
 
 

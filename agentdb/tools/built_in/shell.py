@@ -38,16 +38,19 @@ def shell(caller: CallingRun, command: str) -> str:
     settings, mark = host.config.shell, new_id()
     env = {name: os.environ[name] for name in _PASSED if name in os.environ}
     env |= {name: host.env[name] for name in settings.pass_env if name in host.env}
-    with subprocess.Popen(
-        command,
-        shell=True,
-        cwd=host.root,
-        env=env | {_MARK: mark},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
+    with (
+        caller.changes.watching_project(),
+        subprocess.Popen(
+            command,
+            shell=True,
+            cwd=host.root,
+            env=env | {_MARK: mark},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process,
+    ):
         collected = _Output(process, host.config.limits.tool_result_bytes + _SPARE_BYTES)
         try:
             finished = _wait_for(process, settings.timeout_seconds, caller.cancel)

@@ -1,0 +1,217 @@
+"""Read what a run did to the project's files, and put them back."""
+
+import difflib
+import os
+import stat
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from agentdb.base.files import write_atomically
+from agentdb.errors import UsageError
+from agentdb.journal import Journal
+from agentdb.journal.kinds.entry import DamagedEntryError
+from agentdb.journal.kinds.files import BINARY, ChangeEntry, FileVersion
+from agentdb.journal.kinds.runs import RunEntry
+from agentdb.journal.verify import first_altered
+from agentdb.redact import Audience, LacksValueError
+from agentdb.runs.record import family_of, lineage_of
+from agentdb.workspace.listing import OWN_FOLDERS, Content, content_of
+
+_ANY_SIZE = 2**31
+
+
+class FileChange(msgspec.Struct, frozen=True):
+    path: str
+    status: str  # created, edited or deleted
+    diff: str  # as a patch, with placeholders for credentials
+
+
+class _History(NamedTuple):
+    """A run's changes to one file, in order."""
+
+    path: str
+    entries: list[ChangeEntry]
+
+    @property
+    def before(self) -> FileVersion | None:
+        return self.entries[0].payload.before
+
+    @property
+    def after(self) -> FileVersion | None:
+        return self.entries[-1].payload.after
+
+    @property
+    def is_a_change(self) -> bool:
+        return self.before != self.after or bool(self.before and self.before.text is None)
+
+    @property
+    def is_unbroken(self) -> bool:
+        """Whether nothing else has changed the file in between."""
+        changes = [entry.payload for entry in self.entries]
+        return all(a.after == b.before for a, b in pairwise(changes))
+
+
+def changes_of(journal: Journal, run_id: str) -> list[FileChange]:
+    entries = [entry for entry in _entries_of(journal, _attempts(journal, run_id)) if entry.body]
+    return list(map(_as_shown, _histories(entries)))
+
+
+def undo(journal: Journal, root: Path, run_id: str, *, dry_run: bool) -> list[FileChange]:
+    """All or nothing. Returns the changes that were still there."""
+    attempts = _attempts(journal, run_id)
+    if any(run.facts.program and run.facts.fork_of and not run.facts.resumes for run in attempts):
+        raise UsageError(f"Run {run_id} is a fork, which has changed only a copy of the project.")
+    entries, plan = _entries_of(journal, attempts), {}
+    if any(entry.body is None for entry in entries):
+        raise UsageError(f"Nothing was undone: some changes of run {run_id} have been removed.")
+    for history in _histories(entries):
+        file = _FileOfARun(journal, root, history)
+        if not file.is_now(history.before):
+            if not (history.is_unbroken and file.is_now(history.after)):
+                raise UsageError(f"Nothing was undone: {file.why_it_is_not_known}.")
+            plan[file] = file.old_content()
+    if not dry_run:
+        _put_back(plan)
+    return [_as_shown(file.history) for file in plan]
+
+
+def restore_start(journal: Journal, root: Path, run_id: str) -> None:
+    """In a copy of the project: make the files that a program changed what they were before it."""
+    entries = [e for e in _entries_of(journal, lineage_of(journal, run_id)) if e.body]
+    files = (_FileOfARun(journal, root, history) for history in _histories(entries))
+    is_kept = (f for f in files if not f.history.before or f.history.before.text is not None)
+    _put_back({f: f.old_content() for f in is_kept if not f.is_now(f.history.before)})
+
+
+class _FileOfARun:
+    def __init__(self, journal: Journal, root: Path, history: _History) -> None:
+        self.history, self.root = history, root.resolve()
+        self._matcher = journal.matcher()
+        self._vault = journal.vaults.new(*(entry.seals for entry in history.entries))
+        self._name = self._vault.exactly(history.path)
+        parts = self._name.replace(os.sep, "/").lower().split("/")
+        if {"", ".", "..", *OWN_FOLDERS} & set(parts) or "\0" in self._name or ":" in parts[0][1:2]:
+            raise DamagedEntryError(history.entries[0].seq)
+        self.path = self.root / self._name
+        self._now = content_of(self.path, _ANY_SIZE)
+
+    @property
+    def why_it_is_not_known(self) -> str:
+        if any(v and v.text is None for v in (self.history.before, self.history.after)):
+            return f"{self._name} was too large to keep (limits.changedFileBytes)"
+        return f"{self._name} has changed since"
+
+    def is_now(self, version: FileVersion | None) -> bool:
+        now = self._now
+        if version is None or now is None:
+            return version is None and now is None
+        if version.text is None or now.data is None or _kind(now.mode) != _kind(version.mode):
+            return False
+        with suppress(UnicodeError, LookupError):
+            text = now.data.decode(_codec_of(version))
+            restored = self._vault.restored(version.text, Audience.PROGRAM)
+            return restored == text or self._matcher.same(version.text, text)
+        return False
+
+    def old_content(self) -> Content | None:
+        """Without the key, a credential that the file still has can be taken from there."""
+        if (version := self.history.before) is None:
+            return None
+        if version.text is None:
+            raise UsageError(f"Nothing was undone: {self.why_it_is_not_known}.")
+        self.is_now(self.history.after)
+        for placeholder, value in self._matcher.guessed.items():
+            self._vault.add_guess(placeholder, value)
+        try:
+            text = self._vault.exactly(version.text, Audience.PROGRAM)
+            return Content(text.encode(_codec_of(version)), version.mode)
+        except LacksValueError as error:
+            raise UsageError(f"{self._name} cannot be put back. {error}") from None
+        except (UnicodeError, LookupError):
+            raise DamagedEntryError(self.history.entries[0].seq) from None
+
+
+def _put_back(plan: dict[_FileOfARun, Content | None]) -> None:
+    """Removals come first, since a file may have taken the place of a folder."""
+    for file, content in sorted(plan.items(), key=lambda pair: pair[1] is not None):
+        path = file.path
+        if Path(os.path.realpath(path.parent)) != path.parent:
+            raise UsageError(f"{path} was not put back, since a link leads there.")
+        try:
+            if content is None or stat.S_ISLNK(content.mode) or path.is_symlink():
+                path.unlink(missing_ok=True)
+            if content is None:
+                _remove_empty_folders(path.parent, file.root)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(content.mode):
+                path.symlink_to(os.fsdecode(content.data or b""))
+            else:
+                write_atomically(path, content.data or b"", content.mode & 0o777)
+        except OSError as error:
+            raise UsageError(f"Cannot put back {path}: {error.strerror}.") from error
+
+
+def _remove_empty_folders(folder: Path, root: Path) -> None:
+    with suppress(OSError):  # it has other files
+        while folder not in (root, Path.cwd()):
+            folder.rmdir()
+            folder = folder.parent
+
+
+def _attempts(journal: Journal, run_id: str) -> list[RunEntry]:
+    """The run, and the failed runs that it goes on from."""
+    line = lineage_of(journal, run_id)
+    return line[
+        : next(n for n, run in enumerate(line, 1) if not run.facts.resumes or n == len(line))
+    ]
+
+
+def _entries_of(journal: Journal, runs: list[RunEntry]) -> list[ChangeEntry]:
+    ids = [id for run in runs for id in family_of(journal, str(run.id))]
+    found = (e for id in ids for e in journal.of_run(id, ChangeEntry) if isinstance(e, ChangeEntry))
+    entries = sorted(found, key=lambda entry: entry.seq)
+    if seq := first_altered(journal.store, [entry.seq for entry in entries]):
+        raise DamagedEntryError(seq)
+    return entries
+
+
+def _histories(entries: list[ChangeEntry]) -> list[_History]:
+    by_path: dict[str, list[ChangeEntry]] = {}
+    for entry in entries:
+        by_path.setdefault(entry.payload.path, []).append(entry)
+    histories = (_History(path, by_path[path]) for path in sorted(by_path))
+    return [history for history in histories if history.is_a_change]
+
+
+def _as_shown(history: _History) -> FileChange:
+    before, after, path = history.before, history.after, history.path
+    status = "edited" if before and after else "deleted" if before else "created"
+    names = (f"a/{path}" if before else "/dev/null", f"b/{path}" if after else "/dev/null")
+    versions = list(filter(None, (before, after)))
+    if any(version.text is None or version.encoding == BINARY for version in versions):
+        how = "Large" if any(version.text is None for version in versions) else "Binary"
+        return FileChange(path, status, f"{how} files {names[0]} and {names[1]} differ\n")
+    lines = list(difflib.unified_diff(_lines_of(before), _lines_of(after), *names))
+    if before and after and before.mode != after.mode:
+        lines[:0] = [f"old mode {before.mode:o}\n", f"new mode {after.mode:o}\n"]
+    return FileChange(path, status, "".join(lines))
+
+
+def _lines_of(version: FileVersion | None) -> list[str]:
+    *whole, last = (version.text or "" if version else "").split("\n")
+    ending = [f"{last}\n\\ No newline at end of file\n"] if last else []
+    return [f"{line}\n" for line in whole] + ending
+
+
+def _codec_of(version: FileVersion) -> str:
+    return "latin-1" if version.encoding == BINARY else version.encoding
+
+
+def _kind(mode: int) -> tuple[int, int]:
+    """All that a clone keeps of a mode."""
+    return stat.S_IFMT(mode), mode & stat.S_IXUSR

@@ -1,0 +1,122 @@
+"""Put the files that a run changes into its record, as they were before and after."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agentdb.base.files import encoding_of
+from agentdb.errors import AgentDBError
+from agentdb.host import Host
+from agentdb.journal import Journal
+from agentdb.journal.kinds.files import BINARY, Change, ChangeEntry, FileVersion
+from agentdb.redact import TextSource, Vault
+from agentdb.workspace.listing import Content, Snapshot, Snapshots, TooLargeError, content_of
+
+Difference = tuple[str, Content | None, Content | None]
+
+_SAMPLE_BYTES = 65_536
+_SECONDS_BETWEEN_LOOKS = 2
+_by_host: weakref.WeakKeyDictionary[Host, Snapshots] = weakref.WeakKeyDictionary()
+
+
+class Keeper:
+    """For one run."""
+
+    def __init__(self, host: Host, journal: Journal, run_id: str, vault: Vault) -> None:
+        self._host, self._journal, self._run_id, self._vault = host, journal, run_id, vault
+
+    @contextmanager
+    def watching_file(self, file: Path) -> Iterator[None]:
+        most = self._host.config.limits.changed_file_bytes
+        before = content_of(file, most)
+        yield
+        if (after := content_of(file, most)) != before or (after and after.data is None):
+            self._keep([(file.relative_to(self._host.root.resolve()).as_posix(), before, after)])
+
+    @contextmanager
+    def watching_project(self) -> Iterator[None]:
+        """For a block that ends soon. Files are read again only if they have changed."""
+        if self._host not in _by_host:
+            _by_host[self._host] = self._snapshots_of(self._host.root.resolve())
+        snapshots = _by_host[self._host]
+        before = self._snapshot(snapshots)
+        try:
+            yield
+        finally:
+            if before and (after := self._snapshot(snapshots, before)):
+                self._keep(snapshots.differences(before, after))
+
+    @contextmanager
+    def watching_all_along(self, root: Path, progress: Callable[[], int]) -> Iterator[None]:
+        """A file's first change is kept soon after it, so that a kill does not lose its old state.
+
+        progress: a number that grows whenever the program may have done something.
+        """
+        snapshots, is_over = self._snapshots_of(root), threading.Event()
+        if (first := self._snapshot(snapshots)) is None:
+            yield
+            return
+        kept: dict[str, Content | None] = {}
+
+        def since_first() -> list[Difference] | None:
+            now = self._snapshot(snapshots, first)
+            return now and list(snapshots.differences(first, now))
+
+        def look_now_and_then() -> None:
+            seen = progress()
+            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+                if seen != (seen := progress()):
+                    new = [found for found in since_first() or () if found[0] not in kept]
+                    with suppress(AgentDBError):  # the last look tries again
+                        self._keep(new)
+                        kept.update((path, after) for path, _, after in new)
+
+        (looker := threading.Thread(target=look_now_and_then, daemon=True)).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            looker.join()
+            most, last = self._host.config.limits.changed_file_bytes, since_first() or []
+            again = ((path, then, content_of(root / path, most)) for path, then in kept.items())
+            last = [found for found in last if found[0] not in kept]
+            self._keep([*last, *(found for found in again if found[1] != found[2])])
+
+    def _snapshots_of(self, root: Path) -> Snapshots:
+        return Snapshots(root, self._journal.store.path, self._host.config.limits)
+
+    def _snapshot(self, snapshots: Snapshots, since: Snapshot | None = None) -> Snapshot | None:
+        try:
+            return snapshots.take(since)
+        except (TooLargeError, OSError) as error:
+            self._host.notice_once(f"Changes to files are not recorded: {error}")
+            return None
+
+    def _keep(self, differences: Iterable[Difference]) -> None:
+        # The values that only these entries seal must not reach the run's model or its tools.
+        vault, entries = self._vault.copy(), []
+        for path, before, after in differences:
+            change = Change(path, _version_of(before), _version_of(after))
+            status = "edited" if before and after else "deleted" if before else "created"
+            body = vault.record(change, TextSource.DOCUMENT)
+            entries.append(ChangeEntry(run_id=self._run_id, status=status, body=body))
+        if entries:
+            with self._journal.store.transaction():
+                for entry in entries:
+                    self._journal.append(entry, vault)
+
+
+def _version_of(content: Content | None) -> FileVersion | None:
+    """As text that gives the same bytes again, so that it can be redacted and searched."""
+    if content is None or (data := content.data) is None:
+        return content and FileVersion(content.mode)
+    if b"\0" not in data:
+        with suppress(UnicodeError):
+            return FileVersion(content.mode, data.decode())
+    with suppress(UnicodeError):
+        encoding = encoding_of(data[:_SAMPLE_BYTES])
+        if encoding and (text := data.decode(encoding)).encode(encoding) == data:
+            return FileVersion(content.mode, text, encoding)
+    return FileVersion(content.mode, data.decode("latin-1"), BINARY)
