@@ -28,10 +28,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Let tests with agentdb_recording call their providers, and record them anew.",
     )
+    # An option of its own, since one with an optional value would take the path that follows it.
+    parser.addoption(
+        "--agentdb-record=changed",
+        dest="agentdb_record_changed",
+        action="store_true",
+        help="Likewise, but replay each test up to its first call that has changed.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "agentdb(match=, ignore=): how a recording is replayed")
+    config.addinivalue_line(
+        "markers", "agentdb(match=, ignore=, allow_ports=): how a recording is replayed"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,19 +70,25 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
     from agentdb.core import Core
     from agentdb.errors import MismatchError
     from agentdb.host.key import KeyFile
-    from agentdb.recording.recorder import Recorder
+    from agentdb.recording.recorder import NO_CALLS, Recorder
+    from agentdb.recording.sockets import only_reaching
 
-    file, is_recording = _file_of(request.node), request.config.getoption("agentdb_record")
+    file, only_changed = _file_of(request.node), request.config.getoption("agentdb_record_changed")
+    is_recording = only_changed or request.config.getoption("agentdb_record")
     if not (is_recording or file.exists()):
         _fail_if(f"There is no recording at {file}. To make it, run pytest with --agentdb-record.")
     marker = request.node.get_closest_marker("agentdb")
-    options: Any = marker.kwargs if marker else {}
+    options: Any = dict(marker.kwargs) if marker else {}
+    ports = options.pop("allow_ports", ())
     if unknown := options.keys() - {"match", "ignore"}:
-        _fail_if(f"The marker agentdb takes match and ignore, and no {min(unknown)}.")
+        _fail_if(f"The marker agentdb takes match, ignore and allow_ports, and no {min(unknown)}.")
     with Core.open(":memory:" if is_recording else file, readonly=not is_recording) as core:
         core.host.key_file = KeyFile(file, may_create=True) if is_recording else core.host.key_file
         if is_recording:
             recorder = Recorder(core, "record", options, task=request.node.nodeid)
+            if only_changed and file.exists():
+                with Core.open(file, readonly=True) as earlier:
+                    recorder.take_over_from(earlier)
         else:
             recorder = Recorder(core, "replay", options, run="last")
         request.node.stash[_RECORDER] = recorder
@@ -82,7 +97,11 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
                 for name, value in recording.env.items():
                     patch.setenv(name, value)
+                if not is_recording:
+                    stack.enter_context(only_reaching(recorder.program, recording, ports))
                 yield recording
+                if is_recording and not recorder.program.calls:
+                    _fail_if(request.node.stash.get(_HAS_PASSED, False) and NO_CALLS)
         except MismatchError:
             if request.node.stash.get(_HAS_PASSED, False):  # else it has been reported
                 raise

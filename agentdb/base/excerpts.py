@@ -24,7 +24,7 @@ def _in_a_block(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
     while at < len(old) or other_at < len(new):
         windows = old[at : at + _WINDOW], new[other_at : other_at + _WINDOW]
         groups = SequenceMatcher(None, *windows, autojunk=False).get_grouped_opcodes(_AROUND)
-        if (group := None if windows[0] == windows[1] else next(groups, None)) is None:
+        if (group := None if windows[0] == windows[1] else next(iter(groups), None)) is None:
             at, other_at = at + _WINDOW - _AROUND, other_at + _WINDOW - _AROUND
             continue
         start, other_start = at + group[0][1], other_at + group[0][3]

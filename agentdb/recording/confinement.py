@@ -39,7 +39,9 @@ def require_support() -> None:
 class Confinement:
     def __init__(self, writable: Iterable[Path], ports: Sequence[int]) -> None:
         devices = (Path("/dev", name) for name in _DEVICES)
-        self._writable = [path.resolve() for path in (*writable, *devices) if path.exists()]
+        self._writable = [
+            real for path in (*writable, *devices) if (real := path.resolve()).exists()
+        ]
         self._ports = ports
         self.refusals = Refusals(self._writable, ports)
 
@@ -69,7 +71,7 @@ class Confinement:
                 rule = struct.pack(
                     "=Qi", of_files | (_CHANGE_FOLDER if is_folder else 0), descriptor
                 )
-                with suppress(OSError):  # a pipe needs no rule, and takes none
+                with suppress(OSError):  # some special files take no rule
                     system_call(_ADD_RULE, ruleset, _PATH_RULE, rule, 0)
                 os.close(descriptor)
             for port in self._ports:

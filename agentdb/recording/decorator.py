@@ -24,7 +24,7 @@ from agentdb.redact.values import kind_of_name
 F = TypeVar("F", bound=Callable[..., Any])
 
 VARIABLE = "AGENTDB_RECORDING"  # the relay's address
-_IN_PATH = "/dev/null/agentdb-recording/"  # nobody can make a folder there
+_IN_PATH = "/proc/agentdb-recording/"  # nobody can make a folder there
 BEGIN_PATH, END_PATH = "/steps/begin", "/steps/end"
 NEVER_ENDED = ""  # in a replay, in place of a call's id
 

@@ -211,11 +211,12 @@ class Writer:
 
     def _kinship(
         self, request: ProgramRequest, said: ToolCall | None, asked: tuple[int, ToolCall]
-    ) -> tuple[bool, int]:
+    ) -> tuple[bool, int, bool]:
         """Conversations that run side by side may give their calls the same ids."""
         step, call = asked
         is_alike = bool(said and (said.name, said.arguments) == (call.name, call.arguments))
-        return is_alike, sum(map(operator.eq, self._asked_with.get(step, ()), request.messages))
+        in_common = sum(map(operator.eq, self._asked_with.get(step, ()), request.messages))
+        return is_alike, in_common, self._lane_of[step] == self._lanes.of_request(request)
 
     def _append(self, entry: ModelEntry | ToolEntry) -> None:
         if isinstance(entry, ToolEntry):

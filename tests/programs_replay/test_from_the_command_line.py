@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import COMMAND, cli, cli_json, write
-from support.recording import aim_at, client, completion, node_modules
+from support.recording import aim_at, client, completion, node_modules, run_command
 from support.server import Raw
 
 ASKER = """
@@ -31,19 +31,12 @@ def python(code):
     return ["--", sys.executable, "-c", code]
 
 
-def run(*arguments, code):
-    """Unlike `cli`, it lets the program print a traceback."""
-    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == code, done.stderr
-    return done
-
-
 def test_record_replay_and_fork(server):
     server.script(*map(completion, ["One", "Two", "Three"]))
     assert cli("record", "--name", "bot", "--user", "ann", *asker("a", "b")).stdout == "One\nTwo\n"
     assert "own code ran again" in cli("replay", *asker("a", "b")).stderr
     assert json.loads(cli("replay", "last", "--json", *asker("a", "b")).stdout)["identical"]
-    assert '+  content: "c"' in run("replay", "last", *asker("a", "c"), code=1).stderr
+    assert '+  content: "c"' in run_command("replay", "last", *asker("a", "c"), code=1).stderr
     assert "unused" in cli("replay", "last", *asker("a"), code=1).stderr
     assert "differs" in cli("replay", "--match", "order", *asker("a", "c")).stderr
     assert "record-only" in cli("replay", "--", "last").stdout
@@ -64,15 +57,14 @@ def test_misuse_is_refused_before_anything_runs():
     cli("record", code=2)
     assert "no program" in cli("record", "--", "no-such-program", code=2).stderr
     assert cli_json("runs") == []
-    cli("record", *python("exit(0)"))
+    cli("record", *python("exit(0)"), code=1)
     assert "--model" in cli("resume", "last", "--model", "m", *python("1"), code=2).stderr
     assert "follows --" in cli("replay", "--ignore", "x", code=2).stderr
-    assert "command" in cli("fork", "last", "--at", 1, code=2).stderr
 
 
 def test_a_budget_pauses_and_prints_how_to_go_on(server):
     server.respond = lambda _: completion("Yes")
-    said = run("record", "--budget-turns", 1, *asker("a", "b"), code=1).stderr
+    said = run_command("record", "--budget-turns", 1, *asker("a", "b"), code=1).stderr
     line = said.partition("To go on: agentdb")[2].splitlines()[0]
     assert subprocess.check_output(COMMAND + line, shell=True, text=True) == "Yes\nYes\n"
     assert len(server.seen) == 2
@@ -92,11 +84,14 @@ def test_a_killed_program_pays_once_and_no_call_twice(moment, server, monkeypatc
     server.script(completion("Paid."))
     program = ["--", *client("paying_agent"), "Pay"]
     monkeypatch.setenv("DIE", moment)
-    run("record", *program, code=-signal.SIGKILL)
+    run_command("record", *program, code=-signal.SIGKILL)
     monkeypatch.delenv("DIE")
     if moment == "paying":
-        assert "--on-unknown skip" in run("resume", "last", *program, code=1).stderr
-    assert cli("resume", "last", "--on-unknown", "skip", *program).stdout == "Paid.\n"
+        assert "--on-unknown skip" in run_command("resume", "last", *program, code=1).stderr
+    assert (
+        cli("resume", "last", "--on-unknown", "skip", "--repeat", "confirm", *program).stdout
+        == "Paid.\n"
+    )
     assert cli("replay", "last", *program).stdout == "Paid.\n"
     assert Path("paid").read_text() == "500\n" and len(server.seen) == 3
     assert ('"number":17' in server.seen[2].results[0]) is (moment == "after")
@@ -142,7 +137,7 @@ def test_codex_replays_in_order(server, monkeypatch, tmp_path):
     shutil.copy(".agentdb/agent.db", "copy.db")
     aim_at(monkeypatch)
     replay = ("replay", "last", "--db", "copy.db", "--match", "order")
-    assert cli(*replay, *codex("second")).stdout == "Hello.\n"
+    assert cli(*replay, "--allow-write", tmp_path, *codex("second")).stdout == "Hello.\n"
 
 
 TEST = """

@@ -75,7 +75,7 @@ def test_other_arguments_are_a_mismatch_in_a_replay_and_in_a_resume(db, pay, exe
         with pytest.raises(MismatchError, match=r"\+ +cents: 2"), db.record(**{mode: "last"}):
             pay(2)
     assert executed == [1] and db.result("last").status == "paused"
-    with db.record(fork="last", at=2):
+    with db.record(fork="last", at=1):
         pay(2)
     with db.record(replay="last"):
         pay(2)

@@ -13,7 +13,7 @@ from support import COMMAND, cli, cli_json, write
 from support.recording import client, completion, run_command
 
 import agentdb
-from agentdb.errors import UsageError
+from agentdb.errors import MismatchError, UsageError
 
 AGENT = ["--", *client("own_tools"), "Refund $42"]
 
@@ -33,6 +33,11 @@ def refunding(request):
     if request.results:
         return completion(f"{request.body['model']}: {request.results[0]}")
     return completion(None, ("refund", {"cents": 4200 if "in cents" in request.system else 42}))
+
+
+def recorded():
+    cli("record", *AGENT)
+    return cli_json("runs")[0]["id"]
 
 
 def killed(server, monkeypatch, program, name="refund"):
@@ -90,10 +95,10 @@ def test_the_time_of_a_finished_call_may_differ(db):
         paid.append(at)
 
     with pytest.raises(KeyboardInterrupt), db.record() as recording:
-        pay(datetime.datetime.now())
+        pay(datetime.datetime.now(datetime.UTC))
         raise KeyboardInterrupt
     with db.record(resume=recording.run_id):
-        pay(datetime.datetime.now())
+        pay(datetime.datetime.now(datetime.UTC))
     assert len(paid) == 1
 
 
@@ -102,15 +107,18 @@ def test_a_fork_stops_if_an_earlier_request_has_changed(server, monkeypatch, led
     server.respond = refunding
     cli("record", *AGENT)
     monkeypatch.setenv("PROMPT", "Edited.")
-    with agentdb.open() as db, pytest.raises(agentdb.errors.MismatchError, match="Edited"):
-        with db.record(fork="last", at=3, repeat=["all"]) as recording:
-            subprocess.run(AGENT[1:], env=os.environ | recording.env, capture_output=True)
+    with (
+        agentdb.open() as db,
+        pytest.raises(MismatchError, match="Edited"),
+        db.record(fork="last", at=3, repeat=["all"]) as recording,
+    ):
+        subprocess.run(AGENT[1:], env=os.environ | recording.env, capture_output=True)
     assert len(server.seen) == 2
 
 
 def test_a_fork_changes_the_model_the_instruction_or_a_result(server, ledger, project):
     server.respond = refunding
-    first = cli_json("record", *AGENT)["run_id"]
+    first = recorded()
     forks = {
         ("--at", 3, "--model", "other"): "other: Refunded 42 cents\n",
         ("--at", 1, "--instruction", "Amounts are in cents."): "m: Refunded 4200 cents\n",
@@ -142,7 +150,7 @@ def test_a_fork_gives_a_recorded_function_its_result(db):
 
 def test_one_step_is_sent_again_from_the_file_alone(server, ledger):
     server.respond = refunding
-    first = cli_json("record", *AGENT)["run_id"]
+    first = recorded()
     assert cli("fork", first, "--at", 3, "--model", "other").stdout == "other: Refunded 42 cents\n"
     assert cli("fork", first, "--at", 2, "--result", "No").stdout == "m: No\n"
     assert "4200" in cli("fork", first, "--at", 1, "--instruction", "Count in cents.").stdout
@@ -154,11 +162,13 @@ TEST = """
 import sys
 sys.path.insert(0, {folder!r})
 import own_tools
+del sys.argv[1:]
 own_tools.refund = lambda cents: f"Refunded {{cents}} cents"
 
 def test_cents(agentdb_recording):
     own_tools.main("Refund $42")
-    assert [(c.tool, c.arguments) for c in agentdb_recording.tool_calls] == [("refund", {{"cents": 4200}})]
+    (call,) = agentdb_recording.tool_calls
+    assert (call.tool, call.arguments) == ("refund", {{"cents": 4200}})
 """
 
 

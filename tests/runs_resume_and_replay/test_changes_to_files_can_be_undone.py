@@ -1,6 +1,5 @@
 """What a run did to the project's files is in the file, and can be taken back."""
 
-import os
 import random
 import shutil
 import signal
@@ -127,7 +126,7 @@ def test_changes_are_erased_and_shared_like_any_text(db, open_db):
     id = run(db, shell("rm people.txt"))
     db.snapshot(".agentdb/shared.db", run=id)
     assert open_db(path=".agentdb/shared.db").changes(id) == db.changes(id) != []
-    os.remove(".agentdb/shared.db")
+    Path(".agentdb/shared.db").unlink()
     db.forget(matching="Zorblat")
     assert b"zorblat" not in bytes_on_disk() and column(db, "SELECT path FROM file_changes") == [
         None

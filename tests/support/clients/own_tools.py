@@ -10,6 +10,7 @@ import os
 import platform
 import signal
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -41,7 +42,7 @@ async def through_mcp(arguments):
 
 
 def main(task):
-    today = datetime.date.fromisoformat(os.environ.get("TODAY") or str(datetime.date.today()))
+    today = datetime.date.fromisoformat(os.environ.get("TODAY") or time.strftime("%Y-%m-%d"))
     where = f"You work in {Path.cwd()} for {Path.home()}, on {platform.release()}."
     system = f"{os.environ.get('PROMPT', 'Help.')} {where} It is {today:%A, %B %d, %Y} ({today})."
     messages = [{"role": "system", "content": system}, {"role": "user", "content": task}]
