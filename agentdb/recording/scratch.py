@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from agentdb.base.threads import on_threads
 from agentdb.core import Core
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.files import Surroundings
-from agentdb.recording.surroundings import replacing
+from agentdb.recording.surroundings import GIT_FAULTS, git, replacing
 from agentdb.workspace.changes import restore_start
 from agentdb.workspace.listing import list_project
 
@@ -102,27 +102,22 @@ class Scratch:
         for name in ("lfs", "modules"):
             if (source / name).exists():
                 (target / name).symlink_to(source / name)
-        commit, branch = (self._then.commit, self._then.branch) if self._then else (None, None)
-        if commit and re.fullmatch(r"[0-9a-f]{40,64}", commit):
-            self._check_out(commit, branch)
+        if self._then and re.fullmatch(r"[0-9a-f]{40,64}", self._then.commit or ""):
+            with suppress(*GIT_FAULTS):
+                _go_back_to(self._then, partial(git, self.project))
 
-    def _check_out(self, commit: str, branch: str | None) -> None:
-        places = [f"--git-dir={self.project / '.git'}", f"--work-tree={self.project}"]
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
 
-        def git(*words: str) -> bytes:
-            command = ["git", *places, "-c", f"core.hooksPath={os.devnull}", *words]
-            return subprocess.run(command, env=env, capture_output=True, check=True).stdout
-
-        with suppress(OSError, ValueError, subprocess.CalledProcessError):
-            git("cat-file", "-e", commit)
-            is_there = git("rev-parse", "HEAD").strip() == commit.encode()
-            if branch:
-                git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
-            if is_there:  # what is staged stays so
-                git("update-ref", "HEAD", commit)
-            else:
-                git("reset", "--quiet", "--no-refresh", commit)
+def _go_back_to(then: Surroundings, git: Callable[..., list[str]]) -> None:
+    git("cat-file", "-e", then.commit)
+    for remote in set(git("remote")) - set(then.remotes):  # as in a clone
+        git("remote", "remove", "--", remote)
+    is_there = git("rev-parse", "HEAD") == [then.commit]
+    if then.branch:
+        git("symbolic-ref", "HEAD", f"refs/heads/{then.branch}")
+    if is_there:  # what is staged stays so
+        git("update-ref", "HEAD", then.commit)
+    else:
+        git("reset", "--quiet", then.commit)
 
 
 def caches() -> list[Path]:

@@ -25,6 +25,7 @@ _DATE = re.compile(
     rf"(?:20\d\d[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]20\d\d|{_MONTH} +{_DAY},? 20\d\d"
     rf"|{_MONTH} +{_DAY} {_CLOCK} \w+ 20\d\d|(?:{_DAY} )?{_MONTH},? 20\d\d)(?:[T ]{_CLOCK})?)(?!\d)"
 )
+GIT_FAULTS = (OSError, ValueError, subprocess.CalledProcessError)
 _SHORTEST = 4  # a shorter name would turn up by chance
 
 
@@ -41,14 +42,22 @@ def surroundings_of(project: Path, env: Mapping[str, str]) -> Surroundings:
 
 
 def with_commit(surroundings: Surroundings) -> Surroundings:
-    command = ["git", "rev-parse", "HEAD", "--abbrev-ref", "HEAD"]
     project = Path(surroundings.folders["project"])
-    with suppress(OSError, ValueError, subprocess.CalledProcessError):
-        if (project / ".git").exists():
-            said = subprocess.run(command, cwd=project, capture_output=True, text=True, check=True)
-            commit, branch = said.stdout.split()
-            return replace(surroundings, commit=commit, branch=None if branch == "HEAD" else branch)
+    with suppress(*GIT_FAULTS):
+        commit, branch = git(project, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+        named, remotes = None if branch == "HEAD" else branch, tuple(git(project, "remote"))
+        return replace(surroundings, commit=commit, branch=named, remotes=remotes)
     return surroundings
+
+
+def git(project: Path, *words: str) -> list[str]:
+    """The words that it prints. It works on that repository alone, and runs no hook."""
+    places = [f"--git-dir={project / '.git'}", f"--work-tree={project}"]
+    command = ["git", *places, "-c", f"core.hooksPath={os.devnull}", *words]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return subprocess.run(
+        command, env=env, capture_output=True, text=True, check=True
+    ).stdout.split()
 
 
 def recorded_surroundings(journal: Journal, run_id: str) -> list[Surroundings]:

@@ -29,6 +29,7 @@ class Surroundings(Record, frozen=True):
     utc_offset: int  # in seconds
     commit: Ours | None = None  # git's HEAD
     branch: Text | None = None
+    remotes: tuple[Text, ...] = ()  # their names
 
 
 class SurroundingsEntry(Kind[Facts, Surroundings], frozen=True, tag="surroundings"):
