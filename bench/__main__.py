@@ -12,10 +12,10 @@ import click
 NAMES = [
     *("steps", "turns", "streams", "startup", "indexing", "scifact", "models", "vectors"),
     *("million", "locomo", "memory", "users", "verify", "linear", "redaction", "erasure"),
-    *("release", "many_runs", "cluster", "relay", "checkpointer", "stores", "viewer"),
+    *("release", "many_runs", "cluster", "relay", "workspace", "checkpointer", "stores", "viewer"),
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}
-NEED_DATA |= {"relay", "checkpointer", "stores"}
+NEED_DATA |= {"relay", "workspace", "checkpointer", "stores"}
 
 
 @click.command(epilog=f"NAMES, by default all: {' '.join(NAMES)}")

@@ -5,6 +5,8 @@ import random
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bench.datasets import scifact_sentences
@@ -17,12 +19,17 @@ _PROGRAM = "import sys; from bench import relay; getattr(relay, sys.argv[1])(*sy
 
 
 def run(data: Path) -> None:
+    with serving(data) as url:
+        _times(url)
+        _sizes(url)
+
+
+@contextmanager
+def serving(data: Path) -> Iterator[str]:
     Path("sentences.json").write_text(json.dumps(scifact_sentences(data)[:20_000]))
     with subprocess.Popen(_command("serve"), stdout=subprocess.PIPE, text=True) as server:
         try:
-            url = server.stdout.readline().strip()
-            _times(url)
-            _sizes(url)
+            yield server.stdout.readline().strip()
         finally:
             server.kill()
 
