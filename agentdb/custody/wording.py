@@ -48,7 +48,9 @@ _CONTROL = re.compile("[\x00-\x08\x0e-\x1a]")  # bytes that hold one are no text
 _OF_THE_CLASS = ("$type", "$unset")
 # In a vendor's or LangChain's messages: the fields that hold users' JSON, and the protocol's words.
 _USERS_JSON = ("input", "arguments", "args", "metadata", "additional_kwargs", "artifact", "$extra")
-_PROTOCOLS = re.compile(r"type|role|object|status|model|format|(\w+_reason)")
+_PROTOCOLS = re.compile(
+    r"type|role|object|status|model|format|\w+_reason|finishReason|modality|modelVersion"
+)
 _LANGGRAPHS = re.compile(r"source|step|parents|(langgraph|checkpoint|counters|ls|lc)_\w+")
 
 
@@ -245,6 +247,10 @@ def _protocol(value: Any, change: Change) -> Any:
     return {
         key: item
         if key in _OF_THE_CLASS or (_PROTOCOLS.fullmatch(key) and isinstance(item, str))
-        else (_data if key in _USERS_JSON else _protocol)(item, change)
+        else (_data if _is_users_json(key, value) else _protocol)(item, change)
         for key, item in value.items()
     }
+
+
+def _is_users_json(key: str, holder: dict[str, Any]) -> bool:
+    return key in _USERS_JSON or (key == "response" and "name" in holder)  # a result, for Gemini

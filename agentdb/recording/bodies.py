@@ -4,41 +4,64 @@ import base64
 import binascii
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
 from agentdb.base.attachments import Attachment, attach, media_type_of
-from agentdb.base.records import Attached, each_string
-from agentdb.wire.formats import FORMATS
+from agentdb.base.records import MAX_NESTING, Attached, each_string, nested_too_deeply
+from agentdb.wire.formats import APIS, OTHER, api_of, calls_a_model
+from agentdb.wire.gemini import with_replies_joined
 from agentdb.wire.streams import decoded
 
 # How an image or a PDF begins in base64, alone or in a data URL.
 _FILE = re.compile(r"(?:data:[\w/.+-]+;base64,)?(?=iVBOR|/9j/|R0lGOD|UklGR|JVBER)")
+_MODEL_IN_A_PATH = re.compile(r"/deployments/([^/?]+)/|/(?:models|tunedModels)/([^/?:]+):")
+_KEY_IN_A_QUERY = re.compile(r"(?<=[?&])key=[^&]*&?")
+_BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
+_HISTORIES = ("messages", "input", "contents")
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class ProgramRequest(NamedTuple):
-    """A request, in pieces that are still JSON text: most were seen before, and need no parsing."""
+    """A request, in pieces that are still JSON text: most were seen before, and need no parsing.
+
+    What counts besides a JSON body is a field whose name starts with `$`.
+    """
 
     api: str
     fields: dict[str, bytes]
     messages: list[bytes]
+    vendor: str = ""
+    path: str = ""  # below the vendor's upstream, without a key
 
     def value(self, name: str) -> Any:
         return decoded(self.fields.get(name, b"null"))
 
     @property
+    def named_model(self) -> str | None:
+        name = self.value("$model") or self.value("model")
+        return str(name) if name else None
+
+    @property
     def model(self) -> str:
-        return str(self.value("model") or "unknown")
+        return self.named_model or ("unknown" if calls_a_model(self.api) else "none")
+
+    @property
+    def line(self) -> str:
+        """The method, the vendor and the path. It is empty for a call of a model."""
+        return str(self.value("$request") or "")
 
     @property
     def wants_a_stream(self) -> bool:
-        stream = self.value("stream")
-        if self.api not in FORMATS:
+        if self.api == "gemini":
+            return ":stream" in self.path
+        if self.api == "embeddings" or not calls_a_model(self.api):
             return False
-        return FORMATS[self.api].streams_by_default if stream is None else bool(stream)
+        stream = self.value("stream")
+        return APIS[self.api].streams_by_default if stream is None else bool(stream)
 
     @property
     def field_objects(self) -> list[bytes]:
@@ -46,17 +69,75 @@ class ProgramRequest(NamedTuple):
         return [b"{%b:%b}" % (msgspec.json.encode(k), value) for k, value in self.fields.items()]
 
 
-def split_request(api: str, body: bytes) -> ProgramRequest:
-    """Raises ValueError unless it is a JSON object."""
+def only_reads(line: str) -> bool:
+    return line.startswith(("GET ", "HEAD "))
+
+
+def split_request(
+    method: str, vendor: str, path: str, body: bytes, media_type: str = ""
+) -> ProgramRequest:
+    """Raises ValueError if it cannot be stored, or if it calls a model and is no JSON object."""
+    api, path = api_of(method, path), _KEY_IN_A_QUERY.sub("", path).rstrip("?&")
+    extra: dict[str, Any] = {} if calls_a_model(api) else {"$request": f"{method} {vendor}{path}"}
+    if named := _MODEL_IN_A_PATH.search(path):
+        extra["$model"] = named[1] or named[2]
+    try:
+        fields = _fields_in(body)
+    except ValueError as error:
+        if calls_a_model(api):
+            raise ValueError(f"it is no uncompressed JSON object ({error})") from None
+        fields = {}
+        extra |= {"$body": _texts_in(body, media_type)} if body else {}
+    fields |= {name: msgspec.json.encode(value) for name, value in extra.items()}
+    names = _HISTORIES if api == OTHER else [APIS[api].messages_field]
+    name = next((name for name in names if fields.get(name, b"").startswith(b"[")), None)
+    messages = [] if name is None else list(map(bytes, _decode_list(fields.pop(name))))
+    for piece in (*fields.values(), *messages):
+        if _may_be_too_deep(piece):
+            _require_storable(piece)
+    if name == "contents":
+        messages = list(map(msgspec.json.encode, with_replies_joined(list(map(decoded, messages)))))
+    return ProgramRequest(api, fields, messages, vendor, path)
+
+
+def storable(data: bytes) -> Any:
+    """Parse JSON. Raises ValueError, also if it is nested too deeply to be stored."""
+    value = decoded(data)
+    if _may_be_too_deep(data) and nested_too_deeply(value):
+        raise ValueError(f"it is nested deeper than {MAX_NESTING} levels")
+    return value
+
+
+def as_text(data: bytes) -> tuple[str, bool]:
+    """And whether it is binary. Then each byte is a character, so redaction still sees words."""
+    try:
+        return data.decode(), False
+    except UnicodeDecodeError:
+        return data.decode("latin-1"), True
+
+
+def _may_be_too_deep(data: bytes) -> bool:
+    return len(data) > 2 * MAX_NESTING and data.count(b"{") + data.count(b"[") > MAX_NESTING
+
+
+@lru_cache(maxsize=256)  # each request repeats the tools and the history
+def _require_storable(piece: bytes) -> None:
+    storable(piece)
+
+
+def _fields_in(body: bytes) -> dict[str, bytes]:
     try:
         raw = _decode_fields(body)
     except (msgspec.DecodeError, RecursionError):
         raw = _decode_fields(msgspec.json.encode(decoded(body)))
-    fields = {key: bytes(value) for key, value in raw.items()}
-    name = FORMATS[api].messages_field if api in FORMATS else ""
-    if not fields.get(name, b"").startswith(b"["):
-        return ProgramRequest(api, fields, [])
-    return ProgramRequest(api, fields, list(map(bytes, _decode_list(fields.pop(name)))))
+    return {key: bytes(value) for key, value in raw.items()}
+
+
+def _texts_in(body: bytes, media_type: str) -> list[str]:
+    """The parts of a form without their boundary, which is random. Any other body is one part."""
+    boundary = _BOUNDARY.match(media_type)
+    parts = body.split(b"--" + boundary[1].encode("latin-1")) if boundary else [body]
+    return [as_text(part)[0] for part in parts]
 
 
 def without_files(piece: bytes, files: dict[Attached, bytes]) -> Any:

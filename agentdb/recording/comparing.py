@@ -24,7 +24,8 @@ _IDLE_FIELDS = frozenset(
     )
 )
 _IDLE_IN_A_MESSAGE = frozenset(("id", "call_id", "tool_call_id", "tool_use_id", "cache_control"))
-_BLOCK_LISTS = ("content", "tool_calls", "system", "tools")
+_BLOCK_LISTS = ("content", "tool_calls", "system", "tools", "parts")
+_BLOCKS = ("functionCall", "functionResponse")
 _DIFF_LINES, _LINE_CHARS = 60, 200
 
 
@@ -110,6 +111,8 @@ def _without_idle(item: Any, idle: frozenset[str]) -> Any:
     return {
         name: [_without_idle(block, _IDLE_IN_A_MESSAGE) for block in value]
         if name in _BLOCK_LISTS and isinstance(value, list)
+        else _without_idle(value, _IDLE_IN_A_MESSAGE)
+        if name in _BLOCKS
         else value
         for name, value in item.items()
         if name not in idle and value is not None

@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -14,6 +14,7 @@ from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.files import SurroundingsEntry
 from agentdb.journal.kinds.runs import ResumeEntry, RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
+from agentdb.recording.bodies import only_reads
 from agentdb.recording.comparing import FUNCTION, ReducedCall, Reducer, difference, distance
 from agentdb.recording.surroundings import Translation
 from agentdb.redact import Vault
@@ -183,4 +184,12 @@ def _optional(journal: Journal, record: RunRecord) -> set[int]:
         opening = parent
     failed = (number for number, step in enumerate(record.steps) if _is_a_failed_call(step))
     has_run = journal.last_of_run(opening.id, SurroundingsEntry)
-    return {*range(0 if has_run else opening.facts.fork_at or 0), *failed}
+    return {*range(0 if has_run else opening.facts.fork_at or 0), *failed, *_look_ups(record)}
+
+
+def _look_ups(record: RunRecord) -> Iterator[int]:
+    """Requests that only read and cost nothing, whose answers a program may keep in a cache."""
+    for number, step in record.steps_of(ModelEntry):
+        exchange = step.payload.exchange
+        if exchange and only_reads(exchange.line) and not step.facts.input_tokens:
+            yield number

@@ -24,8 +24,8 @@ from agentdb.journal.kinds.steps import (
     ToolOutput,
 )
 from agentdb.providers.budget import BudgetExhausted
-from agentdb.recording.accounts import Accounts
-from agentdb.recording.bodies import ProgramRequest
+from agentdb.recording.accounts import Accounts, NoPriceError
+from agentdb.recording.bodies import ProgramRequest, only_reads
 from agentdb.recording.comparing import ReducedCall
 from agentdb.recording.decorator import NEVER_ENDED, Begin
 from agentdb.recording.playback import Playback
@@ -115,12 +115,15 @@ class Program:
 
     def recorded_reply(self, request: ProgramRequest) -> tuple[Json, Delivery] | None:
         """None if the call is to go to the upstream."""
-        name = self._next_call(request.model)
+        name = self._next_call(request.line or request.model)
         if self._mode == "record" or (self.live and self.playback.is_used_up):
             return None
         forms = list(map(self.playback.reducer.of_request, forms_of(request, self._rewrites)))
         if (step := self._step_for(forms, name)) is None:
-            self._require_new(forms[-1 if self._mode == "replay" else 0], name)
+            if self._may_be_missing(request):
+                self._pass_over(request)
+            else:
+                self._require_new(forms[-1 if self._mode == "replay" else 0], name)
             return None
         rebuilt, recorded = self.playback.exchanges[step], self.playback.steps[step]
         if isinstance(recorded, ModelEntry):
@@ -139,17 +142,16 @@ class Program:
                 yield
         except BudgetExhausted as exhausted:
             raise self.stop(pause_for(exhausted, accounts.budget)) from None
+        except NoPriceError as error:
+            raise self.stop(error) from None
 
     def add_exchange(
         self, upstream: Upstream, request: ProgramRequest, received: Received, since: float
     ) -> None:
         output, attempt = self._live.accounts.settle(upstream, request, received)
         self._note_calls(output.reply.message.tool_calls if output.reply else ())
-        body = self._without_spelled_secrets(received.body, received.parsed.text)
         with self._writing():
-            self._live.writer.add_exchange(
-                request, received._replace(body=body), output, attempt, _ms_since(since)
-            )
+            self._live.writer.add_exchange(request, received, output, attempt, _ms_since(since))
 
     def begin_call(self, begin: Begin) -> ToolOutput | str:
         """A recorded function's outcome or, if it is to be executed, the id for `end_call`."""
@@ -226,6 +228,18 @@ class Program:
                 return ToolOutput(str(given.result), value=[decoded(str(given.result).encode())])
         return ToolOutput(str(given.result))
 
+    def _may_be_missing(self, request: ProgramRequest) -> bool:
+        """A program may have had it in a cache then. And format 2 has only the calls of models."""
+        exchanges = self.playback.exchanges.values()
+        is_older = bool(exchanges) and not all(each.exchange.vendor for each in exchanges)
+        return only_reads(request.line) or (bool(request.line) and is_older)
+
+    def _pass_over(self, request: ProgramRequest) -> None:
+        if self.live is None:
+            line = self.vault.text(brief(request.line.partition("?")[0], 100))
+            self.host.notice_once(problem := f"{line} is not in the record, so it cannot replay.")
+            raise Refused(problem)
+
     def _require_new(self, call: ReducedCall, name: str) -> None:
         """Stop the run, unless a call that is not in the record may be made."""
         if self._mode == "replay" or not self.playback.await_the_rest():
@@ -291,16 +305,6 @@ class Program:
             raise self.stop(error) from None
         as_today = self.playback.translation.as_today
         return cast(T, with_strings(restored, as_today)) if as_today else restored
-
-    def _without_spelled_secrets(self, reply: Json, said: str) -> Json:
-        """Log probabilities spell out the text, in pieces that redaction cannot recognise."""
-        choices = reply.get("choices")
-        has_some = isinstance(choices, list) and any(
-            isinstance(choice, dict) and choice.get("logprobs") for choice in choices
-        )
-        if has_some and self.vault.text(said) != said:
-            return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
-        return reply
 
 
 def _ms_since(since: float) -> int:

@@ -197,16 +197,15 @@ class Recorder:
         if mode != "replay":
             budget = Budget(self._ceilings)
             budget.spent = spent_on(core.journal, record.id)
-            accounts = Accounts(core.host, self._upstreams, budget)
+            accounts = Accounts(core.host, self._upstreams, budget, record.steps)
             gate = Gate(core.host, {"on_unknown": self._on_unknown}, vault)
             live = Live(Writer(core.journal, record, vault, playback), accounts, gate)
         mode = "record" if self.is_alone else mode
         return Program(core, record, mode, playback, vault, live, in_order=self._in_order)
 
     def _recording(self, record: RunRecord, relay: Relay) -> Recording:
-        env = self._upstreams.variables(relay.url) | variables_for(relay.url)
-        if self.program.live is None:
-            env |= self._upstreams.stand_in_keys(record.start.keys)
+        set_then = None if self.program.live else record.start.keys
+        env = self._upstreams.variables(relay.url, set_then) | variables_for(relay.url)
         urls = {
             name: url for name, url in self.base_urls.items() if name in Recording.__match_args__
         }
@@ -261,8 +260,9 @@ def _failure_in(error: BaseException | None) -> str | None:
 
 
 def _for_a_program(configured: Ceilings) -> Ceilings:
-    """A whole program is one run, so the usual ceilings on a run's turns and tokens do not hold."""
+    """A whole program is one run, so the usual ceilings on a run do not hold."""
     usual = Ceilings()
     tokens = NO_CEILING if configured.tokens == usual.tokens else configured.tokens
     turns = NO_CEILING if configured.turns == usual.turns else configured.turns
-    return Ceilings(usd=configured.usd, tokens=tokens, turns=turns)
+    usd = NO_CEILING if configured.usd == usual.usd else configured.usd
+    return Ceilings(usd=usd, tokens=tokens, turns=turns)

@@ -9,19 +9,18 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 from typing import cast
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.http import ConnectionPool
-from agentdb.base.records import Json
-from agentdb.base.text import brief
-from agentdb.errors import StoreError
-from agentdb.journal.kinds.steps import Delivery
-from agentdb.recording.bodies import ProgramRequest, split_request
+from agentdb.errors import MismatchError, StoreError
+from agentdb.recording.bodies import split_request
 from agentdb.recording.client import BadRequest, Client, HungUp
 from agentdb.recording.decorator import BEGIN_PATH, END_PATH, Begin, End
-from agentdb.recording.forwarding import Forwarding
+from agentdb.recording.forwarding import UPLOAD_URL, Forwarding
 from agentdb.recording.program import Program, Refused
-from agentdb.recording.upstreams import Upstream, Upstreams
-from agentdb.wire.formats import FORMATS, api_of, error_body
+from agentdb.recording.serving import serve
+from agentdb.recording.upstreams import UNRELAYED, Upstreams
+from agentdb.wire.formats import OTHER, api_of, error_body
 
 _POLL_SECONDS = 0.02
 _DO_NOT_RETRY = [("x-should-retry", "false")]
@@ -77,17 +76,17 @@ class Relay(ThreadingTCPServer):
                 self._changed.notify_all()
 
     def _answer(self, client: Client) -> None:
-        api = None
+        api = OTHER
         try:
             client.read_head()
             secret, _, path = client.path.removeprefix("/").partition("/")
             if not hmac.compare_digest(secret.encode(), self._secret.encode()):
                 raise BadRequest(404, "There is nothing at this address.")
-            upstream, path = self._upstream_of(path)
+            mount, path = self._mount_of(path)
             api = api_of(client.method, path)
             body = client.read_body(self._program.host.config.limits.request_bytes)
-            if upstream:
-                self._relay(client, upstream, api, path, body)
+            if mount:
+                self._relay(client, mount, path, body)
             else:
                 self._step(client, path, body)
         except BadRequest as error:
@@ -100,44 +99,38 @@ class Relay(ThreadingTCPServer):
             problem = StoreError(f"A call could not be handled: {type(error).__name__}: {error}")
             self._refuse(client, 400, api, self._program.stop(problem))
 
-    def _upstream_of(self, path: str) -> tuple[Upstream | None, str]:
-        for mount, upstream in self._mounts.items():
+    def _mount_of(self, path: str) -> tuple[str | None, str]:
+        for mount in (*self._mounts, *UNRELAYED):
             if (rest := path.removeprefix(mount)) != path and rest[:1] in ("", "/"):
-                return upstream, rest
+                return mount, rest
         return None, f"/{path}"
 
-    def _relay(
-        self, client: Client, upstream: Upstream, api: str | None, path: str, body: bytes
-    ) -> None:
+    def _relay(self, client: Client, mount: str, path: str, body: bytes) -> None:
+        if mount in UNRELAYED:
+            problem = f"The program called {UNRELAYED[mount].name}, whose calls are not recorded."
+            raise self._program.stop(MismatchError(f"{problem} A replay cannot answer it."))
         if "websocket" in client.headers.get("upgrade", "").lower():
             raise BadRequest(426, "The relay takes no WebSocket. Use HTTP.")
+        upstream, mount_url = self._mounts[mount], f"{self.url}/{mount}"
+        media_type = client.headers.get("content-type", "")
         try:
-            request = split_request(api, body) if api else None
+            request = split_request(client.method, upstream.vendor, path, body, media_type)
         except ValueError as error:
-            raise BadRequest(400, f"The request is no uncompressed JSON object: {error}.") from None
-        if request and (recorded := self._program.recorded_reply(request)):
-            _serve(client, request, *recorded)
+            raise BadRequest(400, f"The request is refused: {error}.") from None
+        if recorded := self._program.recorded_reply(request):
+            reply, delivery = recorded
+            if upload := delivery.headers.get(UPLOAD_URL):
+                headers = delivery.headers | {UPLOAD_URL: mount_url + upload}
+                delivery = replace(delivery, headers=headers)
+            serve(client, request, reply, delivery)
             return
-        if not request:
-            self._note_other_path(f"{client.method} {brief(path.partition('?')[0] or '/', 100)}")
-        forwarding = Forwarding(self._program, self._pool, client, upstream)
+        request, body = self._program.as_to_send(request, body)
+        forwarding = Forwarding(self._program, self._pool, client, upstream, request)
         self._forwarding[client] = forwarding
         try:
-            if request:
-                request, body = self._program.as_to_send(request, body)
-                forwarding.record(request, path, body)
-            else:
-                forwarding.pass_through(path, body)
+            forwarding.record(path, body, mount_url)
         finally:
             del self._forwarding[client]
-
-    def _note_other_path(self, request: str) -> None:
-        program = self._program
-        if program.live is None:
-            problem = f"{request} is no call of a model, so it was not recorded and cannot replay."
-            program.host.notice_once(problem)
-            raise Refused(problem)
-        program.host.notice_once(f"{request} is no call of a model, so it is not recorded.")
 
     def _step(self, client: Client, path: str, body: bytes) -> None:
         """Begin or end the call of a recorded function that runs in another process."""
@@ -153,7 +146,7 @@ class Relay(ThreadingTCPServer):
             raise BadRequest(400, f"The request is not valid: {error}.") from None
         client.respond_with_json(200, {"answer": answer})
 
-    def _refuse(self, client: Client, status: int, api: str | None, why: object) -> None:
+    def _refuse(self, client: Client, status: int, api: str, why: object) -> None:
         if client.response_has_begun:
             client.drop()
         else:
@@ -165,36 +158,3 @@ class _Handler(BaseRequestHandler):
     def handle(self) -> None:
         self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         cast(Relay, self.server).converse(self.request)
-
-
-def _serve(client: Client, request: ProgramRequest, reply: Json, delivery: Delivery) -> None:
-    """Give a recorded reply in the form that the program asks for, and end as the recording did."""
-    # A client retries as it did then, but need not wait.
-    waits = {"retry-after-ms": "1"} if delivery.status >= 400 else {}
-    headers = [*(delivery.headers | waits).items()]
-    is_streamed = request.wants_a_stream and delivery.status < 300
-    if delivery.text is not None:
-        client.respond(delivery.status, headers, delivery.text.encode())
-    elif is_streamed and (reply or delivery.error) and not reply.get("error"):
-        _serve_stream(client, request, reply, delivery)
-    elif delivery.cut:
-        client.drop()
-    elif delivery.error:
-        client.respond_with_json(500, delivery.error, headers)
-    else:
-        client.respond_with_json(delivery.status, reply, headers)
-
-
-def _serve_stream(client: Client, request: ProgramRequest, reply: Json, delivery: Delivery) -> None:
-    form = FORMATS[request.api].stream
-    options = {"stream_options": request.value("stream_options")}
-    frames = list(map(form.frame, form.events(reply, delivery.pieces)))
-    if delivery.error:
-        frames.append(form.frame(delivery.error))
-    elif not delivery.cut:
-        frames += [*map(form.frame, form.last_events(reply, options)), form.last_frame]
-    client.begin(delivery.status, [("content-type", form.media_type)])
-    is_broken = delivery.cut in ("client", "upstream")
-    client.send(b"".join(frames), is_last=not is_broken)
-    if is_broken:
-        client.drop()

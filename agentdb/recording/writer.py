@@ -156,6 +156,9 @@ class Writer:
                 self._replies.parts(self.next, reply, whole),
                 received.delivery,
                 tuple(files),
+                request.vendor,
+                "" if request.line else request.path,
+                request.line,
             )
             lane = self._lanes.of_request(request) if request.api in FORMATS else None
             facts = replace(ModelFacts.from_attempts([attempt]), lane=lane)

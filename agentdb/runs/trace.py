@@ -18,6 +18,7 @@ from agentdb.journal.kinds.runs import (
     VerdictEntry,
 )
 from agentdb.journal.kinds.steps import (
+    Exchange,
     FailureStep,
     ModelEntry,
     ModelOutput,
@@ -111,10 +112,16 @@ def facts_as_json(entry: Entry) -> Json:
     }
 
 
+def _says_much(output: ModelOutput) -> bool:
+    return bool(output.reply and (output.reply.message.text or output.reply.message.tool_calls))
+
+
 def _detail(entry: Entry) -> str:
     match entry.body:
         case None:
             return "" if isinstance(entry, ResumeEntry) else "(text removed)"
+        case ModelStep(exchange=Exchange(line=line), output=said) if line and not _says_much(said):
+            return f"{line}: {said.failure}" if said.failure else line
         case ModelStep(output=ModelOutput(reply=reply, failure=why)) if why or not reply:
             return why or ""
         case ModelStep(output=ModelOutput(reply=Completion(message=message))):

@@ -14,7 +14,7 @@ from agentdb.wire.messages import call_in, text_in
 from agentdb.wire.replies import ParsedReply, count, ending_of
 from agentdb.wire.requests import Builder, Request, arguments_object
 from agentdb.wire.schemas import anthropic_format
-from agentdb.wire.streams import Stream, append, given, in_pieces, without
+from agentdb.wire.streams import Piece, Stream, append, given, in_pieces, without
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _OLLAMA_ID = re.compile(r"msg_[0-9a-f]{24}")
@@ -181,6 +181,12 @@ class AnthropicStream(Stream):
     @classmethod
     def error_body(cls, message: str) -> Json:
         return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+
+    @classmethod
+    def pieces_in(cls, events: Sequence[Json]) -> Iterator[Piece]:
+        for number, event in enumerate(events):
+            holder, index = event.get("delta") or event.get("content_block"), event.get("index")
+            yield from Piece.each(number, index, holder, "text", "thinking", "partial_json")
 
     @classmethod
     def events(cls, reply: Json, pieces: Sequence[int]) -> Iterator[Json]:

@@ -1,7 +1,8 @@
 """OpenAI's Chat Completions format, with the variants that other servers speak."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +12,7 @@ from agentdb.wire.messages import call_in, text_in
 from agentdb.wire.replies import WHOLE, ParsedReply, count, ending_of
 from agentdb.wire.requests import Builder, Request, arguments_text, function_tool, system_message
 from agentdb.wire.schemas import openai_format
-from agentdb.wire.streams import Stream, append, given, in_pieces, without
+from agentdb.wire.streams import Piece, Stream, append, given, in_pieces, without
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NO_SIGNATURE = {
@@ -19,6 +20,7 @@ _NO_SIGNATURE = {
 }
 _SENT_WHOLE = ("id", "role", "type", "name", "format", "channel")  # some servers repeat them
 _SIGNED = ("signature", "extra_content")  # a later one replaces an earlier one
+_IN_PIECES = ("text", "thinking", "summary", "arguments", "input", "transcript")  # below a delta
 _SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content")
 
 
@@ -205,6 +207,23 @@ class ChatStream(Stream):
         reply.reasoning = echoes if any(echoes) else []
 
     @classmethod
+    def pieces_in(cls, events: Sequence[Json]) -> Iterator[Piece]:
+        begun: dict[tuple[int, str], list[Json]] = {}  # each choice's calls and blocks so far
+        for number, event in enumerate(events):
+            for choice in event.get("choices") or ():
+                index, delta = count(choice, "index"), choice.get("delta") or {}
+                for name, value in without(delta, *_SENT_WHOLE, *_SIGNED).items():
+                    if isinstance(value, list):
+                        items = begun.setdefault((index, name), [])
+                        for item in value:
+                            whole = _merge_item(items, deepcopy(item), name)
+                            yield from _pieces_below(number, id(whole), item)
+                    elif isinstance(value, dict):
+                        yield from _pieces_below(number, (index, name), value)
+                    else:
+                        yield from Piece.each(number, index, delta, name)
+
+    @classmethod
     def events(cls, reply: Json, pieces: Sequence[int]) -> Iterator[Json]:
         for choice in reply.get("choices") or ():
             message = choice.get("message") or {}
@@ -228,6 +247,13 @@ class ChatStream(Stream):
             yield from (_chunk(reply, ends), _chunk(reply, []) | usage)
         else:
             yield _chunk(reply, ends) | usage
+
+
+def _pieces_below(event: int, place: Hashable, value: Any) -> Iterator[Piece]:
+    yield from Piece.each(event, place, value, *_IN_PIECES)
+    for name, inner in value.items() if isinstance(value, dict) else ():
+        for item in inner if isinstance(inner, list) else [inner]:
+            yield from _pieces_below(event, (place, name), item)
 
 
 def _chunk(reply: Json, choices: list[Json]) -> Json:
@@ -281,11 +307,17 @@ def _merge(so_far: Json, delta: Json) -> None:
 
 def _merge_items(items: list[Any], new: list[Any], name: str) -> None:
     for item in new:
-        begun = _call_continued(item, items) if name == "tool_calls" else _continued(item, items)
-        if begun is None:
-            items.append(item)
-        else:
-            _merge(begun, item)
+        _merge_item(items, item, name)
+
+
+def _merge_item(items: list[Any], item: Any, name: str) -> Any:
+    """Returns the item of the list that it has become, or become part of."""
+    begun = _call_continued(item, items) if name == "tool_calls" else _continued(item, items)
+    if begun is None:
+        items.append(item)
+        return item
+    _merge(begun, item)
+    return begun
 
 
 def _call_continued(delta: Json, calls: list[Json]) -> Json | None:

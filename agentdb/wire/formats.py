@@ -1,56 +1,65 @@
 """The wire formats by name. To add one, write a module like `chat.py`, and list it here.
 
-A recorded call names its API, which is one of these formats or "embeddings".
+A recorded call names its API, which is one of `APIS`.
 """
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from agentdb.base.records import Json, Usage
+from agentdb.base.records import Json
 from agentdb.wire.anthropic import AnthropicBuilder, AnthropicStream
 from agentdb.wire.chat import ChatBuilder, ChatStream
+from agentdb.wire.gemini import GeminiStream
 from agentdb.wire.ollama import OllamaBuilder, OllamaStream
-from agentdb.wire.replies import ParsedReply, count
+from agentdb.wire.other import OtherStream
 from agentdb.wire.requests import Builder
 from agentdb.wire.responses import ResponsesBuilder, ResponsesStream
 from agentdb.wire.streams import Stream
 
+OTHER = "other"
+RETRIEVAL = "retrieval"  # of a response that was begun earlier, as in the background
 
-class Format(NamedTuple):
-    builder: type[Builder]  # writes our own requests
+
+@dataclass(frozen=True)
+class Api:
     stream: type[Stream]  # assembles and reads a reply, and writes one back as events
-    paths: str  # a pattern for the paths to which programs post it
+    requests: str  # a pattern for the method and the path by which programs call it
     messages_field: str = "messages"  # the field of a request that holds the history
     streams_by_default: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Format(Api):
+    builder: type[Builder]  # writes our own requests
+
+
 FORMATS = {
-    "chat": Format(ChatBuilder, ChatStream, r".*/chat/completions"),
-    "responses": Format(ResponsesBuilder, ResponsesStream, r".*/responses", "input"),
-    "anthropic": Format(AnthropicBuilder, AnthropicStream, r"(?:/v1)?/messages"),
-    "ollama": Format(OllamaBuilder, OllamaStream, r"/api/chat", streams_by_default=True),
+    "chat": Format(ChatStream, r"POST .*/chat/completions", builder=ChatBuilder),
+    "responses": Format(ResponsesStream, r"POST .*/responses", "input", builder=ResponsesBuilder),
+    "anthropic": Format(AnthropicStream, r"POST (?:/v1)?/messages", builder=AnthropicBuilder),
+    "ollama": Format(
+        OllamaStream, "POST /api/chat", streams_by_default=True, builder=OllamaBuilder
+    ),
 }
-_PATHS = {name: format.paths for name, format in FORMATS.items()}
-_PATHS["embeddings"] = r".*/embeddings|/api/embed"
+APIS: dict[str, Api] = {
+    **FORMATS,
+    "gemini": Api(GeminiStream, r"POST .*:(?:g|streamG)enerateContent", "contents"),
+    "embeddings": Api(OtherStream, r"POST (?:.*/embeddings|/api/embed|.*[eE]mbedContents?)", ""),
+    RETRIEVAL: Api(ResponsesStream, r"GET .*/responses/[^/]+|POST .*/responses/[^/]+/cancel"),
+    OTHER: Api(OtherStream, ".*"),
+}
 
 
-def api_of(method: str, path: str) -> str | None:
-    """None for a request that is no call of a model."""
-    path = path.partition("?")[0].rstrip("/")
-    found = (api for api, pattern in _PATHS.items() if re.fullmatch(pattern, path))
-    return next(found, None) if method == "POST" else None
+def api_of(method: str, path: str) -> str:
+    request = f"{method} {path.partition('?')[0].rstrip('/')}"
+    return next(name for name, api in APIS.items() if re.fullmatch(api.requests, request))
 
 
-def read_reply(api: str, body: Json) -> ParsedReply:
-    """Read a reply that was not streamed."""
-    if api in FORMATS:
-        return FORMATS[api].stream.read_whole(body)
-    tokens = count(body, "usage", "prompt_tokens") or count(body, "prompt_eval_count")
-    return ParsedReply(
-        usage=Usage(tokens) if tokens else None, error=body if body.get("error") else None
-    )
+def calls_a_model(api: str) -> bool:
+    """Whether such a request is known to make a model work, and so to cost something."""
+    return api not in (RETRIEVAL, OTHER)
 
 
-def error_body(api: str | None, message: str) -> Json:
+def error_body(api: str, message: str) -> Json:
     """An error of ours, in the shape that the clients of that API can show."""
-    return FORMATS.get(api or "", FORMATS["chat"]).stream.error_body(f"agentdb: {message}")
+    return APIS[api].stream.error_body(f"agentdb: {message}")

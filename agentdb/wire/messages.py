@@ -16,6 +16,7 @@ from agentdb.wire.requests import Request
 _SYSTEM = ("system", "developer")
 _CALLS = ("tool_use", "server_tool_use", "tool_call", "function_call", "custom_tool_call")
 _ARGUMENTS = ("partial_json", "arguments", "input", "args")
+_SCHEMAS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
 
 
@@ -47,6 +48,8 @@ def parts_of(message: Mapping[str, Any]) -> list[MessagePart]:
     """Its content, its refusal and its calls, in that order."""
     if is_tool_item(message):
         return parts_in(message)
+    if _has_parts(message):
+        return [_gemini_part(part) for part in message["parts"] if not part.get("thought")]
     calls = [*_list(message.get("tool_calls")), message.get("function_call")]
     return [
         *parts_in(message.get("content") or None),
@@ -100,7 +103,10 @@ def make_call(id: Any, name: Any, arguments: Any) -> ToolCall:
 def read_request(fields: Json, history: Sequence[Any], files: Mapping[str, Attached]) -> Request:
     """Another program's request, for showing it. `files` are its attachments, by digest."""
     items = list(history)
-    system = [_shown(fields.get("system") or fields.get("instructions"))]
+    googles = (
+        parts_of(fields["systemInstruction"]) if _has_parts(fields.get("systemInstruction")) else []
+    )
+    system = [_shown(fields.get("system") or fields.get("instructions")), _joined(googles)]
     while items and _field(items[0], "role") in _SYSTEM:
         system.append(_shown(items.pop(0).get("content")))
     inputs = fields.get("input") or fields.get("prompt") or []  # of embeddings, or a bare prompt
@@ -123,8 +129,8 @@ def messages_in(item: Any) -> Iterator[Message]:
     if not isinstance(item, dict):
         yield Message("user", _shown(item))
         return
-    role = item.get("role") or "assistant"
-    if role in ("tool", "function"):
+    role = item.get("role") or ("user" if _has_parts(item) else "assistant")
+    if role in ("tool", "function") and not _has_parts(item):
         id, tool = item.get("tool_call_id"), item.get("tool_name") or item.get("name")
         yield Message(
             "tool", _shown(item.get("content")), call_id=str(id or ""), tool=str(tool or "")
@@ -140,19 +146,23 @@ def messages_in(item: Any) -> Iterator[Message]:
     calls = tuple(make_call(*part) for part in parts if isinstance(part, CallPart))
     if results and not (text or calls):
         return
-    if role == "assistant":
+    if role in ("assistant", "model"):
         yield Message("assistant", text, calls)
     else:
         yield Message("user", f"{role}: {text}" if role in _SYSTEM else text)
 
 
 def _tools_in(fields: Json) -> tuple[ToolSpec, ...]:
-    tools = (_field(tool, "function") or tool for tool in _list(fields.get("tools")))
+    tools = (
+        _field(tool, "function") or tool
+        for group in _list(fields.get("tools"))
+        for tool in _list(_field(group, "functionDeclarations")) or [group]
+    )
     return tuple(
         ToolSpec(
             str(tool.get("name") or tool.get("type")),
             str(tool.get("description") or ""),
-            tool.get("parameters") or tool.get("input_schema") or {},
+            next(filter(None, map(tool.get, _SCHEMAS)), {}),
         )
         for tool in tools
         if isinstance(tool, dict)
@@ -171,6 +181,22 @@ def _part(block: Any) -> MessagePart:
         )
     text = block.get("text", block.get("refusal"))
     return text if isinstance(text, str) else block
+
+
+def _has_parts(message: Any) -> bool:
+    """Whether it is in Gemini's own format."""
+    parts = _field(message, "parts")
+    return isinstance(parts, list) and all(isinstance(part, dict) for part in parts)
+
+
+def _gemini_part(part: Json) -> MessagePart:
+    if isinstance(call := part.get("functionCall") or part.get("function_call"), dict):
+        return _call_part(call)
+    if isinstance(result := part.get("functionResponse") or part.get("function_response"), dict):
+        response = result.get("response")
+        return ResultPart(str(result.get("id") or ""), response, bool(_field(response, "error")))
+    text = part.get("text")
+    return text if isinstance(text, str) else {"type": next(iter(part), "part")}
 
 
 def _is_a_result(block: Mapping[str, Any]) -> bool:

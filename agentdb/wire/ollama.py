@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from agentdb.base.records import Json, Message, Usage
 from agentdb.wire.messages import call_in, text_in
 from agentdb.wire.replies import ParsedReply, count, ending_of
 from agentdb.wire.requests import Builder, Request, arguments_object, function_tool, system_message
-from agentdb.wire.streams import Stream, append, given, in_pieces, without
+from agentdb.wire.streams import JSON_LINES, Piece, Stream, append, given, in_pieces, without
 
 _NOTHING_SAID = {"role": "assistant", "content": ""}
 
@@ -56,8 +54,7 @@ class OllamaBuilder(Builder):
 
 
 class OllamaStream(Stream):
-    media_type = "application/x-ndjson"
-    has_json_lines = True
+    media_type = JSON_LINES
 
     @property
     def is_from_ollama(self) -> bool:
@@ -93,8 +90,9 @@ class OllamaStream(Stream):
         return {"error": message}
 
     @classmethod
-    def frame(cls, event: Json) -> bytes:
-        return msgspec.json.encode(event) + b"\n"
+    def pieces_in(cls, events: Sequence[Json]) -> Iterator[Piece]:
+        for number, event in enumerate(events):
+            yield from Piece.each(number, None, event.get("message"), "content", "thinking")
 
     @classmethod
     def events(cls, reply: Json, pieces: Sequence[int]) -> Iterator[Json]:

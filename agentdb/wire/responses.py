@@ -12,7 +12,7 @@ from agentdb.wire.messages import call_in, text_in
 from agentdb.wire.replies import WHOLE, ParsedReply, count, ending_of
 from agentdb.wire.requests import Builder, Request, arguments_text
 from agentdb.wire.schemas import openai_format
-from agentdb.wire.streams import Stream, in_pieces
+from agentdb.wire.streams import Piece, Stream, in_pieces
 
 _OLLAMA_ID = re.compile(r"resp_\d{2,6}")
 _ENDINGS = ("completed", "incomplete", "failed")
@@ -161,6 +161,15 @@ class ResponsesStream(Stream):
             is_cut = item.get("status") == "incomplete"
             (reply.cut_calls if is_cut else reply.calls).append(call_in(item))
         reply.reasoning = _to_send_back(items)
+
+    @classmethod
+    def pieces_in(cls, events: Sequence[Json]) -> Iterator[Piece]:
+        for number, event in enumerate(events):
+            if event.get("type") != "response.audio.delta":  # each is base64 by itself
+                place = [
+                    v for name, v in event.items() if name == "type" or name.endswith("_index")
+                ]
+                yield from Piece.each(number, (*place, event.get("item_id")), event, "delta")
 
     @classmethod
     def events(cls, reply: Json, pieces: Sequence[int]) -> Iterator[Json]:

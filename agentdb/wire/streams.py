@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
@@ -14,7 +14,8 @@ from agentdb.redact.fields import each_field
 from agentdb.redact.redactor import without_surrogates
 from agentdb.wire.replies import ParsedReply
 
-_NOT_IN_ITS_FORMAT = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+EVENTS, JSON_LINES, JSON_LIST = "text/event-stream", "application/x-ndjson", "application/json"
+NOT_IN_ITS_FORMAT = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _STREAMED = ("content", "text", "thinking", "arguments", "partial_json", "reasoning_content")
 _LAST_WORD = re.compile(r"\S{12,}$")
 
@@ -35,6 +36,25 @@ def starts_a_document(data: bytes) -> bool:
     return data.lstrip()[:1] in (b"{", b"[", b"<")
 
 
+class Frame(NamedTuple):
+    """An event as it was sent."""
+
+    data: bytes
+    name: str = ""  # from its `event:` line
+
+
+def written(frames: Iterable[Frame], media_type: str) -> bytes:
+    if media_type == JSON_LIST:
+        return b"[%b]" % b",".join(frame.data for frame in frames)
+    if media_type == JSON_LINES:
+        return b"".join(frame.data + b"\n" for frame in frames)
+    return b"".join(
+        b"%bdata: %b\n\n"
+        % (f"event: {name}\n".encode() if name else b"", data.replace(b"\n", b"\ndata: "))
+        for data, name in frames
+    )
+
+
 class EventReader:
     """Splits bytes into the data of server-sent events, JSON lines, or one whole document."""
 
@@ -42,10 +62,11 @@ class EventReader:
         self._line = bytearray()
         self._after_return = False
         self._data: list[bytes] = []  # the lines of the event under way
+        self._name = b""
         self._has_events = False
         self._is_document = False
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    def feed(self, chunk: bytes) -> Iterator[Frame]:
         if self._after_return:  # a CRLF may be split between two chunks
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
@@ -56,19 +77,23 @@ class EventReader:
                 self._line.clear()
                 if event := self._take_line(line):
                     self._has_events = True
-                    yield event
+                    yield Frame(event, self._name.decode(errors="replace"))
+                if event or not line:
+                    self._name = b""
 
-    def close(self) -> Iterator[bytes]:
+    def close(self) -> Iterator[Frame]:
         """The last event may lack its blank line."""
         yield from self.feed(b"\n\n\n")
         if self._data:
-            yield self._take_data()
+            yield Frame(self._take_data())
 
     def _take_line(self, line: bytes) -> bytes | None:
         if self._is_document:
             self._data.append(line)
         elif line.startswith(b"data:"):
             self._data.append(line[5:])
+        elif line.startswith(b"event:"):
+            self._name = line[6:].strip()
         elif not line:
             return self._take_data()
         elif line.startswith(b"{") and (line.endswith(b"}") or self._has_events):
@@ -89,20 +114,37 @@ class Delta(NamedTuple):
     text: str
 
 
+class Piece(NamedTuple):
+    """Where an event holds a piece of a longer text."""
+
+    event: int  # its position in the stream
+    text: Hashable  # the same for all pieces of one text
+    holder: Json
+    field: str
+
+    @classmethod
+    def each(cls, event: int, place: Hashable, holder: Any, *fields: str) -> Iterator["Piece"]:
+        """Those of the fields that have text."""
+        for field in fields if isinstance(holder, dict) else ():
+            if holder.get(field) and isinstance(holder[field], str):
+                yield cls(event, (place, field), holder, field)
+
+
 class Stream(ABC):
     """One reply in one format. `feed` it the bytes, `close` it, and take `whole` or `read`.
 
     The class methods work on a whole reply: they read it, or turn it back into events.
     """
 
-    media_type: ClassVar[str] = "text/event-stream"
-    has_json_lines: ClassVar[bool] = False  # in place of server-sent events
+    media_type: ClassVar[str] = EVENTS
     names_events: ClassVar[bool] = False  # in an `event:` line
     last_frame: ClassVar[bytes] = b""
+    marks_its_end: ClassVar[bool] = True  # if not, it may just stop
 
     def __init__(self) -> None:
         self.error: Json | None = None  # an event that reports one
         self.unreadable: str | None = None  # the first event that was not in the format
+        self.frames: list[Frame] = []
         self._reader = EventReader()
         self._deltas: list[Delta] = []
         self._reply: Json = {}
@@ -136,7 +178,7 @@ class Stream(ABC):
         if self.has_ended:
             return reply
         try:
-            return dict(each_field(reply, str, _without_long_last_word))
+            return dict(each_field(reply, str, _without_half_a_key))
         except UsageError:  # it is nested too deeply
             return {}
 
@@ -158,15 +200,15 @@ class Stream(ABC):
         reply = ParsedReply(error=body if _is_an_error(body) else None)
         try:
             cls._read(body, reply)
-        except _NOT_IN_ITS_FORMAT:
+        except NOT_IN_ITS_FORMAT:
             reply.unreadable = msgspec.json.encode(body).decode()
         reply.take_cost(body.get("cost"))
         return reply
 
     @classmethod
     def frame(cls, event: Json) -> bytes:
-        name = f"event: {event.get('type', 'error')}\n".encode() if cls.names_events else b""
-        return b"%bdata: %b\n\n" % (name, msgspec.json.encode(event))
+        name = str(event.get("type", "error")) if cls.names_events else ""
+        return written([Frame(msgspec.json.encode(event), name)], cls.media_type)
 
     @classmethod
     def error_body(cls, message: str) -> Json:
@@ -183,10 +225,15 @@ class Stream(ABC):
     def last_events(cls, reply: Json, request: Json) -> Iterator[Json]:
         """The events that tell a client that the reply is complete."""
 
-    @property
+    @classmethod
     @abstractmethod
+    def pieces_in(cls, events: Sequence[Json]) -> Iterator[Piece]:
+        """Each piece of each text that these events bring bit by bit."""
+
+    @property
     def is_from_ollama(self) -> bool:
-        """Ollama speaks every format, and in each it may drop parts of a prompt without a word."""
+        """Ollama speaks most formats, and in each it may drop parts of a prompt without a word."""
+        return False
 
     @classmethod
     @abstractmethod
@@ -204,10 +251,11 @@ class Stream(ABC):
         if text and isinstance(text, str):
             self._deltas.append(Delta(kind, text))
 
-    def _take_all(self, events: Iterator[bytes]) -> list[Delta]:
+    def _take_all(self, frames: Iterator[Frame]) -> list[Delta]:
         known = len(self._deltas)
-        for data in events:
-            if data == b"[DONE]":
+        for frame in frames:
+            self.frames.append(frame)
+            if (data := frame.data) == b"[DONE]":
                 self._has_last_frame = bool(self.last_frame)
                 continue
             try:
@@ -217,7 +265,7 @@ class Stream(ABC):
                     self.error = self.error or event
                 else:
                     self._take(event)
-            except _NOT_IN_ITS_FORMAT:
+            except NOT_IN_ITS_FORMAT:
                 self.unreadable = self.unreadable or data.decode(errors="replace")
         return self._deltas[known:]
 
@@ -226,8 +274,12 @@ def _is_an_error(event: Json) -> bool:
     return bool(event.get("error")) or event.get("type") == "error"
 
 
-def _without_long_last_word(name: str, text: str) -> str:
-    return _LAST_WORD.sub("", text) if name in _STREAMED else text
+def _without_half_a_key(name: str, text: str) -> str:
+    return without_long_last_word(text) if name in _STREAMED else text
+
+
+def without_long_last_word(text: str) -> str:
+    return _LAST_WORD.sub("", text)
 
 
 def append(fields: Json, name: str, piece: str) -> None:

@@ -275,7 +275,8 @@ def test_retry_after_is_read_in_every_form():
 def test_events_are_found_however_their_bytes_are_cut(body, found, size):
     reader = EventReader()
     chunks = (body[start : start + size] for start in range(0, len(body), size))
-    assert [*(data for chunk in chunks for data in reader.feed(chunk)), *reader.close()] == found
+    frames = [*(frame for chunk in chunks for frame in reader.feed(chunk)), *reader.close()]
+    assert [frame.data for frame in frames] == found
 
 
 def assembled(*choices):

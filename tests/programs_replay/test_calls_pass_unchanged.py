@@ -261,16 +261,6 @@ def test_an_upstream_that_is_not_there_is_named(db, monkeypatch, heard):
     assert "Cannot connect to http://127.0.0.1" in heard
 
 
-def test_other_paths_pass_with_a_notice_and_fail_clearly_in_a_replay(db, server, heard):
-    server.script(Raw({"data": []}))
-    with db.record() as recording:
-        assert httpx.get(f"{recording.openai_base_url}/models?a=1").json() == {"data": []}
-    assert server.seen[0].path == "/v1/models?a=1" and "GET /models is no call" in heard
-    with db.record(replay="last") as recording:
-        assert "cannot replay" in httpx.get(f"{recording.openai_base_url}/models").text
-    assert len(server.seen) == 1
-
-
 def test_the_relay_takes_only_its_own_path_and_requests_of_a_bounded_size(open_db, server):
     db = open_db(limits={"requestBytes": 2000, "replyBytes": 2000})
     server.script(completion("Yes"), completion("x" * 3000))

@@ -19,9 +19,9 @@ def aim_at(monkeypatch, origin=None):
     """Every vendor's upstream is `origin` or, without one, an address where nothing listens."""
     origin = origin or dead_url().removesuffix("/v1")
     for name in list(os.environ):
-        if name.endswith(("_API_BASE", "_BASE_URL", "_API_URL")):
+        if name.endswith(("_API_BASE", "_BASE_URL", "_API_URL")) or name.startswith("AZURE_"):
             monkeypatch.delenv(name)
-    for name in ("ANTHROPIC_BASE_URL", "OLLAMA_HOST", "GROQ_BASE_URL"):
+    for name in ("ANTHROPIC_BASE_URL", "OLLAMA_HOST", "GROQ_BASE_URL", "GOOGLE_GEMINI_BASE_URL"):
         monkeypatch.setenv(name, origin)
     for name in ("OPENAI_BASE_URL", "OPENROUTER_BASE_URL"):
         monkeypatch.setenv(name, f"{origin}/v1")

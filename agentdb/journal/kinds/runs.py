@@ -63,7 +63,7 @@ class Start(Record, frozen=True):
     resumed_at: tuple[int, ...] = ()  # where the failed runs that a fork goes on from had failed
     attachments: tuple[Attached, ...] = ()
     distils: Key | None = None  # the conversation that it draws facts from
-    keys: tuple[Ours, ...] = ()  # the names of the vendors' key variables that a program was given
+    keys: tuple[Ours, ...] = ()  # the vendors' variables that a program was given, by name
     rewrites: tuple[Rewrite, ...] = ()  # of a program's fork, with those it inherits
 
 

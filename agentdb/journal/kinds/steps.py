@@ -18,7 +18,18 @@ from agentdb.base.records import (
     Usage,
     sum_costs,
 )
-from agentdb.base.roles import Data, DataObject, Name, Needed, Ours, Quoted, Reference, Role, Text
+from agentdb.base.roles import (
+    Data,
+    DataObject,
+    Name,
+    Needed,
+    Ours,
+    Quoted,
+    Reference,
+    Role,
+    Text,
+    unless,
+)
 from agentdb.host.settings import Ceilings, Settings
 from agentdb.journal.kinds.entry import Facts, Kind
 from agentdb.journal.kinds.knowledge import Recollection
@@ -241,26 +252,41 @@ class Part(Record, frozen=True):
     count: int = 0
 
 
+class SentEvent(Record, frozen=True):
+    """An event of a stream. docs/file-format.md says how it refers to the reply."""
+
+    data: Annotated[Any, Role.PROTOCOL] = None
+    name: Name = ""  # from its `event:` line
+    text: Annotated[Text | None, unless(r"\[DONE\]")] = None  # data that is no JSON object
+    cuts: tuple[int, ...] = ()  # in a cut stream: the length of each piece of its text
+
+
 class Delivery(Record, frozen=True):
     """How a reply reached a program."""
 
     status: int = 200
-    headers: dict[str, Text] = msgspec.field(default_factory=dict)  # those that bear on retrying
+    headers: dict[str, Text] = msgspec.field(default_factory=dict)  # those that a client acts on
     text: Text | None = None  # a body that is no JSON object
     error: Data = None  # the event that a stream failed with
     cut: Literal["client", "upstream", "unfinished"] | None = None
-    pieces: tuple[int, ...] = ()  # of a cut stream: the length of each piece of its text
+    pieces: tuple[int, ...] = ()  # in format 2, in place of the `cuts` of events
+    events: tuple[SentEvent, ...] = ()  # of a stream, with the pieces of each text joined
+    media_type: Name | None = None  # of `text` or `events`
+    is_binary: bool = False  # each character of `text` is a byte
 
 
 class Exchange(Record, frozen=True):
     """Another program's call. Its fields and its reply are lists of objects of one field each."""
 
-    api: Ours  # a wire format, or "embeddings"
+    api: Ours  # a wire format, "gemini", "embeddings", "retrieval" or "other"
     fields: tuple[Part, ...]
     messages: tuple[Part, ...]
     reply: tuple[Part, ...]  # whole, even if it was streamed
     delivery: Delivery
     attachments: tuple[Attached, ...] = ()
+    vendor: Ours = ""  # whose upstream it went to. Format 2 does not say
+    path: Annotated[str, Role.FRAMEWORK] = ""  # below that upstream, of a call of a model
+    line: Text = ""  # of any other request: its method, its vendor and its path
 
 
 class ModelStep(Record, frozen=True, kw_only=True):
