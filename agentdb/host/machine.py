@@ -69,14 +69,7 @@ class Host:
     @lazy
     def env(self) -> Mapping[str, str]:
         """The environment over the project's `.env`. The process's own is left as it is."""
-        path = self.root / ".env"
-        if not path.is_file():
-            return dict(os.environ)
-        from dotenv import dotenv_values
-
-        text = read_text(path, ConfigError)
-        values = dotenv_values(stream=io.StringIO(text))
-        return {**{k: v for k, v in values.items() if v is not None}, **os.environ}
+        return {**dotenv_in(self.root), **os.environ}
 
     def path(self, setting: str) -> Path:
         """A path in the config counts from the project's root."""
@@ -201,3 +194,12 @@ class Host:
                     "(limits.textBytes). Index it as a source."
                 )
         return attached
+
+
+def dotenv_in(folder: Path) -> dict[str, str]:
+    if not (path := folder / ".env").is_file():
+        return {}
+    from dotenv import dotenv_values
+
+    values = dotenv_values(stream=io.StringIO(read_text(path, ConfigError)))
+    return {name: value for name, value in values.items() if value is not None}

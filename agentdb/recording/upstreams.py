@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from agentdb.errors import ConfigError
 from agentdb.host import Host
+from agentdb.host.machine import dotenv_in
 from agentdb.providers.vendors import VENDORS, Route, server_url
 
 _STAND_IN_KEY = "agentdb-replay"
@@ -97,7 +99,8 @@ class Upstreams:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._env = {k: v.strip() for k, v in {**host.env, **os.environ}.items() if v.strip()}
+        env = {**host.env, **dotenv_in(Path.cwd()), **os.environ}
+        self._env = {name: value.strip() for name, value in env.items() if value.strip()}
         self.mounts: dict[str, Upstream] = {}
         self._mount_of: dict[str, str] = {}  # by variable
         for vendor, client in _LOOKUPS.items():

@@ -15,22 +15,11 @@ import pytest
 from support import bytes_on_disk, column
 from support.history import PRICE
 from support.media import png
-from support.recording import KEY, aim_at, completion
+from support.recording import KEY, SECRET, aim_at, chat, completion, post
 from support.server import Cut, Raw, Say, Stalling, events, fail
 
 from agentdb.errors import MismatchError, NotFoundError, UsageError
 from agentdb.wire.formats import FORMATS
-
-SECRET = "ghp_" + "Zx81Lq0vTn53Kd7RbW2mYc94HsPe6AuJf0Gi"
-
-
-def post(recording, body, path="/chat/completions", base=None):
-    url = (base or recording.openai_base_url) + path
-    return httpx.post(url, json=body, headers={"authorization": f"Bearer {KEY}"}, trust_env=False)
-
-
-def chat(text, **fields):
-    return {"model": "m", "messages": [{"role": "user", "content": text}], **fields}
 
 
 def ask(recording, text, **fields):

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import httpx
 import pytest
 
 from support import COMMAND, QUICK_PYTHON, write
@@ -13,6 +14,16 @@ from support.server import Raw, dead_url
 
 CLIENTS = Path(__file__).with_name("clients")
 KEY = "sk-of-the-client-0815"
+SECRET = "ghp_" + "Zx81Lq0vTn53Kd7RbW2mYc94HsPe6AuJf0Gi"
+
+
+def post(recording, body, path="/chat/completions", base=None):
+    url = (base or recording.openai_base_url) + path
+    return httpx.post(url, json=body, headers={"authorization": f"Bearer {KEY}"}, trust_env=False)
+
+
+def chat(text, **fields):
+    return {"model": "m", "messages": [{"role": "user", "content": text}], **fields}
 
 
 def aim_at(monkeypatch, origin=None):
