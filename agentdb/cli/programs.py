@@ -8,7 +8,7 @@ import click
 
 from agentdb.cli.common import PATH, App, command, options
 from agentdb.cli.options import (
-    budget_options,
+    budget_flags,
 )
 from agentdb.cli.output import err, print_json
 from agentdb.errors import UsageError
@@ -82,12 +82,12 @@ class TakesACommand(click.Command):
 
 @command(cls=TakesACommand)
 @click.option("--name", default="program", metavar="AGENT", help="The run's agent (program).")
-@budget_options
+@budget_flags("The ceiling in dollars.", "The ceiling in tokens.", "The ceiling in model calls.")
 def record(app: App, program: list[str], name: str, **given: Any) -> int:
     """Run any program, and record its model calls as one run.
 
     Its SDKs reach their vendor through a relay, by OPENAI_BASE_URL and the like. The output and
-    the exit code are the command's. Turns and tokens have no ceiling unless you set one.
+    the exit code are the command's. It has no budget unless you set one.
 
     \b
       agentdb record -- python my_agent.py

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -17,7 +18,9 @@ from agentdb.wire.streams import decoded
 
 # How an image or a PDF begins in base64, alone or in a data URL.
 _FILE = re.compile(r"(?:data:[\w/.+-]+;base64,)?(?=iVBOR|/9j/|R0lGOD|UklGR|JVBER)")
-_MODEL_IN_A_PATH = re.compile(r"/deployments/([^/?]+)/|/(?:models|tunedModels)/([^/?:]+):")
+_MODEL_IN_A_PATH = re.compile(
+    r"(?<=/deployments/)[^/?]+(?=/)|(?:(?<=/models/)|(?<=/tunedModels/))[^/?:]+(?=:)"
+)
 _KEY_IN_A_QUERY = re.compile(r"(?<=[?&])key=[^&]*&?")
 _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";]+)')
 _HISTORIES = ("messages", "input", "contents")
@@ -48,6 +51,17 @@ class ProgramRequest(NamedTuple):
     @property
     def model(self) -> str:
         return self.named_model or ("unknown" if calls_a_model(self.api) else "none")
+
+    def with_model(self, model: str) -> "ProgramRequest":
+        names = [name for name in ("$model", "model") if name in self.fields] or ["model"]
+        changed = self._replace(
+            fields=self.fields | dict.fromkeys(names, msgspec.json.encode(model))
+        )
+        return changed._replace(path=changed.with_its_model(self.path))
+
+    def with_its_model(self, path: str) -> str:
+        """Azure and Gemini take the model from the path."""
+        return _MODEL_IN_A_PATH.sub(lambda _: quote(self.model, safe=""), path, count=1)
 
     @property
     def line(self) -> str:
@@ -80,7 +94,7 @@ def split_request(
     api, path = api_of(method, path), _KEY_IN_A_QUERY.sub("", path).rstrip("?&")
     extra: dict[str, Any] = {} if calls_a_model(api) else {"$request": f"{method} {vendor}{path}"}
     if named := _MODEL_IN_A_PATH.search(path):
-        extra["$model"] = named[1] or named[2]
+        extra["$model"] = unquote(named[0])
     try:
         fields = _fields_in(body)
     except ValueError as error:

@@ -128,7 +128,7 @@ class Relay(ThreadingTCPServer):
         forwarding = Forwarding(self._program, self._pool, client, upstream, request)
         self._forwarding[client] = forwarding
         try:
-            forwarding.record(path, body, mount_url)
+            forwarding.record(request.with_its_model(path), body, mount_url)
         finally:
             del self._forwarding[client]
 

@@ -11,7 +11,7 @@ from agentdb.journal.kinds.steps import ToolEntry
 from agentdb.recording.bodies import ProgramRequest
 from agentdb.runs.record import RunRecord
 from agentdb.wire.editing import with_instruction, with_result
-from agentdb.wire.formats import FORMATS
+from agentdb.wire.formats import APIS, CONVERSATIONS
 from agentdb.wire.streams import decoded
 
 
@@ -33,11 +33,10 @@ def rewrite_of(
 def forms_of(request: ProgramRequest, rewrites: Sequence[Rewrite]) -> Iterator[ProgramRequest]:
     """As the program sent it, and as each fork in turn would have sent it."""
     yield request
-    for rewrite in rewrites if request.api in FORMATS else ():
+    for rewrite in rewrites if request.api in CONVERSATIONS else ():
+        request = request.with_model(rewrite.model) if rewrite.model else request
         fields = {name: decoded(value) for name, value in request.fields.items()}
         messages = list(map(decoded, request.messages))
-        if rewrite.model:
-            fields["model"] = rewrite.model
         if rewrite.instruction:
             fields, messages = with_instruction(request.api, fields, messages, rewrite.instruction)
         if rewrite.result is not None:
@@ -47,8 +46,9 @@ def forms_of(request: ProgramRequest, rewrites: Sequence[Rewrite]) -> Iterator[P
 
 def body_of(request: ProgramRequest) -> bytes:
     fields: dict[str, Any] = {name: msgspec.Raw(value) for name, value in request.fields.items()}
+    fields.pop("$model", None)  # its path has that
     if request.messages:
-        fields[FORMATS[request.api].messages_field] = list(map(msgspec.Raw, request.messages))
+        fields[APIS[request.api].messages_field] = list(map(msgspec.Raw, request.messages))
     return msgspec.json.encode(fields)
 
 

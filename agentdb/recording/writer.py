@@ -36,7 +36,7 @@ from agentdb.recording.repeats import is_call_of
 from agentdb.redact import Vault
 from agentdb.runs.exchanges import merged, text_of, with_marks
 from agentdb.runs.record import RunRecord
-from agentdb.wire.formats import FORMATS
+from agentdb.wire.formats import CONVERSATIONS
 from agentdb.wire.messages import messages_in
 from agentdb.wire.replies import ParsedReply
 from agentdb.wire.streams import decoded
@@ -122,7 +122,7 @@ class Writer:
         self._lane_of: dict[int | None, int | None] = {}  # by step
         self._lanes = Lanes(lambda text: playback.translation.neutral(vault.text(text)))
         for rebuilt in playback.exchanges.values():
-            if rebuilt.exchange.api in FORMATS:
+            if rebuilt.exchange.api in CONVERSATIONS:
                 self._lanes.of(merged(rebuilt.fields), rebuilt.messages)
         self.next = 0
         for step in record.steps:
@@ -160,7 +160,7 @@ class Writer:
                 "" if request.line else request.path,
                 request.line,
             )
-            lane = self._lanes.of_request(request) if request.api in FORMATS else None
+            lane = self._lanes.of_request(request) if request.api in CONVERSATIONS else None
             facts = replace(ModelFacts.from_attempts([attempt]), lane=lane)
             waiting = {step for step, _ in self._unanswered}
             self._asked_with = {n: said for n, said in self._asked_with.items() if n in waiting}

@@ -48,6 +48,7 @@ APIS: dict[str, Api] = {
     RETRIEVAL: Api(ResponsesStream, r"GET .*/responses/[^/]+|POST .*/responses/[^/]+/cancel"),
     OTHER: Api(OtherStream, ".*"),
 }
+CONVERSATIONS = (*FORMATS, "gemini")  # the APIs whose requests hold a history
 
 
 def api_of(method: str, path: str) -> str:

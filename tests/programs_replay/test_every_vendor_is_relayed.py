@@ -97,6 +97,19 @@ def test_geminis_list_of_chunks_and_a_key_in_the_query(db, server):
     assert b"the-first-key" not in bytes_on_disk()
 
 
+def test_a_fork_changes_the_model_that_a_path_names(db, server):
+    def ask(recording):
+        base = recording.env["GOOGLE_GEMINI_BASE_URL"]
+        post(recording, {"contents": [{"parts": []}]}, "/v1/models/m:generateContent", base)
+
+    server.respond = lambda _: Raw(gemini({"text": "Yes"}, end="STOP"))
+    for options in ({}, {"fork": "last", "at": 1, "model": "other"}, {"replay": "last"}):
+        with db.record(**options) as recording:
+            ask(recording)
+    assert [seen.path for seen in server.seen[1:]] == ["/v1/models/other:generateContent"]
+    assert server.seen[1].body == server.seen[0].body
+
+
 def test_a_file_is_uploaded_to_gemini_through_the_relay(db, server, monkeypatch):
     def upload():
         with genai.Client() as client:

@@ -203,7 +203,7 @@ def test_a_framework_replays_and_resumes_on_each_real_stream(talk, name, data, d
             raise KeyboardInterrupt
         with db.record(replay=recording.run_id) as again:
             assert list(talk(again, name, 2)) == live
-        with db.record(resume=recording.run_id) as again:
+        with db.record(resume=recording.run_id, repeat="all") as again:
             assert list(talk(again, name, 3))[:2] == live
     assert len(server.seen) == 3 * len(streams) > 0
 
