@@ -219,9 +219,15 @@ class AgentDB:
         """A new run that inherits the steps before `at`. `result` replaces that step's result.
 
         current: from `at` on, use today's prompt and tools in place of the recorded ones.
+
+        For another program's run, it sends only that step again.
         """
         from agentdb.engine.runner import fork_run
 
+        if self._core.for_run(run)[1].facts.program:
+            from agentdb.recording.resending import send_again
+
+            return send_again(self._core, run, at, cast("RecordOptions", options))
         return fork_run(self._core, run, at, agent, options)
 
     async def arun(
@@ -378,6 +384,7 @@ class AgentDB:
 
         replay, resume, fork: a recorded run whose replies are served. A fork needs `at`.
         ignore: regular expressions for text in requests that may differ.
+        repeat: the program's own tools that a resume or a fork may run again, or "all".
         """
         from agentdb.recording.recorder import Recorder
 

@@ -86,9 +86,6 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
         core.host.key_file = KeyFile(file, may_create=True) if is_recording else core.host.key_file
         if is_recording:
             recorder = Recorder(core, "record", options, task=request.node.nodeid)
-            if only_changed and file.exists():
-                with Core.open(file, readonly=True) as earlier:
-                    recorder.take_over_from(earlier)
         else:
             recorder = Recorder(core, "replay", options, run="last")
         request.node.stash[_RECORDER] = recorder
@@ -97,6 +94,11 @@ def agentdb_recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
                 for name, value in recording.env.items():
                     patch.setenv(name, value)
+                if only_changed and file.exists():
+                    earlier = stack.enter_context(Core.open(file, readonly=True))
+                    recorder.program.earlier = Recorder(
+                        earlier, "replay", options, run="last"
+                    ).replayed()
                 if not is_recording:
                     stack.enter_context(only_reaching(recorder.program, recording, ports))
                 yield recording

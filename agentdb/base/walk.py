@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from agentdb.base.files import decode_text
 from agentdb.errors import UsageError
@@ -42,7 +42,7 @@ class IgnoreRules:
 
     def match(self, path: str, is_folder: bool) -> bool:
         for start, (_, spec) in zip(self._starts, self._rules, strict=True):
-            relative = path[start:] + ("/" if is_folder else "")
+            relative = path[start:].encode(errors="replace").decode() + ("/" if is_folder else "")
             if (verdict := spec.check_file(relative).include) is not None:
                 return verdict
         return False
@@ -107,7 +107,8 @@ class Walk:
 
 @lru_cache(maxsize=256)
 def _rules_in(data: bytes) -> "GitIgnoreSpec":
-    return _compile([line for line in (decode_text(data) or "").split("\n") if _is_pattern(line)])
+    lines = (decode_text(data) or "").split("\n")
+    return _compile([line for line in lines if _is_pattern(line)], "re2")  # it tries all at once
 
 
 def _globs(patterns: Sequence[str]) -> "GitIgnoreSpec":
@@ -125,7 +126,9 @@ def _is_pattern(line: str) -> bool:
     return True
 
 
-def _compile(patterns: Sequence[str]) -> "GitIgnoreSpec":
+def _compile(
+    patterns: Sequence[str], backend: Literal["simple", "re2"] = "simple"
+) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(patterns, backend="simple")
+    return GitIgnoreSpec.from_lines(patterns, backend=backend)

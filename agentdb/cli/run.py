@@ -183,6 +183,8 @@ def resume(
 def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
     """Branch off a run with another model, instruction or tool result.
 
+    A recorded program's run needs its command, or else only that one step is sent again.
+
     \b
       agentdb fork last --at 4 --instruction "Answer in French"
       agentdb fork last --at 4 -- python my_agent.py
@@ -191,7 +193,10 @@ def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
         return continue_program(app, "fork", run_id, program, given)
     refuse_matching(given)
     folder = given.pop("folder")
-    db = app.write(create=False)
+    db, given = (
+        app.write(create=False),
+        {n: v for n, v in given.items() if v != () and v is not False},
+    )
     return _see_through(app, db, lambda **o: db.fork(run_id, **o), given, folder)
 
 

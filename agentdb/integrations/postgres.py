@@ -45,6 +45,7 @@ VIEWS = (
     *("research_sessions", "session_checkpoints", "decisions", "decision_edges", "provenance"),
     *("memory_history", "messages", "documents", "chunks", "graph_nodes", "graph_edges"),
     *("scores", "baselines", "alerts", "retractions", "removals", "shards", "bases"),
+    "file_changes",
     *("approvals", "attachments", "users", "thread_checkpoints", "thread_values", "thread_writes"),
 )
 _TYPES = {

@@ -39,6 +39,7 @@ class ProgramRequest(NamedTuple):
     messages: list[bytes]
     vendor: str = ""
     path: str = ""  # below the vendor's upstream, without a key
+    betas: str = ""
 
     def value(self, name: str) -> Any:
         return decoded(self.fields.get(name, b"null"))

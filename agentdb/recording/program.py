@@ -38,6 +38,7 @@ from agentdb.runs.exchanges import merged
 from agentdb.runs.record import RunRecord
 from agentdb.runs.stops import Paused
 from agentdb.tools.gate import Gate, NotRun
+from agentdb.wire.replies import ParsedReply
 from agentdb.wire.streams import decoded
 
 T = TypeVar("T")
@@ -102,6 +103,7 @@ class Program:
         self._lock = threading.Lock()
         self._unknown = record.open_intents()
         self._running: dict[str, _Running] = {}
+        self.earlier: Program | None = None  # a replay that answers, up to the first changed call
         self.tool_calls: list[ToolUse] = []
         self._rewrites = vault.restored(record.start.rewrites)
         replaced = [n for n, step in record.steps_of(ToolEntry) if step.status == "replaced"]
@@ -116,6 +118,8 @@ class Program:
     def recorded_reply(self, request: ProgramRequest) -> tuple[Json, Delivery] | None:
         """None if the call is to go to the upstream."""
         name = self._next_call(request.line or request.model)
+        if taken_over := self._take_over_reply(request):
+            return taken_over
         if self._mode == "record" or (self.live and self.playback.is_used_up):
             return None
         forms = list(map(self.playback.reducer.of_request, forms_of(request, self._rewrites)))
@@ -128,7 +132,7 @@ class Program:
         rebuilt, recorded = self.playback.exchanges[step], self.playback.steps[step]
         if isinstance(recorded, ModelEntry):
             self._note_calls(self.vault.restored(recorded.message.tool_calls))
-        return self._restored((merged(rebuilt.reply), rebuilt.exchange.delivery))
+        return self.restored((merged(rebuilt.reply), rebuilt.exchange.delivery))
 
     def as_to_send(self, request: ProgramRequest, body: bytes) -> tuple[ProgramRequest, bytes]:
         *_, last = forms_of(request, self._rewrites)
@@ -162,6 +166,8 @@ class Program:
         if (step := self._step_for([call], label)) is not None:
             return self._output_of(step)
         given = ToolInput(name, arguments, "")
+        if taken_over := self._take_over_call(given, begin):
+            return taken_over
         if intent := self._take_unknown(call, name):
             return self._settle(intent, given, begin)
         self._require_new(call, label)
@@ -213,6 +219,35 @@ class Program:
             self.differences += 1
             self.host.listener.notice(f"{name} differs from step {step}:\n{differences[0]}")
         return step
+
+    def _take_over_reply(self, request: ProgramRequest) -> tuple[Json, Delivery] | None:
+        earlier = self.earlier
+        step = earlier and earlier.playback.take(earlier.playback.reducer.of_request(request))
+        if not (earlier and step and isinstance(entry := earlier.playback.steps[step], ModelEntry)):
+            self.earlier = None
+            return None
+        rebuilt = earlier.playback.exchanges[step]
+        stored = (merged(rebuilt.reply), rebuilt.exchange.delivery, entry.payload.output)
+        reply, delivery, output = earlier.restored(stored)
+        received, duration = Received(reply, ParsedReply(), delivery), entry.facts.duration_ms or 0
+        self._note_calls(output.reply.message.tool_calls if output.reply else ())
+        with self._writing():
+            self._live.writer.add_exchange(
+                request, received, output, entry.facts.attempts[-1], duration
+            )
+        return reply, delivery
+
+    def _take_over_call(self, given: ToolInput, begin: Begin) -> ToolOutput | None:
+        earlier, call = self.earlier, (begin.name, begin.arguments)
+        step = earlier and earlier.playback.take(earlier.playback.reducer.of_function(*call))
+        if not (earlier and step and isinstance(entry := earlier.playback.steps[step], ToolEntry)):
+            self.earlier = None
+            return None
+        output, writer = earlier.restored(entry.payload.output), self._live.writer
+        with self._writing():
+            facts = ToolFacts(intent=writer.add_intent(*call).id, within=begin.within)
+            writer.add_call(given, output, str(entry.status), facts)
+        return output
 
     def _note_calls(self, calls: Iterable[ToolCall]) -> None:
         self.tool_calls += (ToolUse(call.name, call.arguments) for call in calls)
@@ -293,9 +328,9 @@ class Program:
     def _output_of(self, step: int) -> ToolOutput:
         entry = self.playback.steps[step]
         assert isinstance(entry, ToolEntry)
-        return self._restored(entry.payload.output)
+        return self.restored(entry.payload.output)
 
-    def _restored(self, stored: T) -> T:
+    def restored(self, stored: T) -> T:
         """Put redacted values back. Without the key, the program's own requests may give them."""
         for placeholder, value in self.playback.matcher.guessed.items():
             self.vault.add_guess(placeholder, value)

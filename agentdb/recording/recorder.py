@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from agentdb.base.cancel import Cancelled
@@ -138,6 +139,10 @@ class Recorder:
             relay.close()
             self._end(record, None)
 
+    def replayed(self) -> Program:
+        """Without a relay of its own, for a new recording to take steps over from."""
+        return self._program_of(self._open(ExitStack()), None)
+
     def problem(self) -> AgentDBError | None:
         """That the record and the program have parted, or that a step could not be written."""
         stopped, playback = self.program.stopped, self.program.playback
@@ -236,13 +241,21 @@ class Recorder:
             pause(error if isinstance(error, Paused) else interrupted())
         else:
             with suppress(Cancelled):
-                _end_run(core, load_record(core.journal, record.id), failure)
+                _end_run(
+                    core, load_record(core.journal, record.id), failure, with_calls=self.is_alone
+                )
 
 
-def _end_run(core: Core, record: RunRecord, error: str | None) -> None:
-    """Its answer is the last thing that a model said."""
-    said = (step.message.text for _, step in record.steps_of(ModelEntry) if step.status == "ok")
-    answer = next(filter(None, reversed(list(said))), "")
+def _end_run(core: Core, record: RunRecord, error: str | None, *, with_calls: bool) -> None:
+    """Its answer is the last thing that a model said or, `with_calls`, asked for."""
+    said = [step.message for _, step in record.steps_of(ModelEntry) if step.status == "ok"]
+    answer = next((message.text for message in reversed(said) if message.text), "")
+    if said and said[-1].tool_calls and not said[-1].text and with_calls:
+        calls = (
+            (call.name, msgspec.json.encode(call.arguments).decode())
+            for call in said[-1].tool_calls
+        )
+        answer = "\n".join(map(" ".join, calls))
     run = Run(core, record, None)
     run.steps.next = len(record.steps)
     lifecycle.end(run, Ending(error=run.vault.text(error)) if error else Ending(answer))

@@ -117,6 +117,7 @@ class Relay(ThreadingTCPServer):
             request = split_request(client.method, upstream.vendor, path, body, media_type)
         except ValueError as error:
             raise BadRequest(400, f"The request is refused: {error}.") from None
+        request = request._replace(betas=client.headers.get("anthropic-beta", ""))
         if recorded := self._program.recorded_reply(request):
             reply, delivery = recorded
             if upload := delivery.headers.get(UPLOAD_URL):

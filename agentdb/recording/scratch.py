@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections import deque
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from agentdb.recording.surroundings import GIT_FAULTS, git, replacing
 from agentdb.workspace.changes import restore_start
 from agentdb.workspace.listing import list_project
 
-_COPIERS = 4
+_COPIERS, _SMALL_BYTES = 2, 1_000_000
 _STATE_ENTRIES, _STATE_BYTES = 300, 16_000_000  # of one program's state. The rest is linked
 _STATE_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME")
 _OF_MANY_PROGRAMS = (".config", ".local", "share", "state")
@@ -59,8 +60,7 @@ class Scratch:
         def copy(some: list[str]) -> None:
             for path in some:
                 with suppress(FileNotFoundError, PermissionError):
-                    source, target = f"{original}/{path}", f"{self.project}/{path}"
-                    shutil.copy2(source, target, follow_symlinks=False)
+                    _copy(f"{original}/{path}", f"{self.project}/{path}", listing.files[path])
 
         try:
             for folder in listing.folders:
@@ -124,6 +124,17 @@ def caches() -> list[Path]:
     """Programs share these, and can fill them again."""
     home = Path.home()
     return [Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache"), home / ".npm"]
+
+
+def _copy(source: str, target: str, status: os.stat_result) -> None:
+    """`shutil.copy2`, without its eight further system calls for each file."""
+    if not (stat.S_ISREG(status.st_mode) and status.st_size < _SMALL_BYTES):
+        shutil.copy2(source, target, follow_symlinks=False)
+        return
+    with open(source, "rb", buffering=0) as old, open(target, "xb") as new:  # noqa: PTH123
+        new.write(old.read())
+    os.chmod(target, status.st_mode)  # noqa: PTH101
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _copy_if_a_file(source: str, target: str) -> None:

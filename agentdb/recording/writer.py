@@ -159,6 +159,7 @@ class Writer:
                 request.vendor,
                 "" if request.line else request.path,
                 request.line,
+                request.betas,
             )
             lane = self._lanes.of_request(request) if request.api in CONVERSATIONS else None
             facts = replace(ModelFacts.from_attempts([attempt]), lane=lane)

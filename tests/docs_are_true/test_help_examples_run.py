@@ -25,6 +25,7 @@ NOT_RUN = {
     "agentdb record --name bot": "needs the reader's program: tests/programs_replay",
     "agentdb fork last --at 4 -- ": "needs a program's calls: tests/programs_replay",
     "agentdb resume last --deny": "needs a waiting call: tests/limits_hold",
+    "agentdb tap": "needs a client: tests/programs_replay",
     "agentdb cancel": "needs an unfinished run: tests/services_stay_up",
     "agentdb memory distill": "needs a language model: tests/memory_lasts",
 }
@@ -58,7 +59,7 @@ def test_every_example_works_or_says_why_it_is_not_run(history, server, project,
     write_tasks(2)
     for name, content in {
         "src/a.py": "pass",
-        "my_agent.py": "print('Hello')",
+        "my_agent.py": "import agentdb; agentdb.recorded(lambda: 1)()",
         "history.jsonl": '{"role": "user", "content": "Hello"}',
         "receipt.png": png(),
         "total.json": '{"type": "object", "properties": {"total": {"type": "number"}}}',

@@ -49,7 +49,14 @@ def assert_still_sound(db):
 
 def test_the_fixtures_hold_every_kind_of_entry(files, open_db):
     kinds = [column(open_db(path=file), "SELECT kind FROM entries") for file in files]
-    assert set().union(*kinds) == set(KINDS) - {"erasure", "remainder", "cut", "cancel"}
+    assert set().union(*kinds) == set(KINDS) - {
+        "erasure",
+        "remainder",
+        "cut",
+        "cancel",
+        "change",
+        "surroundings",
+    }
 
 
 @pytest.mark.parametrize("readonly", [True, False])

@@ -337,7 +337,18 @@ def uses_of(db, id):
         db.snapshot("own.db")
         return bytes_on_disk("own.db")
 
-    by_id = ("resume", "publish", "result", "trace", "replay", "explain", "why", "cancel")
+    by_id = (
+        "resume",
+        "publish",
+        "result",
+        "trace",
+        "replay",
+        "explain",
+        "why",
+        "cancel",
+        "changes",
+        "undo",
+    )
     return {
         **{name: lambda name=name: getattr(db, name)(id) for name in by_id},
         **{name: getattr(db, name) for name in ("runs", "status", "alerts", "learning", "prune")},

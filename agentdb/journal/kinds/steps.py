@@ -287,6 +287,7 @@ class Exchange(Record, frozen=True):
     vendor: Ours = ""  # whose upstream it went to. Format 2 does not say
     path: Annotated[str, Role.FRAMEWORK] = ""  # below that upstream, of a call of a model
     line: Text = ""  # of any other request: its method, its vendor and its path
+    betas: Name = ""  # the features that it asked of Anthropic, without which it is refused
 
 
 class ModelStep(Record, frozen=True, kw_only=True):
