@@ -35,6 +35,12 @@ class Repeats(Generic[A]):
     def __bool__(self) -> bool:
         return bool(self._known)
 
+    def copy(self) -> "Repeats[A]":
+        other = Repeats[A]()
+        other._known = dict(self._known)
+        other._by_start = {start: set(sizes) for start, sizes in self._by_start.items()}
+        return other
+
     def add(self, value: str, label: str, audience: A) -> None:
         if len(value) < (_LEAST_PASSPHRASE if is_wording(value) else _SHORTEST):
             return

@@ -95,7 +95,8 @@ class Vault:
         other = Vault(self._redactor)
         with self._lock:
             other._seals, other._values = dict(self._seals), dict(self._values)
-        other._not_yet_repeated = list(other._seals)
+            other._repeats = self._repeats.copy()
+            other._not_yet_repeated = list(self._not_yet_repeated)
         return other
 
     def add(self, seals: Seals) -> None:

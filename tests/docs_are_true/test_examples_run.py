@@ -68,7 +68,7 @@ def test_the_examples_run(page, heard):
 
 
 def without_ids(text):
-    return re.sub(r" \([\d,]+ ms\)", "", re.sub(ID, "ID", text))
+    return re.sub(r" \([\d,]+ ms\)| after [\d,.]+ s", "", re.sub(ID, "ID", text))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

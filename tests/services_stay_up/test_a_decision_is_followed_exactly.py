@@ -231,7 +231,9 @@ def test_a_decision_on_a_fork_leaves_its_parent_alone(db, shop):
 def test_a_fork_pays_a_specialists_call_again_only_if_its_approver_is_told(db, shop):
     agent = shop.agent(("billing", {"task": "A1"}), name="triage", tools=[shop.agent(REFUND)])
     run, id = paused(db, agent)
-    ((child, step),) = map(dict.values, db.sql("SELECT id, parent_step FROM runs WHERE parent_run"))
+    ((child, step),) = map(
+        dict.values, db.sql("SELECT id, parent_step FROM runs WHERE parent_step")
+    )
     fork = db.fork(run, step, agent=agent, on_denied="pause")
     db.resume(run, agent=agent, approve=[id])
     (again,) = db.resume(fork.id, agent=agent, approve=[fork.pending[0].id]).pending

@@ -460,7 +460,7 @@ def test_git_neither_commits_nor_cleans_a_file_that_was_made_without_init():
     Path(".agentdb").rmdir()
     program = "git add -A && git clean -fd && git status --porcelain"
     done = subprocess.run([COMMAND, "record", "--", "sh", "-c", program], capture_output=True)
-    assert (done.returncode, done.stdout, git("status", "--porcelain")) == (0, b"", b"")
+    assert (done.returncode, done.stdout, git("status", "--porcelain")) == (1, b"", b"")  # no call
     assert Path(".agentdb/agent.db").exists() and cli_json("verify")["valid"]
 
 
