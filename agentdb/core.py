@@ -5,8 +5,11 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
+
+from apsw import Connection
 
 from agentdb.base.compat import lazy
 from agentdb.errors import ModelUnavailableError, NotFoundError, UsageError
@@ -149,17 +152,15 @@ class Core:
 
     @contextmanager
     def writing(self, *, embed: bool = False) -> Iterator[None]:
-        """However the block ends, a plain copy of the file is whole afterwards.
+        """One call that writes. However it ends, all that it has committed is then on the disk.
 
         embed: give the memories and messages that the block has added their vectors.
         """
         self.store.require_writable()
-        try:
+        with self.store.call():
             yield
             if embed:
                 self.knowledge.versions.index.embed_pending()
-        finally:
-            self.store.checkpoint()
 
     def query(
         self,
@@ -196,5 +197,5 @@ class Core:
 
         if embedder:
             check_pin(self.store, embedder)
-        with self.store.locked() as connection:
-            connection.create_scalar_function("embed", embed, 1, deterministic=True)
+        add = partial(Connection.create_scalar_function, name="embed", callable=embed, numargs=1)
+        self.store.add_functions("embed", partial(add, deterministic=True))

@@ -10,12 +10,22 @@ import apsw
 import click
 
 NAMES = [
-    *("steps", "turns", "streams", "startup", "indexing", "scifact", "models", "vectors"),
+    *(
+        "short_runs",
+        "steps",
+        "turns",
+        "streams",
+        "startup",
+        "indexing",
+        "scifact",
+        "models",
+        "vectors",
+    ),
     *("million", "locomo", "memory", "users", "verify", "linear", "redaction", "erasure"),
     *("release", "many_runs", "cluster", "relay", "workspace", "checkpointer", "stores", "viewer"),
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}
-NEED_DATA |= {"relay", "workspace", "checkpointer", "stores"}
+NEED_DATA |= {"short_runs", "relay", "workspace", "checkpointer", "stores"}
 
 
 @click.command(epilog=f"NAMES, by default all: {' '.join(NAMES)}")

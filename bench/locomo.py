@@ -69,8 +69,8 @@ def _agentdb(messages: list[dict[str, Any]], name: str) -> Search:
     return lambda question: [hit.metadata["ref"] for hit in db.recall(question, 10)]
 
 
-def _mem0(messages: list[dict[str, Any]], name: str) -> Search:
-    """It logs a warning for each of its parts that cannot be loaded."""
+def new_mem0(name: str) -> Any:
+    """With our embedder. It logs a warning for each of its parts that cannot be loaded."""
     os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": name}
     from mem0 import Memory
 
@@ -89,6 +89,11 @@ def _mem0(messages: list[dict[str, Any]], name: str) -> Search:
     memory.embedding_model.embed_batch = lambda texts, _=None: [
         embedder.embed_query(text).tolist() for text in texts
     ]
+    return memory
+
+
+def _mem0(messages: list[dict[str, Any]], name: str) -> Search:
+    memory = new_mem0(name)
     for message in messages:
         text = f"{message['speaker']}: {message['content']}"
         memory.add(text, user_id="chat", metadata=message["metadata"], infer=False)

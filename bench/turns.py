@@ -8,6 +8,8 @@ import json
 import multiprocessing
 import os
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -18,16 +20,24 @@ _TURNS = 200
 
 
 def run(_: Path | None) -> None:
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Instant) as server:
-        process = multiprocessing.get_context("fork").Process(target=server.serve_forever)
-        process.start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        try:
-            ours, peer = (in_fresh_process(_ms_a_turn, w, url)[0] for w in (_agentdb, _pydantic_ai))
-        finally:
-            process.kill()
+    with serving(_TURNS) as url:
+        ours, peer = (in_fresh_process(_ms_a_turn, w, url)[0] for w in (_agentdb, _pydantic_ai))
     table(("", "ms a turn"), [("agentdb", ours), ("pydantic-ai", peer)])
     target("A turn, to the peer's", ours / peer, most=0.2)
+
+
+@contextmanager
+def serving(turns: int) -> Iterator[str]:
+    """A model that calls `page` so many times, and then answers."""
+    ThreadingHTTPServer.request_queue_size = 128
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Instant) as server:
+        server.turns = turns
+        process = multiprocessing.get_context("fork").Process(target=server.serve_forever)
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            process.kill()
 
 
 def page(number: int) -> str:
@@ -72,11 +82,11 @@ class _Instant(BaseHTTPRequestHandler):
         request = self.rfile.read(int(self.headers["content-length"]))
         turn, streams = request.count(b'"tool_call_id"'), b'"stream":true' in request
         message = {"role": "assistant", "content": "Done"}
-        if turn < _TURNS:
+        if turn < self.server.turns:
             function = {"name": "page", "arguments": json.dumps({"number": turn})}
             call = {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
             message = {"role": "assistant", "tool_calls": [call]}
-        choice = {"index": 0, "finish_reason": "tool_calls" if turn < _TURNS else "stop"}
+        choice = {"index": 0, "finish_reason": "tool_calls" if turn < self.server.turns else "stop"}
         usage = {"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 20}
         reply = {"id": "r", "object": "chat.completion", "created": 1, "model": "m", "usage": usage}
         body = json.dumps(

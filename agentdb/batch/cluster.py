@@ -114,7 +114,7 @@ class Cluster:
                 messages = [self._queue.get(timeout=_LOOK_EVERY_SECONDS)]
         reports = [msgspec.json.decode(message, type=WorkerReport) for message in messages]
         knowledge = self._core.knowledge
-        with self._core.store.transaction():
+        with self._core.store.call(), self._core.store.transaction():
             filed = [
                 (report, unpack(knowledge, report.parcel, as_current=True))
                 for report in reports

@@ -111,6 +111,7 @@ class Events:
                 result = result_message(entry, self._record.setup.wording)
                 self._at = self._at._replace(entry=entry.seq)
                 text = self._vault.restored(result.text)
+                self._journal.store.sync()
                 self._send(
                     "tool_result", call_id=id, tool=call.tool, text=text, is_error=result.is_error
                 )

@@ -125,6 +125,7 @@ class Context:
                     "kept, so a further step might write its placeholder somewhere. "
                     f"Fork the run at step {self._lost_at} to take that step again."
                 )
+            self._run.core.store.sync()
             with self._run.core.journal.on_behalf_of(self._run.record.id) as reads:
                 result = self._run.live.session.awaiter.resolve(function())
             try:

@@ -422,6 +422,8 @@ class _ToolUse:
         # Were a granted call begun unnoted, a resume without the grant would say that it never ran.
         if not tool.is_safe_to_repeat or (self._facts.granted_by and not tool.readonly):
             self._note_intent(tool)
+        if not (tool.readonly or tool.atomic):
+            journal.store.sync()
         if tool.built_in:
             return tool.function(self._caller, **arguments)
         with journal.on_behalf_of(run_id) as self._reads:

@@ -208,11 +208,10 @@ class Decisions:
         caused_by: str | None = None,
     ) -> Decision:
         body = Decided(task, decision, rationale, alternatives, tags, outcome)
-        with self._journal.store.transaction():
+        with self._versions.writing(), self._journal.store.transaction():
             entry = self._log.put(DecisionEntry(facts=DecisionFacts(confidence), body=body))
             if caused_by:
                 self._log.connect(self._log.resolve(caused_by), str(entry.id), "CAUSED")
-        self._versions.settle()
         return self._journal.vaults.opened(_decision(entry), [entry.seq])
 
     def link(self, source: str, target: str, relation: Relation = "CAUSED") -> None:
@@ -225,7 +224,6 @@ class Decisions:
                 raise UsageError(
                     f"That edge would close a cycle: {target} already leads to {source}."
                 )
-        self._versions.settle()
 
     def get(self, id: str) -> Decision:
         return self._with_ids([self._log.resolve(id)])[0]

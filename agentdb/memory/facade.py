@@ -44,8 +44,8 @@ class Tier:
         ttl: Duration | None = None,
     ) -> Item:
         """A new value supersedes the key's old one. Saying the same again changes nothing."""
-        item = self._store.put(NewValue(key, value, namespace, source, metadata, ttl))
-        self._versions.settle()
+        with self._versions.writing():
+            item = self._store.put(NewValue(key, value, namespace, source, metadata, ttl))
         return self._versions.journal.vaults.opened(item, [item.entry])
 
     def get(
@@ -66,18 +66,16 @@ class Tier:
 
     def delete(self, key: str, *, namespace: str = DEFAULT_NAMESPACE) -> bool:
         """Hides the value. `prune` removes its text, and `forget` erases it everywhere."""
-        found = self._store.hide(key, namespace)
-        self._versions.settle()
-        return found
+        with self._versions.writing():
+            return self._store.hide(key, namespace)
 
     def items(self, *, namespace: str | None = None, as_of: Moment | None = None) -> list[Item]:
         return self._versions.journal.handed_out(self._store.items(namespace, as_of))
 
     def prune(self, *, namespace: str | None = None) -> int:
         """Remove the text of hidden values. Returns how many."""
-        count = self._store.prune(namespace)
-        self._versions.settle()
-        return count
+        with self._versions.writing():
+            return self._store.prune(namespace)
 
     def stats(self, *, namespace: str | None = None) -> TierStats:
         states = [state for _, state in self._store.states(namespace)]

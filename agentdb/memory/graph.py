@@ -194,7 +194,6 @@ class Graph:
         stored = replace(stored, properties=vault.value(stored.properties))
         if [stored] != self._tables.called(stored.id):
             self._tables.put(None, [stored], [], vault.seals_for(stored))
-        self._versions.settle()
         return node
 
     def add_edge(self, source: str, relation: str, target: str) -> None:
@@ -207,11 +206,11 @@ class Graph:
             Edge(accept(a, "source"), accept(r, "relation"), accept(b, "target"))
             for a, r, b in edges
         )
-        while batch := list(dict.fromkeys(islice(checked, _EDGES_PER_ENTRY))):
-            with self._store.transaction():
-                new = [e for e in batch if not self._tables.holders(redacted(e), manual=True)]
-                self._tables.put(None, [], new)
-        self._versions.settle()
+        with self._store.call():
+            while batch := list(dict.fromkeys(islice(checked, _EDGES_PER_ENTRY))):
+                with self._store.transaction():
+                    new = [e for e in batch if not self._tables.holders(redacted(e), manual=True)]
+                    self._tables.put(None, [], new)
 
     def remove_edge(self, source: str, relation: str, target: str) -> bool:
         """An edge that a document states comes back when that document changes."""
@@ -223,7 +222,6 @@ class Graph:
                 kept = [e for e in part.edges if Edge(e.source, e.relation, e.target) != gone]
                 rest = replace(part, edges=kept)
                 self._journal.append(GraphEntry(ends=entry.seq, body=rest, seals=entry.seals))
-        self._versions.settle()
         return bool(holders)
 
     def node(self, name: str, *, as_of: Moment | None = None) -> Node:

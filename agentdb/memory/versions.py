@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -89,12 +90,12 @@ class Versions:
             self.make_findable(stored)
         return stored
 
-    def settle(self) -> None:
-        """After a caller's own write: embed what is new, and make a plain copy whole."""
-        try:
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A caller's own write. What is new gets its vectors."""
+        with self.store.call():
+            yield
             self.index.embed_pending()
-        finally:
-            self.store.checkpoint()
 
     def make_findable(self, entry: Entry) -> None:
         if pieces := self.in_context(entry):

@@ -197,7 +197,8 @@ class Program:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            yield
+            with self._journal.store.call():  # the program may act on it
+                yield
         except AgentDBError as error:
             raise self.stop(error) from error
 

@@ -156,7 +156,7 @@ class VectorIndex:
         self._block_range = tuple(id >> BLOCK_BITS for id in self._ids)
         self._scan: Scan | None = None
         self._loaded: list[tuple[int, int]] = []  # its blocks' numbers and versions
-        self._generation: tuple[int, ...] | None = None
+        self._generation: object = None
 
     def add(self, items: Sequence[int], vectors: Floats) -> None:
         """One row of `vectors` for each of `items`; an item may have several."""

@@ -1,10 +1,11 @@
-"""One connection to the file, shared by threads."""
+"""The file's connections, which threads share: one that writes, and spare ones that read."""
 
 import importlib.util
 import os
+import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,13 +15,14 @@ import msgspec
 from agentdb.errors import StoreError, UsageError
 from agentdb.store import schema
 from agentdb.store.connector import Connector
-from agentdb.store.faults import BUSY_SECONDS, LostLogError
+from agentdb.store.durability import Durability, empty_log
+from agentdb.store.faults import LostLogError
 from agentdb.store.opening import MEMORY, SCRATCH, OpenFile, open_unnamed
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 T = TypeVar("T")
 
-_CHECKPOINT_SECONDS = 2
+_QUEUE_SECONDS, _MOST_SPARES = 0.02, 4  # a reader that has waited so long gets another connection
 _SCRUB_SECONDS = 5
 _STALL_MS = 100  # how long emptying the log may keep writers waiting for a reader
 _PAGES_AT_ONCE, _MERGED_AT_ONCE = 2000, 500
@@ -36,7 +38,7 @@ class Store:
         notice: Callable[[str], None],
         opened: OpenFile | None = None,
     ) -> None:
-        """`link` is a database without a name that is open already."""
+        """`opened` is a database without a name that is open already."""
         self.in_memory = str(path) == MEMORY
         self.path = path if self.in_memory else path.expanduser().absolute()
         self.identity: object = object() if self.in_memory else self.path.resolve()
@@ -46,24 +48,34 @@ class Store:
         if self.in_memory:
             opened = opened or open_unnamed(MEMORY)
         self._connector = Connector(self.path, readonly, opened)
-        self._transaction: str | None = None  # "read" or "write", while one is open
-        self._has_vector_functions: apsw.Connection | None = None
+        self._durability = Durability(self.path, self._connector, notice)
+        self.call, self.sync = self._durability.call, self._durability.sync
+        self._spares: list[Connector] = []  # for reading, while another thread has the first
+        self._functions: dict[str, Callable[[apsw.Connection], object]] = {}
         with self._connector as opened:  # a file that cannot be used fails now
             for name in opened.renamed:
                 notice(f"agentdb now uses the name {name}, so your own is renamed {name}_user.")
 
     def close(self) -> None:
+        for spare in self._spares:
+            spare.close()
+        self._durability.before_closing()
         self._connector.close()
 
     @contextmanager
-    def locked(self) -> Iterator[apsw.Connection]:
-        """The connection, for this thread alone, to read with."""
-        with self._connector as opened:
-            if self._transaction:
-                yield opened.connection
-            else:
-                with opened.guard.reading():
+    def locked(self, *, aside: bool = False) -> Iterator[apsw.Connection]:
+        """A connection, for this thread alone, to read with.
+
+        aside: it may take long, so it must not keep writers waiting.
+        """
+        connector = self._take_reader(aside=aside)
+        try:
+            with connector as opened:
+                self._prepare(connector, opened.connection)
+                with nullcontext() if connector.transaction else opened.guard.reading():
                     yield opened.connection
+        finally:
+            connector.lock.release()
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[apsw.Connection]:
@@ -71,17 +83,24 @@ class Store:
 
         An inner one commits with the outer one. If it fails, only its own writes are undone.
         """
+        if not write:
+            yield from self._read()
+            return
+        self.require_writable()
+        if self._spares and any(spare.is_held_here for spare in self._spares):
+            raise UsageError(f"Cannot write to {self.path} in the middle of reading it.")
         with self._connector as opened:
-            if write:
-                self.require_writable()
-            if is_outermost := self._transaction is None:
-                yield from (self._write if write else self._read)(opened)
-            elif write:
+            if self._connector.transaction:
                 yield from self._savepoint(opened.connection)
-            else:
-                yield opened.connection
-        if self.after_commit and write and is_outermost:
+                return
+            yield from self._write(opened)
+        self._durability.settle()
+        if self.after_commit:
             self.after_commit()
+
+    def add_functions(self, name: str, add: Callable[[apsw.Connection], object]) -> None:
+        """Each connection gets them before it next reads."""
+        self._functions = self._functions | {name: add}
 
     def require_writable(self) -> None:
         if self.readonly:
@@ -138,25 +157,19 @@ class Store:
             text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
             self.write("INSERT OR REPLACE INTO cache_info (key, value) VALUES (?, ?)", (key, text))
 
-    def generation(self) -> tuple[int, int, int]:
+    def generation(self) -> object:
         """Differs from its last value whenever anyone has written since."""
-        with self.locked() as connection:
-            changes = connection.pragma("data_version"), connection.total_changes()
-            return self._connector.connections, *changes
+        connector = self._take_reader()
+        try:
+            with connector as (connection, *_):
+                changes = connection.execute("PRAGMA data_version").get, connection.total_changes()
+                return id(connector), connector.connections, *changes
+        finally:
+            connector.lock.release()
 
     def load_vector_functions(self) -> None:
-        with self._connector as (connection, *_):
-            if self._has_vector_functions is connection:
-                return
-            package = importlib.util.find_spec("sqlite_vec")  # importing it would import numpy
-            if package is None or package.origin is None:
-                raise StoreError("sqlite-vec is not installed. Reinstall agentdb.")
-            connection.config(apsw.SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, 1)
-            try:
-                connection.load_extension(str(Path(package.origin).with_name("vec0")))
-            finally:
-                connection.config(apsw.SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, 0)
-            self._has_vector_functions = connection
+        if "vectors" not in self._functions:
+            self.add_functions("vectors", _load_sqlite_vec)
 
     def reset_keyword_index(self, table: str) -> None:
         """Empty an FTS5 table, however damaged it is."""
@@ -178,31 +191,6 @@ class Store:
             Store(Path(MEMORY), readonly=False, notice=self.notice, opened=opened)
         ) as copy:
             yield copy
-
-    def checkpoint(self) -> None:
-        """Move the write-ahead log into the file, so that a plain copy of it is whole."""
-        if self.readonly or self.in_memory or self._connector.refusal:
-            return
-        deadline = time.monotonic() + _CHECKPOINT_SECONDS
-        ours = -1
-        while time.monotonic() < deadline:
-            try:
-                with self._connector as opened:
-                    if self._transaction:
-                        return  # whoever began it will do this
-                    opened.require_own_files()
-                    busy, frames, moved = opened.guard.checkpoint(opened.connection, "PASSIVE")
-            except StoreError as error:
-                self.notice(f"{error} Until then, a plain copy of it lacks the latest entries.")
-                return
-            ours = frames if ours < 0 else ours  # later frames are for their writers to move
-            if not busy and (moved >= ours or frames < ours):
-                return
-            time.sleep(0.005)
-        self.notice(
-            f"Another program is reading {self.path}, so a plain copy of it would lack the latest "
-            "entries. Use `agentdb snapshot`, or close that program."
-        )
 
     def release_free_pages(self) -> None:
         for _ in range(0, self.value("PRAGMA freelist_count"), _PAGES_AT_ONCE):
@@ -255,41 +243,78 @@ class Store:
         with self._connector as opened:
             opened.require_own_files()
             opened.guard.checkpoint(opened.connection, "PASSIVE")  # most of it, while others write
-            opened.connection.set_busy_timeout(_STALL_MS)
-            try:
-                with opened.guard.sole_writer():
-                    return not opened.guard.checkpoint(opened.connection, "TRUNCATE")[0]
-            finally:
-                opened.connection.set_busy_timeout(BUSY_SECONDS * 1000)
+            return empty_log(opened, _STALL_MS)
+
+    def _take_reader(self, *, aside: bool = False) -> Connector:
+        """One whose lock this thread now holds, and must release."""
+        first = self._connector
+        for spare in self._spares:
+            if spare.is_held_here:
+                spare.lock.acquire()
+                return spare
+        if self.in_memory or first.is_held_here or first.refusal:
+            first.lock.acquire()
+            return first
+        if (self.readonly or not aside) and first.lock.acquire(timeout=_QUEUE_SECONDS):
+            return first
+        for spare in self._spares:
+            if spare.lock.acquire(blocking=False):
+                return spare
+        if len(self._spares) >= _MOST_SPARES:
+            (spare := random.choice(self._spares)).lock.acquire()
+            return spare
+        (spare := Connector(self.path, True, None)).lock.acquire()
+        self._spares = [*self._spares, spare]
+        return spare
+
+    def _prepare(self, connector: Connector, connection: apsw.Connection) -> None:
+        if connector.prepared is not (functions := self._functions):
+            for name, add in functions.items():
+                if connector.prepared.get(name) is not add:
+                    add(connection)
+            connector.prepared = functions
 
     def _fetch(self, read: Callable[[apsw.Connection], T]) -> T:
         """One statement needs no lock of ours, unless a checkpoint comes while it runs."""
-        with self._connector as (connection, guard, *_):
-            if self._transaction:
-                return read(connection)
-            before = guard.log_state()
-            with suppress(apsw.CorruptError):
-                result = read(connection)
-                after = guard.log_state()
-                if (after.salt, after.moving) == (before.salt, before.moving):
-                    return result
-            with guard.reading():
-                return read(connection)
+        connector = self._take_reader()
+        try:
+            with connector as (connection, guard, *_):
+                self._prepare(connector, connection)
+                if connector.transaction:
+                    return read(connection)
+                before = guard.log_state()
+                with suppress(apsw.CorruptError):
+                    result = read(connection)
+                    after = guard.log_state()
+                    if (after.salt, after.moving) == (before.salt, before.moving):
+                        return result
+                with guard.reading():
+                    return read(connection)
+        finally:
+            connector.lock.release()
 
-    def _read(self, opened: OpenFile) -> Iterator[apsw.Connection]:
-        with opened.guard.reading():
-            try:
-                self._transaction = "read"
-                opened.connection.execute("BEGIN")
-                self._require_same_format(opened)
-                yield opened.connection
-            finally:
-                self._end_transaction(opened)
+    def _read(self) -> Iterator[apsw.Connection]:
+        connector = self._take_reader()
+        try:
+            with connector as opened:
+                if connector.transaction:
+                    yield opened.connection
+                    return
+                with opened.guard.reading():
+                    try:
+                        connector.transaction = "read"
+                        opened.connection.execute("BEGIN")
+                        self._require_same_format(opened)
+                        yield opened.connection
+                    finally:
+                        _end_transaction(connector, opened)
+        finally:
+            connector.lock.release()
 
     def _write(self, opened: OpenFile) -> Iterator[apsw.Connection]:
         connection, guard = opened.connection, opened.guard
         try:
-            self._transaction = "write"
+            self._connector.transaction = "write"
             log = guard.begin_write(connection)
             opened.require_own_files(log.size(opened.page_size))
             self._require_same_format(opened)
@@ -298,11 +323,12 @@ class Store:
             if guard.log_state().commits != log.commits:
                 raise LostLogError("another writer got past its lock")
             connection.execute("COMMIT")
+            self._durability.committed(opened)
             opened.require_own_files()
             guard.committed(connection)
         finally:
             try:
-                self._end_transaction(opened)
+                _end_transaction(self._connector, opened)
             finally:
                 guard.end_write()
 
@@ -323,13 +349,25 @@ class Store:
             raise StoreError(f"{self.path} was upgraded to a newer format. Open it again.")
 
     def _require_open_write(self, connection: apsw.Connection) -> None:
-        if self._transaction == "read":
+        if self._connector.transaction == "read":
             raise UsageError(f"Cannot write to {self.path} in the middle of reading it.")
         if not connection.in_transaction:  # as on a full disk, with the error caught further in
             raise StoreError(f"SQLite undid a write to {self.path}. Check its disk, and try again.")
 
-    def _end_transaction(self, opened: OpenFile) -> None:
-        self._transaction = None
-        # A forked child must leave its parent's transaction alone.
-        if opened is self._connector.opened and opened.connection.in_transaction:
-            opened.connection.execute("ROLLBACK")
+
+def _end_transaction(connector: Connector, opened: OpenFile) -> None:
+    connector.transaction = None
+    # A forked child must leave its parent's transaction alone.
+    if opened is connector.opened and opened.connection.in_transaction:
+        opened.connection.execute("ROLLBACK")
+
+
+def _load_sqlite_vec(connection: apsw.Connection) -> None:
+    package = importlib.util.find_spec("sqlite_vec")  # importing it would import numpy
+    if package is None or package.origin is None:
+        raise StoreError("sqlite-vec is not installed. Reinstall agentdb.")
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, 1)
+    try:
+        connection.load_extension(str(Path(package.origin).with_name("vec0")))
+    finally:
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, 0)

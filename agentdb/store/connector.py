@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,10 +24,13 @@ class Connector:
         self.connections = 0  # how many it has opened
         self.refusal: AgentDBError | None = None  # why it can no longer be used
         self.lock = threading.RLock()
+        self.transaction: str | None = None  # "read" or "write", while one is open
+        self.prepared: Mapping[str, object] = {}  # the functions that its connection has been given
         self._path = path
         self._readonly = readonly
         self._has_file = unnamed is None
         self._depth = 0
+        self._holder: int | None = None  # the thread that has the connection
         self._cleanup = ExitStack()
         with _registering:
             _connectors.add(self)
@@ -35,6 +39,7 @@ class Connector:
         self.lock.acquire()
         try:
             self._depth += 1
+            self._holder = threading.get_ident()
             if self.refusal:
                 raise type(self.refusal)(*self.refusal.args)
             return self.opened or self._connect()
@@ -55,7 +60,13 @@ class Connector:
                 raise explained from error
         finally:
             self._depth -= 1
+            if not self._depth:
+                self._holder = None
             self.lock.release()
+
+    @property
+    def is_held_here(self) -> bool:
+        return self._holder == threading.get_ident()
 
     def close(self) -> None:
         with self.lock:
@@ -83,6 +94,7 @@ class Connector:
         except OSError as error:
             raise apsw.CantOpenError(error.strerror) from error
         self.connections += 1
+        self.prepared = {}
         closer = weakref.finalize(self, _close_if_idle, self.lock, opened, os.getpid())
         self._cleanup.callback(closer.detach)
         return opened

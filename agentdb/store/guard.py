@@ -114,7 +114,7 @@ _INDEX_IN_USE = _Bytes(128)  # SQLite's: while anyone shares it, no one resets t
 _HEADER = struct.Struct("=8xI4xI12x8s56xI28xI")
 _FLOCK = struct.Struct("hhqqi4x")
 _LOG_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
-_CHECKPOINT_FRAMES = 1000  # as SQLite's own default
+_CHECKPOINT_FRAMES = 4000  # 8 MB
 _CLOSING_SECONDS = 2
 
 

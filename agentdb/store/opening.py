@@ -13,6 +13,7 @@ from agentdb.errors import InvalidFileError, UsageError
 from agentdb.store import schema
 from agentdb.store.faults import BUSY_SECONDS, LostLogError
 from agentdb.store.guard import Guard, Watch, guard_for
+from agentdb.store.log import Log
 
 MEMORY = ":memory:"
 SCRATCH = ""  # SQLite's name for a file that has no name, and vanishes with its process
@@ -32,8 +33,11 @@ class OpenFile(NamedTuple):
     page_size: int = 0
     renamed: Sequence[str] = ()  # by a migration: the user's own tables, views and indexes
     format: int = schema.FORMAT
+    log: Log | None = None
 
     def close(self, *, keep_log: bool = False) -> None:
+        if self.log:
+            self.log.close()
         self.guard.close(self.connection, keep_log=keep_log)
         if self.watch:
             self.watch.close()
@@ -132,7 +136,11 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> OpenFile:
                 guard.checkpoint(connection, "PASSIVE")
         watch = None if readonly else guard.watch(real)
         guard.opened()
-        return OpenFile(connection, guard, watch, connection.pragma("page_size"), renamed, version)
+        page_size, own_log = connection.pragma("page_size"), None
+        if not readonly and connection.pragma("journal_mode") == "wal":
+            connection.pragma("synchronous", "NORMAL")  # `Durability` syncs the commits
+            own_log = Log(connection, guard)
+        return OpenFile(connection, guard, watch, page_size, renamed, version, own_log)
     except BaseException:
         guard.close(connection, keep_log=had_log)  # that log may not be ours to apply
         raise

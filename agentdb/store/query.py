@@ -65,7 +65,7 @@ def read_query(
             columns.append(unique)
         return True
 
-    with store.locked() as connection:
+    with store.locked(aside=True) as connection:
         cursor = connection.cursor()
         cursor.exec_trace = admit
         connection.authorizer = _authorize
@@ -122,9 +122,11 @@ def _add_sha3(store: Store) -> None:
         data = value if isinstance(value, bytes) else str(value).encode()
         return hashlib.new(f"sha3_{bits}", data).digest()
 
-    with store.locked() as connection:
+    def add(connection: apsw.Connection) -> None:
         for arguments in (1, 2):
             connection.create_scalar_function("sha3", sha3, arguments, deterministic=True)
+
+    store.add_functions("sha3", add)
 
 
 def added_tables(store: Store) -> list[str]:

@@ -55,11 +55,12 @@ def write_snapshot(
 
 
 def _copy(store: Store, draft: Path) -> None:
-    with store.locked() as connection:
+    with store.locked(aside=True) as connection:
+        was_query_only = connection.pragma("query_only")
         connection.pragma("query_only", False)  # it would refuse the copy, too
         try:
             connection.execute("VACUUM INTO ?", (str(draft.absolute()),))
         except (apsw.CantOpenError, apsw.FullError, apsw.IOError) as error:
             raise StoreError(f"Cannot write the snapshot in {draft.parent}: {error}.") from error
         finally:
-            connection.pragma("query_only", store.readonly)
+            connection.pragma("query_only", was_query_only)

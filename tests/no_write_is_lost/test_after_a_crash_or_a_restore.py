@@ -97,9 +97,9 @@ def test_a_transaction_that_sqlite_undid_is_not_acknowledged_in_part(open_db):
     assert column(db, "SELECT content FROM memories") == []
 
 
-def test_commits_ask_for_a_full_flush(open_db):
+def test_checkpoints_ask_for_a_full_flush(open_db):
     with open_db()._core.store.locked() as connection:
-        assert (connection.pragma("synchronous"), connection.pragma("fullfsync")) == (2, 1)
+        assert connection.pragma("fullfsync") == 1
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640])
