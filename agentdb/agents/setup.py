@@ -1,5 +1,6 @@
 """Gather what a run is made of from the host: its agent's code, its tools and its prompts."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -34,6 +35,14 @@ from agentdb.tools.built_in import MEMORY_TOOLS, built_in_tools
 from agentdb.tools.definition import Tool, as_tool
 from agentdb.tools.mcp_servers import McpServers
 from agentdb.tools.sources import Source
+
+DELEGATE_TO = "delegate:"  # in a list of tools, before the name of an agent
+_WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off", "go_on")
+_WORDING_BY_MODE = {
+    "plan": ("plan", "carry_out"),
+    "explore": ("plan", "merge"),
+    "iterate": ("critique", "revise"),
+}
 
 DELEGATE_TO = "delegate:"  # in a list of tools, before the name of an agent
 _WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off", "go_on")
@@ -207,11 +216,17 @@ def own_agent_of(host: Host, record: RunRecord) -> Agent | None:
 
 def template(host: Host, name: str) -> str:
     """Read again for each run. Not Jinja: a replay renders templates that came with a file."""
-    folders = (host.root / ".agentdb" / "prompts", PROMPTS)
-    path = next(folder / f"{name}.md" for folder in folders if (folder / f"{name}.md").is_file())
-    if not (text := (decode_text(path.read_bytes()) or "").strip()):
-        raise ConfigError(f"The prompt template {path} is empty or not text.")
+    own = f"{host.root}/.agentdb/prompts/{name}.md"
+    if not os.access(own, os.F_OK):
+        return _built_in_template(name)
+    if not (text := (decode_text(Path(own).read_bytes()) or "").strip()):
+        raise ConfigError(f"The prompt template {own} is empty or not text.")
     return text
+
+
+@cache
+def _built_in_template(name: str) -> str:
+    return (PROMPTS / f"{name}.md").read_text("utf-8").strip()
 
 
 def briefing(host: Host, folder: Path | None, servers: Mapping[str, str], can_read: bool) -> str:

@@ -41,7 +41,7 @@ Reference = Annotated[int, Role.REFERENCE]
 Needed = Annotated[int, Role.NEEDED]
 
 # Other roles apply to each item of a list.
-TAKEN_WHOLE = (Role.DATA, Role.PROTOCOL, Role.FRAMEWORK, Role.SCHEMA, Role.SIGNED)
+TAKEN_WHOLE = {Role.DATA, Role.PROTOCOL, Role.FRAMEWORK, Role.SCHEMA, Role.SIGNED}
 
 _CONTAINERS = (msgspec.Struct, list, tuple, dict)
 
@@ -67,17 +67,23 @@ def changed(value: T, changes: Changes, role: Role | None = None) -> T:
         fields = {}
         for name, own, ours in roles_of(type(value)):
             field = getattr(value, name)
-            may_nest = own is Role.TEXT and type(field) is not str  # a union of texts and structs
-            if field is not None and (own is None or own in changes or may_nest):
-                if ours and isinstance(field, str) and ours.fullmatch(field):
-                    continue
-                fields[name] = changed(field, changes, own)
+            if field is None or (type(field) is tuple and not field):
+                continue
+            if type(field) is str:  # most are, so they are dealt with here
+                is_ours = own not in changes or (ours and ours.fullmatch(field))
+                new = field if is_ours else changes[own](field)  # type: ignore[index]
+            elif own is None or own is Role.TEXT or own in changes:  # a text's union has structs
+                new = changed(field, changes, own)
+            else:
+                continue
+            if new is not field:
+                fields[name] = new
         result = msgspec.structs.replace(value, **fields) if fields else value
     elif isinstance(value, dict):
         result = {key: changed(item, changes, role) for key, item in value.items()}
     else:
-        items = ((item, changed(item, changes, role)) for item in value)
-        result = type(value)(new for old, new in items if new is not None or old is None)
+        items = [(item, changed(item, changes, role)) for item in value]
+        result = type(value)([new for old, new in items if new is not None or old is None])
     return result  # type: ignore[no-any-return]
 
 

@@ -51,15 +51,17 @@ def open_run(
             latest = core.knowledge.conversations.latest(start.conversation, most)
             for earlier in journal.fetch(latest):
                 vault.add(earlier.seals)
-        journal.append(replace(opening, run_id=run_id), vault)
+        opening = journal.append(replace(opening, run_id=run_id), vault)
         facts, body = replace(settings, stage="setup"), SetupStep(setup)
-        journal.append(
+        first = journal.append(
             SetupEntry(run_id=run_id, step=0, status="ok", facts=facts, body=body), vault
         )
         if start.conversation:
             message = {"role": "user", "content": start.task, "attachments": start.attachments}
             core.knowledge.conversations.add(start.conversation, [message], run_id)
-    return load_record(journal, run_id)
+    return (
+        load_record(journal, run_id) if start.conversation else RunRecord(opening, [first], [], {})
+    )
 
 
 def latest_attempt(

@@ -156,7 +156,7 @@ class Run:
         self.setups = record.setups
         self.vault = live.session.vault if live else core.journal.vaults.new()
         add_seals(self.vault, core.journal, record)
-        check = live.session.check if live else None
+        check = live.session.cancel.check if live else None
         self.steps = Steps(core.journal, record, check, self.vault)
         self.exactly = self.steps.exactly
         self.deps = deps

@@ -418,7 +418,7 @@ class _ToolUse:
     def _execute(self, tool: Tool, arguments: Json) -> Any:
         journal, run_id = self._run.core.journal, self._run.record.id
         secrets = {name: self._secret(variable) for name, variable in tool.secrets.items()}
-        self._session.cancel.check()
+        self._session.check()
         # Were a granted call begun unnoted, a resume without the grant would say that it never ran.
         if not tool.is_safe_to_repeat or (self._facts.granted_by and not tool.readonly):
             self._note_intent(tool)

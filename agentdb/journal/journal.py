@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
 
+from apsw import Connection
 from msgspec.structs import replace
 
 from agentdb.base.records import new_id
@@ -126,15 +127,17 @@ class Journal:
             entry = self._sealed(given, entry, vault)
             payload = rows.payload_of(entry)
             key = self.marks.key if self._uses_our_key(entry) else None
-        with self.store.transaction() as connection:
+
+        def write(connection: Connection) -> E:
             if key:
                 self._note_key(key)
-            if owner := self._owner_for(entry):
-                entry = replace(entry, user=owner)
-            written = cast(E, rows.write(connection, entry, format_time(self.clock()), payload))
+            owned = replace(entry, user=owner) if (owner := self._owner_for(entry)) else entry
+            written = cast(E, rows.write(connection, owned, format_time(self.clock()), payload))
             if (code := self._users_code()) and code.run_id and is_authored(written):
                 self.append(AuthorshipEntry(run_id=code.run_id, facts=AuthorshipFacts(written.seq)))
             return written
+
+        return self.store.write_whole(write)
 
     def redacted(self, entry: E) -> E:
         """By today's rules, which may be stricter than those that it was written by."""
@@ -257,10 +260,10 @@ class Journal:
     def of_run_since(self, run_id: str, seq: int) -> list[Entry]:
         return self._select("run_id = ? AND +seq > ?", run_id, seq)
 
-    def has_ended(self, run_id: str, *ways: str) -> bool:
-        """By an outcome or by being cancelled, or else in one of these ways."""
-        sql = f"SELECT 1 FROM entries WHERE run_id = ? AND step IS NULL AND +kind {_IN}"
-        return bool(self.store.value(sql, (run_id, json_list(ways or ("outcome", "cancel")))))
+    def has_ended(self, run_id: str, way: str | None = None) -> bool:
+        """By an `outcome` or a `cancel`, or in only one of these ways."""
+        sql = "SELECT 1 FROM entries WHERE run_id = ? AND step IS NULL AND +kind IN (?, ?)"
+        return bool(self.store.value(sql, (run_id, way or "outcome", way or "cancel")))
 
     def last_seq_of_run(self, run_id: str) -> int:
         return int(self.store.value("SELECT max(+seq) FROM entries WHERE run_id = ?", (run_id,)))
@@ -452,10 +455,10 @@ class Journal:
     def _select(self, where: str, *parameters: Any) -> list[Entry]:
         found = self.store.rows(
             f"SELECT {rows.READ_COLUMNS}, salt, CAST(body AS BLOB) "
-            f"FROM entries LEFT JOIN payloads USING (seq) WHERE {where} ORDER BY +seq",
+            f"FROM entries LEFT JOIN payloads USING (seq) WHERE {where}",
             parameters,
         )
-        return list(map(rows.read, found))
+        return list(map(rows.read, sorted(found)))  # by `seq`. SQLite would set up a sorter
 
     def _note_key(self, fingerprint: str) -> None:
         known = [entry.facts.fingerprint for entry in self.of_kind(RedactionKeyEntry)][-1:]

@@ -12,6 +12,7 @@ from agentdb.runs.record import RunRecord
 
 _HISTORY = 1000  # the latest runs that a mean is taken over
 _EARLIER = f"run_totals WHERE agent = ? AND entry != ? ORDER BY ended_at DESC LIMIT {_HISTORY}"
+_ENDINGS = "SELECT seq FROM entries WHERE kind = 'outcome' AND step IS NULL"
 _WORDING = {
     "cost": "cost ${value:.4g}, against a mean of ${expected:.4g}",
     "quality": "quality {value:.2f}, against a mean of {expected:.2f}",
@@ -24,8 +25,8 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
     store, limits = journal.store, host.config.observability.alerts
     if record.facts.trial:
         return
-    ((entry, cost),) = store.rows(
-        "SELECT entry, cost_usd FROM entries JOIN run_totals ON entry = seq "
+    ((entry, cost, baseline),) = store.rows(
+        "SELECT entry, cost_usd, baseline FROM entries JOIN run_totals ON entry = seq "
         "WHERE run_id = ? AND step IS NULL",
         (record.id,),
     )
@@ -35,7 +36,9 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
         )
         if mean and cost > limits.cost_threshold * mean:
             _record_alert(journal, host, record, "cost", cost, mean)
-    if not record.facts.parent_run and not record.start.digest:
+    minute_ago = format_time(journal.clock() - timedelta(minutes=1))
+    is_alone = not (record.facts.parent_run or record.start.digest)
+    if is_alone and _may_be_a_burst(journal, host, record, minute_ago):
         recent = store.value(
             "SELECT count(*) FROM (SELECT 1 FROM run_totals JOIN entries AS ending ON ending.seq = "
             "entry "
@@ -44,14 +47,34 @@ def judge_run(journal: Journal, host: Host, record: RunRecord) -> None:
             "AND coalesce(run.facts ->> 'user', '') = ? LIMIT ?)",
             (
                 record.agent,
-                format_time(journal.clock() - timedelta(minutes=1)),
+                minute_ago,
                 record.opening.user,  # many users at once are no loop that has run away
                 limits.burst_threshold + 1,
             ),
         )
         if recent > limits.burst_threshold:
             _record_alert(journal, host, record, "burst", recent, limits.burst_threshold)
-    judge_quality(journal, host, record, entry)
+    if baseline is not None:  # a run that has just ended has no score yet
+        judge_quality(journal, host, record, entry)
+
+
+def _may_be_a_burst(journal: Journal, host: Host, record: RunRecord, since: str) -> bool:
+    """A look at one index, since counting would slow every run of a busy service."""
+    user, most = record.opening.user, host.config.observability.alerts.burst_threshold
+    endings = entries_of_user("outcome", "?1") if user else _ENDINGS
+    nth_latest = f"{endings} ORDER BY seq DESC LIMIT 1 OFFSET ?2"
+    sql = f"SELECT recorded_at FROM entries WHERE seq = ({nth_latest})"
+    is_busy = (journal.store.value(sql, (user, most)) or "") > since
+    return is_busy and not _is_cooling_down(journal, host, record, "burst")
+
+
+def _is_cooling_down(journal: Journal, host: Host, record: RunRecord, kind: str) -> bool:
+    quiet = timedelta(minutes=min(host.config.observability.alerts.cooldown_minutes, 10**8))
+    last = journal.store.value(
+        "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? ORDER BY entry DESC LIMIT 1",
+        (record.agent, kind),
+    )
+    return bool(last and last > format_time(journal.clock() - quiet))
 
 
 def judge_quality(journal: Journal, host: Host, record: RunRecord, outcome: int) -> None:
@@ -85,15 +108,9 @@ def list_alerts(journal: Journal, agent: str | None, limit: int) -> list[Json]:
 def _record_alert(
     journal: Journal, host: Host, record: RunRecord, kind: str, value: float, expected: float
 ) -> None:
-    quiet = timedelta(minutes=min(host.config.observability.alerts.cooldown_minutes, 10**8))
     facts = AlertFacts(value, expected)
     with journal.store.transaction():
-        last = journal.store.value(
-            "SELECT recorded_at FROM alerts WHERE agent = ? AND kind = ? "
-            "ORDER BY entry DESC LIMIT 1",
-            (record.agent, kind),
-        )
-        if last and last > format_time(journal.clock() - quiet):
+        if _is_cooling_down(journal, host, record, kind):
             return
         journal.append(AlertEntry(run_id=record.id, name=record.agent, status=kind, facts=facts))
     host.listener.notice(

@@ -98,6 +98,22 @@ class Store:
         if self.after_commit:
             self.after_commit()
 
+    def write_whole(self, write: Callable[[apsw.Connection], T]) -> T:
+        """`transaction`, but cheaper inside another: if it fails halfway, all of that is undone."""
+        connector = self._connector
+        if not (connector.is_held_here and connector.transaction == "write"):
+            with self.transaction() as connection:
+                return write(connection)
+        with connector as (connection, *_):
+            self._require_open_write(connection)
+            before = connection.total_changes()
+            try:
+                return write(connection)
+            except BaseException:
+                if connection.in_transaction and connection.total_changes() != before:
+                    connection.execute("ROLLBACK")
+                raise
+
     def add_functions(self, name: str, add: Callable[[apsw.Connection], object]) -> None:
         """Each connection gets them before it next reads."""
         self._functions = self._functions | {name: add}

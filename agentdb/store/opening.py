@@ -19,6 +19,7 @@ MEMORY = ":memory:"
 SCRATCH = ""  # SQLite's name for a file that has no name, and vanishes with its process
 
 _CACHE_KB = 24_000  # at most; ids are random, so their indexes are read all over
+_CACHED_STATEMENTS = 512
 _PAGE_BYTES = 2048  # a commit writes a page of each index, and a step's text wastes less of one
 _READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 _TAIL = "SELECT max(seq), hash FROM entries"
@@ -55,7 +56,7 @@ class OpenFile(NamedTuple):
 
 def open_unnamed(name: str, original: apsw.Connection | None = None) -> OpenFile:
     """A database that no one else can open: empty, or a copy of `original`."""
-    connection = _configured(apsw.Connection(name))
+    connection = _configured(_connect(name, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE))
     if original:
         with connection.backup("main", original, "main") as backup:
             backup.step()
@@ -88,7 +89,7 @@ def open_file(path: Path, *, readonly: bool) -> OpenFile:
         raise apsw.ReadOnlyError("it is read-only")  # SQLite would leave read-only side files
     has_log = Path(f"{real}-wal").exists()
     uri = real.as_uri() if has_log else f"{real.as_uri()}?immutable=1"
-    connection = _configured(apsw.Connection(uri, flags=_READ_ONLY))
+    connection = _configured(_connect(uri, _READ_ONLY))
     try:
         _prepare_to_read(connection, path, version := _checked_format(connection, path, has_log))
     except BaseException:
@@ -120,7 +121,7 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> OpenFile:
             raise _foreign_log(real, log)
         if not (readonly or guard.has_log()):
             _start_log(path, had_log)
-        connection = _configured(apsw.Connection(str(real), flags=apsw.SQLITE_OPEN_READWRITE))
+        connection = _configured(_connect(str(real), apsw.SQLITE_OPEN_READWRITE))
         if guard.has_log():
             guard.attach(connection)
         if is_first and had_log and _may_be_restored(real, log):
@@ -144,6 +145,11 @@ def _open_writable(path: Path, real: Path, readonly: bool) -> OpenFile:
     except BaseException:
         guard.close(connection, keep_log=had_log)  # that log may not be ours to apply
         raise
+
+
+def _connect(name: str, flags: int) -> apsw.Connection:
+    # apsw forgets a statement once it has executed so many others. A short run has over 100.
+    return apsw.Connection(name, flags=flags, statementcachesize=_CACHED_STATEMENTS)
 
 
 def _configured(connection: apsw.Connection) -> apsw.Connection:
