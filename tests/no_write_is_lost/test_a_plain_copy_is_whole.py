@@ -2,6 +2,7 @@
 
 import sqlite3
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,12 @@ from support import column
 from agentdb.testing import ScriptedModel
 
 pytestmark = pytest.mark.on_disk
+READER = """
+import sqlite3, sys
+reader = sqlite3.connect(sys.argv[1], isolation_level=None)
+print(reader.execute("BEGIN").execute("SELECT count(*) FROM entries").fetchall(), flush=True)
+sys.stdin.read()
+"""
 
 
 def in_a_copy(db, query):
@@ -56,15 +63,15 @@ def test_while_a_model_call_is_under_way(db):
 def test_a_reader_delays_no_write_and_leaves_no_large_log(db, heard, monkeypatch):
     db.remember("First")
     log = Path(f"{db.path}-wal")
-    with closing(sqlite3.connect(db.path, isolation_level=None)) as reader:
-        reader.execute("BEGIN").execute("SELECT count(*) FROM entries").fetchall()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", READER, db.path], **pipes) as reader:
+        reader.stdout.readline()
         db.remember("This one finds the reader")
         monkeypatch.setattr("agentdb.store.durability._PATIENCE_SECONDS", 3600)
         for number in range(90):
             db.remember(f"Fact {number} " + "x " * 20_000)
         assert log.stat().st_size > 1_000_000
-        reader.execute("COMMIT")
-        soon(lambda: log.stat().st_size == 0)
+    soon(lambda: log.stat().st_size == 0)
     assert in_a_copy(db, "SELECT count(*) FROM memories") == 92
     assert sum("Another program is reading" in message for message in heard.messages) == 1
 
