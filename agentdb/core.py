@@ -151,16 +151,19 @@ class Core:
         self.close()
 
     @contextmanager
-    def writing(self, *, embed: bool = False) -> Iterator[None]:
+    def writing(self, *, embed: bool = False, embed_later: bool = False) -> Iterator[None]:
         """One call that writes. However it ends, all that it has committed is then on the disk.
 
         embed: give the memories and messages that the block has added their vectors.
+        embed_later: the same, but the caller does not wait for it.
         """
         self.store.require_writable()
         with self.store.call():
             yield
             if embed:
                 self.knowledge.versions.index.embed_pending()
+            elif embed_later:
+                self.shared.knowledge.versions.index.embed_later()
 
     def query(
         self,

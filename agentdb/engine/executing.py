@@ -51,7 +51,7 @@ def writing(session: Session) -> Iterator[None]:
     execution = Execution(session.core, session.cancel, session, threading.get_ident())
     execution.begin()
     try:
-        with session.core.writing(embed=True), session.locks:
+        with session.core.writing(embed_later=True), session.locks:
             try:
                 session.locks.enter_context(session.supervisor.cancel.waking(session.cancel.set))
             except Cancelled:

@@ -22,7 +22,7 @@ from agentdb.memory.strategy import retrieve
 from agentdb.memory.tiers import Tiers
 from agentdb.memory.versions import Versions
 from agentdb.search.filters import is_under
-from agentdb.search.hybrid import drop_vectors, stored_pin
+from agentdb.search.hybrid import MOST_ON_DEMAND, drop_vectors, stored_pin
 from agentdb.search.indexer import Indexer, chunking_of, real_path, scope_of
 from agentdb.search.library import Hit, Library
 from agentdb.search.models import Models
@@ -57,6 +57,8 @@ class Knowledge:
         return shared if name is None else Knowledge(self.host, self.journal.for_user(name), shared)
 
     def close(self) -> None:
+        for index in self.indexes:
+            index.finish()
         for part in (self.models, *self.indexes):
             part.close()
 
@@ -111,8 +113,9 @@ class Knowledge:
         return hits
 
     def recall(self, query: str, top_k: int, scope: Scope) -> list[Recollection]:
-        """Recall for a run. Its own new memories are embedded first."""
-        self.versions.index.embed_pending()
+        """Recall for a run. If too many memories lack vectors for a search, they get them first."""
+        if self.versions.index.pending() > MOST_ON_DEMAND:
+            self.versions.index.embed_pending()
         return recall(self.versions, query, top_k, scope)
 
     def remove_payloads(self, entries: Sequence[Entry], why: Removal) -> None:

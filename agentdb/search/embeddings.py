@@ -1,6 +1,6 @@
 """The interface of an embedder, and the unit vectors that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 
-class Embedder(Protocol):
+class Embedder(Hashable, Protocol):
     name: str  # for people
     identity: str  # equal only where vectors can be compared
+    batch_size: int  # how many texts are worth one call, for work that must be able to stop
 
     def can_read(self, text: str) -> bool: ...
 

@@ -3,9 +3,10 @@
 The file is pinned to the embedder that made its vectors, and takes none from another.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import msgspec
@@ -13,9 +14,11 @@ from msgspec import Meta
 
 from agentdb.base.compat import lazy
 from agentdb.base.threads import on_threads
-from agentdb.errors import ModelUnavailableError, UsageError
+from agentdb.errors import AgentDBError, ModelUnavailableError, UsageError
 from agentdb.host import Host
+from agentdb.journal import json_list
 from agentdb.journal.users import owner_of
+from agentdb.search.backlog import Backlog, Piece, delaying_forks
 from agentdb.search.items import Searcher, item_of, parts_of
 from agentdb.search.keywords import KeywordIndex
 from agentdb.search.models import Models
@@ -40,6 +43,9 @@ _UNRELATED = (
 
 _ANY_PENDING = "SELECT 1 FROM unembedded WHERE space = ? LIMIT 1"
 _BATCH = 64  # pieces embedded between two commits
+MOST_ON_DEMAND = 500  # entries that were put off, and that a search embeds for itself
+_DELAY_SECONDS = 0.05  # before the thread begins, so that it takes several runs' entries at once
+_STORE_SECONDS = 1.0  # between two commits of what it has made
 _USERS_SPACES = 2
 _POOL = 100  # candidates taken from each index
 
@@ -74,16 +80,21 @@ def check_pin(store: Store, embedder: "Embedder") -> EmbedderPin | None:
 def pin_embedder(store: Store, embedder: "Embedder") -> EmbedderPin:
     if pin := check_pin(store, embedder):
         return pin
-    vectors = [matrix[0] for matrix in embedder.embed_documents(_UNRELATED)]
-    cosines = [float(a @ b) for i, a in enumerate(vectors) for b in vectors[:i]]
-    usable = [cosine for cosine in cosines if abs(cosine) < 0.95] or [0.0]
-    pin = EmbedderPin(
-        embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0)
-    )
+    pin = _measured_pin(embedder)
     with store.transaction():
         check_pin(store, embedder)
         store.cache(PIN_KEY, pin)
     return pin
+
+
+@lru_cache(maxsize=4)
+def _measured_pin(embedder: "Embedder") -> EmbedderPin:
+    vectors = [matrix[0] for matrix in embedder.embed_documents(_UNRELATED)]
+    cosines = [float(a @ b) for i, a in enumerate(vectors) for b in vectors[:i]]
+    usable = [cosine for cosine in cosines if abs(cosine) < 0.95] or [0.0]
+    return EmbedderPin(
+        embedder.name, embedder.identity, len(vectors[0]), max(sum(usable) / len(usable), 0)
+    )
 
 
 def drop_vectors(store: Store) -> None:
@@ -110,6 +121,9 @@ class HybridIndex:
         self._space = space
         self._pieces = pieces
         self.keywords = KeywordIndex(store, table)
+        self._backlog = Backlog(self._make_pending, self.finish)
+        self._owes_vectors = False  # for entries that this handle has put off
+        self._stored_at = 0.0
 
     @lazy
     def vectors(self) -> "VectorIndex":
@@ -127,6 +141,17 @@ class HybridIndex:
     def close(self) -> None:
         """Free the vectors' codes, which can take hundreds of megabytes."""
         self.__dict__.pop("vectors", None)
+
+    def finish(self) -> None:
+        """Before closing: end the thread, and store the vectors of all that was put off."""
+        self._backlog.stop()
+        is_owed, self._owes_vectors = self._owes_vectors, False
+        if is_owed:
+            try:
+                with self._store.call():
+                    self.embed_pending()
+            except AgentDBError as error:
+                self._host.notice_once(f"The latest texts were left without vectors. {error}")
 
     def add(self, entry: int, pieces: Sequence[str]) -> None:
         """Call in the entry's transaction. Keywords work at once, vectors after `embed_pending`."""
@@ -184,6 +209,27 @@ class HybridIndex:
             self.vectors.seal()
         return embedded
 
+    def embed_later(self) -> None:
+        """Leave what is pending to the thread, and store what that has made meanwhile."""
+        if not self._models.may_embed:
+            return
+        self._owes_vectors = True
+        if time.monotonic() - self._stored_at > _STORE_SECONDS:
+            self.store_held()
+        self._backlog.start(_DELAY_SECONDS)
+
+    def store_held(self) -> None:
+        """Store the vectors that the thread and searches have made. It makes none."""
+        if not (items := self._backlog.items()) or not (embedder := self._models.embedder):
+            return
+        self._stored_at = time.monotonic()
+        pin = pin_embedder(self._store, embedder)
+        with self._store.transaction():
+            entries = self._pending_among(list({parts_of(item)[0] for item in items}))
+            self._embed(embedder, pin, {e: self._pieces(e) for e in entries}, only_held=True)
+        self._backlog.drop(items)
+        self.vectors.seal()
+
     def search(
         self,
         query: str,
@@ -210,14 +256,21 @@ class HybridIndex:
             bm25 |= (extra := search(query, pool, favoured))
             matched = list(dict.fromkeys([*matched, *extra]))
         text, closeness = rephrase(matched) if rephrase else query, {}
-        if embedder and (pin := check_pin(self._store, embedder)):
+        if embedder:
             try:
+                unstored = self._on_demand(embedder, entries, reader)
+                pin = check_pin(self._store, embedder) or _measured_pin(embedder)
                 vector = early[0].result() if early else embedder.embed_query(text)
                 _require_usable(vector[None], pin, f"{embedder.name} gave the query")
             except ModelUnavailableError as error:
                 self._models.lose_embedder(error)
             else:
                 cosines = self._cosines(vector, pool, entries, matched, reader, favoured)
+                cosines |= {
+                    item: float((matrix @ vector).max())
+                    for item, matrix in unstored.items()
+                    if _is_usable(matrix, pin)
+                }
                 closeness = {i: (c - pin.baseline) / (1 - pin.baseline) for i, c in cosines.items()}
         best = max(bm25.values(), default=1.0)
         if bm25 and not closeness:  # the best of poor matches must not count as a full one
@@ -228,12 +281,64 @@ class HybridIndex:
     def _embedder_for(self, query: str) -> "Embedder | None":
         if not (embedder := self._models.embedder) or not self._models.is_readable(embedder, query):
             return None
-        if waiting := self.pending():
+        has_texts = check_pin(self._store, embedder) or self.pending()
+        return embedder if has_texts else None
+
+    def _on_demand(
+        self, embedder: "Embedder", entries: Sequence[int] | None, reader: Searcher | None
+    ) -> "dict[int, Floats]":
+        """By item, the vectors that a search needs and the file still lacks."""
+        with self._store.transaction(write=False):
+            waiting = self._pending_among(entries, reader.user if reader else None)
+            is_few = self._space and len(waiting) <= MOST_ON_DEMAND
+            pieces = self._lacking({e: self._pieces(e) for e in waiting}) if is_few else []
+        if waiting and not is_few:
             self._host.notice_once(
-                f"{waiting:,} indexed texts have no vectors yet, so only keywords find them. "
+                f"{len(waiting):,} indexed texts have no vectors yet, so only keywords find them. "
                 "Run `agentdb reindex`."
             )
-        return embedder if check_pin(self._store, embedder) else None
+        matrices = self._backlog.vectors(embedder, pieces)
+        return {piece.item: matrix for piece, matrix in zip(pieces, matrices, strict=True)}
+
+    def _pending_among(self, entries: Sequence[int] | None, user: str | None = None) -> list[int]:
+        """With `user`, only theirs and the shared ones."""
+        sql = "SELECT entry FROM unembedded WHERE space = :space"
+        if entries is not None:
+            sql += " AND entry IN (SELECT value FROM json_each(:entries))"
+        given = {"space": self._space, "entries": json_list(entries or ())}
+        found = self._store.column(sql, given)
+        if user is None or entries is not None:
+            return found
+        return [entry for entry in found if owner_of(self._store, entry) in ("", user)]
+
+    def _lacking(self, batch: Mapping[int, Embeddable]) -> list[Piece]:
+        return [
+            Piece(item_of(entry, ordinal), tuple(texts))
+            for entry in batch
+            for ordinal, texts in enumerate(batch[entry].pieces)
+            if not self._has_vector(entry, ordinal)
+        ]
+
+    def _make_pending(self) -> Iterator[None]:
+        """The thread's work, in steps."""
+        done, last = {parts_of(item)[0] for item in self._backlog.items()}, 0
+        if not self._store.value(_ANY_PENDING, (self._space,)):
+            return
+        with delaying_forks:
+            embedder = self._models.embedder
+        if embedder is None:
+            return
+        if not check_pin(self._store, embedder):
+            with delaying_forks:
+                _measured_pin(embedder)  # so that storing needs no model
+        while batch := self._next_batch(last, done):
+            last, pieces = max(batch), self._lacking(batch)
+            for start in range(0, len(pieces), embedder.batch_size):
+                yield
+                if self._backlog.is_full:
+                    return
+                with delaying_forks:
+                    self._backlog.vectors(embedder, pieces[start : start + embedder.batch_size])
 
     def _cosines(
         self,
@@ -252,48 +357,59 @@ class HybridIndex:
             cosines |= self.vectors.nearest_among(vector, limit, favoured)
         return cosines | self.vectors.cosines(vector, [i for i in also if i not in cosines])
 
-    def _next_batch(self, after: int) -> dict[int, Embeddable]:
-        sql = "SELECT entry FROM unembedded WHERE entry > ? AND space = ? ORDER BY entry LIMIT ?"
+    def _next_batch(self, after: int, without: Iterable[int] = ()) -> dict[int, Embeddable]:
+        sql = (
+            "SELECT entry FROM unembedded WHERE entry > ? AND space = ? "
+            "AND entry NOT IN (SELECT value FROM json_each(?)) ORDER BY entry LIMIT ?"
+        )
         batch, size = {}, 0
         with self._store.transaction(write=False):  # or another may erase one in between
-            for (entry,) in self._store.rows(sql, (after, self._space, _BATCH)):
+            for entry in self._store.column(sql, (after, self._space, json_list(without), _BATCH)):
                 batch[entry] = self._pieces(entry)
                 if (size := size + len(batch[entry].pieces)) >= _BATCH:
                     break
         return batch
 
-    def _embed(self, embedder: "Embedder", pin: EmbedderPin, batch: dict[int, Embeddable]) -> int:
+    def _embed(
+        self,
+        embedder: "Embedder",
+        pin: EmbedderPin,
+        batch: dict[int, Embeddable],
+        *,
+        only_held: bool = False,
+    ) -> int:
         """A long entry commits in parts, and leaves the queue with its last one."""
-        import numpy as np
-
-        pieces = [(e, i, texts) for e in batch for i, texts in enumerate(batch[e].pieces)]
-        for _, _, texts in pieces:
-            self._models.is_readable(embedder, texts[0])
-        refused: set[int] = set()
-        embedded: set[int] = set()
+        pieces, unfinished, embedded = [], set[int](), set[int]()
+        for piece in self._lacking(batch):
+            if only_held and self._backlog.held(piece) is None:
+                unfinished.add(parts_of(piece.item)[0])
+            else:
+                self._models.is_readable(embedder, piece.texts[0])
+                pieces.append(piece)
         for start in range(0, len(pieces), 2 * _BATCH):
-            part = [p for p in pieces[start : start + 2 * _BATCH] if not self._has_vector(*p[:2])]
-            each = iter(embedder.embed_documents([text for _, _, texts in part for text in texts]))
-            matrices = [np.vstack([next(each) for _ in texts]) for _, _, texts in part]
+            part = pieces[start : start + 2 * _BATCH]
+            matrices = self._backlog.vectors(embedder, part)
             rows: list[tuple[int, Floats]] = []
             with self._store.transaction():
                 check_pin(self._store, embedder)  # another process may have begun a reindex
-                for (entry, ordinal, _), matrix in zip(part, matrices, strict=True):
+                for (item, _), matrix in zip(part, matrices, strict=True):
+                    entry, ordinal = parts_of(item)
                     try:
                         _require_usable(matrix, pin, f"{embedder.name} gave {batch[entry].name}")
                     except ModelUnavailableError as error:
                         self._host.notice_once(
                             f"Refused a vector: {error}. Keywords still find it."
                         )
-                        refused.add(entry)
+                        unfinished.add(entry)
                         continue
                     if self._is_pending(entry) and not self._has_vector(entry, ordinal):
-                        rows += [(item_of(entry, ordinal), row) for row in matrix]
+                        rows += [(item, row) for row in matrix]
                         embedded.add(entry)
                 self._add_vectors(rows)
-        finished = [(entry,) for entry in batch if entry not in refused]
+            self._backlog.drop(piece.item for piece in part)
+        finished = [(entry,) for entry in batch if entry not in unfinished]
         self._store.write_many("DELETE FROM unembedded WHERE entry = ?", finished)
-        return len(embedded - refused)
+        return len(embedded - unfinished)
 
     def _add_vectors(self, rows: list[tuple[int, "Floats"]]) -> None:
         import numpy as np
@@ -311,10 +427,14 @@ class HybridIndex:
         return bool(self._store.value(sql, (item_of(entry, ordinal),)))
 
 
-def _require_usable(matrix: "Floats", pin: EmbedderPin, who: str) -> None:
+def _is_usable(matrix: "Floats", pin: EmbedderPin) -> bool:
     from agentdb.search.embeddings import are_unit_length
 
+    return matrix.shape[1] == pin.dimensions and bool(are_unit_length(matrix).all())
+
+
+def _require_usable(matrix: "Floats", pin: EmbedderPin, who: str) -> None:
     if matrix.shape[1] != pin.dimensions:
         raise ModelUnavailableError(f"{who} {matrix.shape[1]} dimensions, not {pin.dimensions}")
-    if not are_unit_length(matrix).all():
+    if not _is_usable(matrix, pin):
         raise ModelUnavailableError(f"{who} a vector of zeros or NaN")

@@ -76,6 +76,8 @@ def _read_card(folder: Path) -> ModelCard | None:
 
 
 class OnnxEmbedder:
+    batch_size = 1
+
     def __init__(
         self, name: str, folder: Path, card: ModelCard, settings: EmbedderSettings
     ) -> None:

@@ -85,6 +85,11 @@ class Models:
             return self._embedder
 
     @property
+    def may_embed(self) -> bool:
+        """Told without loading anything."""
+        return self._host.config.embedder.provider != "none"
+
+    @property
     def scorer(self) -> Scorer | None:
         with self._loading:
             return self._scorer

@@ -29,6 +29,7 @@ class RemoteEmbedder:
         self._client = client_for(base_url, timeout=120)
         self._window = _WINDOW_CHARS.get(settings.provider, 4000)
         self.name = f"{settings.model} ({settings.provider})"
+        self.batch_size = 32
         self.identity = f"{settings.provider} {settings.model} {settings.document_prefix or ''!r}"
 
     def close(self) -> None:
