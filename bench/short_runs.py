@@ -1,6 +1,6 @@
 """A model call, a call of a tool with effects and a model call, against an instant loopback server.
 
-Each side has a process of its own, and they take turns. Median of five rounds. The slow disk is a
+Each side has a process of its own, and they take turns. Median of three rounds. The slow disk is a
 preloaded library that adds 2 ms to each sync, as a cloud's block storage does.
 """
 
@@ -26,7 +26,7 @@ from bench.turns import page, serving
 
 Run = Callable[[str, str], str]  # of a user and a task
 
-_ROUNDS, _RUNS, _USERS, _FACTS = 5, 96, 16, 10
+_ROUNDS, _RUNS, _USERS, _FACTS = 3, 64, 16, 10
 _TOLD = "Read the page, and then answer."
 _SLOW_DISK = """
 #define _GNU_SOURCE
@@ -94,12 +94,12 @@ def _compare(sides: dict, url: str, texts: list[str], threads: tuple[int, ...], 
 
 @cache
 def _built(side: Callable[..., Run], url: str, facts: tuple[str, ...]) -> Run:
-    owned = [(f"user {number % _USERS}", fact) for number, fact in enumerate(facts)]
+    owned = [(f"user-{number % _USERS}", fact) for number, fact in enumerate(facts)]
     return side(url, f"{os.urandom(4).hex()}.db", owned)
 
 
 def _ms_a_run(side: Callable, url: str, facts: tuple, tasks: list[str], threads: int) -> float:
-    run, users = _built(side, url, facts), (f"user {n % _USERS}" for n in range(len(tasks)))
+    run, users = _built(side, url, facts), (f"user-{n % _USERS}" for n in range(len(tasks)))
     with ThreadPoolExecutor(threads) as pool:
         seconds, answers = timed(lambda: set(pool.map(run, users, tasks)))
     assert answers == {"Done"}, answers
