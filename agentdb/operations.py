@@ -9,14 +9,11 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from agentdb.base.files import decode_text
 from agentdb.errors import UsageError
 from agentdb.host import ConfigSource, Host
 from agentdb.host.extras import require_extra
 from agentdb.host.listener import Listener
-from agentdb.host.settings import Ceilings
 from agentdb.providers.vendors import VENDORS
 
 if TYPE_CHECKING:
@@ -61,7 +58,6 @@ def init(
     settings = {
         "_comment": _COMMENT,
         "providers": [entry] if entry else [],
-        "budget": msgspec.to_builtins(Ceilings()),
     }
     file = host.config_path or host.root / ".agentdb" / "config.json"
     ignore, wanted = host.root / ".gitignore", list(_IGNORED)

@@ -44,14 +44,6 @@ _WORDING_BY_MODE = {
     "iterate": ("critique", "revise"),
 }
 
-DELEGATE_TO = "delegate:"  # in a list of tools, before the name of an agent
-_WORDING = ("repeated", "cleared", "dropped", "cut", "cut_off", "go_on")
-_WORDING_BY_MODE = {
-    "plan": ("plan", "carry_out"),
-    "explore": ("plan", "merge"),
-    "iterate": ("critique", "revise"),
-}
-
 
 _EVIDENCE = ("search", "read_file", "grep")  # their results come with lines to cite
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")

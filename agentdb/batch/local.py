@@ -102,7 +102,7 @@ class Batch:
 def load_batch(core: Core, given: Tasks, name: str, options: RunOptions, locks: ExitStack) -> Batch:
     """`core` may be a user's, whose tasks they all are."""
     host, lock = core.host, hashlib.sha256(repr(name).encode()).hexdigest()
-    unlimited = replace(host.config.budget, tokens=NO_CEILING, turns=NO_CEILING)
+    unlimited = replace(host.config.budget.ceilings, tokens=NO_CEILING, turns=NO_CEILING)
     total = ceilings_of(unlimited, options)
     locks.enter_context(run_lock(core.store, lock, f'The batch "{name}"'))
     return _load(core.shared, *read_tasks(host, given, name, core.journal.user), total)

@@ -127,7 +127,7 @@ def do_task(
     so_far: bytes,
 ) -> TaskResult:
     """`so_far` is a parcel with what the caller has of the run `previous`, which is to go on."""
-    own = asdict(place.core.host.config.budget)
+    own = asdict(place.core.host.config.budget.ceilings)
     lower: Any = {
         f"budget_{name}": most for name, most in asdict(lease).items() if most < own[name]
     }

@@ -100,7 +100,7 @@ def _recover(
 ) -> RunResult | None:
     """None if another process has taken it up, or if it cannot go on here."""
     recorded = (record.last(ResumeEntry) or record.step(0, SetupEntry)).facts.budget
-    usual = core.host.config.budget
+    usual = core.host.config.budget.ceilings
     # The file can lower a ceiling, but not raise one.
     ceilings = {
         f"budget_{name}": min(getattr(recorded or usual, name), getattr(usual, name))

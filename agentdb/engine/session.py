@@ -113,7 +113,9 @@ class Session:
         self.vault = core.journal.vaults.current()  # a run inside a tool shares its caller's
         self.gate = Gate(core.host, options, self.vault)
         self.verdicts = Verdicts()
-        self.budget = Budget(ceilings_of(self.host.config.budget, options), supervisor.budget)
+        self.budget = Budget(
+            ceilings_of(self.host.config.budget.ceilings, options), supervisor.budget
+        )
         self.locks = ExitStack()  # of the runs that it executes
         self._sources = sources
         self._specialists = specialists_in([agent, *as_tools(options.get("tools", ()))])

@@ -83,6 +83,16 @@ class Ceilings(_Section, frozen=True):
     turns: Count = 50
 
 
+class BudgetSettings(_Section, frozen=True):
+    usd: Amount | None = None  # unless it is set, another program's run has no such ceiling
+    tokens: Count = Ceilings().tokens
+    turns: Count = Ceilings().turns
+
+    @property
+    def ceilings(self) -> Ceilings:
+        return Ceilings(Ceilings().usd if self.usd is None else self.usd, self.tokens, self.turns)
+
+
 class Limits(_Section, frozen=True):
     file_bytes: Count = 50 * _MB
     text_bytes: Count = 2 * _MB
@@ -235,7 +245,7 @@ class Config(_Section, frozen=True):
     providers: tuple[ProviderEntry, ...] = ()
     api_key: str | None = None
     failover: Failover = field(default_factory=Failover)
-    budget: Ceilings = field(default_factory=Ceilings)
+    budget: BudgetSettings = field(default_factory=BudgetSettings)
     limits: Limits = field(default_factory=Limits)
     shell: ShellSettings = field(default_factory=ShellSettings)
     fetch: FetchSettings = field(default_factory=FetchSettings)

@@ -17,7 +17,7 @@ from agentdb.engine import lifecycle
 from agentdb.engine.run import Run
 from agentdb.errors import AgentDBError, MismatchError, UsageError
 from agentdb.host.options import NO_CEILING, BudgetOptions, ceilings_of, check_options
-from agentdb.host.settings import Ceilings
+from agentdb.host.settings import BudgetSettings, Ceilings
 from agentdb.journal.kinds.files import Surroundings, SurroundingsEntry
 from agentdb.journal.kinds.runs import Ending, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ModelEntry, SettingsFacts, Setup
@@ -272,10 +272,10 @@ def _failure_in(error: BaseException | None) -> str | None:
     return str(error) if isinstance(error, ProgramEnded) else f"{type(error).__name__}: {error}"
 
 
-def _for_a_program(configured: Ceilings) -> Ceilings:
+def _for_a_program(configured: BudgetSettings) -> Ceilings:
     """A whole program is one run, so the usual ceilings on a run do not hold."""
     usual = Ceilings()
     tokens = NO_CEILING if configured.tokens == usual.tokens else configured.tokens
     turns = NO_CEILING if configured.turns == usual.turns else configured.turns
-    usd = NO_CEILING if configured.usd == usual.usd else configured.usd
+    usd = NO_CEILING if configured.usd is None else configured.usd
     return Ceilings(usd=usd, tokens=tokens, turns=turns)

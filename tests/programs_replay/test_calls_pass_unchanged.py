@@ -18,6 +18,7 @@ from support.media import png
 from support.recording import KEY, SECRET, aim_at, chat, completion, post
 from support.server import Cut, Raw, Say, Stalling, events, fail
 
+import agentdb
 from agentdb.errors import MismatchError, NotFoundError, UsageError
 from agentdb.wire.formats import FORMATS
 
@@ -447,3 +448,12 @@ def test_the_upstream_gets_the_programs_headers_and_no_cookie_of_ours(db, server
             assert b"cannot be read" in connection.recv(9999)
     assert set(server.seen[1].headers) == {"host", "x-name", "accept-encoding", "content-length"}
     assert server.seen[1].headers["x-name"] == "caf\u00e9"
+
+
+@pytest.mark.parametrize(("budget", "is_set"), [({}, False), ({"usd": 1}, True)])
+def test_a_dollar_ceiling_holds_only_if_it_is_set(open_db, server, budget, is_set):
+    db = open_db(budget=budget)
+    with db.record():
+        agentdb.recorded(lambda: None)()
+    (setup,) = db.sql("SELECT facts ->> '$.budget.usd' AS usd FROM entries WHERE kind = 'setup'")
+    assert (setup["usd"] == 1) is is_set
