@@ -267,6 +267,10 @@ class AgentDB:
         """`fork`, in the way of `arun`."""
         from agentdb.engine import background, runner
 
+        if self._core.for_run(run)[1].facts.program:
+            from asyncio import to_thread
+
+            return await to_thread(partial(self.fork, run, at, agent=agent, **options))
         work = partial(runner.fork_run, self._core, run, at, agent, options)
         return await background.awaited(self._core, work)
 

@@ -116,7 +116,7 @@ def _scratch_for(recorder: Recorder, leeway: Leeway, held: ExitStack) -> Scratch
     scratch = Scratch(core, next(iter(recorded_surroundings(core.journal, recorder.run_id)), None))
     held.callback(scratch.remove)
     try:
-        scratch.copy_project(recorder.run_id)
+        scratch.copy_project(recorder.run_id, is_unconfined=not is_replay or leeway.unconfined)
     except TooLargeError as error:
         if leeway.unconfined:
             core.host.listener.notice(f"The program works in the project itself: {error}")

@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-from agentdb.base.records import Json, ToolCall, with_strings
+from agentdb.base.records import Json, ToolCall
 from agentdb.base.text import brief
 from agentdb.core import Core
 from agentdb.engine.model_call import pause_for
 from agentdb.errors import AgentDBError, MismatchError, UsageError
-from agentdb.journal.kinds.runs import IntentEntry, PendingCall
+from agentdb.journal.kinds.runs import IntentEntry, PendingCall, Rewrite
 from agentdb.journal.kinds.steps import (
     Delivery,
     ModelEntry,
@@ -86,6 +86,7 @@ class Program:
         live: Live | None,
         *,
         in_order: bool,
+        rewrites: Sequence[Rewrite],
     ) -> None:
         self.host = core.host
         self._journal = core.journal
@@ -105,11 +106,10 @@ class Program:
         self._running: dict[str, _Running] = {}
         self.earlier: Program | None = None  # a replay that answers, up to the first changed call
         self.tool_calls: list[ToolUse] = []
-        self._rewrites = vault.restored(record.start.rewrites)
+        self._rewrites = vault.restored(rewrites)
         replaced = [n for n, step in record.steps_of(ToolEntry) if step.status == "replaced"]
-        self._results = [
-            r for r in self._rewrites if r.function and max(replaced, default=0) < r.at
-        ]
+        latest = {r.at: r for r in self._rewrites if r.function}.values()
+        self._results = [r for r in latest if max(replaced, default=0) < r.at]
 
     def stop(self, why: Paused | AgentDBError) -> Refused:
         self.stopped = self.stopped or why
@@ -339,8 +339,7 @@ class Program:
             restored = self.vault.exactly(stored, Audience.PROGRAM)
         except LacksValueError as error:
             raise self.stop(error) from None
-        as_today = self.playback.translation.as_today
-        return cast(T, with_strings(restored, as_today)) if as_today else restored
+        return cast(T, self.playback.translation.as_today(restored))
 
 
 def _ms_since(since: float) -> int:

@@ -19,7 +19,7 @@ from agentdb.errors import AgentDBError, MismatchError, UsageError
 from agentdb.host.options import NO_CEILING, BudgetOptions, ceilings_of, check_options
 from agentdb.host.settings import BudgetSettings, Ceilings
 from agentdb.journal.kinds.files import Surroundings, SurroundingsEntry
-from agentdb.journal.kinds.runs import Ending, RunEntry, RunFacts, Start
+from agentdb.journal.kinds.runs import Ending, Rewrite, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ModelEntry, SettingsFacts, Setup
 from agentdb.journal.users import acting_as
 from agentdb.providers.budget import Budget
@@ -96,6 +96,7 @@ class Recorder:
         self._in_order, self._ignore = match == "order", as_list(options.get("ignore", ()))
         Reducer(core.journal.vaults.new(), self._ignore)  # a bad pattern fails before any write
         self.run_id = ""
+        self._own_rewrites: tuple[Rewrite, ...] = ()
         if run is not None:
             core, opening = core.for_run(run)
             if not opening.facts.program:
@@ -176,8 +177,8 @@ class Recorder:
         require_unaltered(core.journal, record)
         if self.mode == "fork":
             start = lifecycle.start_of_fork(record, self._at)
-            own = rewrite_of(record, self._at, *self._changes)
-            rewrites = (*(r for r in start.rewrites if r.at <= self._at), *filter(None, [own]))
+            self._own_rewrites = tuple(filter(None, [rewrite_of(record, self._at, *self._changes)]))
+            rewrites = (*(r for r in start.rewrites if r.at <= self._at), *self._own_rewrites)
             require_leave(core.host, record, self._at, self._repeat)
             id, start = lifecycle.claim_new_id(core, locks), replace(start, rewrites=rewrites)
             return lifecycle.open_fork(core.journal, record, self._at, id, start)
@@ -206,7 +207,11 @@ class Recorder:
             gate = Gate(core.host, {"on_unknown": self._on_unknown}, vault)
             live = Live(Writer(core.journal, record, vault, playback), accounts, gate)
         mode = "record" if self.is_alone else mode
-        return Program(core, record, mode, playback, vault, live, in_order=self._in_order)
+        # A request that is sent again from the file has the changes of earlier forks already.
+        rewrites = self._own_rewrites if self.is_alone else record.start.rewrites
+        return Program(
+            core, record, mode, playback, vault, live, in_order=self._in_order, rewrites=rewrites
+        )
 
     def _recording(self, record: RunRecord, relay: Relay) -> Recording:
         set_then = None if self.program.live else record.start.keys

@@ -6,7 +6,7 @@ import shutil
 import stat
 import tempfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,22 @@ from agentdb.base.threads import on_threads
 from agentdb.core import Core
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.files import Surroundings
-from agentdb.recording.surroundings import GIT_FAULTS, git, replacing
+from agentdb.recording.repositories import copy_repository, go_back_to
+from agentdb.recording.surroundings import replacing
 from agentdb.workspace.changes import restore_start
-from agentdb.workspace.listing import list_project
+from agentdb.workspace.listing import (
+    OWN_FOLDERS,
+    is_behind_a_link,
+    is_made_by_a_tool,
+    is_of_the_database,
+    list_project,
+)
 
 _COPIERS, _SMALL_BYTES = 2, 1_000_000
 _STATE_ENTRIES, _STATE_BYTES = 300, 16_000_000  # of one program's state. The rest is linked
+_IGNORED_ENTRIES, _IGNORED_BYTES = 5_000, 250_000_000  # of what git ignores
+_MOST_LINKS = 5_000  # in one folder
+_PATH_FILES = ("lib/*/site-packages/*.pth", "Lib/site-packages/*.pth")
 _STATE_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME")
 _OF_MANY_PROGRAMS = (".config", ".local", "share", "state")
 _CREDENTIALS = (".ssh", ".gnupg", ".aws", ".kube", ".docker", ".netrc", ".git-credentials")
@@ -40,6 +50,13 @@ class Scratch:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        if self.folder.exists():  # the program has left folders that may not be written
+            for folder, inside, _ in os.walk(self.folder):
+                for path in (Path(folder, name) for name in inside):
+                    with suppress(OSError):
+                        if not path.is_symlink():
+                            path.chmod(stat.S_IRWXU)
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def moved(self, text: str) -> str:
         """With the copy in place of the project, wherever the text names that."""
@@ -51,7 +68,7 @@ class Scratch:
         inside = here.relative_to(self._original) if here.is_relative_to(self._original) else ""
         return self.project / inside if (self.project / inside).is_dir() else self.project
 
-    def copy_project(self, run_id: str) -> None:
+    def copy_project(self, run_id: str, *, is_unconfined: bool) -> None:
         """The files that the run changed are as they were before it."""
         core, original = self._core, self._original
         listing = list_project(original, core.store.path, core.host.config.limits)
@@ -69,13 +86,14 @@ class Scratch:
             with on_threads(parts, _COPIERS) as copied:
                 for part in copied:
                     part.result()
-            restore_start(core.journal, self.project, run_id)
-            for path in listing.ignored:
-                if path == ".git" and (original / path).is_dir():
-                    self._copy_repository()
-                else:
-                    with suppress(FileExistsError, FileNotFoundError):  # restoring has seen to it
-                        (self.project / path).symlink_to(original / path)
+            restored = restore_start(core.journal, self.project, run_id)
+            links = (self.project / p for p in paths if stat.S_ISLNK(listing.files[p].st_mode))
+            self._lead_inward({*links, *restored})
+            self._add_ignored(listing.ignored, is_unconfined=is_unconfined)
+            self._redirect_editable_installs(listing.ignored)
+            self._link_neighbours()
+            if self._then:
+                go_back_to(self._then, self.project)
         except OSError as error:
             raise UsageError(f"Cannot copy {original} to {self.folder}: {error}.") from error
 
@@ -89,35 +107,54 @@ class Scratch:
             _mirror(Path(os.environ[variable]), target := self.folder / variable.lower())
             self.env[variable] = str(target)
 
-    def _copy_repository(self) -> None:
-        """It borrows the objects, and stands at the run's first commit, if it has that."""
-        source, target = self._original / ".git", self.project / ".git"
+    def _add_ignored(self, paths: Iterable[str], *, is_unconfined: bool) -> None:
+        """An unconfined program could write through a link, so it gets copies if they fit."""
+        to_copy, database = [], str(self._core.store.path.resolve())
+        for source, target in ((self._original / p, self.project / p) for p in sorted(paths)):
+            if os.path.lexists(target) or not target.parent.is_dir() or is_behind_a_link(target):
+                continue  # restoring has seen to it
+            if source.name == ".git":
+                copy_repository(source.parent, target.parent)
+            elif source.name in OWN_FOLDERS:
+                _mirror_own_folder(source, target)
+            elif is_of_the_database(str(source), database):
+                target.symlink_to(source)
+            elif is_unconfined and not is_made_by_a_tool(source):
+                to_copy.append((source, target))
+            else:
+                _link_inside(source, target)
+        if linked := _copy_some(to_copy, _IGNORED_ENTRIES, _IGNORED_BYTES):
+            names = ", ".join(str(path.relative_to(self._original)) for path in linked[:3])
+            self._core.host.listener.notice(
+                f"Linked and not copied, so the program can change the original: {names}"
+                + (f" and {len(linked) - 3:,} more" if linked[3:] else "")
+            )
 
-        def large(folder: str, names: list[str]) -> list[str]:
-            return ["objects", "lfs", "modules", "worktrees"] if Path(folder) == source else []
+    def _lead_inward(self, links: Iterable[Path]) -> None:
+        """Links that name the project by its full path."""
+        then = self._then.folders.get("project", "") if self._then else ""
+        moved = replacing(dict.fromkeys((str(self._original), then), str(self.project)))
+        for link in (path for path in links if path.is_symlink() and not is_behind_a_link(path)):
+            if (target := moved(old := str(link.readlink()))) != old:
+                link.unlink()
+                link.symlink_to(target)
 
-        shutil.copytree(source, target, symlinks=True, ignore=large, copy_function=_copy_if_a_file)
-        (target / "objects" / "info").mkdir(parents=True)
-        (target / "objects" / "info" / "alternates").write_text(f"{source / 'objects'}\n")
-        for name in ("lfs", "modules"):
-            if (source / name).exists():
-                (target / name).symlink_to(source / name)
-        if self._then and re.fullmatch(r"[0-9a-f]{40,64}", self._then.commit or ""):
-            with suppress(*GIT_FAULTS):
-                _go_back_to(self._then, partial(git, self.project))
+    def _redirect_editable_installs(self, ignored: Iterable[str]) -> None:
+        """A virtual environment would import the project's code from the original."""
+        folders = [*(self._original / p for p in ignored), Path(os.environ.get("VIRTUAL_ENV", ""))]
+        venvs = [folder for folder in folders if os.path.exists(folder / "pyvenv.cfg")]  # noqa: PTH110
+        files = (file for venv in venvs for glob in _PATH_FILES for file in venv.glob(glob))
+        lines = [line for file in files for line in os.fsdecode(file.read_bytes()).splitlines()]
+        if inside := [line for line in lines if Path(line).is_relative_to(self._original)]:
+            paths = dict.fromkeys(filter(None, (os.environ.get("PYTHONPATH"), *inside)))
+            self.env["PYTHONPATH"] = self.moved(os.pathsep.join(paths))
 
-
-def _go_back_to(then: Surroundings, git: Callable[..., list[str]]) -> None:
-    git("cat-file", "-e", then.commit)
-    for remote in set(git("remote")) - set(then.remotes):  # as in a clone
-        git("remote", "remove", "--", remote)
-    is_there = git("rev-parse", "HEAD") == [then.commit]
-    if then.branch:
-        git("symbolic-ref", "HEAD", f"refs/heads/{then.branch}")
-    if is_there:  # what is staged stays so
-        git("update-ref", "HEAD", then.commit)
-    else:
-        git("reset", "--quiet", then.commit)
+    def _link_neighbours(self) -> None:
+        """So that `../agent.py` is found. A repository is not: git would work on the original."""
+        neighbours = _entries_in(self._original.parent)
+        for path in neighbours if len(neighbours) <= _MOST_LINKS else ():
+            if path.name not in (*OWN_FOLDERS, self.project.name, self._original.name):
+                (self.project.parent / path.name).symlink_to(path)
 
 
 def caches() -> list[Path]:
@@ -137,43 +174,68 @@ def _copy(source: str, target: str, status: os.stat_result) -> None:
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _copy_if_a_file(source: str, target: str) -> None:
-    if Path(source).is_file():  # and no daemon's socket
-        shutil.copy2(source, target)
+def _link_inside(source: Path, target: Path) -> None:
+    """A folder stays one, or git would no longer ignore it."""
+    if (
+        source.is_symlink()
+        or not source.is_dir()
+        or len(inside := _entries_in(source)) > _MOST_LINKS
+    ):
+        target.symlink_to(source)
+        return
+    target.mkdir()
+    for path in inside:
+        if path.name == ".gitignore" and path.is_file():  # git follows no link to one
+            shutil.copy2(path, target)
+        else:
+            (target / path.name).symlink_to(path)
+
+
+def _mirror_own_folder(source: Path, target: Path) -> None:
+    """Git must see the settings as they are. The files and their keys stay where they are."""
+    target.mkdir()
+    for path in _entries_in(source):
+        if ".db" in path.name:
+            (target / path.name).symlink_to(path)
+        else:
+            _copy_some([(path, target / path.name)], _STATE_ENTRIES, _STATE_BYTES)
 
 
 def _mirror(source: Path, target: Path, *, only_hidden: bool = False) -> None:
     """A folder in which each entry is some program's state."""
     target.mkdir()
-    for entry in _entries_in(source):
-        is_state = entry.name.startswith(".") or not only_hidden
-        if not is_state or entry.name in _CREDENTIALS or Path(entry) in caches():
-            (target / entry.name).symlink_to(entry)
-        elif entry.name in _OF_MANY_PROGRAMS and entry.is_dir():
-            _mirror(Path(entry), target / entry.name)
+    for path in _entries_in(source):
+        is_state = path.name.startswith(".") or not only_hidden
+        if not is_state or path.name in _CREDENTIALS or path in caches():
+            (target / path.name).symlink_to(path)
+        elif path.name in _OF_MANY_PROGRAMS and path.is_dir():
+            _mirror(path, target / path.name)
         else:
-            _mirror_state(entry, target)
+            _copy_some([(path, target / path.name)], _STATE_ENTRIES, _STATE_BYTES)
 
 
-def _mirror_state(top: os.DirEntry[str], folder: Path) -> None:
-    """Copy it level by level, as far as its share goes."""
-    pending, entries_left, bytes_left = deque([(top, folder)]), _STATE_ENTRIES, _STATE_BYTES
+def _copy_some(pairs: list[tuple[Path, Path]], entries_left: int, bytes_left: int) -> list[Path]:
+    """Level by level, as far as that share goes. Returns the rest, which it has linked."""
+    pending, linked = deque(pairs), []
     while pending:
-        entry, folder = pending.popleft()
-        target, is_folder = folder / entry.name, entry.is_dir(follow_symlinks=False)
+        source, target = pending.popleft()
         with suppress(OSError):
-            if is_folder and entries_left and len(inside := _entries_in(entry)) <= entries_left:
+            status = source.lstat()
+            is_folder, is_file = stat.S_ISDIR(status.st_mode), stat.S_ISREG(status.st_mode)
+            if is_folder and entries_left and len(inside := _entries_in(source)) <= entries_left:
                 target.mkdir()
-                pending += ((each, target) for each in inside)
+                pending += ((path, target / path.name) for path in inside)
                 entries_left -= len(inside)
-            elif entry.is_file(follow_symlinks=False) and entry.stat().st_size <= bytes_left:
-                shutil.copy2(entry, target)
-                bytes_left -= entry.stat().st_size
+            elif is_file and status.st_size <= bytes_left:
+                shutil.copy2(source, target)
+                bytes_left -= status.st_size
             else:
-                target.symlink_to(entry)
+                target.symlink_to(source)
+                linked += [source] if is_folder or is_file else []
+    return linked
 
 
-def _entries_in(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        return list(entries)
+def _entries_in(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(folder.iterdir())
     return []

@@ -3,19 +3,21 @@
 import os
 import platform
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
+from agentdb.base.records import with_strings
 from agentdb.journal import Journal
 from agentdb.journal.kinds.files import Surroundings, SurroundingsEntry
 from agentdb.runs.record import RunRecord, lineage_of
+from agentdb.workspace.git import GIT_FAULTS, git
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -25,7 +27,7 @@ _DATE = re.compile(
     rf"(?:20\d\d[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]20\d\d|{_MONTH} +{_DAY},? 20\d\d"
     rf"|{_MONTH} +{_DAY} {_CLOCK} \w+ 20\d\d|(?:{_DAY} )?{_MONTH},? 20\d\d)(?:[T ]{_CLOCK})?)(?!\d)"
 )
-GIT_FAULTS = (OSError, ValueError, subprocess.CalledProcessError)
+_SIGNED = ("thinking", "reasoning.text")
 _SHORTEST = 4  # a shorter name would turn up by chance
 
 
@@ -50,16 +52,6 @@ def with_commit(surroundings: Surroundings) -> Surroundings:
     return surroundings
 
 
-def git(project: Path, *words: str) -> list[str]:
-    """The words that it prints. It works on that repository alone, and runs no hook."""
-    places = [f"--git-dir={project / '.git'}", f"--work-tree={project}"]
-    command = ["git", *places, "-c", f"core.hooksPath={os.devnull}", *words]
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    return subprocess.run(
-        command, env=env, capture_output=True, text=True, check=True
-    ).stdout.split()
-
-
 def recorded_surroundings(journal: Journal, run_id: str) -> list[Surroundings]:
     """Of each start of the program that led to this run, the earliest first."""
     runs = reversed(lineage_of(journal, run_id))
@@ -81,10 +73,22 @@ class Translation:
                 if name != "temporary":  # a model that says /tmp does not mean the program's
                     moved |= dict(zip(_spellings(folder), today, strict=True))
         self.neutral = replacing(neutral)
-        self.as_today = replacing(moved) if any(a != b for a, b in moved.items()) else None
+        self._moved = replacing(moved) if any(a != b for a, b in moved.items()) else None
         offsets = {timedelta(seconds=each.utc_offset) for each in (*then, now)} | {timedelta()}
         times = {datetime.fromisoformat(step.recorded_at[:16]) for step in record.steps}
         self._days = {(time + offset).date() for time in times for offset in offsets}
+
+    def as_today(self, value: Any) -> Any:
+        """With today's folders, but not in reasoning, whose signature would no longer fit."""
+        if self._moved is None:
+            return value
+        if isinstance(value, dict):
+            if value.get("type") in _SIGNED and value.get("signature"):
+                return value
+            return {self.as_today(name): self.as_today(item) for name, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self.as_today, value))
+        return with_strings(value, self._moved)
 
     def as_on_that_day(self, now: str, recorded: str) -> str:
         """`now` with the recorded date, in each place where the record has the date of its run."""

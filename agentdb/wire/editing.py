@@ -1,11 +1,12 @@
 """Change another program's request, and leave the rest of it as it is."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from agentdb.base.records import Json
-from agentdb.wire.messages import messages_in, text_in
+from agentdb.base.records import Json, Message
+from agentdb.wire.messages import messages_in
 
-_IDS = ("tool_call_id", "tool_use_id", "call_id")
+_GOOGLES = ("functionResponse", "function_response")
 
 
 def with_instruction(
@@ -28,35 +29,31 @@ def with_instruction(
     return fields, [{"role": "system", "content": instruction}, *messages]
 
 
-def with_result(item: Any, call_id: str, old: str | None, new: str) -> Any:
-    """Some formats give calls no ids. There the result is known by what it says."""
-    if isinstance(item, list):
-        return [with_result(each, call_id, old, new) for each in item]
-    if not isinstance(item, dict):
-        return item
-    if isinstance(called := item.get("functionResponse"), dict):
-        said = called.get("response")
-        is_meant = called["id"] == call_id if called.get("id") else _says(said, old)
-        return (
-            item | {"functionResponse": called | {"response": {"result": new}}}
-            if is_meant
-            else item
-        )
-    place = "output" if "output" in item else "content"
-    id = next(filter(None, map(item.get, _IDS)), None)
-    if place in item and (id or item.get("role") == "tool"):
-        is_meant = id == call_id if id and call_id else text_in(item[place]) == old
-        kept = {name: value for name, value in item.items() if name != "is_error"}
-        return kept | {place: new} if is_meant else item
-    inner = (name for name in ("content", "parts") if name in item)
-    return item | {name: with_result(item[name], call_id, old, new) for name in inner}
+def results_in(messages: list[Any]) -> list[Message]:
+    return [result for result, _ in _results(messages)]
 
 
-def _says(response: Any, text: str | None) -> bool:
-    shown = next(
-        messages_in({"role": "user", "parts": [{"functionResponse": {"response": response}}]})
-    )
-    return shown.text == text
+def put_result(messages: list[Any], place: int, text: str) -> None:
+    """In place of the result that has `place` others before it."""
+    _, holder = list(_results(messages))[place]
+    if name := next(filter(holder.get, _GOOGLES), None):
+        holder[name]["response"] = {"result": text}
+    else:
+        holder.pop("is_error", None)
+        holder["output" if "output" in holder else "content"] = text
+
+
+def _results(messages: list[Any]) -> Iterator[tuple[Message, Json]]:
+    """Each with the message or the block that holds it."""
+    for item in (item for item in messages if isinstance(item, dict)):
+        name = "parts" if "parts" in item else "content"
+        is_one = name == "content" and item.get("role") in (None, "tool", "function")
+        if is_one or not isinstance(item.get(name), list):
+            holders = [(item, item)]
+        else:
+            holders = [(item | {name: [block]}, block) for block in item[name]]
+        for alone, holder in holders:
+            yield from ((said, holder) for said in messages_in(alone) if said.role == "tool")
 
 
 def _extended(content: Any, text: str) -> Any:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +20,7 @@ from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.verify import first_altered
 from agentdb.redact import Audience, LacksValueError
 from agentdb.runs.record import family_of, lineage_of
-from agentdb.workspace.listing import OWN_FOLDERS, Content, content_of
+from agentdb.workspace.listing import OWN_FOLDERS, Content, content_in, is_behind_a_link
 
 _ANY_SIZE = 2**31
 
@@ -57,7 +58,7 @@ class _History(NamedTuple):
 
 def changes_of(journal: Journal, run_id: str) -> list[FileChange]:
     entries = [entry for entry in _entries_of(journal, _attempts(journal, run_id)) if entry.body]
-    return list(map(_as_shown, _histories(entries)))
+    return [_as_shown(history) for history in _histories(entries) if history.is_a_change]
 
 
 def undo(journal: Journal, root: Path, run_id: str, *, dry_run: bool) -> list[FileChange]:
@@ -68,23 +69,32 @@ def undo(journal: Journal, root: Path, run_id: str, *, dry_run: bool) -> list[Fi
     entries, plan = _entries_of(journal, attempts), {}
     if any(entry.body is None for entry in entries):
         raise UsageError(f"Nothing was undone: some changes of run {run_id} have been removed.")
-    for history in _histories(entries):
-        file = _FileOfARun(journal, root, history)
+    files = [_FileOfARun(journal, root, history) for history in _histories(entries)]
+    for file, history in ((file, file.history) for file in files if file.history.is_a_change):
         if not file.is_now(history.before):
             if not (history.is_unbroken and file.is_now(history.after)):
                 raise UsageError(f"Nothing was undone: {file.why_it_is_not_known}.")
             plan[file] = file.old_content()
-    if not dry_run:
-        _put_back(plan)
+    for obstacle in _obstacles_to(plan):
+        raise UsageError(f"Nothing was undone: {obstacle} is in the way.")
+    if plan and not dry_run:
+        _put_back(plan, [folder for file in files for folder in file.new_folders])
     return [_as_shown(file.history) for file in plan]
 
 
-def restore_start(journal: Journal, root: Path, run_id: str) -> None:
+def restore_start(journal: Journal, root: Path, run_id: str) -> list[Path]:
     """In a copy of the project: make the files that a program changed what they were before it."""
     entries = [e for e in _entries_of(journal, lineage_of(journal, run_id)) if e.body]
-    files = (_FileOfARun(journal, root, history) for history in _histories(entries))
+    files = [_FileOfARun(journal, root, history) for history in _histories(entries)]
     is_kept = (f for f in files if not f.history.before or f.history.before.text is not None)
-    _put_back({f: f.old_content() for f in is_kept if not f.is_now(f.history.before)})
+    plan = {f: f.old_content() for f in is_kept if not f.is_now(f.history.before)}
+    for obstacle in set(_obstacles_to(plan)):
+        obstacle.unlink()
+    for file in (file for file in files if not is_behind_a_link(file.path)):
+        with suppress(OSError):  # a clone lacks the folders that were empty
+            file.path.parent.mkdir(parents=True, exist_ok=True)
+    _put_back(plan, [folder for file in files for folder in file.new_folders])
+    return [file.path for file in plan]
 
 
 class _FileOfARun:
@@ -97,7 +107,12 @@ class _FileOfARun:
         if {"", ".", "..", *OWN_FOLDERS} & set(parts) or "\0" in self._name or ":" in parts[0][1:2]:
             raise DamagedEntryError(history.entries[0].seq)
         self.path = self.root / self._name
-        self._now = content_of(self.path, _ANY_SIZE)
+        self._now = content_in(self.root, self._name, _ANY_SIZE)
+
+    @property
+    def new_folders(self) -> list[Path]:
+        inside = [folder for folder in self.path.parents if self.root in folder.parents]
+        return inside[: self.history.entries[0].payload.new_folders]
 
     @property
     def why_it_is_not_known(self) -> str:
@@ -135,32 +150,52 @@ class _FileOfARun:
             raise DamagedEntryError(self.history.entries[0].seq) from None
 
 
-def _put_back(plan: dict[_FileOfARun, Content | None]) -> None:
-    """Removals come first, since a file may have taken the place of a folder."""
-    for file, content in sorted(plan.items(), key=lambda pair: pair[1] is not None):
-        path = file.path
-        if Path(os.path.realpath(path.parent)) != path.parent:
-            raise UsageError(f"{path} was not put back, since a link leads there.")
-        try:
-            if content is None or stat.S_ISLNK(content.mode) or path.is_symlink():
-                path.unlink(missing_ok=True)
-            if content is None:
-                _remove_empty_folders(path.parent, file.root)
-                continue
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if stat.S_ISLNK(content.mode):
-                path.symlink_to(os.fsdecode(content.data or b""))
-            else:
-                write_atomically(path, content.data or b"", content.mode & 0o777)
-        except OSError as error:
-            raise UsageError(f"Cannot put back {path}: {error.strerror}.") from error
+def _obstacles_to(plan: dict[_FileOfARun, Content | None]) -> Iterator[Path]:
+    """Files and links that stand where a folder is needed, or in a folder where a file is."""
+    going = {file.path for file, content in plan.items() if content is None}
+    for file in (file for file, content in plan.items() if content):
+        around = (path for path in reversed(file.path.parents) if file.root in path.parents)
+        found = [path for path in around if os.path.lexists(path) and not _is_a_folder(path)][:1]
+        if not found and _is_a_folder(file.path):
+            found = [path for path in file.path.rglob("*") if not _is_a_folder(path)]
+        yield from (path for path in found if path not in going)
 
 
-def _remove_empty_folders(folder: Path, root: Path) -> None:
-    with suppress(OSError):  # it has other files
-        while folder not in (root, Path.cwd()):
-            folder.rmdir()
-            folder = folder.parent
+def _put_back(plan: dict[_FileOfARun, Content | None], new_folders: list[Path]) -> None:
+    """Removals come first, since a file and a folder may have taken each other's place."""
+    try:
+        for file in (file for file, content in plan.items() if content is None):
+            file.path.unlink(missing_ok=True)
+        for folder in {*new_folders, *(file.path for file, content in plan.items() if content)}:
+            _remove_empty_folders(folder)
+        for file, content in plan.items():
+            if content:
+                _write(file.path, content)
+    except OSError as error:
+        raise UsageError(f"Cannot put back {error.filename}: {error.strerror}.") from error
+
+
+def _write(path: Path, content: Content) -> None:
+    if is_behind_a_link(path):
+        raise UsageError(f"{path} was not put back, since a link leads there.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if stat.S_ISLNK(content.mode):
+        path.unlink(missing_ok=True)
+        path.symlink_to(os.fsdecode(content.data or b""))
+    else:
+        write_atomically(path, content.data or b"", content.mode & 0o777)
+
+
+def _remove_empty_folders(top: Path) -> None:
+    if _is_a_folder(top) and not is_behind_a_link(top):
+        for folder, _, _ in os.walk(top, topdown=False):
+            with suppress(OSError):  # it has other files
+                if Path(folder) != Path.cwd():
+                    Path(folder).rmdir()
+
+
+def _is_a_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _attempts(journal: Journal, run_id: str) -> list[RunEntry]:
@@ -184,8 +219,7 @@ def _histories(entries: list[ChangeEntry]) -> list[_History]:
     by_path: dict[str, list[ChangeEntry]] = {}
     for entry in entries:
         by_path.setdefault(entry.payload.path, []).append(entry)
-    histories = (_History(path, by_path[path]) for path in sorted(by_path))
-    return [history for history in histories if history.is_a_change]
+    return [_History(path, by_path[path]) for path in sorted(by_path)]
 
 
 def _as_shown(history: _History) -> FileChange:

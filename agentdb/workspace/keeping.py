@@ -12,9 +12,15 @@ from agentdb.host import Host
 from agentdb.journal import Journal
 from agentdb.journal.kinds.files import BINARY, Change, ChangeEntry, FileVersion
 from agentdb.redact import TextSource, Vault
-from agentdb.workspace.listing import Content, Snapshot, Snapshots, TooLargeError, content_of
-
-Difference = tuple[str, Content | None, Content | None]
+from agentdb.workspace.listing import (
+    Content,
+    Difference,
+    Snapshot,
+    Snapshots,
+    TooLargeError,
+    content_in,
+    content_of,
+)
 
 _SAMPLE_BYTES = 65_536
 _SECONDS_BETWEEN_LOOKS = 2
@@ -30,10 +36,11 @@ class Keeper:
     @contextmanager
     def watching_file(self, file: Path) -> Iterator[None]:
         most = self._host.config.limits.changed_file_bytes
-        before = content_of(file, most)
+        before, made = content_of(file, most), sum(not folder.exists() for folder in file.parents)
         yield
         if (after := content_of(file, most)) != before or (after and after.data is None):
-            self._keep([(file.relative_to(self._host.root.resolve()).as_posix(), before, after)])
+            path = file.relative_to(self._host.root.resolve()).as_posix()
+            self._keep([Difference(path, before, after, made)])
 
     @contextmanager
     def watching_project(self) -> Iterator[None]:
@@ -68,10 +75,10 @@ class Keeper:
             seen = progress()
             while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
                 if seen != (seen := progress()):
-                    new = [found for found in since_first() or () if found[0] not in kept]
+                    new = [found for found in since_first() or () if found.path not in kept]
                     with suppress(AgentDBError):  # the last look tries again
                         self._keep(new)
-                        kept.update((path, after) for path, _, after in new)
+                        kept.update((found.path, found.after) for found in new)
 
         (looker := threading.Thread(target=look_now_and_then, daemon=True)).start()
         try:
@@ -80,9 +87,9 @@ class Keeper:
             is_over.set()
             looker.join()
             most, last = self._host.config.limits.changed_file_bytes, since_first() or []
-            again = ((path, then, content_of(root / path, most)) for path, then in kept.items())
-            last = [found for found in last if found[0] not in kept]
-            self._keep([*last, *(found for found in again if found[1] != found[2])])
+            again = (Difference(p, then, content_in(root, p, most)) for p, then in kept.items())
+            last = [found for found in last if found.path not in kept]
+            self._keep([*last, *(found for found in again if found.before != found.after)])
 
     def _snapshots_of(self, root: Path) -> Snapshots:
         return Snapshots(root, self._journal.store.path, self._host.config.limits)
@@ -97,8 +104,8 @@ class Keeper:
     def _keep(self, differences: Iterable[Difference]) -> None:
         # The values that only these entries seal must not reach the run's model or its tools.
         vault, entries = self._vault.copy(), []
-        for path, before, after in differences:
-            change = Change(path, _version_of(before), _version_of(after))
+        for path, before, after, new_folders in differences:
+            change = Change(path, _version_of(before), _version_of(after), new_folders)
             status = "edited" if before and after else "deleted" if before else "created"
             body = vault.record(change, TextSource.DOCUMENT)
             entries.append(ChangeEntry(run_id=self._run_id, status=status, body=body))

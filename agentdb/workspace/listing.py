@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from agentdb.base.walk import IgnoreRules
 from agentdb.errors import UsageError
 from agentdb.host.key import KEY_SUFFIX
 from agentdb.host.settings import Limits
+from agentdb.workspace.git import tracked_though_ignored
 
 OWN_FOLDERS = (".git", ".agentdb")
 _MADE_BY_TOOLS = ("node_modules", "__pycache__")
@@ -40,7 +42,7 @@ class Listing(NamedTuple):
 def list_project(root: Path, database: Path, limits: Limits) -> Listing:
     listing, size, ours = Listing([], {}, set()), 0, str(database.resolve())
     pending = [(str(root), "", IgnoreRules.above(root))]
-    outputs = set(_redirected_outputs())
+    outputs, tracked = set(_redirected_outputs()), cache(lambda: tracked_though_ignored(root))
     while pending:
         folder, prefix, rules = pending.pop()
         try:
@@ -55,10 +57,11 @@ def list_project(root: Path, database: Path, limits: Limits) -> Listing:
         rules = rules.inside(Path(folder)) if ".gitignore" in entries else rules
         for name, entry in entries.items():
             is_folder, path = entry.is_dir(follow_symlinks=False), prefix + name
-            is_ours = f"{entry.path}-".startswith(f"{ours}-") or name.endswith(KEY_SUFFIX)
+            is_ours = is_of_the_database(entry.path, ours)
             is_special = not (is_folder or entry.is_file() or entry.is_symlink())
             is_known = name in OWN_FOLDERS or name in _MADE_BY_TOOLS
-            if is_ours or is_special or is_known or rules.match(entry.path, is_folder):
+            is_left_out = is_ours or is_special or is_known
+            if is_left_out or (rules.match(entry.path, is_folder) and path not in tracked()):
                 listing.ignored.add(path)
             elif is_folder:
                 pending.append((entry.path, f"{path}/", rules))
@@ -75,6 +78,19 @@ def list_project(root: Path, database: Path, limits: Limits) -> Listing:
                 "bytes that git does not ignore (limits.workspaceFiles, limits.workspaceBytes)."
             )
     return listing
+
+
+def is_of_the_database(path: str, database: str) -> bool:
+    return f"{path}-".startswith(f"{database}-") or path.endswith(KEY_SUFFIX)
+
+
+def is_made_by_a_tool(folder: Path) -> bool:
+    marks = (folder / name for name in _MARKS_OF_TOOLS)
+    return folder.name in _MADE_BY_TOOLS or any(map(os.path.exists, marks))
+
+
+def is_behind_a_link(path: Path) -> bool:
+    return Path(os.path.realpath(path.parent)) != path.parent
 
 
 def _redirected_outputs() -> Iterator[tuple[int, int]]:
@@ -102,6 +118,18 @@ def content_of(path: str | Path, most_bytes: int) -> Content | None:
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs more than this
                 return Content(file.read(), status.st_mode)
     return None if stat.S_ISDIR(status.st_mode) else Content(None, status.st_mode)
+
+
+def content_in(root: Path, path: str, most_bytes: int) -> Content | None:
+    """If a link has taken the place of its folder, what lies behind that is another file."""
+    return None if is_behind_a_link(root / path) else content_of(root / path, most_bytes)
+
+
+class Difference(NamedTuple):
+    path: str
+    before: Content | None
+    after: Content | None
+    new_folders: int = 0
 
 
 class _Kept(NamedTuple):
@@ -134,15 +162,15 @@ class Snapshots:
             listing = list_project(self._root, self._database, self._limits)
             for path in since.files.keys() - listing.files.keys() if since else ():
                 with suppress(OSError):
-                    listing.files[path] = (self._root / path).lstat()
+                    if not is_behind_a_link(self._root / path):
+                        listing.files[path] = (self._root / path).lstat()
             recently = time.time_ns() - _CLOCK_TICK_NS
             kept = ((path, self._keep(path, s, recently)) for path, s in listing.files.items())
             self._latest = {path: file for path, file in kept if file}
             return Snapshot(listing, self._latest)
 
-    def differences(
-        self, before: Snapshot, after: Snapshot
-    ) -> Iterator[tuple[str, Content | None, Content | None]]:
+    def differences(self, before: Snapshot, after: Snapshot) -> Iterator[Difference]:
+        folders = set(before.listing.folders)
         for path in sorted(before.files.keys() | after.files.keys()):
             then, now = before.files.get(path), after.files.get(path)
             if then and now and then.mode == now.mode:
@@ -151,7 +179,9 @@ class Snapshots:
             elif not then and before.listing.passes_over(path):  # it may have been there all along
                 continue
             if (old := self._read(then)) != (new := self._read(now)) or (old and old.data is None):
-                yield path, old, new
+                around = (path[: at + 1] for at, sign in enumerate(path) if sign == "/")
+                made = 0 if then else sum(folder not in folders for folder in around)
+                yield Difference(path, old, new, made)
 
     def _keep(self, path: str, status: os.stat_result, recently: int) -> _Kept | None:
         version = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)

@@ -1,5 +1,6 @@
 """Resuming and forking a program, and what a fork can change."""
 
+import asyncio
 import datetime
 import os
 import shutil
@@ -14,6 +15,7 @@ from support.recording import client, completion, run_command
 
 import agentdb
 from agentdb.errors import MismatchError, UsageError
+from agentdb.recording.decorator import Begin, current_log
 
 AGENT = ["--", *client("own_tools"), "Refund $42"]
 
@@ -222,3 +224,27 @@ def test_the_fixture_stops_a_call_that_would_pass_it_by(servers):
     mark = f"@pytest.mark.agentdb(allow_ports=[{port}])"
     write("test_own.py", CALLING_OUT.format(mark=mark, url=vendor.url))
     assert "1 passed" in pytest_says() and len(vendor.seen) == 2
+
+
+def test_a_tapped_tool_with_a_schema_can_be_skipped_or_given_a_result(db, ledger):
+    from mcp import Client, StdioServerParameters
+
+    words = ["tap", "--", *map(str, client("refund_server")), str(ledger)]
+
+    async def refund(*amounts):
+        server = StdioServerParameters(command=str(COMMAND), args=words, env=dict(os.environ))
+        async with Client(server) as shop:
+            await shop.list_tools()
+            calls = (shop.call_tool("refund", {"cents": cents}) for cents in amounts)
+            return [result.content[0].text for result in await asyncio.gather(*calls)]
+
+    with pytest.raises(KeyboardInterrupt), db.record() as first:
+        assert asyncio.run(refund(1, 2)) == ["Refunded 1 cents", "Refunded 2 cents"]
+        current_log().begin_call(Begin("refund", {"cents": 3}, False, None))  # and never ends
+        raise KeyboardInterrupt
+    with db.record(resume=first.run_id, on_unknown="skip"):
+        *paid, skipped = asyncio.run(refund(2, 1, 3))
+    assert paid == ["Refunded 2 cents", "Refunded 1 cents"] and "unknown" in skipped
+    with db.record(fork=first.run_id, at=1, result="Closed"):
+        assert asyncio.run(refund(1)) == ["Closed"]
+    assert sorted(ledger.read_text().split()) == ["1", "2"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import assert_sound, bytes_on_disk, cli, cli_json, column, configure, write
 from support.billing import making
-from support.recording import aim_at, client, completion, files_in, run_command
+from support.recording import aim_at, client, completion, files_in, make_repository, run_command
 from support.server import call
 
 import agentdb
@@ -157,3 +157,33 @@ def test_a_killed_recording_has_kept_the_old_state(server, monkeypatch):
     run_command("record", "--", *client("own_tools"), "Go", code=-signal.SIGKILL)
     cli("undo", "last", "--yes")
     assert Path("a.txt").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mv d e; ln -s e d",
+        "rm -r d; echo file > d",
+        "rm f; mkdir -p f/empty; echo new > f/new",
+        "mv f d/f; mv d f",
+        "mkdir -p empty/a/b; echo new > empty/a/b/new",
+        "echo changed > build/added; echo changed > added.log",
+    ],
+)
+def test_files_folders_and_links_may_take_each_others_place(db, project, command):
+    make_repository({"d/x": "x", "f": "f", "build/added": "b", "added.log": "a"})
+    write(".gitignore", "build/\n*.log\n"), write("build/other", "o"), Path("empty").mkdir()
+    before = (files_in(project), sorted(filter(Path.is_dir, Path().glob("[!.]*/**"))))
+    assert db.undo(run(db, shell(command)))
+    assert (files_in(project), sorted(filter(Path.is_dir, Path().glob("[!.]*/**")))) == before
+
+
+@pytest.mark.parametrize("since", ["mkdir f; echo > f/mine", "echo > d", "ln -s .agentdb d"])
+def test_nothing_is_undone_if_something_is_in_the_way(db, project, since):
+    write("d/x", "x"), write("f", "f")
+    id = run(db, shell("rm -r d f; echo new > a"))
+    subprocess.run(since, shell=True, check=True)
+    before = files_in(project)
+    with pytest.raises(UsageError, match=r"Nothing was undone: .* in the way"):
+        db.undo(id)
+    assert files_in(project) == before

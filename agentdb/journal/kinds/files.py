@@ -17,6 +17,9 @@ class Change(Record, frozen=True):
     path: Text  # from the project's folder, with forward slashes
     before: FileVersion | None = None
     after: FileVersion | None = None
+    new_folders: int = (
+        0  # how many of the folders around it, from the inside, were not there before
+    )
 
 
 class ChangeEntry(Kind[Facts, Change], frozen=True, tag="change"):

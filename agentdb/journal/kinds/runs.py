@@ -45,9 +45,10 @@ class Rewrite(Record, frozen=True):
     model: Name | None = None
     instruction: Text | None = None  # it follows the system prompt
     result: Text | None = None  # of the tool call at that step
-    call_id: Ours = ""  # that call's
+    call_id: Ours = ""  # that call's, if it alone has it and the program sends it back
     replaces: Text | None = None  # the result that it had
     function: Ours | None = None  # its name, if it was a recorded one
+    place: int = 0  # how many results stood before it in the request
 
 
 class Start(Record, frozen=True):

@@ -76,8 +76,8 @@ def write_file(caller: CallingRun, path: str, content: str) -> ToolResult:
         before = (decode_text(workspace.read(file)) or "") if file.exists() else ""
         whole = _with_values(caller, before, content)
         _require_still_hidden(caller, content, before, whole)
-    file.parent.mkdir(parents=True, exist_ok=True)
     with caller.changes.watching_file(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, whole.encode())
     return ToolResult(f"Wrote {len(content):,} characters to {path}.")
 
