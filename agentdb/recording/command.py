@@ -113,15 +113,16 @@ def _scratch_for(recorder: Recorder, leeway: Leeway, held: ExitStack) -> Scratch
     is_fork = recorder.mode == "fork" or any(r.facts.fork_of and not r.facts.resumes for r in line)
     if not (is_replay or is_fork):
         return None
-    scratch = Scratch(core, next(iter(recorded_surroundings(core.journal, recorder.run_id)), None))
-    held.callback(scratch.remove)
+    then = next(iter(recorded_surroundings(core.journal, recorder.run_id)), None)
     try:
-        scratch.copy_project(recorder.run_id, is_unconfined=not is_replay or leeway.unconfined)
+        scratch = Scratch(core, then)
     except TooLargeError as error:
         if leeway.unconfined:
             core.host.listener.notice(f"The program works in the project itself: {error}")
             return None
         raise UsageError(f"The program needs a copy of its folder, but {error}") from None
+    held.callback(scratch.remove)
+    scratch.copy_project(recorder.run_id, is_unconfined=not is_replay or leeway.unconfined)
     if is_replay and not leeway.unconfined:
         scratch.copy_home()
     return scratch

@@ -18,8 +18,11 @@ from agentdb.journal.kinds.files import Surroundings
 from agentdb.recording.repositories import copy_repository, go_back_to
 from agentdb.recording.surroundings import replacing
 from agentdb.workspace.changes import restore_start
+from agentdb.workspace.git import repository_around
 from agentdb.workspace.listing import (
     OWN_FOLDERS,
+    Listing,
+    TooLargeError,
     is_behind_a_link,
     is_made_by_a_tool,
     is_of_the_database,
@@ -41,11 +44,15 @@ class Scratch:
 
     def __init__(self, core: Core, then: Surroundings | None) -> None:
         self._core, self._then = core, then
-        self._original = core.host.root.resolve()
-        name = re.split(r"[/\\]", then.folders.get("project", ""))[-1] if then else ""
+        root = core.host.root.resolve()
+        self._original, self._listing = _what_to_copy(core, root)
+        folders = then.folders if then else {}
+        self._recorded = folders.get("project" if self._original == root else "repository", "")
+        name = re.split(r"[/\\]", self._recorded)[-1]
         self.folder = Path(tempfile.mkdtemp(prefix="agentdb-")).resolve()
         is_usable = re.fullmatch(r"\w[^\0:]{0,99}", name)
-        self.project = self.folder / "work" / (name if is_usable else self._original.name)
+        self._copy = self.folder / "work" / (name if is_usable else self._original.name)
+        self.project = self._copy / root.relative_to(self._original)
         self.env: dict[str, str] = {}
 
     def remove(self) -> None:
@@ -60,40 +67,41 @@ class Scratch:
 
     def moved(self, text: str) -> str:
         """With the copy in place of the project, wherever the text names that."""
-        return replacing({str(self._original): str(self.project)})(text)
+        return replacing({str(self._original): str(self._copy)})(text)
 
     @property
     def working_folder(self) -> Path:
         here = Path.cwd()
-        inside = here.relative_to(self._original) if here.is_relative_to(self._original) else ""
-        return self.project / inside if (self.project / inside).is_dir() else self.project
+        if not here.is_relative_to(self._original):
+            return self.project
+        there = self._copy / here.relative_to(self._original)
+        return there if there.is_dir() else self.project
 
     def copy_project(self, run_id: str, *, is_unconfined: bool) -> None:
         """The files that the run changed are as they were before it."""
-        core, original = self._core, self._original
-        listing = list_project(original, core.store.path, core.host.config.limits)
+        core, original, listing = self._core, self._original, self._listing
         paths = list(listing.files)
 
         def copy(some: list[str]) -> None:
             for path in some:
                 with suppress(FileNotFoundError, PermissionError):
-                    _copy(f"{original}/{path}", f"{self.project}/{path}", listing.files[path])
+                    _copy(f"{original}/{path}", f"{self._copy}/{path}", listing.files[path])
 
         try:
             for folder in listing.folders:
-                (self.project / folder).mkdir(parents=True, exist_ok=True)
+                (self._copy / folder).mkdir(parents=True, exist_ok=True)
             parts = [partial(copy, paths[n::_COPIERS]) for n in range(_COPIERS)]
             with on_threads(parts, _COPIERS) as copied:
                 for part in copied:
                     part.result()
             restored = restore_start(core.journal, self.project, run_id)
-            links = (self.project / p for p in paths if stat.S_ISLNK(listing.files[p].st_mode))
+            links = (self._copy / p for p in paths if stat.S_ISLNK(listing.files[p].st_mode))
             self._lead_inward({*links, *restored})
             self._add_ignored(listing.ignored, is_unconfined=is_unconfined)
             self._redirect_editable_installs(listing.ignored)
             self._link_neighbours()
             if self._then:
-                go_back_to(self._then, self.project)
+                go_back_to(self._then, self._copy)
         except OSError as error:
             raise UsageError(f"Cannot copy {original} to {self.folder}: {error}.") from error
 
@@ -110,7 +118,7 @@ class Scratch:
     def _add_ignored(self, paths: Iterable[str], *, is_unconfined: bool) -> None:
         """An unconfined program could write through a link, so it gets copies if they fit."""
         to_copy, database = [], str(self._core.store.path.resolve())
-        for source, target in ((self._original / p, self.project / p) for p in sorted(paths)):
+        for source, target in ((self._original / p, self._copy / p) for p in sorted(paths)):
             if os.path.lexists(target) or not target.parent.is_dir() or is_behind_a_link(target):
                 continue  # restoring has seen to it
             if source.name == ".git":
@@ -132,8 +140,7 @@ class Scratch:
 
     def _lead_inward(self, links: Iterable[Path]) -> None:
         """Links that name the project by its full path."""
-        then = self._then.folders.get("project", "") if self._then else ""
-        moved = replacing(dict.fromkeys((str(self._original), then), str(self.project)))
+        moved = replacing(dict.fromkeys((str(self._original), self._recorded), str(self._copy)))
         for link in (path for path in links if path.is_symlink() and not is_behind_a_link(path)):
             if (target := moved(old := str(link.readlink()))) != old:
                 link.unlink()
@@ -153,8 +160,19 @@ class Scratch:
         """So that `../agent.py` is found. A repository is not: git would work on the original."""
         neighbours = _entries_in(self._original.parent)
         for path in neighbours if len(neighbours) <= _MOST_LINKS else ():
-            if path.name not in (*OWN_FOLDERS, self.project.name, self._original.name):
-                (self.project.parent / path.name).symlink_to(path)
+            if path.name not in (*OWN_FOLDERS, self._copy.name, self._original.name):
+                (self._copy.parent / path.name).symlink_to(path)
+
+
+def _what_to_copy(core: Core, project: Path) -> tuple[Path, Listing]:
+    """The whole repository, if the project is a part of one that is within the limits."""
+    listing_of = partial(list_project, database=core.store.path, limits=core.host.config.limits)
+    if top := repository_around(project):
+        with suppress(TooLargeError):
+            listing = listing_of(top)
+            if f"{project.relative_to(top).as_posix()}/" in listing.folders:
+                return top, listing
+    return project, listing_of(project)
 
 
 def caches() -> list[Path]:

@@ -11,13 +11,13 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from agentdb.base.records import with_strings
 from agentdb.journal import Journal
 from agentdb.journal.kinds.files import Surroundings, SurroundingsEntry
 from agentdb.runs.record import RunRecord, lineage_of
-from agentdb.workspace.git import GIT_FAULTS, git
+from agentdb.workspace.git import GIT_FAULTS, git, repository_around
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -27,7 +27,7 @@ _DATE = re.compile(
     rf"(?:20\d\d[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]20\d\d|{_MONTH} +{_DAY},? 20\d\d"
     rf"|{_MONTH} +{_DAY} {_CLOCK} \w+ 20\d\d|(?:{_DAY} )?{_MONTH},? 20\d\d)(?:[T ]{_CLOCK})?)(?!\d)"
 )
-_SIGNED = ("thinking", "reasoning.text")
+_SIGNED = ("thinking", "thinking_delta", "reasoning.text")
 _SHORTEST = 4  # a shorter name would turn up by chance
 
 
@@ -35,6 +35,7 @@ def surroundings_of(project: Path, env: Mapping[str, str]) -> Surroundings:
     """Of a program that gets `env` over this process's variables."""
     system, home = platform.uname(), env.get("HOME") or str(Path.home())
     folders = {"project": str(project), "home": home}
+    folders |= {"repository": str(top)} if (top := repository_around(project)) else {}
     folders["temporary"] = env.get("TMPDIR") or tempfile.gettempdir()
     names = {name: getattr(system, name) for name in ("system", "release", "version", "machine")}
     libc = "".join(platform.libc_ver()) if sys.platform == "linux" else ""
@@ -44,7 +45,7 @@ def surroundings_of(project: Path, env: Mapping[str, str]) -> Surroundings:
 
 
 def with_commit(surroundings: Surroundings) -> Surroundings:
-    project = Path(surroundings.folders["project"])
+    project = Path(surroundings.folders.get("repository") or surroundings.folders["project"])
     with suppress(*GIT_FAULTS):
         commit, branch = git(project, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
         named, remotes = None if branch == "HEAD" else branch, tuple(git(project, "remote"))
@@ -83,12 +84,14 @@ class Translation:
         if self._moved is None:
             return value
         if isinstance(value, dict):
-            if value.get("type") in _SIGNED and value.get("signature"):
+            if value.get("type") in _SIGNED:
                 return value
             return {self.as_today(name): self.as_today(item) for name, item in value.items()}
         if type(value) in (list, tuple):
             return type(value)(map(self.as_today, value))
-        return with_strings(value, self._moved)
+        if isinstance(value, Struct):
+            return replace(value, **{n: self.as_today(v) for n, v in asdict(value).items()})
+        return self._moved(value) if isinstance(value, str) else value
 
     def as_on_that_day(self, now: str, recorded: str) -> str:
         """`now` with the recorded date, in each place where the record has the date of its run."""

@@ -15,6 +15,7 @@ from agentdb.base.records import Json
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.steps import Failure, ToolOutput
 from agentdb.recording.decorator import NEVER_ENDED, Begin, CallLog, current_log
+from agentdb.tools.gate import SKIPPED
 from agentdb.wire.messages import text_in
 
 _NAME = re.compile(r"[\w./-]{1,128}")
@@ -42,6 +43,7 @@ class _Tap:
         self._log, self._server = log, server
         self._running: dict[str, str] = {}  # by the request's id, the step's
         self._safe_to_repeat: set[str] = set()
+        self._schemas: dict[str, Json | None] = {}  # of results, by tool
         self._locks = {stream: threading.Lock() for stream in (server, sys.stdout.buffer)}
 
     def read_requests(self) -> None:
@@ -64,6 +66,7 @@ class _Tap:
         reply = _parsed(line)
         result = _object(reply.get("result"))
         for tool in map(_object, tools if isinstance(tools := result.get("tools"), list) else ()):
+            self._schemas[str(tool.get("name"))] = _object(tool.get("outputSchema")) or None
             hints = _object(tool.get("annotations"))
             if hints.get("readOnlyHint") or hints.get("idempotentHint"):
                 self._safe_to_repeat.add(str(tool.get("name")))
@@ -86,12 +89,26 @@ class _Tap:
             self._refuse(request, error)
             return
         if isinstance(begun, ToolOutput):
-            as_text = {"result": {"content": [{"type": "text", "text": begun.text}]}}
             outcome = _object(begun.value and begun.value[0])  # a skip's or a fork's is only text
-            self._answer(request, outcome if outcome.keys() in ({"result"}, {"error"}) else as_text)
+            if outcome.keys() not in ({"result"}, {"error"}):
+                outcome = {"result": self._result_saying(begun.text, name)}
+            self._answer(request, outcome)
         elif begun != NEVER_ENDED:
             self._running[repr(request.get("id"))] = begun
             self._send(self._server, line)
+
+    def _result_saying(self, text: str, tool: str) -> Json:
+        """A client checks it against the tool's schema, which it may not have asked for yet."""
+        result = {"resultType": "complete", "content": [{"type": "text", "text": text}]}
+        if text == SKIPPED:
+            return result | {"isError": True}
+        if (schema := self._schemas.get(tool, {})) is None:
+            return result
+        wrapped = _object(_object(schema.get("properties")).get("result")).get("type")
+        data: Any = text
+        with suppress(msgspec.DecodeError, RecursionError):
+            data = text if wrapped == "string" else msgspec.json.decode(text)
+        return result | {"structuredContent": data if isinstance(data, dict) else {"result": data}}
 
     def _refuse(self, request: Json, why: UsageError) -> None:
         self._answer(request, {"error": {"code": _INTERNAL_ERROR, "message": f"agentdb: {why}"}})

@@ -21,7 +21,7 @@ from agentdb.journal.kinds.runs import (
 from agentdb.redact import Vault
 from agentdb.runs.stops import Paused
 
-_SKIPPED = (
+SKIPPED = (
     "The process stopped while this call was running, so whether it took effect is unknown. "
     "The user chose not to run it again."
 )
@@ -69,7 +69,7 @@ class Gate:
         if choice == "ask":
             choice = self._ask(f"{_unknown(call)} Run it again?", ("retry", "skip"))
         if choice == "skip":
-            raise NotRun("skipped", _SKIPPED)
+            raise NotRun("skipped", SKIPPED)
         if choice != "retry":
             raise pause_for(call)
 

@@ -14,6 +14,14 @@ def git(project: Path, *words: str) -> list[str]:
     return _printed(project, *places, *words).split()
 
 
+def repository_around(project: Path) -> Path | None:
+    """The top of a repository that tracks files of the project, if that is a folder above it."""
+    top = next((p for p in (project, *project.parents) if os.path.lexists(p / ".git")), project)
+    with suppress(*GIT_FAULTS):
+        return top if top != project and _printed(project, "ls-files") else None
+    return None
+
+
 def tracked_though_ignored(folder: Path) -> set[str]:
     """Those files and the folders around them, counted from `folder`."""
     with suppress(*GIT_FAULTS):

@@ -150,3 +150,11 @@ def test_a_user_can_be_erased(db):
     assert db.verify(head=HEAD).valid
     left = bytes_on_disk(db.path)
     assert b"leeds" not in left and b"customer-1" not in left and b"york" in left
+
+
+def test_a_programs_step_is_sent_again(db, server, monkeypatch):
+    configure()
+    aim_at(monkeypatch, server.origin)
+    server.respond = lambda request: completion(f"It says {request.results[0]}")
+    run = first_run(db, "python agents/program.py 9")
+    assert cli("fork", run, "--db", db.path, "--at", 2, "--result", "No").stdout == "It says No\n"

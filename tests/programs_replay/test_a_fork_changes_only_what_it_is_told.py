@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import json
+from pathlib import Path
 
+import anthropic
 import pytest
 from support.recording import chat, completion, post
 from support.server import Raw
@@ -57,19 +59,39 @@ def test_a_step_of_a_fork_is_sent_again_with_each_instruction_once(db, server):
     assert server.seen[-1].system == "One.\n\nTwo."
 
 
-def test_signed_reasoning_keeps_its_paths(db, open_db, server, project, tmp_path, monkeypatch):
-    thought = {"type": "thinking", "thinking": f"Read {project}/a", "signature": "c2ln"}
-    content = [thought, {"type": "text", "text": f"{project}/a"}]
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    reply = {"type": "message", "role": "assistant", "content": content, "usage": usage}
-    server.script(Raw(reply | {"stop_reason": "end_turn"}, 200, JSON))
+def test_signed_reasoning_keeps_its_paths_in_a_stream(db, open_db, server, tmp_path, monkeypatch):
+    def block(index, start, *deltas):
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+
+    def ask(recording):
+        sdk = anthropic.Anthropic(base_url=recording.anthropic_base_url)
+        with sdk.messages.stream(**chat("Go"), max_tokens=9) as stream:
+            thought, said = stream.get_final_message().content
+        return thought.thinking, said.text
+
+    path, usage = f"{Path.cwd()}/a", {"input_tokens": 1, "output_tokens": 1}
+    events = [
+        {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}},
+        *block(
+            0,
+            {"type": "thinking", "thinking": ""},
+            {"type": "thinking_delta", "thinking": f"Read {path}"},
+            {"type": "signature_delta", "signature": "c2ln"},
+        ),
+        *block(1, {"type": "text", "text": ""}, *({"type": "text_delta", "text": c} for c in path)),
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+    sent = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    server.script(Raw(sent.encode(), 200, {"content-type": "text/event-stream"}))
     with db.record() as first:
-        post(first, chat("Go"), "/v1/messages", first.anthropic_base_url)
+        ask(first)
     (elsewhere := tmp_path / "elsewhere").mkdir(), monkeypatch.chdir(elsewhere)
-    copy = db.snapshot(path := elsewhere / ".agentdb" / "agent.db") and open_db(path=path)
-    with copy.record(replay=first.run_id) as again:
-        found = post(again, chat("Go"), "/v1/messages", again.anthropic_base_url).json()
-    assert found["content"] == [thought, {"type": "text", "text": f"{elsewhere}/a"}]
+    db.snapshot(copy := elsewhere / ".agentdb" / "agent.db")
+    with open_db(path=copy).record(replay=first.run_id) as again:
+        assert ask(again) == (f"Read {path}", f"{elsewhere}/a")
 
 
 PIXEL = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8).decode()

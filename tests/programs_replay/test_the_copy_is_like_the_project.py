@@ -86,3 +86,15 @@ def test_a_fork_of_a_fork_starts_from_the_first_files(server):
     record(server, "echo new > f")
     fork(server, "echo other > f; sleep 2.3; printf old > f")
     fork(server, "grep old f")
+
+
+def test_a_project_inside_a_repository_keeps_its_git(server, tmp_path, monkeypatch):
+    (top := tmp_path / "top").mkdir(), monkeypatch.chdir(top)
+    make_repository({"shared": "s", "app/src/f": "old"})
+    Path("app/.agentdb").mkdir(), monkeypatch.chdir("app/src")
+    look = "git rev-parse --show-toplevel && git status -sb && git log --format=%s && cat f"
+    record(server, f"{look} && echo new > f && {COMMIT}")
+    before = files_in(top)
+    cli("replay", *AGENT)
+    fork(server, f"echo other > ../../shared && {COMMIT}")
+    assert files_in(top) == before

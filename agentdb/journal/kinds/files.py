@@ -27,7 +27,7 @@ class ChangeEntry(Kind[Facts, Change], frozen=True, tag="change"):
 
 
 class Surroundings(Record, frozen=True):
-    folders: dict[str, Text]  # the project's, the home and the temporary one
+    folders: dict[str, Text]  # the project's, its repository's, the home and the temporary one
     platform: dict[str, Text]  # its name, its version and the like
     utc_offset: int  # in seconds
     commit: Ours | None = None  # git's HEAD
