@@ -93,6 +93,8 @@ def execute(
                 raise interrupted()
             if code:
                 raise ProgramEnded(f"The command exited with code {code}.")
+    if recorder.mode == "replay" and (problem := recorder.problem()):  # a signal has cut it short
+        raise problem
     return run_id, code or int(not recorder.program.calls and recorder.mode == "record")
 
 

@@ -119,3 +119,9 @@ def test_a_folder_past_the_limit_is_not_copied(server):
 def test_a_recording_without_a_call_fails():
     assert "OPENAI_BASE_URL" in cli("record", "--", sys.executable, "-c", "", code=1).stderr
     assert cli_json("runs")[0]["status"] == "failed"
+
+
+def test_a_replay_that_is_cut_short_is_not_called_identical(server, monkeypatch):
+    record(server, "if 'CUT' in os.environ: os.kill(os.getpid(), 15)")
+    monkeypatch.setenv("CUT", "1")
+    assert "went unused" in cli("replay", *AGENT, code=1).stderr
