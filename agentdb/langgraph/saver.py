@@ -30,16 +30,19 @@ from agentdb.journal.threads import (
     entries_of_thread,
     was_erased_since,
 )
+from agentdb.langgraph.progress import Follows, Progress
 from agentdb.langgraph.values import CODEC, Values, decoded, encoded
 from agentdb.redact import Vault
 
 E = TypeVar("E", CheckpointEntry, WritesEntry)
+K = TypeVar("K")
+V = TypeVar("V")
 
 Entries = list[ThreadEntry]
 Metadata = base.CheckpointMetadata
 
 _HELD_APART = ("id", "ts", "channel_values")
-_MOST_RUNNING = 10_000
+_MOST_RUNNING, _MOST_LATEST = 20_000, 256
 
 
 class Saver(base.BaseCheckpointSaver[int]):
@@ -51,7 +54,9 @@ class Saver(base.BaseCheckpointSaver[int]):
         self._values = Values(self._journal)
         self._read_at: dict[str | None, int] = {}  # by checkpoint: when the graph read its state
         self._vaults: dict[tuple[str | None, str], Vault] = {}  # by user and thread
+        self._latest: dict[tuple[str | None, str, str], CheckpointEntry] = {}  # by namespace too
         self._removal = self._journal.last_removal()
+        self._progress = Progress()
 
     @property
     def _journal(self) -> Journal:
@@ -97,10 +102,10 @@ class Saver(base.BaseCheckpointSaver[int]):
         thread, namespace, parent_id = self._place(config)
         fields = {name: value for name, value in checkpoint.items() if name not in _HELD_APART}
         about = encoded(base.get_checkpoint_metadata(config, metadata), "The metadata")
-        with self._journal.store.transaction():
-            self._note_read(checkpoint["id"], self._require_not_erased(thread, parent_id))
-            self._values.refresh()
-            parent = _checkpoint_in(entries_at(self._journal, thread, namespace, parent_id or ""))
+        id, fields, journal = checkpoint["id"], encoded(fields, "The checkpoint"), self._journal
+        with journal.store.call(ends=False), journal.store.transaction():
+            self._require_not_erased(thread, parent_id)
+            parent = self._parent(thread, namespace, parent_id)
             before = parent.payload.fields.get("channel_versions", {}) if parent else {}
             values = []
             for channel, value in checkpoint["channel_values"].items():
@@ -109,11 +114,15 @@ class Saver(base.BaseCheckpointSaver[int]):
                     channel in new_versions or version is None or version != before.get(channel)
                 )
                 values.append(self._values.held(channel, value, parent, is_new))
-            id, fields = checkpoint["id"], encoded(fields, "The checkpoint")
             body = Checkpoint(
                 thread, namespace, id, parent_id, checkpoint["ts"], fields, about, values
             )
-            self._values.note(self._append(CheckpointEntry, body, config), values)
+            entry = self._append(CheckpointEntry, body, config)
+            self._values.note(entry, values)
+            self._note_read(id, entry.seq)
+            latest = self._latest  # a removal replaces it
+        _keep(latest, (journal.user, thread, namespace), entry, _MOST_LATEST)
+        self._end_write(self._progress.after_checkpoint(thread, id))
         return _config(config["configurable"]["thread_id"], namespace, id)
 
     def put_writes(
@@ -128,10 +137,14 @@ class Saver(base.BaseCheckpointSaver[int]):
             Write(base.WRITES_IDX_MAP.get(name, n), name, encoded(value, f'The channel "{name}"'))
             for n, (name, value) in enumerate(writes)
         ]
-        with self._journal.store.transaction():
+        has_stopped = any(write.index < 0 for write in stored)
+        self._progress.note_task(thread, str(id), has_stopped=has_stopped)
+        store = self._journal.store
+        with store.call(ends=False), store.transaction():
             self._require_not_erased(thread, id)
             body = Writes(thread, namespace, str(id), task_id, task_path, stored)
             self._append(WritesEntry, body, config)
+        self._end_write(self._progress.after_writes(thread, str(id)))
 
     def delete_thread(self, thread_id: str) -> None:
         self.prune([thread_id], strategy="delete")
@@ -221,39 +234,52 @@ class Saver(base.BaseCheckpointSaver[int]):
 
     def _place(self, config: RunnableConfig) -> tuple[str, str, str | None]:
         given = config["configurable"]
-        namespace = self._stored(given.get("checkpoint_ns") or "")
+        namespace = self._stored(name) if (name := given.get("checkpoint_ns")) else ""
         return self._stored(given["thread_id"]), namespace, given.get("checkpoint_id") or None
 
-    def _note_read(self, checkpoint: str, length: int) -> None:
-        self._read_at[checkpoint] = length
-        if len(self._read_at) > _MOST_RUNNING:
-            del self._read_at[next(iter(self._read_at))]
+    def _end_write(self, follows: Follows) -> None:
+        if follows is not Follows.AT_ONCE:  # that checkpoint's sync covers this too
+            with self._journal.store.call(more_follows=follows is Follows.LATER):
+                pass
 
-    def _require_not_erased(self, thread: str, checkpoint: str | None) -> int:
-        """A graph that is running would write the text again. Returns the chain's length."""
-        journal, since = self._journal, self._read_at.get(checkpoint)
-        if since is not None and was_erased_since(journal, thread, since):
+    def _refresh(self) -> None:
+        """Any process may have erased text that is kept here. Call it in a transaction."""
+        if (removal := self._journal.last_removal()) != self._removal:
+            self._values.clear()
+            self._vaults, self._latest, self._removal = {}, {}, removal
+
+    def _note_read(self, checkpoint: str, length: int) -> None:
+        _keep(self._read_at, checkpoint, length, _MOST_RUNNING)
+
+    def _require_not_erased(self, thread: str, checkpoint: str | None) -> None:
+        """A graph that is running would write the text again."""
+        self._refresh()
+        since = self._read_at.get(checkpoint)
+        may_be = since is not None and since < (self._removal or 0)
+        if may_be and was_erased_since(self._journal, thread, since or 0):
             raise UsageError(
                 "Text of this thread was erased while the graph ran, so its state was not written. "
                 "Invoke it again."
             )
-        return journal.length()
+
+    def _parent(self, thread: str, namespace: str, id: str | None) -> CheckpointEntry | None:
+        latest = self._latest.get((self._journal.user, thread, namespace))
+        if latest and latest.payload.checkpoint == id:
+            return latest
+        return _checkpoint_in(entries_at(self._journal, thread, namespace, id)) if id else None
 
     def _vault_of(self, thread: str) -> Vault:
         """It knows a credential that a later message repeats. Nothing is restored from it."""
         key = (self._journal.user, thread)
-        if self._vaults.get(key) and (removal := self._journal.last_removal()) != self._removal:
-            self._vaults, self._removal = {}, removal  # they may hold what was erased
         if (vault := self._vaults.get(key)) is None:
-            vault = self._vaults.setdefault(key, self._journal.vaults.new())
-            if len(self._vaults) > _MOST_RUNNING:
-                del self._vaults[next(iter(self._vaults))]
+            vault = _keep(self._vaults, key, self._journal.vaults.new(), _MOST_RUNNING)
         return vault
 
     def _append(self, kind: type[E], body: Any, config: RunnableConfig) -> E:
         entry = kind(id=new_id(), facts=ThreadFacts(), body=body)
         vault, given = self._vault_of(body.thread), config["configurable"]
-        vault.sealing().value([str(given["thread_id"]), given.get("checkpoint_ns") or ""])
+        if "[REDACTED:" in body.thread + body.namespace:
+            vault.sealing().value([str(given["thread_id"]), given.get("checkpoint_ns") or ""])
         return self._journal.append(entry, vault)
 
     def _tuple_at(
@@ -273,11 +299,11 @@ class Saver(base.BaseCheckpointSaver[int]):
             body, metadata = entry.payload, decoded(entry.payload.metadata, vault)
             if any(metadata.get(name) != value for name, value in (wanted or {}).items()):
                 return None
-            self._values.refresh()
+            self._refresh()
             stored = {held.channel: self._values.stored(entry, held) for held in body.values}
-        for _, seals in stored.values():
-            vault.add(seals)
-            self._vault_of(thread).add(seals)
+            for _, seals in stored.values():
+                vault.add(seals)
+                self._vault_of(thread).add(seals)
         values = decoded({channel: data for channel, (data, _) in stored.items()}, vault)
         checkpoint = decoded(body.fields, vault) | {
             "id": id,
@@ -295,7 +321,7 @@ class Saver(base.BaseCheckpointSaver[int]):
         """A checkpoint that stays takes over the values that it shared with one that goes."""
         journal = self._journal
         with journal.store.transaction():
-            self._values.refresh()
+            self._refresh()
             entries = entries_of_thread(journal, thread, journal.user_id)
             gone: dict[str | None, int] = {entry.id: entry.seq for entry in choose(entries)}
             revised = []
@@ -315,6 +341,14 @@ class Saver(base.BaseCheckpointSaver[int]):
             )
             for entry, body in revised:
                 add_revision(journal, entry, body)
+
+
+def _keep(kept: dict[K, V], key: K, value: V, most: int) -> V:
+    kept[key] = value
+    if len(kept) > most:
+        for oldest in list(kept)[: most // 2]:  # other threads may be adding to it
+            kept.pop(oldest, None)
+    return value
 
 
 def _config(thread: str, namespace: str, id: str) -> RunnableConfig:

@@ -81,18 +81,16 @@ class _Value:
 
 
 class Values:
-    """Call its methods in a transaction, after `refresh`."""
+    """Call its methods in a transaction, and `clear` it after any removal."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._cache: OrderedDict[tuple[str, str], _Value] = OrderedDict()
         self._lock = threading.Lock()
-        self._removal: int | None = None
 
-    def refresh(self) -> None:
-        """Any process may have erased text since."""
-        if (removal := self._journal.last_removal()) != self._removal:
-            self._cache, self._removal = OrderedDict(), removal
+    def clear(self) -> None:
+        with self._lock:
+            self._cache.clear()
 
     def stored(self, entry: CheckpointEntry, held: Held) -> tuple[Any, Seals]:
         value = self._value(entry, held)

@@ -42,10 +42,11 @@ class Durability:
         self._follower_in: int | None = None  # the process whose thread will catch up
 
     @contextmanager
-    def call(self, *, more_follows: bool = False) -> Iterator[None]:
+    def call(self, *, more_follows: bool = False, ends: bool = True) -> Iterator[None]:
         """Its commits share one sync. Unless another is running, a plain copy is then whole.
 
         more_follows: its caller is known to go on writing, so the main file can wait for that.
+        ends: without it, nothing is synced. The caller then ends with another call, or knows of one.
         """
         own = _Call(self, _call.get())
         _call.set(own)
@@ -58,7 +59,8 @@ class Durability:
                 own.outer
             )  # a fixture's block may end in another context, where `reset` fails
             del self._calls[id(own)]
-            self._end_call(more_follows)
+            if ends:
+                self._end_call(more_follows)
 
     def committed(self, opened: OpenFile) -> None:
         """Call it while still holding the connection."""

@@ -8,7 +8,9 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from collections import OrderedDict, defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from ipaddress import ip_address, ip_network
@@ -25,7 +27,7 @@ from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Send
+from langgraph.types import Send, interrupt
 from support import QUICK_PYTHON, bytes_on_disk, column, write
 
 from agentdb.errors import UsageError
@@ -310,3 +312,53 @@ def test_what_langgraphs_own_saver_takes_comes_back_equal(open_db):
     kept = graph_of(db, lambda _: {}, State).get_state(THREAD).values["values"]
     assert kept == values and list(map(type, kept)) == list(map(type, values))
     assert kept[-1].__fields_set__ == {"key"} and b"quokka" not in bytes_on_disk()
+
+
+class Steps(TypedDict):
+    done: Annotated[list, operator.add]
+
+
+def _graph_that(ends):
+    def work(state):
+        return {"done": [len(state["done"])]}
+
+    def slowly(state):
+        time.sleep(0.02)
+        return work(state)
+
+    def fail(state):
+        raise ZeroDivisionError
+
+    last = {"asks": lambda state: interrupt("May I?"), "fails": fail}.get(ends.split()[0], work)
+    if "subgraph" in ends:
+        last = StateGraph(Steps).add_node("inner", last).add_edge(START, "inner").compile()
+    graph = StateGraph(Steps).add_sequence([("a", work), ("b", work), ("last", last)])
+    if "beside" in ends:
+        graph.add_node(slowly).add_edge("b", "slowly")
+    return graph.add_edge(START, "a")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    "ends",
+    [
+        "well",
+        "before a node",
+        "asks",
+        "asks beside a slow task",
+        "asks in a subgraph",
+        "fails",
+    ],
+)
+def test_a_plain_copy_holds_the_turn_that_just_ended(ends, is_async, db, open_db):
+    stops = ["last"] if ends == "before a node" else []
+    graph = _graph_that(ends).compile(Saver(db), interrupt_before=stops)
+    for turn, durability in enumerate(["async", "async", "async", "sync", "exit"]):
+        with suppress(ZeroDivisionError):
+            if is_async:
+                asyncio.run(graph.ainvoke({"done": []}, THREAD, durability=durability))
+            else:
+                graph.invoke({"done": []}, THREAD, durability=durability)
+        subprocess.run(["cp", db.path, f"{turn}.db"], check=True)
+        sql = "SELECT count(*) FROM thread_entries"
+        assert column(open_db(path=f"{turn}.db"), sql) == column(db, sql) != [0]
