@@ -23,6 +23,7 @@ NAMES = [
     ),
     *("million", "locomo", "memory", "users", "verify", "linear", "redaction", "erasure"),
     *("release", "many_runs", "cluster", "relay", "workspace", "checkpointer", "stores", "viewer"),
+    "sizes",
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}
 NEED_DATA |= {"short_runs", "relay", "workspace", "checkpointer", "stores"}

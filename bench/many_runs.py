@@ -45,10 +45,14 @@ def _share_and_merge(path: Path) -> None:
 
 def fill(path: Path, runs: int) -> None:
     with agentdb.open(path, config=NO_MODELS) as db:
-        entries = db._journal.of_run(db.run("Go", agent="auditor", memory=False).id)
-        with db._core.store.transaction():
-            for _ in range(runs - 1):
-                run_id = new_id()
-                for entry in entries:
-                    id = run_id if entry.kind == "run" else entry.id and new_id()
-                    db._journal.copy(replace(entry, id=id, run_id=run_id, salt=""))
+        copy_runs(db, db.run("Go", agent="auditor", memory=False).id, runs - 1)
+
+
+def copy_runs(db: agentdb.AgentDB, original: str, times: int) -> None:
+    entries = db._journal.of_run(original)
+    with db._core.store.transaction():
+        for _ in range(times):
+            run_id = new_id()
+            for entry in entries:
+                id = run_id if entry.kind == "run" else entry.id and new_id()
+                db._journal.copy(replace(entry, id=id, run_id=run_id, salt=""))

@@ -35,12 +35,22 @@ def read_text(path: Path, fault: type[Exception], file_bytes: int | None = None)
     try:
         if path.stat().st_size > most:
             raise fault(f"{path} is over the limit of {most:,} bytes{key}.")
-        text = decode_text(path.read_bytes())
+        data = path.read_bytes()
+        text = decode_text(data, "utf-8" if _is_plain_utf8(data) else None)
     except OSError as error:
         raise fault(f"Cannot read {path}: {error.strerror}.") from error
     if text is None:
         raise fault(f"{path} is not a text file.")
     return text
+
+
+def _is_plain_utf8(data: bytes) -> bool:
+    """Most such files are, and loading the detector takes a tenth of a short command."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return not re.search(rb"[\x00-\x08\x0e-\x1f]", data)
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:

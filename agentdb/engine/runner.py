@@ -96,6 +96,9 @@ def resume_run(
     check_options(options, ResumeOptions)
     core, run_id = _owner_of(core, run)
     session = Session(core, options, agent, supervisor, options.get("sources", ()))
+    core.host.require_within_limit(
+        {f"value of `{name}`": options.get(name) for name in ("approve", "deny", "by")}
+    )
     session.verdicts = verdicts = Verdicts(
         options.get("approve", ()),
         options.get("deny", ()),

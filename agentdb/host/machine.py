@@ -12,7 +12,7 @@ import msgspec
 
 from agentdb.base.compat import lazy
 from agentdb.base.files import read_text
-from agentdb.base.records import Attached, as_list
+from agentdb.base.records import Attached, as_list, nested_too_deeply, to_json
 from agentdb.errors import ConfigError, UsageError
 from agentdb.host.key import KeyFile
 from agentdb.host.listener import Listener
@@ -173,10 +173,17 @@ class Host:
         """Check a caller's text against the limit."""
         if not isinstance(text, str) or not text.strip():
             raise UsageError(f"The {what} must be text, and not empty.")
-        limit = self.config.limits.text_bytes
-        if len(text) > limit or len(text.encode(errors="replace")) > limit:
-            raise UsageError(f"The {what} is over the limit of {limit:,} bytes (limits.textBytes).")
+        self.require_within_limit({what: text})
         return without_surrogates(text)
+
+    def require_within_limit(self, fields: Mapping[str, Any]) -> None:
+        """A caller's texts and data, by what an error calls them. Data counts as its JSON."""
+        limit = self.config.limits.text_bytes
+        for what, value in fields.items():
+            if value and _bytes_in(value, limit) > limit:
+                raise UsageError(
+                    f"The {what} is over the limit of {limit:,} bytes (limits.textBytes)."
+                )
 
     def accept_attachments(self, given: Any) -> list[tuple[Attached, bytes]]:
         """Check a caller's paths and attachments against the limits, and read them."""
@@ -194,6 +201,15 @@ class Host:
                     "(limits.textBytes). Index it as a source."
                 )
         return attached
+
+
+def _bytes_in(value: Any, enough: int) -> int:
+    if isinstance(value, str):
+        return len(value[: enough + 1].encode(errors="replace"))
+    try:
+        return len(to_json(value))
+    except (TypeError, ValueError, RecursionError):  # whoever stores it mends it, or says why not
+        return 0 if nested_too_deeply(value) else len(ascii(value))
 
 
 def dotenv_in(folder: Path) -> dict[str, str]:

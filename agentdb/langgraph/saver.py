@@ -102,6 +102,7 @@ class Saver(base.BaseCheckpointSaver[int]):
         thread, namespace, parent_id = self._place(config)
         fields = {name: value for name, value in checkpoint.items() if name not in _HELD_APART}
         about = encoded(base.get_checkpoint_metadata(config, metadata), "The metadata")
+        core_of(self._db).host.require_within_limit({"metadata": about})
         id, fields, journal = checkpoint["id"], encoded(fields, "The checkpoint"), self._journal
         with journal.store.call(ends=False), journal.store.transaction():
             self._require_not_erased(thread, parent_id)

@@ -170,6 +170,9 @@ class Conversations:
         return parsed
 
     def _parse(self, conversation: str, draft: Draft) -> _Parsed:
+        self._host.require_within_limit(
+            {"metadata": draft.metadata, "speaker": draft.speaker, "role": draft.role}
+        )
         attached = self._attachments(draft.attachments, draft.role)
         content = self._host.accept_text(draft.content, "message") if draft.content.strip() else ""
         items = tuple(item for item, _ in attached)

@@ -79,6 +79,15 @@ class DecisionLog:
             alternatives=as_list(body.alternatives),
             tags=as_list(body.tags),
         )
+        if entry.run_id is None:  # the one that ends a run is ours, and must not fail it
+            self.versions.host.require_within_limit(
+                {
+                    "rationale": body.rationale,
+                    "list of alternatives": body.alternatives,
+                    "list of tags": body.tags,
+                    "outcome": body.outcome,
+                }
+            )
         vault = self._journal.vaults.current()
         body = vault.record(body)
         return self.versions.add(

@@ -189,6 +189,7 @@ class Graph:
             accept(label or id, "node's label"),
             json_object(properties, "properties"),
         )
+        self._versions.host.require_within_limit({"mapping of properties": node.properties})
         vault = self._journal.vaults.current()
         stored = vault.sealing().record(node)
         stored = replace(stored, properties=vault.value(stored.properties))

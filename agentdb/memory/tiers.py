@@ -71,7 +71,11 @@ class TierStore:
         vault = self._journal.vaults.current()
         vault.add(new.seals)
         key = None if new.key is None else vault.sealing().text(host.accept_text(new.key, "key"))
-        metadata = vault.value(json_object(new.metadata, "metadata"))
+        given = json_object(new.metadata, "metadata")
+        host.require_within_limit(
+            {"metadata": given, "namespace": new.namespace, "source": new.source}
+        )
+        metadata = vault.value(given)
         text = vault.text(host.accept_text(new.text, "memory"))
         if new.ttl is not None:
             expiry = self._journal.clock() + parse_duration(new.ttl)

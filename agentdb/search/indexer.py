@@ -109,6 +109,7 @@ class Indexer:
         user: str,
     ) -> None:
         store.require_writable()
+        host.require_within_limit({"collection": collection})
         self._library = library
         self._store = store
         self._host = host
@@ -173,10 +174,26 @@ class Indexer:
                 document = from_record(record, "")
                 if len(document.text) > limit:
                     raise UsageError(f"it is over {limit:,} bytes (limits.fileBytes)")
+                self._require_within_limit(document)
             except UsageError as error:
-                raise UsageError(f"Cannot add document {number}: {error}.") from None
+                why = str(error).rstrip(".")
+                raise UsageError(f"Cannot add document {number}: {why}.") from None
             name = document.source or name_by_text(self._host.redactor.text(document.text))
             yield msgspec.structs.replace(document, source=name)
+
+    def _require_within_limit(self, document: Document) -> None:
+        self._host.require_within_limit(
+            {"metadata": document.metadata, "title": document.title, "id": document.source}
+        )
+
+    def _within_limit(self, documents: Iterable[Document], name: str) -> Iterator[Document]:
+        for number, document in enumerate(documents, 1):
+            try:
+                self._require_within_limit(document)
+            except UsageError as error:
+                self._doubt(name, f"skipped its document {number}. {str(error).rstrip('.')}")
+            else:
+                yield document
 
     def _index_file(self, path: Path) -> str:
         name = self._host.redactor.text(real_name := name_of(path, self._host.root))
@@ -189,7 +206,8 @@ class Indexer:
         else:
             limit, doubt = self._host.config.limits.file_bytes, partial(self._doubt, name)
             try:
-                entries = self._put(read_documents(path, real_name, limit, doubt))
+                documents = read_documents(path, real_name, limit, doubt)
+                entries = self._put(self._within_limit(documents, name))
             except Unreadable as why:
                 self._skip(path, str(why))
                 entries, stamp = [], None
