@@ -31,4 +31,4 @@ def run(data: Path) -> None:
     peer, *ours = medians = [statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
     table(("Command", "ms"), [(f"`{c}`", 1000 * s) for c, s in zip(names, medians, strict=True)])
     for name, seconds in zip(names[1:], ours, strict=True):
-        target(f"`{name}`, to the peer", seconds / peer, most=0.8 if name.endswith("run") else 0.2)
+        target(f"`{name}`, to the peer", seconds / peer, most=0.7 if name.endswith("run") else 0.2)

@@ -20,7 +20,7 @@ from agentdb.agents.registry import (
     find_agent,
     read_agent,
 )
-from agentdb.base.files import decode_text
+from agentdb.base.files import decode_settings
 from agentdb.base.shapes import with_root_inlined
 from agentdb.base.text import start_of
 from agentdb.base.walk import Walk
@@ -211,7 +211,7 @@ def template(host: Host, name: str) -> str:
     own = f"{host.root}/.agentdb/prompts/{name}.md"
     if not os.access(own, os.F_OK):
         return _built_in_template(name)
-    if not (text := (decode_text(Path(own).read_bytes()) or "").strip()):
+    if not (text := (decode_settings(Path(own).read_bytes()) or "").strip()):
         raise ConfigError(f"The prompt template {own} is empty or not text.")
     return text
 
@@ -239,7 +239,7 @@ def _project_instructions(host: Host) -> Iterator[str]:
     for name in _INSTRUCTION_FILES:
         path = host.root / name
         if path.is_file() and (real := path.resolve()).is_relative_to(host.root.resolve()):
-            text = (decode_text(real.read_bytes()) or "").strip() if real.suffix == ".md" else ""
+            text = (decode_settings(real.read_bytes()) or "").strip() if real.suffix == ".md" else ""
             if text not in seen:
                 seen.add(text)
                 yield f"## The project's instructions, from {name}\n\n{_bounded(host, name, text)}"

@@ -29,28 +29,26 @@ def decode_text(data: bytes, encoding: str | None = None) -> str | None:
     return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n") if "\r" in text else text
 
 
+def decode_settings(data: bytes) -> str | None:
+    """`decode_text`, for a file that is meant to be text. UTF-8 spares loading the detector."""
+    with suppress(UnicodeDecodeError):
+        if not re.search(r"[\x00-\x08\x0e-\x1f]", data.decode()):
+            return decode_text(data, "utf-8")
+    return decode_text(data)
+
+
 def read_text(path: Path, fault: type[Exception], file_bytes: int | None = None) -> str:
     """Raises `fault` with the reason why it cannot. `file_bytes` is the config's limit."""
     most, key = (file_bytes, " (limits.fileBytes)") if file_bytes else (_MAX_SETTINGS_BYTES, "")
     try:
         if path.stat().st_size > most:
             raise fault(f"{path} is over the limit of {most:,} bytes{key}.")
-        data = path.read_bytes()
-        text = decode_text(data, "utf-8" if _is_plain_utf8(data) else None)
+        text = decode_settings(path.read_bytes())
     except OSError as error:
         raise fault(f"Cannot read {path}: {error.strerror}.") from error
     if text is None:
         raise fault(f"{path} is not a text file.")
     return text
-
-
-def _is_plain_utf8(data: bytes) -> bool:
-    """Most such files are, and loading the detector takes a tenth of a short command."""
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return not re.search(rb"[\x00-\x08\x0e-\x1f]", data)
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:

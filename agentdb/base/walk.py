@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from agentdb.base.files import decode_text
+from agentdb.base.files import decode_settings
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Walk:
 
 @lru_cache(maxsize=256)
 def _rules_in(data: bytes) -> "GitIgnoreSpec":
-    lines = (decode_text(data) or "").split("\n")
+    lines = (decode_settings(data) or "").split("\n")
     return _compile([line for line in lines if _is_pattern(line)], "re2")  # it tries all at once
 
 

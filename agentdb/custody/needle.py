@@ -24,13 +24,14 @@ Place = tuple[int, int]  # where something starts and ends in a text
 
 _FLAGS = regex.IGNORECASE | regex.FULLCASE
 # Between two words: spaces, punctuation, escapes of either, and a passage's line numbers.
-_SEPARATOR = r"(?:\n\d+\||\\n\d+\||\\[nrt]|\\u00[0-7]\w|%(?:25)?[0-7][0-9A-F]|&#?\w{2,8};|[\W_])"
+# `(?-f:` is where no case needs folding in full, which makes each set slow to compile.
+_SEPARATOR = r"(?-f:\n\d+\||\\n\d+\||\\[nrt]|\\u00[0-7]\w|%(?:25)?[0-7][0-9A-F]|&#?\w{2,8};|[\W_])"
 # Inside a word: soft hyphens, zero-width signs, and the dot that a Turkish capital I folds to.
 _INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff\u0307"
-_BREAK = rf"(?:[{_INVISIBLE}]\n?|-\r?\n)"
+_BREAK = rf"(?-f:[{_INVISIBLE}]\n?|-\r?\n)"
 _BREAK_IN_JSON = re.compile(rf"[{_INVISIBLE}](?:\\n)?|-(?:\\r)?\\n")
 _ANY_I = "iI\u0130\u0131"
-_LETTER = rf"[^\W_{UNSPACED}]"
+_LETTER = rf"(?-f:[^\W_{UNSPACED}])"
 _WORD_START = rf"(?:(?<!{_LETTER}\u00ad?)|(?<=\\[nrt]|%[0-9A-F]{{2}}))"
 _WORD_END = rf"(?!\u00ad?{_LETTER}|(?<=n)['\u2019]t\b)"  # "don't" is one word
 # A match may cover one of these whole, but not begin or end inside it.

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from agentdb.base.files import decode_text
+from agentdb.base.files import decode_settings
 from agentdb.journal import Journal
 from agentdb.journal.kinds.bookkeeping import TombstoneEntry
 from agentdb.journal.kinds.knowledge import FROM_A_FILE, MemoryEntry
@@ -32,7 +32,7 @@ def refresh_project(tier: TierStore, graph: GraphTables) -> None:
     stamp = hashlib.sha256(repr((root, stats)).encode()).hexdigest()
     if versions.store.cached(_STAMP) == stamp:
         return
-    read = {p.relative_to(root).as_posix(): decode_text(p.read_bytes()) for p in sorted(found)}
+    read = {p.relative_to(root).as_posix(): decode_settings(p.read_bytes()) for p in sorted(found)}
     texts = {name: text for name, text in read.items() if text and text.strip()}
     with versions.store.transaction():
         stored = {str(item.key): item for item in tier.items() if item.metadata == FROM_A_FILE}
