@@ -237,11 +237,23 @@ CREATE TABLE run_totals (
 CREATE INDEX totals_by_agent ON run_totals
   (agent, ended_at, failed, duration_ms, tokens, cost_usd, baseline);
 
+CREATE INDEX failed_runs ON run_totals (entry) WHERE failed;
+
 CREATE VIEW derive_run_totals AS
 SELECT seq AS entry, name, coalesce(facts ->> '$.origin.at', recorded_at),
        status = 'failed', facts ->> 'duration_ms',
        facts ->> 'tokens', CAST(facts ->> 'cost_usd' AS REAL), CAST(facts ->> 'baseline' AS REAL)
 FROM entries WHERE kind = 'outcome' AND step IS NULL;
+
+-- The runs that have not ended, so that what waits or has crashed is found among many.
+CREATE TABLE open_runs (
+  entry INTEGER PRIMARY KEY REFERENCES entries
+) STRICT;
+
+CREATE VIEW derive_open_runs AS
+SELECT seq AS entry FROM entries AS run
+WHERE kind = 'run' AND step IS NULL AND id IS NOT NULL AND NOT EXISTS (
+  SELECT 1 FROM entries WHERE run_id = run.id AND step IS NULL AND +kind IN ('outcome', 'cancel'));
 
 ------------------------------------------------------------------------------------------------
 -- Caches: outside the chain, and rebuilt by `agentdb reindex`. An item is a searchable piece of
@@ -373,7 +385,7 @@ WHERE kind = 'verdict' AND step IS NULL AND status != 'answered';
 
 -- Every call that waits. `run_id` is the run to resume, also for a call of one of its children.
 CREATE VIEW pending_calls AS
-SELECT c.value ->> 'id' AS id, p.run_id,
+SELECT c.value ->> 'id' AS id, r.id AS run_id,
        (SELECT name FROM user_names WHERE id = p.facts ->> 'user') AS user,
        r.name AS agent, c.value ->> 'tool' AS tool, c.value -> 'arguments' AS arguments,
        coalesce(c.value ->> 'waits_for', 'approval') AS waits_for,  -- or result or unknown_outcome
@@ -381,10 +393,10 @@ SELECT c.value ->> 'id' AS id, p.run_id,
        coalesce(nullif(c.value ->> 'since', ''), p.facts ->> '$.origin.at', p.recorded_at) AS since,
        coalesce(nullif(c.value ->> 'call_id', ''), c.value ->> 'id') AS call_id,
        c.value ->> 'step' AS step, p.seq AS entry, c.key AS position
-FROM entries AS p CROSS JOIN entries AS r ON r.id = p.run_id
+FROM entries AS r CROSS JOIN entries AS p ON p.run_id = r.id
 CROSS JOIN payloads AS listing ON listing.seq = p.seq
 CROSS JOIN json_each(listing.body, '$.pending') AS c
-WHERE p.kind = 'pause' AND p.step IS NULL
+WHERE r.seq IN (SELECT entry FROM open_runs) AND +p.kind = 'pause' AND p.step IS NULL
   AND NOT EXISTS (
     SELECT 1 FROM entries AS later WHERE later.run_id = p.run_id AND later.step IS NULL
       AND +later.seq > p.seq AND (+later.kind IN ('outcome', 'cancel', 'cut')

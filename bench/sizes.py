@@ -37,12 +37,13 @@ prefs set tone terse{n}; memory get wombat; memory messages rare; memory list --
 memory stats; memory prune; decisions list; decisions list --agent rare; decisions search wombats;
 decisions show {decision}; decisions chain {decision}; decisions impact {decision};
 decisions record task{n} choice; graph add node{n}; graph link a{n} knows b; graph search wombat;
-graph neighbours wombat; graph path wombat burrow; sql 'SELECT 1'; agents; health; check;
+graph neighbours wombat; graph path wombat burrow; sql 'SELECT 1'; agents;
 snapshot run{n}.db --run {run}; snapshot user{n}.db --user ann; merge few.db; prune;
 forget {memory} --dry-run; forget --user ann --dry-run; forget --conversation rare --dry-run
 """
 _OF_THE_WHOLE_FILE = """
-verify; snapshot all{n}.db; forget --matching wombats --dry-run; memory list; graph export
+verify; health; check; snapshot all{n}.db; forget --matching wombats --dry-run;
+memory list; graph export
 """
 
 
@@ -214,4 +215,5 @@ def _times(path: Path, size: int) -> dict[str, float]:
     times = {line: median(partial(command, line)) for line in _each(_COMMANDS)}
     times |= {line: median(partial(command, line), 1) for line in _each(_OF_THE_WHOLE_FILE)}
     with agentdb.open(path, config=NO_MODELS) as db:
-        return times | {f"db: {name}": median(call) for name, call in _calls(db, ids).items()}
+        times |= {f"db: {name}": median(call) for name, call in _calls(db, ids).items()}
+    return times

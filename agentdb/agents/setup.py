@@ -239,7 +239,9 @@ def _project_instructions(host: Host) -> Iterator[str]:
     for name in _INSTRUCTION_FILES:
         path = host.root / name
         if path.is_file() and (real := path.resolve()).is_relative_to(host.root.resolve()):
-            text = (decode_settings(real.read_bytes()) or "").strip() if real.suffix == ".md" else ""
+            text = (
+                (decode_settings(real.read_bytes()) or "").strip() if real.suffix == ".md" else ""
+            )
             if text not in seen:
                 seen.add(text)
                 yield f"## The project's instructions, from {name}\n\n{_bounded(host, name, text)}"

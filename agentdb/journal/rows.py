@@ -30,6 +30,7 @@ PROJECTIONS = {
     "edge_versions": ("graph",),
     "thread_entries": ("checkpoint", "writes"),
     "run_totals": ("outcome",),
+    "open_runs": ("run",),
     "attachment_uses": ("run", "tool", "message", "model"),
     "entry_links": (
         *("setup", "resume", "recall", "history", "tool", "children", "value", "failure"),
@@ -122,6 +123,9 @@ def write(
         if kind in kinds and _may_have_rows(table, facts, payload):
             sql = f"INSERT INTO {table} SELECT * FROM derive_{table} WHERE entry = ?"
             connection.execute(sql, (seq,))
+    if kind in ("outcome", "cancel"):
+        sql = "DELETE FROM open_runs WHERE entry = (SELECT seq FROM entries WHERE id = ?)"
+        connection.execute(sql, (entry.run_id,))
     return stored
 
 

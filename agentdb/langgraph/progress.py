@@ -1,7 +1,7 @@
 """Tell whether another write of a thread is sure to follow. After the last, a copy must be whole.
 
 LangGraph never says that a turn is over, and it writes on several threads, in no fixed order. A
-checkpoint with a next step proves nothing, since `interrupt_before` stops there. A task's writes do.
+checkpoint with a next step proves nothing, as `interrupt_before` stops there. A task's writes do.
 """
 
 import threading

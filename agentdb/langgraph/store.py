@@ -4,6 +4,7 @@ import operator
 from asyncio import to_thread
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from agentdb.memory.recall import Scope
 from agentdb.memory.tiers import STORE
 from agentdb.memory.versions import Versions, fingerprint_of
 
+_READ_AT_ONCE = 20
 _HERE = f"tier = '{STORE}'"
 _COMPARISONS = {f"${name}": getattr(operator, name) for name in ("eq", "ne", "gt", "lt")}
 _COMPARISONS |= {"$gte": operator.ge, "$lte": operator.le}
@@ -102,13 +104,14 @@ class Store(base.BaseStore):
         place = self._place(op.namespace_prefix, "")
         prefix = list(op.namespace_prefix)
         wanted = CODEC.decode(encoded(op.filter or {}, "The filter"))
-        items = {
-            entry.seq: fields
-            for entry in reversed(self._entries(self._versions.valid(where, place)))
+        fitting = (
+            (entry.seq, fields)
+            for entry in self._newest_first(self._versions.valid(where, place))
             if list((fields := self._fields_of(entry))["namespace"][: len(prefix)]) == prefix
             if _fits(fields["value"], wanted)
-        }
+        )
         end, scores = op.offset + op.limit, {}
+        items = dict(fitting if op.query else islice(fitting, end))
         if op.query and items and end:
             hits = self._core.knowledge.recall(op.query, end, Scope([STORE], among=list(items)))
             scores = {hit.entry: hit.score for hit in hits}
@@ -134,6 +137,11 @@ class Store(base.BaseStore):
             "created_at": datetime.fromisoformat(_created_at(entry)),
             "updated_at": datetime.fromisoformat(entry.recorded_at),
         }
+
+    def _newest_first(self, seqs: list[int]) -> Iterator[MemoryEntry]:
+        seqs = sorted(seqs, reverse=True)
+        for start in range(0, len(seqs), _READ_AT_ONCE):
+            yield from reversed(self._entries(seqs[start : start + _READ_AT_ONCE]))
 
     def _entries(self, seqs: list[int]) -> list[MemoryEntry]:
         return [entry for entry in self._journal.fetch(seqs, MemoryEntry) if entry.body]

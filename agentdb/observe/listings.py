@@ -1,5 +1,6 @@
 """What the viewer looks up: pages of runs, decisions, memories, messages, documents and entries."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -10,9 +11,11 @@ from agentdb.errors import NotFoundError
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.users import NOBODY
 from agentdb.journal.verify import removal_reason
+from agentdb.runs.result import may_have_status
 
 Listed = Literal["runs", "decisions", "memories", "messages", "documents"]
 _COUNTED_UP_TO = 2000  # unless all are asked for, so that a page's time is bounded
+_MOST_CANDIDATES = 5000  # a word that more payloads hold soon fills a page by itself
 
 
 class Filters(msgspec.Struct, frozen=True):
@@ -39,10 +42,18 @@ class _Source(NamedTuple):
     agent: str = "(SELECT name FROM entries WHERE id = e.run_id)"
     columns: str = "*"
     is_one_to_one: bool = False  # each entry of that kind has a row in the view
+    more_kinds: tuple[str, ...] = ()  # of its run's other entries that the view takes text from
 
 
 _SOURCES = {
-    "runs": _Source("run", "runs", ("task", "answer"), "e.name", is_one_to_one=True),
+    "runs": _Source(
+        "run",
+        "runs",
+        ("task", "answer"),
+        "e.name",
+        is_one_to_one=True,
+        more_kinds=("outcome", "remainder"),
+    ),
     "decisions": _Source(
         "decision", "decisions", ("task", "decision", "rationale", "tags"), "e.name"
     ),
@@ -70,10 +81,10 @@ def page_of(
     count_all: bool = False,
 ) -> RowPage:
     source, store = _SOURCES[listed], journal.store
-    where, values = _conditions(journal, source, filters)
-    chosen = f"SELECT seq FROM entries AS e WHERE kind = '{source.kind}' AND {where}"
     most = -1 if count_all else _COUNTED_UP_TO + 1
     with store.transaction(write=False):
+        where, values = _conditions(journal, source, filters)
+        chosen = f"SELECT seq FROM entries AS e WHERE kind = '{source.kind}' AND {where}"
         sql = f"{chosen} AND seq < :before ORDER BY seq DESC LIMIT :most"
         matches = store.column(sql, values | {"before": 2**62, "most": most})
         seqs = [seq for seq in matches if before is None or seq < before][: size + 1]
@@ -107,6 +118,7 @@ def _conditions(journal: Journal, source: _Source, filters: Filters) -> tuple[st
         values["user"] = user_id_of(journal, filters.user)
     if filters.agent:
         of_entry.append(f"{source.agent} = :agent")
+    of_entry.append(may_have_status(filters.equal.get("status"), "seq"))
     in_view = [_HELD_THEN] if filters.as_of else []
     for column, value in filters.equal.items():
         if value is not None:
@@ -118,10 +130,39 @@ def _conditions(journal: Journal, source: _Source, filters: Filters) -> tuple[st
         has_all = " AND ".join(f"instr(casefold({text}), :{name})" for name in named)
         in_view.append(f"((v.id >= :start AND v.id < :start || 'g') OR ({has_all}))")
         values |= named | {"start": words[0] if _is_an_id(words) else None}
+        if (among := _candidates(journal, source, words, values)) is not None:
+            of_entry.append("seq IN (SELECT value FROM json_each(:among))")
+            values["among"] = json_list(among)
     if in_view or not source.is_one_to_one:
         tests = " AND ".join(["v.entry = e.seq", *in_view])
         of_entry.append(f"EXISTS (SELECT 1 FROM {source.view} AS v WHERE {tests})")
     return " AND ".join(of_entry), values
+
+
+def _candidates(
+    journal: Journal, source: _Source, words: list[str], values: Json
+) -> set[int] | None:
+    """The entries that may match, or None if they are many. It is far quicker than the view."""
+    clue = max(re.split(r'["\\\x00-\x20]', " ".join(words)), key=len)  # JSON escapes those
+    found = journal.store.column(
+        "SELECT seq FROM entries WHERE id >= :start AND id < :start || 'g'", values
+    )
+    for kind in (source.kind, *source.more_kinds):
+        found += journal.store.column(
+            "SELECT seq FROM entries CROSS JOIN payloads USING (seq) WHERE kind = :kind "
+            "AND step IS NULL AND seq >= :first AND instr(casefold(body), :clue) LIMIT :most",
+            values | {"kind": kind, "clue": clue, "most": _MOST_CANDIDATES},
+        )
+        if len(found) >= _MOST_CANDIDATES:
+            return None
+    # The row of a revision may be its original's, and it answers to that one's id.
+    rows = journal.store.rows(
+        "SELECT e.seq, e.ends, (SELECT seq FROM entries WHERE id = e.run_id), later.seq "
+        "FROM json_each(?) CROSS JOIN entries AS e ON e.seq = value "
+        "LEFT JOIN entries AS later ON later.ends = e.seq",
+        (json_list(found),),
+    )
+    return {seq for row in rows for seq in row if seq}
 
 
 def _is_an_id(words: list[str]) -> bool:

@@ -33,13 +33,11 @@ from agentdb.runs.record import RunRecord, family_of, load_record, outermost, va
 from agentdb.runs.waiting import pending_calls
 
 _UNFINISHED = """
-SELECT id FROM entries AS run WHERE kind = 'run' AND step IS NULL
+SELECT id FROM entries AS run WHERE seq IN (SELECT entry FROM open_runs)
 AND name IN (SELECT value FROM json_each(?1))
 AND coalesce(facts ->> 'parent_run', facts ->> 'program', facts ->> 'trial', facts ->> 'batch',
              facts ->> 'origin') IS NULL
 AND (?2 = '' OR facts ->> 'user' = ?2)
-AND NOT EXISTS (SELECT 1 FROM entries WHERE run_id = run.id AND step IS NULL
-                AND +kind IN ('outcome', 'cancel'))
 ORDER BY seq
 """
 _NOT_OVER = """
@@ -177,6 +175,17 @@ def run_row(journal: Journal, run_id: str) -> Json:
     return journal.store.records("SELECT * FROM runs WHERE id = ?", (run_id,))[0]
 
 
+def may_have_status(status: str | None, entry: str) -> str:
+    """SQL that narrows a column of runs' entries, so that a rare status is found without a scan."""
+    opening = "SELECT run.seq FROM entries AS e CROSS JOIN entries AS run ON run.id = e.run_id"
+    among = {
+        **dict.fromkeys(("running", "paused"), "SELECT entry FROM open_runs"),
+        "failed": f"{opening} WHERE e.seq IN (SELECT entry FROM run_totals WHERE failed)",
+        "cancelled": f"{opening} WHERE e.kind = 'cancel' AND e.step IS NULL",
+    }
+    return f"{entry} IN ({among[status]})" if status in among else "1"
+
+
 def list_runs(
     journal: Journal,
     agent: str | None,
@@ -193,7 +202,8 @@ def list_runs(
     rows = journal.store.records(
         "SELECT * FROM runs WHERE (?1 IS NULL OR agent = ?1) AND (?2 IS NULL OR status = ?2) "
         "AND started_at >= ?3 AND (?4 IS NULL OR instr(casefold(task), casefold(?4))) "
-        f"AND entry < ?5 AND {whose} ORDER BY entry DESC LIMIT ?6",
+        f"AND entry < ?5 AND {whose} AND {may_have_status(stored, 'entry')} "
+        "ORDER BY entry DESC LIMIT ?6",
         (agent, stored, earliest, matching, before or 2**62, most, journal.user_id),
     )
     rows = [row | {"status": status_now(journal, row)} for row in rows]

@@ -46,7 +46,7 @@ class Durability:
         """Its commits share one sync. Unless another is running, a plain copy is then whole.
 
         more_follows: its caller is known to go on writing, so the main file can wait for that.
-        ends: without it, nothing is synced. The caller then ends with another call, or knows of one.
+        ends: without it nothing is synced, which is left to a call that is sure to follow.
         """
         own = _Call(self, _call.get())
         _call.set(own)

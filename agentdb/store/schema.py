@@ -22,7 +22,8 @@ UPGRADED = "upgraded"  # another key there: the file was first written in an old
 _TABLE_FUNCTION = re.compile(rb"jsonb?_(each|tree)$|pragma_")  # a table of that name replaces it
 # Format 2 gave these a last column, `user_id`.
 _WITH_USERS = ("document_versions", "memory_versions", "node_versions", "edge_versions")
-_LINKS = "entry_links"  # new in format 3, and filled from what older entries hold too
+# New in format 3, and filled from what older entries hold too. Each has its columns.
+_DERIVED = {"entry_links": "target, entry", "open_runs": "entry"}
 _INDEXES = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_name = ? AND sql != ''"
 
 
@@ -73,7 +74,8 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
     elif version < FORMAT:
         check(connection, path)  # first, or a view that is made anew would hide a forged one
         moved = _renew(connection, version)
-        connection.execute(f"INSERT INTO {_LINKS} SELECT * FROM derive_{_LINKS}")
+        for name in _DERIVED:
+            connection.execute(f"INSERT INTO {name} SELECT * FROM derive_{name}")
         notes = [UPGRADED, NEEDS_REWRITING, *(TERMS_LEFT + table for table in KEYWORD_TABLES)]
         connection.executemany("REPLACE INTO cache_info (key, value) VALUES (?, 'yes')", zip(notes))
     for table in KEYWORD_TABLES if version < FORMAT else ():
@@ -87,9 +89,9 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
 def overlay(connection: apsw.Connection, version: int) -> None:
     """Show a file of an older format through today's views, without changing or copying it."""
     for name, (type, sql, _) in _current().items():
-        if name == _LINKS:
+        if name in _DERIVED:
             connection.execute(
-                f"CREATE TEMP VIEW {name} (target, entry) AS SELECT * FROM derive_{name}"
+                f"CREATE TEMP VIEW {name} ({_DERIVED[name]}) AS SELECT * FROM derive_{name}"
             )
         elif type == "view" or (type == "table" and not has(version, name)):
             connection.execute(sql.replace("CREATE", "CREATE TEMP", 1))
