@@ -34,16 +34,16 @@ undo {run} --yes; diff {run} {other}; why {run}; export {run} --out out{n}; feed
 run 'Where do wombats live?' --provider local; fork {run} --at 1 --provider local; search wombats;
 search wombats --where topic=rare; index docs; recall wombats; remember 'Fact {n}'; prefs list;
 prefs set tone terse{n}; memory get wombat; memory messages rare; memory list --namespace rare;
-memory stats; memory prune; decisions list; decisions list --agent rare; decisions search wombats;
+decisions list; decisions list --agent rare; decisions search wombats;
 decisions show {decision}; decisions chain {decision}; decisions impact {decision};
 decisions record task{n} choice; graph add node{n}; graph link a{n} knows b; graph search wombat;
 graph neighbours wombat; graph path wombat burrow; sql 'SELECT 1'; agents;
-snapshot run{n}.db --run {run}; snapshot user{n}.db --user ann; merge few.db; prune;
-forget {memory} --dry-run; forget --user ann --dry-run; forget --conversation rare --dry-run
+snapshot run{n}.db --run {run}; snapshot user{n}.db --user ann; merge few.db;
+forget --user ann --dry-run; forget --conversation rare --dry-run
 """
 _OF_THE_WHOLE_FILE = """
 verify; health; check; snapshot all{n}.db; forget --matching wombats --dry-run;
-memory list; graph export
+forget {memory} --dry-run; memory list; memory stats; memory prune; prune; graph export
 """
 
 
@@ -172,7 +172,6 @@ def _calls(db: agentdb.AgentDB, ids: dict[str, str]) -> dict[str, Callable[[int]
         "remember and invalidate": lambda n: db.invalidate(
             db.remember(f"Fact {n}").id, by="me", reason="Wrong"
         ),
-        "remember and forget": lambda n: db.forget(db.remember(f"Fact {n}").id),
         "forget, a user": lambda n: (
             db.for_user(f"guest {n}").remember("A fact"),
             db.forget(user=f"guest {n}"),

@@ -114,7 +114,8 @@ def _load(core: Core, tasks: list[Task], invalid: list[Outcome], total: Ceilings
     by_key = {task.key: task for task in tasks}
     for key, run_id, status in core.store.rows(
         "SELECT body ->> 'digest', id, status FROM runs JOIN payloads ON seq = entry "
-        "WHERE body ->> 'digest' IS NOT NULL ORDER BY entry"
+        "WHERE entry IN (SELECT seq FROM entries JOIN payloads USING (seq) WHERE kind = 'run' "
+        "AND step IS NULL AND body ->> 'digest' IS NOT NULL) ORDER BY entry"
     ):
         if task := by_key.get(key):
             batch.budget.spent += spent_by(journal, run_id)

@@ -80,6 +80,6 @@ for _modules in _AREAS.values():
 
 def main() -> None:
     # A command is mostly imports, which leave no garbage, and at its end nothing needs freeing.
-    gc.set_threshold(50_000)
+    gc.set_threshold(150_000)
     atexit.register(gc.freeze)
     cli(prog_name="agentdb")

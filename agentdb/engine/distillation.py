@@ -5,7 +5,6 @@ from typing import Literal
 import msgspec
 
 from agentdb.agents.setup import Choices, own_agent
-from agentdb.custody.selection import hint_of_users
 from agentdb.engine.distilling import counts_of
 from agentdb.engine.executing import begin, writing
 from agentdb.engine.session import Session, Supervisor
@@ -34,6 +33,8 @@ def distil(session: Session, conversation: str, how: Literal["asked", "unasked"]
     conversation = host.accept_text(conversation, "conversation's id")
     if not unread_messages(core.knowledge, conversation, core.journal.length() + 1, 1):
         if not core.knowledge.conversations.latest(conversation, 1):
+            from agentdb.custody.selection import hint_of_users  # slow to load, for every run
+
             raise NotFoundError(
                 f'There is no conversation "{conversation}".{hint_of_users(core.journal)}'
             )
