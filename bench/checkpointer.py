@@ -1,10 +1,11 @@
-"""The same LangGraph graphs on our checkpointer and on SqliteSaver. Both sync each commit."""
+"""The same LangGraph graphs on our checkpointer and on SqliteSaver. Both sync as they go."""
 
 import random
 import sqlite3
 import statistics
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -40,9 +41,12 @@ def run(data: Path) -> None:
         (f"A turn, on the way to {_MESSAGES:,} messages", *_each(statistics.mean, times)),
         ("One of its first 20 turns", *_each(lambda some: statistics.median(some[:20]), times)),
     ]
-    times, _ = _measure("count", counter, [({"count": 0}, f"t{n}") for n in range(60)])
+    steps = [({"count": 0}, f"t{n}") for n in range(60)]
+    times, _ = _measure("count", counter, steps)
     rows.append(("20 steps with one number as their state", *_each(statistics.median, times)))
-    table(("Work", "Ours, ms", "SqliteSaver, ms"), rows)
+    times, _ = _measure("sync", counter, steps, durability="sync")
+    synced = ('The same with `durability="sync"`', *_each(statistics.median, times))
+    table(("Work", "Ours, ms", "SqliteSaver, ms"), [*rows, synced])
     table(("", "Ours, MB", "SqliteSaver, MB"), [(f"The file of {_MESSAGES:,} messages", *sizes)])
     for what, ours, theirs in rows:
         target(what, ours / theirs, most=1)
@@ -53,7 +57,9 @@ def _each(summary: Callable[[list[float]], float], times: list[list[float]]) -> 
     return [1000 * summary(own) for own in times]
 
 
-def _measure(name: str, graph: Any, calls: list[Any]) -> tuple[list[list[float]], list[float]]:
+def _measure(
+    name: str, graph: Any, calls: list[Any], **options: Any
+) -> tuple[list[list[float]], list[float]]:
     """The two take turns. Returns their seconds for each call, and their files' megabytes."""
     files, times = [Path(f"{name}-{side}.db") for side in ("ours", "theirs")], [[], []]
     connection = sqlite3.connect(files[1], check_same_thread=False)
@@ -62,5 +68,5 @@ def _measure(name: str, graph: Any, calls: list[Any]) -> tuple[list[list[float]]
         for given, thread in calls:
             config = {"configurable": {"thread_id": thread}}
             for side, own in zip(sides, times, strict=True):
-                own.append(timed(side.invoke, given, config)[0])
+                own.append(timed(partial(side.invoke, **options), given, config)[0])
     return times, [file.stat().st_size / 1e6 for file in files]
