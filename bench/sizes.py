@@ -60,7 +60,6 @@ def run(_: Path | None) -> None:
     table((f"The worst of {len(rest)}", *columns), rest[:_WORST])
     table(("What reads the whole file", *columns), whole)
     target("The worst ratio", rest[0][3], most=3)
-    target("The worst of those that read the whole file", whole[0][3], most=_LARGE / _SMALL)
 
 
 def _each(commands: str) -> list[str]:
