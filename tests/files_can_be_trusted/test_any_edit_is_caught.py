@@ -15,6 +15,7 @@ from support.programs import need_ssh_keygen
 import agentdb
 from agentdb.errors import StoreError, UsageError
 from agentdb.langgraph import Saver
+from agentdb.testing import ScriptedModel
 
 CACHES = ("vectors", "vector_blocks", "vector_signs", "unembedded", "memory_use", "cache_info")
 
@@ -72,7 +73,10 @@ def test_each_of_a_thousand_single_edits_is_caught(history):
     db, _ = history
     nodes = StateGraph(MessagesState).add_node("node", lambda _: {}).add_edge(START, "node")
     graph = nodes.compile(Saver(db))
+    pay = agentdb.tool(lambda: "Paid", name="pay", protected=True)
+    clerk = agentdb.Agent("clerk", "Pay", tools=[pay], model=ScriptedModel(lambda _: ("pay", {})))
     for shade in range(2):
+        db.run("Go", agent=clerk, on_denied="pause")
         image = agentdb.Attachment(png(shade), "image/png")
         db.for_user(f"user {shade}").add_messages("c", [{"content": "See", "attachments": [image]}])
         graph.invoke({"messages": ["Hello"]}, {"configurable": {"thread_id": f"thread {shade}"}})
