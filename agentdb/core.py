@@ -161,9 +161,9 @@ class Core:
         with self.store.call():
             yield
             if embed:
-                self.knowledge.versions.index.embed_pending()
+                self.knowledge.versions.index.queue.embed_pending()
             elif embed_later:
-                self.shared.knowledge.versions.index.embed_later()
+                self.shared.knowledge.embed_later()
 
     def query(
         self,
@@ -187,7 +187,7 @@ class Core:
         )
 
     def _add_embed(self) -> None:
-        from agentdb.search.hybrid import check_pin
+        from agentdb.search.pin import check_pin
 
         embedder = self.knowledge.models.embedder
 

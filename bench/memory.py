@@ -52,7 +52,7 @@ def _run(memories: int) -> float:
                     f"office {n % 97}"
                 )
                 db._core.knowledge.tiers.long_term.put(NewValue(None, fact))
-        db._core.knowledge.versions.index.embed_pending()
+        db._core.knowledge.versions.index.queue.embed_pending()
         return median_ms(
             db.run, [f"Who gets the {_SUBJECTS[n % 8]} of team {37 * n}?" for n in range(21)]
         )

@@ -48,4 +48,4 @@ def _fill(path: str, users: list[int], sentences: list[str]) -> None:
                     tier = db.for_user(f"user {user}")._core.knowledge.tiers.long_term
                     for sentence in random.Random(user).sample(sentences, _MEMORIES):
                         tier.put(NewValue(None, sentence))
-                db._core.knowledge.versions.index.embed_pending()
+                db._core.knowledge.versions.index.queue.embed_pending()

@@ -78,7 +78,8 @@ class _ModelCall:
 
     def take(self) -> Done:
         try:
-            reply = self._router.complete(self._call)
+            with self._run.core.shared.knowledge.library.index.queue.waiting():
+                reply = self._router.complete(self._call)
             is_cut = reply.stop == "length"
             self._end_stream(dropped=is_cut and self._transcript.setup.version >= 2)
             if is_cut:

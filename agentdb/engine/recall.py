@@ -26,7 +26,7 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.memory.dates import zone_of
 from agentdb.memory.for_runs import memory_line, memory_passage, scope_of_run, shared_topic
-from agentdb.memory.recall import STATED
+from agentdb.memory.recall import STATED, Room
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
 from agentdb.providers.tokens import estimate
 from agentdb.runs.record import RunRecord, load_record, was_refused
@@ -34,8 +34,10 @@ from agentdb.search.chunking import CHARS_PER_TOKEN
 
 _CANDIDATES = 12
 _QUERY_CHARS = 2000
-_LEAST_SCORE = {"episodic": 0.3, "pattern": 0.3, "project": 0.3}
-_LEAST_FOR_OTHERS = 0.015  # the user chose to store those
+_LEAST_SCORES = {
+    **dict.fromkeys(("episodic", "pattern", "project"), 0.3),
+    **dict.fromkeys(("long_term", "short_term", "message"), 0.015),  # the user chose to store those
+}
 _MOST_EPISODES = 3
 _HISTORY_SHARE = 0.55  # of the window, with the prompt; the rest is for memories, tools and replies
 _LEAST_HISTORY = 2
@@ -70,12 +72,13 @@ def _choose(run: Run, window: int | None) -> Done:
     if not run.setup.memory:
         prompt = "\n".join([UNSETTLED, *unsettled]) if unsettled else ""
         return Done(Recalled(prompt, (), tuple(history), work), RecallFacts(reads=tuple(earlier)))
-    scope = scope_of_run(opening)
+    room = Room(_LEAST_SCORES, _MOST_EPISODES, settings.prompt_tokens * CHARS_PER_TOKEN)
+    scope = replace(scope_of_run(opening), room=room)
     if history:  # those that it is given anyway need not be recalled
         scope = replace(scope, before=messages[0].position)
     hits = _worth_showing(knowledge.recall(task[:_QUERY_CHARS], _CANDIDATES, scope))
     hits = [hit for hit in hits if not (hit.tier == "message" and was_refused(journal, hit.run_id))]
-    shown = _within(hits, settings.prompt_tokens * CHARS_PER_TOKEN, task[:_QUERY_CHARS])
+    shown = _within(hits, room.chars, task[:_QUERY_CHARS])
     signals = residual.strongest(DEFAULT_NAMESPACE, _HINTS)
     strengths = {signal.content: signal.strength for signal in signals}
     for topic in residual.strongest(run.record.agent, _TOPICS_READ):
@@ -131,7 +134,7 @@ def _today(run: Run, history: list[MessageEntry]) -> date:
 
 
 def _worth_showing(hits: list[Recollection]) -> list[Recollection]:
-    hits = [hit for hit in hits if hit.score >= _LEAST_SCORE.get(hit.tier, _LEAST_FOR_OTHERS)]
+    hits = [hit for hit in hits if hit.score >= _LEAST_SCORES[hit.tier]]
     judged = {hit.run_id for hit in hits if hit.tier == "pattern"}
     episodes = list(
         {h.content: h for h in hits if h.tier == "episodic" and h.run_id not in judged}.values()

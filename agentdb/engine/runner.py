@@ -73,7 +73,9 @@ def start_run(
         if run_id is None or _claim(session, run_id, start):
             chosen = choose_agent(host, agent, start.task, options.get("stage"))
             loaded = session.load(chosen, mode)
-            scope = knowledge.refresh(paths, memory=recalls, collection=collection or "default")
+            scope = knowledge.refresh(
+                paths, memory=recalls, collection=collection or "default", hurried=True
+            )
             only = filter_of_run(knowledge, options.get("where"), collection)
             _await_its_turn(session, start)
             choices, blobs = Choices(mode, recalls, scope, only=only), blobs_of(attached)

@@ -15,8 +15,8 @@ from agentdb.errors import AgentDBError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.integrations.mirrored import Mirrored, location_of, rewritten
 from agentdb.journal import json_list
-from agentdb.search.hybrid import stored_pin
 from agentdb.search.items import item_of, parts_of
+from agentdb.search.pin import stored_pin
 from agentdb.store import Store
 
 _IN = "IN (SELECT value FROM json_each(?1))"

@@ -16,8 +16,8 @@ from agentdb.database import AgentDB, core_of
 from agentdb.errors import AgentDBError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.integrations.mirrored import Mirrored, location_of, rewritten
-from agentdb.search.hybrid import EmbedderPin, stored_pin
 from agentdb.search.items import item_of
+from agentdb.search.pin import EmbedderPin, stored_pin
 
 CHUNKS = "agentdb"
 NOTES = "agentdb_notes"  # the heads of files, and the entries that are gone for good

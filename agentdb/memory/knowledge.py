@@ -22,11 +22,12 @@ from agentdb.memory.strategy import retrieve
 from agentdb.memory.tiers import Tiers
 from agentdb.memory.versions import Versions
 from agentdb.search.filters import is_under
-from agentdb.search.hybrid import MOST_ON_DEMAND, drop_vectors, stored_pin
 from agentdb.search.indexer import Indexer, chunking_of, real_path, scope_of
 from agentdb.search.library import Hit, Library
 from agentdb.search.models import Models
+from agentdb.search.pin import drop_vectors, stored_pin
 from agentdb.search.readers import is_markdown
+from agentdb.search.vector_queue import MOST_ON_DEMAND
 
 
 class Knowledge:
@@ -58,7 +59,7 @@ class Knowledge:
 
     def close(self) -> None:
         for index in self.indexes:
-            index.finish()
+            index.queue.finish()
         for part in (self.models, *self.indexes):
             part.close()
 
@@ -68,11 +69,20 @@ class Knowledge:
         return Indexer(self.library, store, self.host, collection, chosen, self.journal.enrol())
 
     def refresh(
-        self, sources: Sequence[Path], *, memory: bool = True, collection: str = "default"
+        self,
+        sources: Sequence[Path],
+        *,
+        memory: bool = True,
+        collection: str = "default",
+        hurried: bool = False,
     ) -> list[str]:
-        """Bring the sources and the project's memory up to date. Returns where runs may search."""
+        """Bring the sources and the project's memory up to date. Returns where runs may search.
+
+        hurried: somebody waits for one answer, so a large folder gets its vectors bit by bit.
+        """
         if sources:
-            self.host.listener.info(self.indexer(collection).index_paths(sources, (), ()).summary)
+            stats = self.indexer(collection).index_paths(sources, (), (), hurried=hurried)
+            self.host.listener.info(stats.summary)
         if memory:
             shared = self._shared or self
             refresh_project(shared.tiers.project, shared.graph)
@@ -114,8 +124,8 @@ class Knowledge:
 
     def recall(self, query: str, top_k: int, scope: Scope) -> list[Recollection]:
         """Recall for a run. If too many memories lack vectors for a search, they get them first."""
-        if self.versions.index.pending() > MOST_ON_DEMAND:
-            self.versions.index.embed_pending()
+        if self.versions.index.queue.pending() > MOST_ON_DEMAND:
+            self.versions.index.queue.embed_pending()
         return recall(self.versions, query, top_k, scope)
 
     def remove_payloads(self, entries: Sequence[Entry], why: Removal) -> None:
@@ -136,7 +146,7 @@ class Knowledge:
         embedder, pin = self.models.load_embedder(), stored_pin(store)
         is_same = pin and embedder and pin.identity == embedder.identity
         with store.transaction():
-            if pin and is_same and any(index.pending() for index in self.indexes):
+            if pin and is_same and any(index.queue.pending() for index in self.indexes):
                 for index in self.indexes:  # an earlier go was stopped: keep what it embedded
                     index.vectors.remove_damaged(pin.dimensions)
                     index.users_vectors.remove_damaged(pin.dimensions)
@@ -144,14 +154,19 @@ class Knowledge:
                 drop_vectors(store)
             self.rebuild_keywords(queue=True)
         embedded = self.embed_pending()
-        if embedder and (left := sum(index.pending() for index in self.indexes)):
+        if embedder and (left := sum(index.queue.pending() for index in self.indexes)):
             raise ModelUnavailableError(
                 f"{left:,} texts still lack vectors. Run it again to go on."
             )
         return embedded
 
     def embed_pending(self) -> int:
-        return sum(index.embed_pending() for index in self.indexes)
+        return sum(index.queue.embed_pending() for index in self.indexes)
+
+    def embed_later(self) -> None:
+        """After a run. It stores the vectors that were made for documents meanwhile, too."""
+        self.library.index.queue.store_held()
+        self.versions.index.queue.embed_later()
 
     def _update_links(self, entry: DocumentEntry, is_current: bool) -> None:
         if is_markdown((version := entry.payload).source):

@@ -20,7 +20,15 @@ from agentdb.journal.rows import WRITTEN_AT
 from agentdb.memory.dates import asks_when, day_of, periods_of, tells_when, zone_of
 from agentdb.memory.versions import EXPERIENCE, IS_FOR_ALL, Versions
 from agentdb.search.items import item_of, parts_of
-from agentdb.search.ranking import Candidate, best_excerpts, best_first, rerank
+from agentdb.search.ranking import (
+    LOWEST_LOGIT,
+    Candidate,
+    best_excerpts,
+    best_first,
+    highest_logit,
+    rerank,
+    score_of,
+)
 
 STATED = ("long_term", "short_term", "project")  # the tiers that hold statements, not runs
 _DATED = ("message", "episodic")  # the tiers whose time is that of what they tell of
@@ -29,6 +37,8 @@ _DAYS_TO_TELL = 7
 _PER_LOGIT = 0.12
 _DEPTH = 32
 _EPISODE_CHARS = 200
+_RIVALS = 2  # episodes that the reranker reads for each place in a prompt
+_LABEL_CHARS = 100  # with which a prompt cites and dates a memory, at most
 _SPREADING = 40  # the best turns, whose neighbours gain from them
 _FEW = 2000  # up to this many allowed entries, filter before ranking; past it, afterwards
 
@@ -62,12 +72,19 @@ _TO_ANSWER = 0.5
 _TURN_PER_LOGIT = 0.08  # besides what the reranker's opinion counts for every tier
 
 
+class Room(msgspec.Struct, frozen=True):
+    least_scores: dict[str, float]  # by tier
+    episodes: int
+    chars: int
+
+
 class Scope(msgspec.Struct, frozen=True):
     tiers: Sequence[str] = (*STATED, "episodic", "message")
     namespaces: dict[str, str] = {}  # a tier that is named here is searched in that one alone
     before: int | None = None  # only messages before this entry
     for_run: bool = False  # a model will be shown the result
     among: list[int] | None = None  # only these entries
+    room: Room | None = None  # of a prompt. Only what may get into it needs the reranker
 
 
 def recall(
@@ -88,7 +105,10 @@ def _recall(
     weigh_words(search.turns_among(candidates), query, search.speakers)
     search.weigh_dates(candidates)
     candidates = best_first(candidates)
-    if scorer := versions.models.scorer_for(query):
+    settled: list[Candidate] = []
+    if scope.room and versions.models.are_the_defaults:
+        settled, candidates = search.settled_and_in_doubt(candidates, scope.room, top_k)
+    if candidates and (scorer := versions.models.scorer_for(query)):
         candidates = rerank(
             candidates,
             max(top_k, _DEPTH),
@@ -96,7 +116,7 @@ def _recall(
             _PER_LOGIT,
         )
         weigh_logits(search.turns_among(candidates))
-    best = best_first(candidates)[:top_k]
+    best = best_first([*settled, *candidates])[:top_k]
     entries = search.entries([_entry(candidate) for candidate in best])
     return [recollection_of(entry, c.score) for entry, c in zip(entries, best, strict=True)]
 
@@ -166,6 +186,32 @@ class _Search:
         for seq in neighbours:
             by_entry[seq].evidence += gains[seq]
         return list(by_entry.values())
+
+    def settled_and_in_doubt(
+        self, candidates: list[Candidate], room: Room, top_k: int
+    ) -> tuple[list[Candidate], list[Candidate]]:
+        """Those that are shown whatever the reranker says, and those whose fate it decides."""
+        entries = self.entries([_entry(candidate) for candidate in candidates])
+        if any(isinstance(entry, MessageEntry) for entry in entries):
+            return [], candidates  # turns are weighed against each other's logits
+        settled: list[Candidate] = []
+        in_doubt: list[Candidate] = []
+        episodes: set[str] = set()
+        chars = 0
+        for candidate, entry in zip(candidates, entries, strict=True):
+            least = room.least_scores[str(entry.name)]
+            if score_of(candidate.evidence + _PER_LOGIT * highest_logit(candidate)) < least:
+                continue
+            if entry.name == "episodic":
+                if len(episodes) == _RIVALS * room.episodes:
+                    continue
+                episodes.add(entry.text)
+            chars += len(entry.text) + _LABEL_CHARS
+            is_sure = score_of(candidate.evidence + _PER_LOGIT * LOWEST_LOGIT) >= least
+            (settled if is_sure else in_doubt).append(candidate)
+        both = best_first([*settled, *in_doubt])
+        is_crowded = len(both) > top_k or len(episodes) > room.episodes or chars > room.chars
+        return ([], both) if is_crowded else (settled, in_doubt)
 
     def weigh_dates(self, candidates: list[Candidate]) -> None:
         entries = self.entries([_entry(candidate) for candidate in candidates])

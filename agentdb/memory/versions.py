@@ -25,16 +25,16 @@ from agentdb.journal.kinds.knowledge import (
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import FOR_ALL, SHARED, acting_on
 from agentdb.search.chunking import split
-from agentdb.search.hybrid import Embeddable, HybridIndex
+from agentdb.search.hybrid import HybridIndex
 from agentdb.search.items import Searcher
 from agentdb.search.models import Models
+from agentdb.search.vector_queue import MEMORIES, Embeddable
 
 R = TypeVar("R", bound=Recallable)
 
 EXPERIENCE = ("episodic", "pattern")  # tiers that hold runs, by their ids
 IS_FOR_ALL = f"(SELECT {FOR_ALL} FROM entries WHERE seq = m.entry)"
 _UNSEARCHED = ("residual", "preference")
-_SPACE = 1
 _PIECES = Chunking("fixed", 256, 32)  # not a setting: the index must be told the same text again
 _LEAST_REMARK, _MOST_REMARKS = 16, 8  # in characters, and for one piece
 _END_OF_TIME = "9999"
@@ -72,7 +72,7 @@ class Versions:
         self.host = host
         self.models = models
         self.index = index or HybridIndex(
-            self.store, host, models, _SPACE, "memory_terms", self._pieces
+            self.store, host, models, MEMORIES, "memory_terms", self._pieces
         )
         if index is None:
             self.index.require_current_terms(self.all_pieces)
@@ -95,7 +95,7 @@ class Versions:
         """A caller's own write. What is new gets its vectors."""
         with self.store.call():
             yield
-            self.index.embed_pending()
+            self.index.queue.embed_pending()
 
     def make_findable(self, entry: Entry) -> None:
         if pieces := self.in_context(entry):

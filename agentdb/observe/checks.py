@@ -19,8 +19,8 @@ from agentdb.providers.accounting import cost_of
 from agentdb.providers.breaker import Breaker
 from agentdb.providers.choice import MissingKeyError, choose_entries, choose_routes, routes_of
 from agentdb.providers.vendors import LOCAL
-from agentdb.search.hybrid import check_pin
 from agentdb.search.models import Models
+from agentdb.search.pin import check_pin
 from agentdb.store import Store
 
 LEVELS = ("healthy", "degraded", "unhealthy")

@@ -27,6 +27,7 @@ _BATCH_DOCUMENTS = 256
 _BATCH_CHARS = 4_000_000
 _SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
 _NOTICES = 10
+_EMBEDDED_WHOLE = 1000  # chunks, even though a run waits for it
 _READERS_VERSION = 3  # raise it when a file would give another text, title or metadata
 
 
@@ -123,7 +124,12 @@ class Indexer:
         self._extensions: Counter[str] = Counter()
 
     def index_paths(
-        self, paths: Sequence[Path], include: Sequence[str], exclude: Sequence[str]
+        self,
+        paths: Sequence[Path],
+        include: Sequence[str],
+        exclude: Sequence[str],
+        *,
+        hurried: bool = False,
     ) -> IndexStats:
         files: dict[Path, None] = {}
         gone: set[str] = set()
@@ -161,7 +167,7 @@ class Indexer:
         self._folders.note(read)
         for origin in gone - read:
             self._keep_only(origin, [], None)
-        return self._finish()
+        return self._finish(hurried=hurried)
 
     def index_records(self, records: Iterable[Any]) -> IndexStats:
         self._count(self._put(self._documents(records)), "")
@@ -270,13 +276,21 @@ class Indexer:
         self._stats.chunks += self._library.chunk_count(entries)
         self._extensions[extension or "(none)"] += len(entries)
 
-    def _finish(self) -> IndexStats:
+    def _finish(self, *, hurried: bool = False) -> IndexStats:
         if (more := self._notices - _NOTICES) > 0:
             self._host.listener.notice(
                 f"{more:,} more were skipped or read in doubt. `agentdb index --json` names all."
             )
         self._library.index.keywords.tidy(self._stats.added + self._stats.updated)
-        self._stats.embedded = self._library.index.embed_pending()
+        queue = self._library.index.queue
+        if hurried and (left := self._library.chunks_without_vectors()) > _EMBEDDED_WHOLE:
+            queue.put_off()
+            self._host.listener.notice(
+                f"{left:,} chunks are still to be embedded. Until then, only their words find "
+                "them. Runs go on with it while they wait for a model; `agentdb index` does it all."
+            )
+        else:
+            self._stats.embedded = queue.embed_pending()
         self._stats.extensions = dict((+self._extensions).most_common())
         return self._stats
 

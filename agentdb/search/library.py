@@ -21,18 +21,18 @@ from agentdb.journal.users import SHARED
 from agentdb.redact import TextSource
 from agentdb.search import filters
 from agentdb.search.chunking import cut, has_same_words
-from agentdb.search.hybrid import Embeddable, HybridIndex
-from agentdb.search.items import MAX_PIECES, Searcher, parts_of
+from agentdb.search.hybrid import HybridIndex
+from agentdb.search.items import MAX_PIECES, ORDINAL_BITS, Searcher, parts_of
 from agentdb.search.keywords import MOST_CHARS_SCRUBBED
 from agentdb.search.models import Models
 from agentdb.search.ranking import Candidate, lead_and_text, parent_of, reranked
 from agentdb.search.readers import Document
+from agentdb.search.vector_queue import DOCUMENTS, Embeddable
 
 Strategy = Literal["short_term", "vector", "graph", "hybrid"]
 
 Change = Literal["added", "updated", "unchanged", "invalidated", "erased"]
 
-_SPACE = 0
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
 # A user's document hides a shared one of the same name.
 _NOT_HIDDEN = (
@@ -100,7 +100,7 @@ class Library:
         self._host = host
         self._models = models
         self.index = index or HybridIndex(
-            self._store, host, models, _SPACE, "document_terms", self._pieces
+            self._store, host, models, DOCUMENTS, "document_terms", self._pieces
         )
         if index is None:
             self.index.require_current_terms(self.all_pieces)
@@ -245,6 +245,15 @@ class Library:
     def chunk_count(self, entries: Sequence[int]) -> int:
         sql = "SELECT total(facts ->> 'chunks') FROM entries, json_each(?) WHERE seq = value"
         return int(self._store.value(sql, (json_list(entries),)))
+
+    def chunks_without_vectors(self) -> int:
+        """Of the documents that wait for the embedder, if there is one."""
+        sql = (
+            "SELECT total(facts ->> 'chunks') - total((SELECT count(DISTINCT item) FROM vectors "
+            f"WHERE item >= seq << {ORDINAL_BITS} AND item < (seq + 1) << {ORDINAL_BITS})) "
+            "FROM unembedded CROSS JOIN entries ON seq = entry WHERE space = ?"
+        )
+        return int(self._store.value(sql, (DOCUMENTS,))) if self._models.may_embed else 0
 
     def version(self, entry: int) -> Version:
         return self._journal.get(entry, DocumentEntry).payload

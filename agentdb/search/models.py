@@ -90,6 +90,12 @@ class Models:
         return self._host.config.embedder.provider != "none"
 
     @property
+    def are_the_defaults(self) -> bool:
+        embedder, reranker = self._host.config.embedder, self._host.config.reranker
+        is_default = embedder.provider == "onnx" and embedder.model in (None, DEFAULT_EMBEDDER)
+        return is_default and reranker.model == DEFAULT_RERANKER
+
+    @property
     def scorer(self) -> Scorer | None:
         with self._loading:
             return self._scorer

@@ -20,6 +20,7 @@ _PER_CLOSENESS = 3.0
 _PER_LOGIT = 0.1
 _STEEPNESS = 2.0
 _MAX_DEPTH = 100  # how many candidates the reranker reads at most
+LOWEST_LOGIT = -11.5  # of the default reranker
 
 EXCERPT_CHARS = 400
 _STEM_CHARS = 5
@@ -49,7 +50,21 @@ class Candidate:
 
     @property
     def score(self) -> float:
-        return 1 / (1 + math.exp(min(-_STEEPNESS * (self.evidence - 2), 50)))
+        return score_of(self.evidence)
+
+
+def score_of(evidence: float) -> float:
+    return 1 / (1 + math.exp(min(-_STEEPNESS * (evidence - 2), 50)))
+
+
+def highest_logit(candidate: Candidate) -> float:
+    """A logit that the default models hardly ever exceed, given the first stage's opinion.
+
+    It was fitted to SciFact's training split and the first two LoCoMo conversations.
+    """
+    if candidate.closeness is None:
+        return math.inf
+    return -9 + 20 * candidate.closeness + 5 * candidate.keyword
 
 
 def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
