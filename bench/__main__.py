@@ -17,6 +17,7 @@ NAMES = [
         "streams",
         "startup",
         "indexing",
+        "first_answer",
         "scifact",
         "models",
         "vectors",
@@ -26,7 +27,7 @@ NAMES = [
     "sizes",
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}
-NEED_DATA |= {"short_runs", "relay", "workspace", "checkpointer", "stores"}
+NEED_DATA |= {"short_runs", "relay", "workspace", "checkpointer", "stores", "first_answer"}
 
 
 @click.command(epilog=f"NAMES, by default all: {' '.join(NAMES)}")

@@ -161,9 +161,10 @@ class _Search:
         is_user = self._versions.journal.user is not None
         reader = self._versions.reader(self._allowed(None, own=True) if is_user else ())
         of_the_days = self._of_the_days_asked_about()
+        rephrase = self._without_speakers if "message" in self._scope.tiers else None
         while allowed:
             found = self._versions.index.search(
-                self._query, pool, entries, self._without_speakers, reader, of_the_days
+                self._query, pool, entries, rephrase, reader, of_the_days
             )
             valid = set(allowed if entries else self._allowed([_entry(c) for c in found]))
             best = {_entry(c): c for c in reversed(found) if _entry(c) in valid}
@@ -235,8 +236,6 @@ class _Search:
 
     def _without_speakers(self, items: list[int]) -> str:
         """A name would pull the query's vector toward every greeting that holds it."""
-        if "message" not in self._scope.tiers:
-            return self._query
         self._load(parts_of(item)[0] for item in items)
         entries = (self._loaded.get(parts_of(item)[0]) for item in items)
         messages = (entry for entry in entries if isinstance(entry, MessageEntry))

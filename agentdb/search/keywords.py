@@ -118,7 +118,7 @@ class KeywordIndex:
             return {}
         if not self._is_large(self._row_count(), entries):
             return self._scored(_any(terms), limit, entries)
-        counts = {term: self._count(term, MOST_SCORED + 1) for term in terms}
+        counts = self._counts(terms, MOST_SCORED + 1)
         terms = sorted(filter(counts.__getitem__, terms), key=counts.__getitem__)
         rare = sum(total <= MOST_SCORED for total in accumulate(map(counts.__getitem__, terms)))
         scores = self._holding(_any(terms[:rare]), terms[rare:], limit, entries) if rare else {}
@@ -132,8 +132,10 @@ class KeywordIndex:
         """`search`, in a file with users. A term is as rare as it is in what the reader sees."""
         table, all_rows = self._table, self._row_count()
         weighted: list[tuple[str, float]] = []
-        for forms in zip(*(query_terms(query, u) for u in {SHARED, reader.user}), strict=True):
-            holding = {form: self._count(form) for form in forms}
+        by_user = [query_terms(query, user) for user in {SHARED, reader.user}]
+        counts = self._counts([form for forms in by_user for form in forms])
+        for forms in zip(*by_user, strict=True):
+            holding = {form: counts[form] for form in forms}
             rarity = _rarity(sum(holding.values()), max(reader.pieces, *holding.values()))
             # FTS5 has weighed it by its rarity among everybody's rows, which this undoes.
             weighted += [(f, rarity / _rarity(n, all_rows)) for f, n in holding.items() if n]
@@ -197,8 +199,14 @@ class KeywordIndex:
         return dict(self._store.rows(f"{sql} ORDER BY score DESC, item LIMIT :limit", values))
 
     def _count(self, match: str, most: int = -1) -> int:
-        sql = f"SELECT count(*) FROM (SELECT 1 FROM {self._table}(?) LIMIT ?)"
-        return int(self._store.value(sql, (match, most)))
+        return self._counts([match], most)[match]
+
+    def _counts(self, matches: Sequence[str], most: int = -1) -> dict[str, int]:
+        sql = (
+            f"SELECT value, (SELECT count(*) FROM (SELECT 1 FROM {self._table}(value) LIMIT ?)) "
+            "FROM json_each(?)"
+        )
+        return dict(self._store.rows(sql, (most, json_list(matches))))
 
     def _rows(self, entry: int, pieces: Iterable[str]) -> list[tuple[int, str]]:
         user = owner_of(self._store, entry)
