@@ -35,7 +35,7 @@ _DATED = ("message", "episodic")  # the tiers whose time is that of what they te
 _TOLD_LATER, _OTHER_TIME = 0.8, 1.8  # taken from one that is not of the days asked about
 _DAYS_TO_TELL = 7
 _PER_LOGIT = 0.12
-_DEPTH = 32
+_POOL, _DEPTH = 100, 32  # candidates that each index gives, and that the reranker reads
 _EPISODE_CHARS = 200
 _RIVALS = 2  # episodes that the reranker reads for each place in a prompt
 _LABEL_CHARS = 100  # with which a prompt cites and dates a memory, at most
@@ -157,7 +157,7 @@ class _Search:
     def candidates(self, top_k: int) -> list[Candidate]:
         """Each allowed entry's best piece."""
         allowed = self._allowed(None, f"LIMIT {_FEW + 1}")
-        entries, pool = allowed if len(allowed) <= _FEW else None, 3 * top_k
+        entries, pool = allowed if len(allowed) <= _FEW else None, max(_POOL, 3 * top_k)
         is_user = self._versions.journal.user is not None
         reader = self._versions.reader(self._allowed(None, own=True) if is_user else ())
         of_the_days = self._of_the_days_asked_about()

@@ -38,7 +38,7 @@ def retrieve(
     graph, question = Graph(lambda: tables), one_line(query).rstrip("?.!")
     if not 0 < len(question) <= _MAX_QUERY_CHARS:
         return search()
-    keys = (query.strip(), question.lower()) if short_term else ()
+    keys = (query.strip(), question.lower()) if short_term and short_term.has_any() else ()
     items = (short_term and short_term.use(key, DEFAULT_NAMESPACE) for key in keys)
     if item := next(filter(None, items), None):
         passage = Passage(f"memory/{item.id[:8]}", 1, item.content, str(item.key))

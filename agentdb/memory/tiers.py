@@ -134,6 +134,9 @@ class TierStore:
         where = "tier = :tier" if namespace is None else _HERE
         return self._items(where, self._place(namespace or ""), as_of)
 
+    def has_any(self) -> bool:
+        return bool(self.versions.valid("tier = :tier", {"tier": self.name}, tail="LIMIT 1"))
+
     def prune(self, namespace: str | None = None) -> int:
         with self.versions.store.transaction():
             states = self.states(namespace, everybodys=self._journal.user is None)

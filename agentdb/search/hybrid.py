@@ -24,11 +24,11 @@ from agentdb.store import Store
 
 if TYPE_CHECKING:
     from agentdb.search.embeddings import Embedder, Floats
-    from agentdb.search.vectors import VectorIndex
+    from agentdb.search.vectors import Guess, VectorIndex
 
 
+_SCORED = 200  # a near vector counts for its keywords too, if it is among so many best matches
 _USERS_SPACES = 2
-_POOL = 100  # candidates taken from each index
 
 
 class HybridIndex:
@@ -103,23 +103,30 @@ class HybridIndex:
     def search(
         self,
         query: str,
-        wanted: int,
+        pool: int,
         entries: Sequence[int] | None,
         rephrase: Callable[[list[int]], str] | None = None,
         reader: Searcher | None = None,
         favoured: Sequence[int] = (),
     ) -> list[Candidate]:
-        """Candidates among `entries`, best first, before any reranking.
+        """Candidates among `entries`, best first: `pool` from each index, before any reranking.
 
         `rephrase` sees the items that keywords found, and gives the text to embed.
         The best of the `favoured` entries are candidates, however many others are better.
         """
-        pool = max(_POOL, wanted)
         search = partial(self.keywords.search_as, reader) if reader else self.keywords.search
         embedder = self._embedder_for(query)
-        beside = [partial(embedder.embed_query, query)] if embedder and not rephrase else []
+
+        def by_meaning(embedder: "Embedder", text: str) -> "tuple[Floats, Guess | None]":
+            from agentdb.search.embeddings import are_unit_length
+
+            vector = embedder.embed_query(text)
+            is_sound = are_unit_length(vector)
+            return vector, self.vectors.guess(vector, pool, entries) if is_sound else None
+
+        beside = [partial(by_meaning, embedder, query)] if embedder and not rephrase else []
         with on_threads(beside, 1) as early:  # the model and SQLite each take a core
-            bm25 = search(query, 2 * pool, entries)
+            bm25 = search(query, max(_SCORED, 2 * pool), entries)
             wait(early)
         matched = list(bm25)[:pool]
         if favoured:
@@ -131,12 +138,13 @@ class HybridIndex:
                 user = reader.user if reader else None
                 unstored = self.queue.on_demand(embedder, entries, user, matched)
                 pin = check_pin(self._store, embedder) or measured_pin(embedder)
-                vector = early[0].result() if early else embedder.embed_query(text)
+                vector, guess = early[0].result() if early else by_meaning(embedder, text)
                 require_usable(vector[None], pin, f"{embedder.name} gave the query")
             except ModelUnavailableError as error:
                 self._models.lose_embedder(error)
             else:
-                cosines = self._cosines(vector, pool, entries, matched, reader, favoured)
+                nearest = self.vectors.nearest(vector, pool, entries, guess)
+                cosines = self._cosines(vector, pool, nearest, matched, reader, favoured)
                 cosines |= {
                     item: float((matrix @ vector).max())
                     for item, matrix in unstored.items()
@@ -159,12 +167,12 @@ class HybridIndex:
         self,
         vector: "Floats",
         limit: int,
-        entries: Sequence[int] | None,
+        cosines: dict[int, float],
         also: list[int],
         reader: Searcher | None,
         favoured: Sequence[int],
     ) -> dict[int, float]:
-        cosines = self.vectors.nearest(vector, limit, entries)
+        """Add to those of the nearest shared items."""
         if reader and reader.own:
             cosines |= self.vectors.nearest_among(vector, limit, reader.own)
             cosines = dict(sorted(cosines.items(), key=lambda pair: -pair[1])[:limit])

@@ -171,10 +171,15 @@ class KeywordIndex:
         self, terms: list[str], limit: int, entries: Sequence[int] | None
     ) -> dict[int, float]:
         """Score by common terms alone, requiring as many as still leave `limit` matches."""
-        required, *others = sorted(terms, key=self._count)
+        required, *others = sorted(terms, key=self._start_of_latest)
         while others and self._count(both := f"{required} AND {others[0]}", limit) == limit:
             required, others = both, others[1:]
         return self._holding(required, others, limit, entries)
+
+    def _start_of_latest(self, term: str) -> int:
+        """The rarer the term, the earlier its latest matches start. A count would read all."""
+        sql = f"SELECT rowid FROM {self._table}(?) ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+        return int(self._store.value(sql, (term, MOST_SCORED)) or 0)
 
     def _holding(
         self, required: str, others: list[str], limit: int, entries: Sequence[int] | None

@@ -33,6 +33,7 @@ Strategy = Literal["short_term", "vector", "graph", "hybrid"]
 
 Change = Literal["added", "updated", "unchanged", "invalidated", "erased"]
 
+_POOL = 40  # candidates that each index gives, at least
 _CURRENT = "document_versions AS d WHERE NOT EXISTS (SELECT 1 FROM entries WHERE ends = d.entry)"
 # A user's document hides a shared one of the same name.
 _NOT_HIDDEN = (
@@ -274,7 +275,7 @@ class Library:
         if not query or entries == [] or self.is_empty():
             return []
         version, reader = cache(self.version), self._reader(conditions)
-        pool = 2 * top_k + 20
+        pool = max(_POOL, 2 * top_k + 20)
         while True:  # many children may share few parents
             found = self.index.search(query, pool, entries, reader=reader)
             current = self._still_current(found[:pool])

@@ -60,6 +60,7 @@ class VectorQueue:
         self._stored_at = 0.0
         self._is_owed = False  # this handle must store all vectors before it closes
         self._is_put_off = False  # it makes them only while runs wait
+        self._has_told = False  # that searches lack vectors
         self._waits: set[object] = set()
 
     def pending(self) -> int:
@@ -151,7 +152,8 @@ class VectorQueue:
                 pieces = self._lacking({entry: self._pieces(entry) for entry in waiting})
             else:
                 pieces = self._lacking_of(matched[:_BEST_ON_DEMAND], set(waiting))
-                if waiting and not self._is_put_off:
+                if waiting and not (self._is_put_off or self._has_told):
+                    self._has_told = True
                     self._host.notice_once(
                         f"{len(waiting):,} indexed texts have no vectors yet, so only keywords "
                         "find them. Run `agentdb reindex`."

@@ -5,8 +5,11 @@ one, a sign bit for each dimension first chooses the few hundred whose codes are
 """
 
 import hashlib
+import os
 import random
+import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -149,6 +152,11 @@ class Scan:
         return rows if allowed is None else rows[allowed[rows]]
 
 
+class Guess(NamedTuple):
+    blocks: list[tuple[int, int]]  # the numbers and versions of those that were scanned
+    items: list[int]
+
+
 class VectorIndex:
     def __init__(self, store: Store, space: int) -> None:
         self._store = store
@@ -157,6 +165,7 @@ class VectorIndex:
         self._scan: Scan | None = None
         self._loaded: list[tuple[int, int]] = []  # its blocks' numbers and versions
         self._generation: object = None
+        self._locks: dict[int, threading.Lock] = {}
 
     def add(self, items: Sequence[int], vectors: Floats) -> None:
         """One row of `vectors` for each of `items`; an item may have several."""
@@ -213,15 +222,29 @@ class VectorIndex:
             if is_unsealed or (own_centre, own_centred_at or 0) != (centre, centred_at):
                 self._seal(number, centre, centred_at)
 
+    def guess(self, query: Floats, limit: int, entries: Sequence[int] | None) -> Guess | None:
+        """The part of `nearest` that needs no connection, on whatever is loaded."""
+        with self._scanning, suppress(ValueError):  # of the wrong length; `nearest` says so
+            if self._scan:
+                return Guess(self._loaded, self._scan.nearest(query, limit, entries))
+        return None
+
     def nearest(
-        self, query: Floats, limit: int, entries: Sequence[int] | None = None
+        self,
+        query: Floats,
+        limit: int,
+        entries: Sequence[int] | None = None,
+        guess: Guess | None = None,
     ) -> dict[int, float]:
         """The closest items with their cosines, best first."""
         with self._store.transaction(write=False):
             try:
-                candidates = (
-                    scan.nearest(query, limit, entries) if (scan := self._refresh()) else []
-                )
+                with self._scanning:
+                    scan = self._refresh()
+                    if guess and guess.blocks == self._loaded:
+                        candidates = guess.items
+                    else:
+                        candidates = scan.nearest(query, limit, entries) if scan else []
             except (ValueError, TypeError) as error:  # a row has the wrong length
                 raise damaged_cache(self._store.path) from error
             return self._measured(query, "item = value", candidates, limit) if candidates else {}
@@ -233,6 +256,11 @@ class VectorIndex:
     def cosines(self, query: Floats, items: Sequence[int]) -> dict[int, float]:
         """Each item's exact cosine, by its closest vector; best first."""
         return self._measured(query, "item = value", items, -1)
+
+    @property
+    def _scanning(self) -> threading.Lock:
+        """This process's lock. A forked child needs its own, since the parent's may be held."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _measured(
         self, query: Floats, on: str, values: Sequence[int], limit: int

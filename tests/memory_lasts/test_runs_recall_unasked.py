@@ -1,7 +1,11 @@
 """What a run remembers and recalls without being asked."""
 
+import re
+
 from support import assert_sound, cli, cli_json, column, configure, write
 from support.server import call
+
+from agentdb.search.models import Scorer
 
 QUESTION = "When do deploys freeze?"
 
@@ -108,3 +112,19 @@ def test_an_agent_records_decisions_and_walks_the_graph(db, server):
     (made,) = db.decisions.impact(run.id)
     assert (made.decision, made.alternatives, made.confidence) == ("Shard it", ["Buy a disk"], 0.7)
     assert_sound(db)
+
+
+def test_the_reranker_reads_only_what_may_get_into_the_prompt(open_db, server, monkeypatch):
+    db, read, score = open_db(server.entry(), models=True), [], Scorer.relevance
+    far = ["The cat is called Tom", "Lentils take twenty minutes"]
+    for fact in ("Deploys freeze on Fridays", "Nothing is released during the winter freeze", *far):
+        db.remember(fact)
+    hits = [hit.content for hit in db.recall(QUESTION, min_score=0.015)]
+    monkeypatch.setattr(
+        Scorer, "relevance", lambda self, q, texts: read.extend(texts) or score(self, q, texts)
+    )
+    server.script("On Fridays.")
+    db.run(QUESTION)
+    shown = re.findall(r"fact, [\d-]+: (.*)", server.seen[0].system)
+    assert shown == hits and hits[0] == "Deploys freeze on Fridays"
+    assert not {hits[0], *far} & set(read)
