@@ -24,6 +24,7 @@ def run(data: Path) -> None:
         "`db.recall`": (CHECKOUT, "agentdb"),
         f"The release, {RELEASE}": (unpack_release(), "agentdb"),
         "mem0": (CHECKOUT, "mem0"),
+        "LanceDB": (CHECKOUT, "lance"),
     }
     rows = []
     for number, (_, questions) in enumerate(locomo(data)):  # the sides take turns
@@ -53,7 +54,9 @@ def run(data: Path) -> None:
 def answer(who: str, data: str, number: str) -> None:
     """Print each question's share of its evidence, and the seconds that it took."""
     messages, questions = list(locomo(Path(data)))[int(number)]
-    search = {"agentdb": _agentdb, "mem0": _mem0}[who](messages, f"{who}-{os.getpid()}")
+    search = {"agentdb": _agentdb, "mem0": _mem0, "lance": _lance}[who](
+        messages, f"{who}-{os.getpid()}"
+    )
     search("Warm up")
     results = []
     for question in questions:
@@ -103,3 +106,14 @@ def _mem0(messages: list[dict[str, Any]], name: str) -> Search:
         return [hit["metadata"]["ref"] for hit in found["results"]]
 
     return search
+
+
+def _lance(messages: list[dict[str, Any]], name: str) -> Search:
+    """Its hybrid search, with our embedder and our cross-encoder."""
+    from bench.stores import lance
+
+    records = [
+        {"id": m["metadata"]["ref"], "text": f"{m['speaker']}: {m['content']}"} for m in messages
+    ]
+    search = lance(Path(name), records, agentdb.open(":memory:")._core.knowledge.models.embedder)
+    return lambda question: search(question, True)

@@ -38,7 +38,7 @@ def run(data: Path) -> None:
     with agentdb.open(":memory:") as db, remembered_vectors():
         embedder = db._core.knowledge.models.embedder
         real = embedder.embed_documents(list(map(_text_of, abstracts)))
-        stores = {"agentdb": _ours, "LanceDB": _lance, "Chroma": _chroma}
+        stores = {"agentdb": _ours, "LanceDB": lance, "Chroma": _chroma}
         compare(_build(Path("small"), stores, abstracts, embedder), queries, is_scored=True)
         del stores["Chroma"]
         with made_up_vectors(others, real):
@@ -121,7 +121,7 @@ class _CrossEncoder(Reranker):
         return self._keep_relevance_score(both).sort_by([("_relevance_score", "descending")])
 
 
-def _lance(folder: Path, records: Records, embedder: Embedder) -> Search:
+def lance(folder: Path, records: Records, embedder: Embedder) -> Search:
     """With its full-text index and, for a large table as its manual advises, a vector index."""
     tables = [
         pyarrow.Table.from_pylist(

@@ -99,6 +99,10 @@ def _recall(
 ) -> list[Recollection]:
     search = _Search(versions, query, scope, as_of)
     candidates = search.candidates(top_k) if query else []
+    room = scope.room if versions.models.are_the_defaults else None
+    if room and "message" not in scope.tiers:  # so most need not even be read from the file
+        least = min(room.least_scores.values())
+        candidates = [c for c in candidates if _highest_score(c) >= least]
     if not candidates:
         return []
     candidates = search.with_neighbours(candidates)
@@ -106,8 +110,8 @@ def _recall(
     search.weigh_dates(candidates)
     candidates = best_first(candidates)
     settled: list[Candidate] = []
-    if scope.room and versions.models.are_the_defaults:
-        settled, candidates = search.settled_and_in_doubt(candidates, scope.room, top_k)
+    if room:
+        settled, candidates = search.settled_and_in_doubt(candidates, room, top_k)
     if candidates and (scorer := versions.models.scorer_for(query)):
         candidates = rerank(
             candidates,
@@ -201,7 +205,7 @@ class _Search:
         chars = 0
         for candidate, entry in zip(candidates, entries, strict=True):
             least = room.least_scores[str(entry.name)]
-            if score_of(candidate.evidence + _PER_LOGIT * highest_logit(candidate)) < least:
+            if _highest_score(candidate) < least:
                 continue
             if entry.name == "episodic":
                 if len(episodes) == _RIVALS * room.episodes:
@@ -276,6 +280,10 @@ class _Search:
             where, parameters["days"] = f"{_ON_THE_DAYS} AND {where}", json_list(days)
         find = self._versions.own if own else self._versions.valid
         return find(where, parameters, self._as_of, tail)
+
+
+def _highest_score(candidate: Candidate) -> float:
+    return score_of(candidate.evidence + _PER_LOGIT * highest_logit(candidate))
 
 
 def _entry(candidate: Candidate) -> int:

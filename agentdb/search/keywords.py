@@ -185,23 +185,40 @@ class KeywordIndex:
         self, required: str, others: list[str], limit: int, entries: Sequence[int] | None
     ) -> dict[int, float]:
         """Score the matches of `required` by `others` too. FTS5 needs two queries for that."""
-        latest = MOST_SCORED if self._count(required, MOST_SCORED + 1) > MOST_SCORED else None
-        scores = self._scored(required, limit, entries, latest)
-        if others:
-            scores |= self._scored(f"{required} AND {_any(others)}", limit, entries, latest)
-        return scores
+        is_many = self._count(required, MOST_SCORED + 1) > MOST_SCORED
+        both = f"{required} AND {_any(others)}" if others else None
+        return self._scored(required, limit, entries, MOST_SCORED if is_many else None, both)
 
     def _scored(
-        self, match: str, limit: int, entries: Sequence[int] | None, latest: int | None = None
+        self,
+        match: str,
+        limit: int,
+        entries: Sequence[int] | None,
+        latest: int | None = None,
+        narrower: str | None = None,
     ) -> dict[int, float]:
-        """With `latest`, no more than that many of the matches are scored."""
-        sql = f"SELECT rowid AS item, -bm25({self._table}) AS score FROM {self._table}(:match)"
-        if entries is not None:
-            sql += f" WHERE rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:entries))"
-        if latest:
-            sql = f"SELECT * FROM ({sql} ORDER BY rowid DESC LIMIT {latest})"
+        """With `latest`, no more than that many of each query's matches are scored.
+
+        What matches `narrower` too is scored by that instead.
+        """
+
+        def scoring(parameter: str, where: str = "1") -> str:
+            table = self._table
+            sql = f"SELECT rowid AS item, -bm25({table}) AS score FROM {table}({parameter}) "
+            sql += f"WHERE {where}"
+            if entries is not None:
+                sql += f" AND rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:entries))"
+            return f"SELECT * FROM ({sql} ORDER BY rowid DESC LIMIT {latest})" if latest else sql
+
+        sql = scoring(":match")
+        if narrower:
+            sql = (
+                f"WITH narrower AS MATERIALIZED ({scoring(':narrower')}) SELECT * FROM narrower "
+                f"UNION ALL {scoring(':match', '+rowid NOT IN (SELECT item FROM narrower)')}"
+            )
         values = {"match": match, "entries": json_list(entries or ()), "limit": limit}
-        return dict(self._store.rows(f"{sql} ORDER BY score DESC, item LIMIT :limit", values))
+        sql += " ORDER BY score DESC, item LIMIT :limit"
+        return dict(self._store.rows(sql, values | {"narrower": narrower}))
 
     def _count(self, match: str, most: int = -1) -> int:
         return self._counts([match], most)[match]

@@ -87,11 +87,12 @@ class Scan:
         self._unsigned: dict[int, slice] = {}
         self._centre: Floats | None = None
         self._end = 0
+        self._widened: Floats | None = None  # a small index's codes, which multiply faster so
 
     def put(self, place: int, block: VectorBlock) -> None:
         whole = slice(start := place << BLOCK_BITS, place + 1 << BLOCK_BITS)
         used = slice(start, start + len(block.items))
-        self._items[whole] = _NO_ITEM
+        self._items[whole], self._widened = _NO_ITEM, None
         self._signs.pop(place, None)
         self._unsigned.pop(place, None)
         if not len(block.items):
@@ -117,16 +118,22 @@ class Scan:
         count = wanted + 5 + wanted // 8  # some more, for the rounding in the codes
         while True:
             rows = self._shortlist(query, count, allowed)
-            items, code = self._items[rows], quantise(query[None])[1][0]
-            if not len(items):
+            if not len(items := self._items[rows]):
                 return []
-            products = np.einsum("ij,j->i", self._codes[rows], code.astype(np.float32))
-            scores = np.where(items == _NO_ITEM, -np.inf, products * self._scales[rows])
+            products = self._products(rows, query) * self._scales[rows]
+            scores = np.where(items == _NO_ITEM, -np.inf, products)
             best = items[np.argpartition(scores, -count)[-count:]] if count < len(items) else items
             found = set(best.tolist()) - {_NO_ITEM}
             if len(found) >= wanted or count >= len(items):
                 return list(found)
             count *= 2  # items with several vectors took up the places
+
+    def _products(self, rows: Rows | slice, query: Floats) -> Floats:
+        if not isinstance(rows, slice) or self._end > EXACT_UP_TO:
+            return np.asarray(np.einsum("ij,j->i", self._codes[rows], query))
+        if self._widened is None:
+            self._widened = self._codes[rows].astype(np.float32)
+        return np.asarray(np.vecdot(self._widened, query))
 
     def _shortlist(
         self, query: Floats, count: int, allowed: NDArray[np.bool_] | None
