@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentdb.errors import AgentDBError
@@ -20,6 +21,7 @@ _MOST_HELD = 8192  # pieces
 
 # Held while the thread loads or runs a model, whose own locks a child must not inherit.
 delaying_forks = threading.Lock()
+_exiting = threading.Event()
 _unfinished: "weakref.WeakSet[Backlog]" = weakref.WeakSet()
 
 
@@ -72,7 +74,8 @@ class Backlog:
         with self._lock:
             self._is_wanted = True
             _unfinished.add(self)
-            if self._thread is None:
+            _finish_at_exit()
+            if self._thread is None and not _exiting.is_set():
                 thread = threading.Thread(
                     target=self._run, args=(delay,), name="agentdb vectors", daemon=True
                 )
@@ -111,9 +114,15 @@ class Backlog:
         self._is_wanted = False
 
 
-@atexit.register
+@cache
+def _finish_at_exit() -> None:
+    """Registered after a file has been opened, so it comes before the files are closed."""
+    atexit.register(_finish_all)
+
+
 def _finish_all() -> None:
     """A thread that is inside the model when the interpreter ends would abort the process."""
+    _exiting.set()
     for backlog in list(_unfinished):
         backlog.stop()
         with suppress(AgentDBError, RuntimeError):

@@ -1,6 +1,8 @@
 """A run's episode and decision are embedded after it has returned, and are found all the same."""
 
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -84,3 +86,13 @@ def test_a_forked_child_does_not_wait_for_its_parents_thread(ran):
         finally:
             os._exit(code)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_program_that_never_closes_its_file_stores_them_as_it_ends(open_db):
+    program = (
+        "import agentdb.engine.runner; "
+        "db = agentdb.open(config={'providers': [{'name': 'local'}]}); db.run('Hello?')"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == 0 and "vectors" not in ended.stderr
+    assert column(open_db(), "SELECT count(*) FROM unembedded") == [0]
