@@ -175,7 +175,7 @@ class Attempt(Record, frozen=True):
     status: Ours  # "ok", "skipped", "interrupted" or a fault's kind
     usage: Usage
     cost_usd: float | None
-    estimated: bool  # the provider took the request, but reported no usage
+    estimated: bool  # the provider reported no usage, or some that has no known price
     without_tools: bool = False
 
 

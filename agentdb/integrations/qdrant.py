@@ -40,6 +40,8 @@ def mirror(
         with closing(_connect(url)) as client:
             if not client.collection_exists(NOTES):
                 client.create_collection(NOTES, vectors_config={})
+            if client.collection_exists(CHUNKS):
+                _index_entry_hashes(client)
             for done, file in enumerate(files):
                 listener.progress("Mirroring", done, len(files))
                 try:
@@ -67,6 +69,13 @@ def _connect(url: str) -> QdrantClient:
         )
     key = os.environ.get(_KEY_VARIABLE)
     return QdrantClient(parts.geturl(), api_key=key, timeout=60, check_compatibility=False)
+
+
+def _index_entry_hashes(client: QdrantClient) -> None:
+    """Qdrant Cloud refuses a filter on a field without an index. A local folder has no indexes."""
+    is_local = client.init_options.get("path")
+    if not is_local and "entry_hash" not in client.get_collection(CHUNKS).payload_schema:
+        client.create_payload_index(CHUNKS, "entry_hash", models.PayloadSchemaType.KEYWORD)
 
 
 class _QdrantCopy:
@@ -137,6 +146,7 @@ class _QdrantCopy:
             self._note({"embedder": embedder})
             size = models.VectorParams(size=pin.dimensions, distance=models.Distance.COSINE)
             self._client.create_collection(CHUNKS, vectors_config=size)
+            _index_entry_hashes(self._client)
         known = self._payloads(NOTES, ["embedder"]).get("embedder")
         if known is None or known["identity"] != pin.identity:
             maker = known["name"] if known else "another program"

@@ -15,9 +15,9 @@ from agentdb.errors import AgentDBError, ConfigError, UsageError
 from agentdb.host import Host
 from agentdb.host.settings import ProviderEntry
 from agentdb.journal.verify import verify
-from agentdb.providers.accounting import cost_of
 from agentdb.providers.breaker import Breaker
 from agentdb.providers.choice import MissingKeyError, choose_entries, choose_routes, routes_of
+from agentdb.providers.prices import cost_of
 from agentdb.providers.vendors import LOCAL
 from agentdb.search.models import Models
 from agentdb.search.pin import check_pin

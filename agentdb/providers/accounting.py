@@ -4,14 +4,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
 
 from msgspec.structs import replace
 
 from agentdb.base.cancel import Cancel
-from agentdb.base.records import Attempt, Usage
+from agentdb.base.records import Attempt, Json, Usage
 from agentdb.providers.budget import Allowance, Budget
-from agentdb.providers.vendors import LOCAL, Route
+from agentdb.providers.prices import cost_of_bill
+from agentdb.providers.vendors import Route
+from agentdb.wire.billing import Bill, terms_in
 from agentdb.wire.replies import ParsedReply
 from agentdb.wire.requests import Request
 
@@ -41,10 +42,14 @@ class Call:
 
 
 def reserve(
-    budget: Budget, route: Route, input_tokens: int, max_output: int
+    budget: Budget, route: Route, input_tokens: int, max_output: int, asked: Json | None = None
 ) -> AbstractContextManager[Allowance]:
-    """Hold the most that an attempt can cost, or raise BudgetExhausted. `settle` in the block."""
-    return budget.reserve(input_tokens, max_output, cache(partial(_highest_cost, route)))
+    """Hold the most that an attempt can cost, or raise BudgetExhausted. `settle` in the block.
+
+    `asked` are fields of the request, which may name a dearer tier of service.
+    """
+    bill = Bill(terms_in(asked or {}))
+    return budget.reserve(input_tokens, max_output, cache(partial(_highest_cost, route, bill)))
 
 
 def settle(
@@ -69,69 +74,23 @@ def settle(
         usage = replace(
             reply.usage or Usage(input_tokens), output_tokens=count_output(reply.output)
         )
-    cost = reply.cost_usd
-    if cost is None:
-        cost = cost_of(route, usage) if usage.total else 0.0
-    budget.charge(usage.total, cost)
-    return Attempt(route.provider, route.model, status, usage, cost, estimated)
+    cost, total = reply.cost_usd, sum((used for _, used in reply.bill.passes), usage)
+    if cost is None and (total.total or reply.bill.extras):
+        cost, is_whole = cost_of_bill(route, usage, reply.bill)
+        estimated |= not is_whole
+    elif cost is None:
+        cost = 0.0
+    budget.charge(total.total, cost)
+    return Attempt(route.provider, route.model, status, total, cost, estimated)
 
 
-def cost_of(route: Route, usage: Usage) -> float | None:
-    """By the entry's price, else by genai-prices. None where neither knows."""
-    if route.provider == LOCAL:
-        return 0.0
-    if price := route.price:
-        read = price.input if price.cache_read is None else price.cache_read
-        written = price.input if price.cache_write is None else price.cache_write
-        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-        millionths = (
-            fresh * price.input
-            + usage.cached_tokens * read
-            + usage.cache_write_tokens * written
-            + usage.output_tokens * price.output
-        )
-        return round(millionths / 1e6, 12)
-    if not _is_listed(route.vendor.price_list, route.model):
-        return None
-    return float(_listed(route.vendor.price_list, route.model, usage).total_price)
-
-
-def _highest_cost(route: Route, input_tokens: int, output_tokens: int) -> float | None:
-    """The most that a call can cost: writing to a cache can be dearer than plain input."""
+def _highest_cost(route: Route, bill: Bill, input_tokens: int, output_tokens: int) -> float | None:
+    """Writing to a cache can be dearer than plain input, and a vendor may ignore cheaper terms."""
     costs = [
-        cost_of(route, Usage(input_tokens, output_tokens, cache_write_tokens=written))
+        cost_of_bill(
+            route, Usage(input_tokens, output_tokens, cache_write_tokens=written), each
+        ).usd
         for written in (0, input_tokens)
+        for each in ([bill, Bill()] if bill.terms else [bill])
     ]
     return max((cost for cost in costs if cost is not None), default=None)
-
-
-@cache
-def _is_listed(price_list: str | None, model: str) -> bool:
-    """A search that fails is slow, so it is made once."""
-    return _listed(price_list, model, Usage()) is not None
-
-
-@cache
-def listed_window(price_list: str | None, model: str) -> int | None:
-    listed = _listed(price_list, model, Usage())
-    return listed.model.context_window if listed else None
-
-
-def _listed(price_list: str | None, model: str, usage: Usage) -> Any:
-    if price_list is None:
-        return None
-    import genai_prices
-
-    cached = min(usage.cached_tokens, usage.input_tokens)
-    written = min(usage.cache_write_tokens, usage.input_tokens - cached)
-    counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=cached,
-        cache_write_tokens=written,
-        cache_write_1h_tokens=min(usage.cache_write_1h_tokens, written),
-    )
-    try:
-        return genai_prices.calc_price(counts, model, provider_id=price_list)
-    except LookupError:
-        return None

@@ -9,9 +9,11 @@ from agentdb.base.compat import lazy
 from agentdb.base.records import PDF, Attached, Completion, Json
 from agentdb.base.text import brief
 from agentdb.host import Host
-from agentdb.providers.accounting import Call, listed_window, reserve, settle
+from agentdb.providers.accounting import Call, reserve, settle
+from agentdb.providers.prices import listed_window
 from agentdb.providers.probe import capabilities_in_ollama
 from agentdb.providers.quirks import Quirks
+from agentdb.providers.thinking import ThoughtSplitter, split_unopened_thought, without_thought
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.tool_fallbacks import search_first, with_leaked_calls
 from agentdb.providers.transport import Incoming, Transport
@@ -25,7 +27,7 @@ _ABOUT_ATTACHMENTS = re.compile(
     r"(?i)image|vision|multi-?modal|modalit|mmproj|pdf|\bfile|document|media"
     r"|content.{0,60}string|invalid message format|content type"
 )
-_ALLOWANCE = re.compile(r"Limit (\d+) +Requested (\d+)")
+_ALLOWANCE = re.compile(r"Limit ([1-9]\d*) +Requested (\d+)")
 _A_TOOL = re.compile(r"\btools[.\[](\d+)")
 _REASON_CHARS = 400
 _OLLAMA_SMALLEST_WINDOW = 4096
@@ -46,6 +48,8 @@ class Endpoint:
         self._undercount = 1.0  # how far the provider's count has been above ours
         self._sent: PrefixCache[Json] = PrefixCache()
         self._quirks = Quirks(route, host.notice_once)
+        # Open models do, and hosts serve those by Chat Completions.
+        self._may_think_aloud = route.format == "chat" or not route.is_hosted
 
     def attempt(self, call: Call) -> Completion:
         """Records the attempt in `call`, whether it returns or raises."""
@@ -57,7 +61,8 @@ class Endpoint:
         request = self._quirks.fitted(call.request)
         counted = self._counter.request(request)
         tokens = math.ceil(counted * self._undercount)
-        with reserve(call.budget, self.route, tokens, self._max_output(request)) as allowance:
+        cap, asked = self._max_output(request), request.settings.extra_body
+        with reserve(call.budget, self.route, tokens, cap, asked) as allowance:
             call.cancel.check()
             incoming, status, reason = Incoming(self.route), "interrupted", None
             try:
@@ -70,18 +75,19 @@ class Endpoint:
                 status, reason = fault.kind, self._reason(fault) + _tool_named(fault, request)
                 raise
             finally:
+                parsed = incoming.stream.read()
                 attempt = settle(
                     call.budget,
                     self.route,
                     status,
-                    incoming.stream.read(),
+                    parsed,
                     was_accepted=incoming.was_accepted,
                     input_tokens=tokens,
                     count_output=lambda text: min(self._counter.text(text), allowance.max_output),
                 )
                 call.record(replace(attempt, without_tools=self._quirks.refuses_tools), reason)
-        if not attempt.estimated:
-            self._undercount = max(self._undercount, 1.05 * attempt.usage.input_tokens / counted)
+        if parsed.usage and parsed.usage_is_final:
+            self._undercount = max(self._undercount, 1.05 * parsed.usage.input_tokens / counted)
         if reply.stop == "length" and allowance.if_cut:
             raise allowance.if_cut
         return reply
@@ -99,29 +105,46 @@ class Endpoint:
         return self._shrink(call, tokens * 0.6) or self._shrink(call, tokens * 0.9)
 
     def _send(self, request: Request, max_output: int, incoming: Incoming, call: Call) -> None:
-        attachments = request.attachments
+        attachments, splitter = request.attachments, ThoughtSplitter()
 
-        def report(deltas: list[Delta]) -> None:
-            if attachments and incoming.stream.is_from_ollama:
-                self._require_ollama_to_read(attachments)
+        def show(deltas: list[Delta]) -> None:
             for kind, text in deltas:
                 if kind == "text":
                     call.on_text(text)
                 elif kind == "reasoning":
                     call.on_reasoning(text)
 
+        def report(deltas: list[Delta]) -> None:
+            if attachments and incoming.stream.is_from_ollama:
+                self._require_ollama_to_read(attachments)
+            for delta in deltas:
+                may_be_thought = delta.kind == "text" and self._may_think_aloud
+                show(splitter.feed(delta.text) if may_be_thought else [delta])
+
         builder = self._format.builder(self._quirks.route.recipient, call.bytes_of, self._sent)
         body = self._quirks.without_rejected(builder.body(request, max_output))
         self._transport.post(self.route, body, incoming, report, call.cancel, request.session)
+        show(splitter.close())
 
     def _completion(self, stream: Stream, request: Request, call: Call, counted: int) -> Completion:
         parsed = stream.read()
+        if self._may_think_aloud:
+            parsed.text = self._answer_in(parsed.text, call)
         may_be_empty = request.may_be_empty and request.messages[-1].role == "tool"
         reply = parsed.checked(self.route.author, may_be_empty=may_be_empty)
         reply = self._with_its_calls(reply, request, call)
         if self.route.format == "chat" and stream.is_from_ollama and parsed.usage:
             self._require_whole_prompt(parsed.usage.input_tokens, counted)
         return reply
+
+    def _answer_in(self, text: str, call: Call) -> str:
+        if self.route.is_hosted or not (parts := split_unopened_thought(text)):
+            return without_thought(text)
+        thought, answer = parts
+        call.on_restart()  # the thought has been shown as text
+        call.on_reasoning(thought)
+        call.on_text(answer)
+        return answer
 
     def _fit_allowance(self, fault: Fault, call: Call) -> bool:
         """A limit on tokens a minute holds for the prompt and the cap together, like a window."""
@@ -132,8 +155,7 @@ class Endpoint:
         if limit == self._window:  # so our count was too low
             return self._shrink(call, self._tokens(call.request) * 0.7)
         self._window = min(limit, self._known_window() or limit)
-        if requested > cap:
-            self._undercount = 1.05 * (requested - cap) / counted
+        self._undercount = max(self._undercount, 1.05 * (requested - cap) / counted)
         self._host.notice_once(
             f"{self.route.provider} takes {limit:,} tokens in one request, so prompts and replies "
             "are kept within that."

@@ -16,16 +16,19 @@ _NAMED = 40
 def probe(route: Route) -> str | None:
     """What is wrong, and how to fix it; None if nothing is."""
     native = route.format == "ollama"
-    url = route.base_url + ("/api/tags" if native else "/models")
-    try:
-        with client_for(url, timeout=10) as client:
-            response = client.get(url, headers=headers_for(route))
-    except httpx.HTTPError as error:
-        return f"cannot reach {url} ({error}). Start the server, or correct baseUrl."
-    if not response.is_success:
-        kind = classify(response.text, response.status_code).kind
-        culprit = "key" if kind in ("auth", "forbidden") else "baseUrl"
-        return f"{url} answers {response.status_code}. Correct the {culprit}."
+    for path in filter(None, (route.vendor.key_check_path, "/api/tags" if native else "/models")):
+        url = route.base_url + path
+        try:
+            with client_for(url, timeout=10) as client:
+                response = client.get(url, headers=headers_for(route))
+        except httpx.HTTPError as error:
+            return f"cannot reach {url} ({error}). Start the server, or correct baseUrl."
+        # A gateway in front of the vendor may lack the path that tests a key.
+        is_lacking = path == route.vendor.key_check_path and response.status_code == 404
+        if not (response.is_success or is_lacking):
+            kind = classify(response.text, response.status_code).kind
+            culprit = "key" if kind in ("auth", "forbidden") else "baseUrl"
+            return f"{url} answers {response.status_code}. Correct the {culprit}."
     try:
         listing = response.json()
         names = [

@@ -19,7 +19,15 @@ _OPTIONAL = ("stream_options", "include", "store", "truncate", "shift")
 _OTHER_CAP = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _SCHEMA, _REASONING = "the output schema", "earlier reasoning"
 _WORDS_FOR = {
-    _SCHEMA: {"response_format", "json_schema", "schema", "format", "structured", "grammar"},
+    _SCHEMA: {
+        "response_format",
+        "json_schema",
+        "schema",
+        "schemas",
+        "format",
+        "structured",
+        "grammar",
+    },
     _REASONING: {"reasoning", "thinking", "signature", "encrypted", "encrypted_content"},
     "reasoning_effort": {"effort", "think", "thinking"},
     "stop": {"stop_sequences"},
@@ -107,7 +115,7 @@ class Quirks:
         return self.route.format == "anthropic" or self.route.vendor.takes_schema_with_tools
 
     def _objection(self, fault: Fault, sent: Request) -> str | None:
-        words = set(re.findall(r"\w+", f"{fault.parameter} {fault}"))
+        words = set(re.findall(r"\w+", f"{fault.parameter} {fault}".lower()))
         parts = [
             *_OPTIONAL,
             *(name for name in sent.settings.given if name not in _ANY_FORMAT_TAKES),

@@ -8,8 +8,9 @@ from agentdb.base.compat import lazy
 from agentdb.base.records import Completion, Usage
 from agentdb.errors import UsageError
 from agentdb.host import Host
-from agentdb.providers.accounting import Call, cost_of, listed_window
+from agentdb.providers.accounting import Call
 from agentdb.providers.breaker import WHOLE_PROVIDER, Breaker
+from agentdb.providers.prices import cost_of, listed_window
 from agentdb.providers.scripted import SCRIPTED
 from agentdb.providers.tokens import TokenCounter
 from agentdb.providers.vendors import LOCAL, Route

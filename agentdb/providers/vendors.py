@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from agentdb.host.settings import Price, Settings, WireFormat
-from agentdb.wire.requests import Need, Recipient
+from agentdb.wire.requests import Need, PdfPart, Recipient
 
 LOCAL = "local"
 FAMILIES = {"haiku": "claude-haiku-4-5", "sonnet": "claude-sonnet-5", "opus": "claude-opus-5"}
@@ -24,11 +24,13 @@ class Vendor:
     host_variable: str | None = None
     price_list: str | None = None  # the provider's id in genai-prices
     cap_field: str = "max_tokens"  # what Chat Completions calls the output cap here
+    pdf_part: PdfPart = "file"  # and the part of a message that holds a PDF
     max_output_tokens: int = 8192
     context_window: int | None = None
     formats_by_model: dict[str, WireFormat] = field(default_factory=dict)  # by prefix
     session_header: str | None = None
     key_header: str | None = None  # in place of a bearer token
+    key_check_path: str | None = None  # what tests a key, where the list of models is public
     # Others refuse an output schema beside tools, or hold the model to it so that it calls none.
     takes_schema_with_tools: bool = False
     needs_by_model: dict[str, Need] = field(default_factory=dict)  # by prefix
@@ -75,6 +77,7 @@ VENDORS = {
         key_variable="OPENROUTER_API_KEY",
         key_page="https://openrouter.ai/settings/keys",
         price_list="openrouter",
+        key_check_path="/key",
         needs_by_model={"anthropic/": "cache_marks"},
     ),
     "opencode-go": Vendor(
@@ -85,6 +88,7 @@ VENDORS = {
         formats_by_model={
             "minimax": "anthropic",
             "qwen": "anthropic",
+            "muse": "responses",
             "gpt": "responses",
             "grok": "responses",
         },
@@ -98,8 +102,8 @@ VENDORS = {
         key_page="https://opencode.ai/auth",
         formats_by_model={
             "claude": "anthropic",
-            "minimax": "anthropic",
             "qwen": "anthropic",
+            "muse": "responses",
             "gpt": "responses",
             "grok": "responses",
         },
@@ -112,6 +116,7 @@ VENDORS = {
         key_variable="GEMINI_API_KEY",
         key_page="https://aistudio.google.com/apikey",
         price_list="google",
+        pdf_part="image_url",
         max_output_tokens=16384,
         needs_by_model={"": "thought_signature"},
         is_chosen_by_its_key=False,
@@ -122,6 +127,7 @@ VENDORS = {
         key_variable="MISTRAL_API_KEY",
         key_page="https://console.mistral.ai/api-keys",
         price_list="mistral",
+        pdf_part="document_url",
         needs_by_model={"": "mistral"},
         is_chosen_by_its_key=False,
     ),
@@ -208,8 +214,10 @@ class Route:
 
     @property
     def recipient(self) -> Recipient:
-        cap_field = self.vendor.cap_field
-        return Recipient(self.model, self.author, self.needs, cap_field, self.context_window)
+        cap_field, pdf_part = self.vendor.cap_field, self.vendor.pdf_part
+        return Recipient(
+            self.model, self.author, self.needs, cap_field, self.context_window, pdf_part
+        )
 
     @property
     def is_hosted(self) -> bool:

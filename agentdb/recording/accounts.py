@@ -17,6 +17,7 @@ from agentdb.journal import Entry
 from agentdb.journal.kinds.steps import ModelEntry, ModelOutput
 from agentdb.providers import accounting
 from agentdb.providers.budget import Budget
+from agentdb.providers.prices import cost_of
 from agentdb.providers.tokens import estimate
 from agentdb.providers.vendors import Route
 from agentdb.recording.bodies import ProgramRequest
@@ -88,7 +89,8 @@ class Accounts:
         status, failure = self._fault_in(received)
         was_accepted, parsed = received.delivery.status < 300, received.parsed
         is_a_call = calls_a_model(request.api)
-        is_new = parsed.usage and self._is_first_charge(received.body.get("id"), is_a_call)
+        is_billed = parsed.usage is not None or parsed.cost_usd is not None
+        is_new = is_billed and self._is_first_charge(received.body.get("id"), is_a_call)
         if not (is_a_call or is_new):
             parsed = ParsedReply()
         # The usage of a response in the background comes when the program fetches it.
@@ -102,7 +104,7 @@ class Accounts:
             input_tokens=_tokens_in(request),
             count_output=estimate,
         )
-        if was_accepted and _may_cost(request) and not (is_a_call or parsed.usage):
+        if was_accepted and _may_cost(request) and not (is_a_call or is_new):
             attempt = replace(attempt, cost_usd=None)
         elif attempt.cost_usd is None:
             self._unpriced.add((attempt.provider, request.model))
@@ -145,11 +147,11 @@ class Accounts:
     @cached_property
     def _charged_earlier(self) -> set[str]:
         return {
-            str(merged(rebuilt.reply).get("id"))
+            str(reply.get("id"))
             for number, rebuilt in exchanges_in(self._earlier).items()
             if isinstance(step := self._earlier[number], ModelEntry)
             and step.facts.input_tokens
-            and not step.facts.estimated
+            and (reply := merged(rebuilt.reply)).get("usage")
         }
 
     def _fault_in(self, received: Received) -> tuple[str, str | None]:
@@ -164,7 +166,7 @@ class Accounts:
 
 
 def _is_priced(route: Route) -> bool:
-    return accounting.cost_of(route, Usage()) is not None
+    return cost_of(route, Usage()) is not None
 
 
 def _may_cost(request: ProgramRequest) -> bool:

@@ -61,7 +61,7 @@ class RunResult(msgspec.Struct, Generic[Answer], frozen=True, kw_only=True):
     input_tokens: int
     output_tokens: int
     cost_usd: float | None  # None if some call's price is unknown
-    estimated_cost_usd: float  # the part of it for attempts that reported no usage
+    estimated_cost_usd: float  # the part of it for attempts that could not be priced in full
     decision_id: str | None
     head: str | None
     error: str | None = None

@@ -18,6 +18,7 @@ from agentdb.wire.streams import Piece, Stream, append, given, in_pieces, withou
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _OLLAMA_ID = re.compile(r"msg_[0-9a-f]{24}")
+_COUNTED_APART = ("compaction", "advisor_message")  # iterations that the totals leave out
 _ENDING = ("stop_reason", "stop_sequence")
 
 
@@ -154,16 +155,16 @@ class AnthropicStream(Stream):
     @classmethod
     def _read(cls, body: Json, reply: ParsedReply) -> None:
         if usage := body.get("usage"):
-            read = count(usage, "cache_read_input_tokens")
-            written = count(usage, "cache_creation_input_tokens")
-            reply.usage = Usage(
-                count(usage, "input_tokens") + read + written,
-                count(usage, "output_tokens"),
-                cached_tokens=read,
-                cache_write_tokens=written,
-                cache_write_1h_tokens=count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
-                reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
-            )
+            reply.usage = _usage_in(usage)
+            reply.take_bill(body, without(usage, "iterations"))
+            for each in usage.get("iterations") or ():
+                if each.get("type") in _COUNTED_APART:
+                    model = each.get("model")
+                    reply.bill.passes.append((str(model) if model else None, _usage_in(each)))
+                elif each.get("type") != "message":
+                    reply.bill.add("iterations")
+        if body.get("container"):  # code ran in it, which is billed by the hour
+            reply.bill.add("container")
         blocks = body.get("content") or []
         reply.text, reply.ending = text_in(blocks), ending_of(body.get("stop_reason"))
         reply.calls = [call_in(block) for block in blocks if block["type"] == "tool_use"]
@@ -202,6 +203,19 @@ class AnthropicStream(Stream):
         delta = {name: reply.get(name) for name in _ENDING}
         yield {"type": "message_delta", "delta": delta, "usage": reply.get("usage") or {}}
         yield {"type": "message_stop"}
+
+
+def _usage_in(usage: Json) -> Usage:
+    read = count(usage, "cache_read_input_tokens")
+    written = count(usage, "cache_creation_input_tokens")
+    return Usage(
+        count(usage, "input_tokens") + read + written,
+        count(usage, "output_tokens"),
+        cached_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+        reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
+    )
 
 
 def _with_input_parsed(block: Json) -> Json:

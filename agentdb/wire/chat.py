@@ -93,10 +93,14 @@ class ChatBuilder(Builder):
         return [{"role": "assistant", "content": message.text or None, "tool_calls": calls, **echo}]
 
     def _part(self, item: Attached) -> Json:
-        if item.media_type == PDF:
-            file = {"filename": item.name or "document.pdf", "file_data": self._data_url(item)}
-            return {"type": "file", "file": file}
-        return {"type": "image_url", "image_url": {"url": self._data_url(item)}}
+        url = self._data_url(item)
+        kind = self.recipient.pdf_part if item.media_type == PDF else "image_url"
+        contents = {
+            "file": {"filename": item.name or "document.pdf", "file_data": url},
+            "image_url": {"url": url},
+            "document_url": url,
+        }
+        return {"type": kind, kind: contents[kind]}
 
 
 def _with_cache_mark(message: Json) -> Json:
@@ -194,9 +198,13 @@ class ChatStream(Stream):
         groq = body.get("x_groq") or {}
         if usage := body.get("usage") or groq.get("usage"):
             _read_usage(usage, reply)
+            reply.take_bill(body, usage)
         choice = (body.get("choices") or [{}])[0]
         reply.error = reply.error or next((x for x in (groq, choice) if x.get("error")), None)
         message = choice.get("message") or {}
+        for sign in ("annotations", "executed_tools"):  # of searches that the usage does not count
+            if message.get(sign):
+                reply.bill.add(sign)
         calls = message.get("tool_calls") or list(filter(None, [message.get("function_call")]))
         reply.text = text_in(message.get("content"))
         reply.calls = list(map(call_in, calls))
@@ -273,13 +281,6 @@ def _read_usage(usage: Json, reply: ParsedReply) -> None:
         cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
         reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
     )
-    if usage.get("cost") is not None:
-        # With the user's own key for the upstream, OpenRouter's cost is only its fee.
-        upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
-        if not usage.get("is_byok"):
-            reply.take_cost(usage["cost"])
-        elif upstream is not None:
-            reply.take_cost(float(usage["cost"]) + float(upstream))
 
 
 def _merge(so_far: Json, delta: Json) -> None:

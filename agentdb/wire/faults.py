@@ -24,6 +24,7 @@ FaultKind = Literal[
     "invalid",
 ]
 
+_DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s")
 _BAD_KEY = "api key not valid|incorrect api key"
 
 # The first row that matches wins. Codes are matched whole; wording anywhere in the message.
@@ -35,6 +36,7 @@ _SIGNS: tuple[tuple[FaultKind, str, str | None], ...] = (
         "|organization_usage_limit_exceeded|billing_error|billing_hard_limit_reached|billing_not_active"
         "|CreditsError|(Monthly|User)LimitError",
         "credit balance|billing hard limit|insufficient balance"
+        "|used all available credits|monthly spending limit|credits are depleted"
         "|(specified|reached your) .{0,40}usage limits",
     ),
     ("quota", "(Go|Free)UsageLimitError", None),
@@ -115,8 +117,9 @@ def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
     codes = [
         str(c) for c in (fields.get("code"), fields.get("type"), details.get("error_code")) if c
     ]
-    if isinstance(listed := fields.get("details"), list):  # Google's
-        codes += [str(detail.get("reason")) for detail in listed if isinstance(detail, dict)]
+    listed = fields["details"] if isinstance(fields.get("details"), list) else []  # Google's
+    listed = [detail for detail in listed if isinstance(detail, dict)]
+    codes += [str(detail.get("reason")) for detail in listed]
     message = str(fields.get("message") or fields.get("detail") or error or "no reason given")
     if raw := metadata.get("raw"):
         message += f": {raw}"
@@ -124,8 +127,11 @@ def classify(body: Any, status: int = 200, headers: Mapping[str, str] | None = N
         inner = (str(fields.get(name)) for name in ("status_code", "code"))
         status = next((int(code) for code in inner if re.fullmatch(r"[45]\d\d", code)), status)
     retry_after = _retry_after(headers)
+    if retry_after is None:
+        delays = (_DELAY.fullmatch(str(detail.get("retryDelay"))) for detail in listed)
+        retry_after = next((float(delay[1]) for delay in delays if delay), None)
     kind = _kind(codes, message, status)
-    if kind == "rate_limit" and status == 413:
+    if kind == "rate_limit" and (status == 413 or "request too large" in message.lower()):
         kind = "too_large"  # more than a whole minute's allowance: waiting cannot help
     elif status == 402 and retry_after is not None and "billing_error" not in codes:
         kind = "rate_limit"  # OpenRouter, while it settles requests in flight

@@ -46,7 +46,10 @@ class GeminiStream(Stream):
                 cached_tokens=count(usage, "cachedContentTokenCount"),
                 reasoning_tokens=thoughts,
             )
+            reply.take_bill(body, body["usageMetadata"])
         candidate = (body.get("candidates") or [{}])[0]
+        if candidate.get("groundingMetadata"):  # billed beyond a free allowance
+            reply.bill.add("groundingMetadata")
         parts = _parts_of(candidate)
         reply.text = "".join(part.get("text") or "" for part in parts if not part.get("thought"))
         calls = filter(None, (part.get("functionCall") for part in parts))

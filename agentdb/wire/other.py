@@ -11,7 +11,15 @@ from agentdb.wire.replies import ParsedReply, count
 from agentdb.wire.responses import ResponsesStream
 from agentdb.wire.streams import Piece, Stream, given
 
-_OF_THE_WHOLE = ("id", "model", "usage", "usageMetadata", "prompt_eval_count", "eval_count")
+_OF_THE_WHOLE = (
+    "id",
+    "model",
+    "service_tier",
+    "usage",
+    "usageMetadata",
+    "prompt_eval_count",
+    "eval_count",
+)
 
 
 class OtherStream(Stream):
@@ -31,7 +39,7 @@ class OtherStream(Stream):
             form = AnthropicStream if "cache_read_input_tokens" in usage else ResponsesStream
         read = form.read_whole({name: body[name] for name in _OF_THE_WHOLE if name in body})
         reply.usage = read.usage if read.usage and read.usage.total else None
-        reply.cost_usd = read.cost_usd
+        reply.cost_usd, reply.bill = read.cost_usd, read.bill
 
     @classmethod
     def pieces_in(cls, events: Sequence[Json]) -> Iterator[Piece]:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentdb.base.records import Completion, Json, Message, Reasoning, Stop, ToolCall, Usage
+from agentdb.wire.billing import Bill
 from agentdb.wire.faults import Fault, FaultKind, classify
 
 # Why a reply ended, in the words of all vendors.
@@ -25,6 +26,8 @@ _FILTERED = (
     *("refusal", "content_filter", "sensitive", "safety", "recitation", "blocklist"),
     *("prohibited_content", "spii"),
 )
+_TICKS_A_DOLLAR = 10**10
+_OF_THE_COST = ("cost", "cost_details")
 
 
 @dataclass
@@ -41,6 +44,7 @@ class ParsedReply:
     is_complete: bool = True
     usage: Usage | None = None
     usage_is_final: bool = True  # if not, it counts only the prompt
+    bill: Bill = field(default_factory=Bill)
     cost_usd: float | None = None  # the vendor's own figure
     streamed: str = ""  # all that a stream gave, with its reasoning and its calls' arguments
 
@@ -58,6 +62,17 @@ class ParsedReply:
         with suppress(TypeError, ValueError, OverflowError):
             if 0 <= float(cost) < float("inf"):
                 self.cost_usd = float(cost)
+
+    def take_bill(self, body: Json, usage: Json) -> None:
+        """Note all else in the usage that bears on the price, and the vendor's own figure."""
+        self.bill.read(body, {name: v for name, v in usage.items() if name not in _OF_THE_COST})
+        with suppress(TypeError, ValueError, OverflowError, LookupError):
+            self.take_cost(float(usage["cost_in_usd_ticks"]) / _TICKS_A_DOLLAR)  # xAI
+        with suppress(TypeError, ValueError, OverflowError, LookupError):
+            # With the user's own key for the upstream, OpenRouter's cost is only its fee.
+            is_apart = usage.get("is_byok")
+            upstream = usage["cost_details"]["upstream_inference_cost"] if is_apart else 0
+            self.take_cost(float(usage["cost"]) + float(upstream))
 
     def as_received(self) -> Completion:
         """All that it says, for the record of a program that judges it for itself."""

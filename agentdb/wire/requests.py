@@ -21,6 +21,7 @@ Convert = Callable[[Message], list[T]]
 Purpose = Literal["answer", "plan", "merge", "critique"]
 # What some servers of Chat Completions want beyond that format, or in place of it.
 Need = Literal["reasoning_content", "thought_signature", "cache_marks", "mistral"]
+PdfPart = Literal["file", "image_url", "document_url"]
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -56,6 +57,7 @@ class Recipient(NamedTuple):
     needs: Collection[Need]
     cap_field: str  # what Chat Completions calls the output cap at this vendor
     context_window: int | None
+    pdf_part: PdfPart = "file"
 
 
 class PrefixCache(Generic[T]):

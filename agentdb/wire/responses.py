@@ -20,6 +20,9 @@ _CALL_INPUTS = {  # by the item's type: its field, and the name of that field's 
     "function_call": ("arguments", "function_call_arguments"),
     "custom_tool_call": ("input", "custom_tool_call_input"),
 }
+_FREE_CALLS = (
+    *("mcp_call", "computer_call", "local_shell_call", "apply_patch_call", "tool_search_call"),
+)
 
 
 class ResponsesBuilder(Builder):
@@ -144,6 +147,7 @@ class ResponsesStream(Stream):
                 cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
                 reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
             )
+            reply.take_bill(body, usage)
         if body.get("status") == "failed":
             reply.error = {"error": body.get("error") or "the response failed"}
         reason = (body.get("incomplete_details") or {}).get("reason")
@@ -153,6 +157,8 @@ class ResponsesStream(Stream):
         if is_at_cap and reply.ending in WHOLE:
             reply.ending = "max_output_tokens"
         items = body.get("output") or []
+        for item in filter(_is_billed, items) if usage else ():
+            reply.bill.add(item["type"])
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
         reply.text = text_in(parts)
         if refusals := [part["refusal"] for part in parts if part["type"] == "refusal"]:
@@ -184,6 +190,15 @@ class ResponsesStream(Stream):
         ending = reply["status"] if reply.get("status") in _ENDINGS else "completed"
         number = sum(1 for _ in cls.events(reply, ()))
         yield _event(ending, response=reply, sequence_number=number)
+
+
+def _is_billed(item: Json) -> bool:
+    """Whether it is a call of a tool that the vendor runs, and charges for beside the tokens."""
+    if item["type"] == "web_search_call":  # to open a page or look in it is free
+        return (item.get("action") or {}).get("type", "search") == "search"
+    if item["type"] == "shell_call":
+        return (item.get("environment") or {}).get("type") == "container_reference"
+    return item["type"].endswith("_call") and item["type"] not in (*_CALL_INPUTS, *_FREE_CALLS)
 
 
 def _to_send_back(items: list[Json]) -> list[Json]:

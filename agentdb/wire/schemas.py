@@ -15,6 +15,7 @@ _STRUCTURE = {
     *("$ref", "$defs", "title", "description"),
 }
 _NOT_EXPRESSIBLE = {"allOf", "prefixItems", "patternProperties", "definitions"}
+_MOST_UNIONS, _MOST_OPTIONAL = 16, 24  # properties, at Anthropic
 
 
 def fitted_tool(tool: ToolSpec) -> ToolSpec:
@@ -58,7 +59,19 @@ def openai_format(schema: Json) -> Json | None:
 def anthropic_format(schema: Json) -> Json | None:
     recurs = _recurs(schema.get("$defs", {}))
     closed = _closed(schema, requiring_all=False) if schema.get("type") == "object" else None
-    return {"type": "json_schema", "schema": closed} if closed and not recurs else None
+    if not closed or recurs or _is_too_complex_for_anthropic(closed):
+        return None
+    return {"type": "json_schema", "schema": closed}
+
+
+def _is_too_complex_for_anthropic(schema: Json) -> bool:
+    unions = optional = 0
+    for part in schemas_in(schema):
+        for name, field in part.get("properties", {}).items():
+            optional += name not in part.get("required", ())
+            if isinstance(field, dict):
+                unions += "anyOf" in field or isinstance(field.get("type"), list)
+    return unions > _MOST_UNIONS or optional > _MOST_OPTIONAL
 
 
 def _closed(schema: Json, *, requiring_all: bool) -> Json | None:

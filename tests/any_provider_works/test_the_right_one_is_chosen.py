@@ -5,8 +5,8 @@ import pytest
 from agentdb.base.records import Usage
 from agentdb.errors import ConfigError
 from agentdb.host import Host
-from agentdb.providers.accounting import cost_of
 from agentdb.providers.choice import choose_routes
+from agentdb.providers.prices import cost_of
 from agentdb.providers.vendors import VENDORS, server_url
 
 URL = "http://127.0.0.1:9/v1"
