@@ -195,7 +195,7 @@ class ResponsesStream(Stream):
 def _is_billed(item: Json) -> bool:
     """Whether it is a call of a tool that the vendor runs, and charges for beside the tokens."""
     if item["type"] == "web_search_call":  # to open a page or look in it is free
-        return (item.get("action") or {}).get("type", "search") == "search"
+        return (item.get("action") or {}).get("type") not in ("open_page", "find", "find_in_page")
     if item["type"] == "shell_call":
         return (item.get("environment") or {}).get("type") == "container_reference"
     return item["type"].endswith("_call") and item["type"] not in (*_CALL_INPUTS, *_FREE_CALLS)

@@ -1,4 +1,4 @@
-"""Against the official client's local mode. No Qdrant server is run."""
+"""Against the official client's local mode. No Qdrant server is run, but for a stand-in."""
 
 import shutil
 from contextlib import closing
@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from qdrant_client import QdrantClient
 from support import bytes_on_disk, cli, cli_json, configure
-from support.server import dead_url
+from support.server import Raw, dead_url, fail
 
 TO = ("mirror", "--to", "qdrant+file:qdrant")
 
@@ -69,3 +69,39 @@ def test_a_rewritten_file_and_another_embedder_are_left_out(db, open_db):
 def test_a_bad_address_is_named(db):
     assert "qdrant+https://" in cli("mirror", "--to", "qdrant://host", code=2).stderr
     assert "safe to try again" in cli("mirror", "--to", f"qdrant+{dead_url()}", code=1).stderr
+
+
+def test_an_erasure_reaches_a_cloud_whose_collection_lacks_the_index(db, server):
+    """Qdrant Cloud refuses a filter on a field that has no index."""
+    indexed, deleted = set(), []
+    vectors = {"size": 4, "distance": "Cosine"}
+    config = {
+        "params": {"vectors": vectors},
+        "hnsw_config": {"m": 16, "ef_construct": 100, "full_scan_threshold": 1},
+        "optimizer_config": {"default_segment_number": 0, "flush_interval_sec": 5},
+    }
+    info = {"status": "green", "optimizer_status": "ok", "segments_count": 1, "config": config}
+
+    def respond(request):
+        action = request.path.partition("?")[0].rpartition("/")[2]
+        if action == "index":
+            indexed.add(request.body["field_name"])
+        if action in ("count", "delete") and "entry_hash" not in indexed:
+            return fail(400, "Index required but not found")
+        if action == "delete":
+            deleted.append(request.text)
+        results = {
+            "exists": {"exists": True},
+            "agentdb": info | {"payload_schema": {}},
+            "count": {"count": 1},
+        }
+        is_a_lookup = (request.method, action) == ("POST", "points")
+        result = [] if is_a_lookup else results.get(action, {"status": "completed"})
+        return Raw({"result": result, "status": "ok"})
+
+    server.respond = respond
+    db.forget(user="ada")
+    db.remove_documents("long")
+    db.remove_documents("backups")
+    cli("mirror", "--to", f"qdrant+{server.origin}")
+    assert len(deleted) == 1

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from support import cli, configure, write
 from support.server import Raw, call, dead_url, events, fail
@@ -100,3 +101,37 @@ def test_spans_follow_the_conventions_for_messages_caches_and_conversations(
     assert (answer["finish_reason"], answer["parts"][0]["content"]) == ("stop", "Done.")
     assert last["gen_ai.usage.cache_read.input_tokens"].int_value == 64
     assert last["gen_ai.conversation.id"].string_value == "talk"
+
+
+def spans_in(receiver):
+    sent = (ExportTraceServiceRequest.FromString(request.body) for request in receiver.seen)
+    return [span for each in sent for span in each.resource_spans[0].scope_spans[0].spans]
+
+
+def test_each_call_has_its_prompt_and_usage_is_counted_once(open_db, server, receiver, monkeypatch):
+    monkeypatch.setattr("agentdb.observe.otel._BATCH_CHARS", 100)
+    server.script(call("list_files"), "Done.")
+    otel = {"endpoint": receiver.origin, "captureContent": True}
+    open_db(server.entry("xai", apiKey="k"), observability={"otel": otel}).run(f"Go with {KEY}")
+    assert len(receiver.seen) > 1 and all(KEY.encode() not in r.body for r in receiver.seen)
+    spans = [{a.key: a.value for a in span.attributes} for span in spans_in(receiver)]
+    calls = [span for span in spans if "gen_ai.usage.input_tokens" in span]
+    assert [span["gen_ai.usage.input_tokens"].int_value for span in calls] == [100, 100]
+    assert calls[1]["gen_ai.provider.name"].string_value == "x_ai"
+    assert json.loads(calls[1]["gen_ai.system_instructions"].string_value)[0]["content"]
+    messages = json.loads(calls[1]["gen_ai.input.messages"].string_value)
+    assert [m["parts"][0]["type"] for m in messages] == ["text", "tool_call", "tool_call_response"]
+
+
+@pytest.mark.parametrize("way", ["run", "stream", "variable"])
+def test_a_run_joins_its_callers_trace(way, open_db, server, receiver, monkeypatch):
+    server.script("Done.")
+    if way == "variable":
+        monkeypatch.setenv("TRACEPARENT", f"00-{7:032x}-{9:016x}-01")
+    db = open_db(server.entry(), observability={"otel": {"endpoint": receiver.origin}})
+    caller = trace.NonRecordingSpan(trace.SpanContext(7, 9, is_remote=False))
+    with trace.use_span(trace.INVALID_SPAN if way == "variable" else caller):
+        list(db.stream("Go")) if way == "stream" else db.run("Go")
+    spans = spans_in(receiver)
+    assert {int.from_bytes(span.trace_id) for span in spans} == {7}
+    assert int.from_bytes(spans[0].parent_span_id) == 9

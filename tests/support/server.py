@@ -180,7 +180,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data) if data else b"")
             self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST = do_PATCH = handle_any
+    do_GET = do_POST = do_PUT = do_PATCH = handle_any
 
     def log_message(self, *_):
         pass

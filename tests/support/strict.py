@@ -18,6 +18,8 @@ _OWN_FIELDS = {
     "deepseek": ("reasoning_content",),
     "openrouter": ("reasoning_content", "reasoning_details", "cache_control"),
 }
+_PDF_PARTS = {"gemini": "image_url", "mistral": "document_url"}
+_ZEN = {"minimax": "completions", "muse": "responses", "gpt": "responses", "claude": "messages"}
 _ANY_VENDORS = {field for fields in _OWN_FIELDS.values() for field in fields}
 
 
@@ -26,6 +28,9 @@ def check(request, vendor, thoughts):
     body = request.body
     format = request.path.rpartition("/")[2]
     rules = {"completions": _chat, "messages": _anthropic, "responses": _responses, "chat": _ollama}
+    if vendor == "opencode":
+        wanted = next((f for start, f in _ZEN.items() if body["model"].startswith(start)), format)
+        assert format == wanted, "that model is not served in this format"
     turns, sent_back = rules[format](body, vendor)
     _check_pairs(turns)
     assert set(sent_back) <= {"", *thoughts}, "it got another model's reasoning"
@@ -38,13 +43,25 @@ def check(request, vendor, thoughts):
         own = _OWN_FIELDS.get(vendor, _ANY_VENDORS) if format == "completions" else ()
         if format == "completions" and any(thoughts):  # a server takes back what it sends
             own = (*own, "reasoning_content")
-        sdk_types.validate(request, _without(body, own))
+        sdk_types.validate(request, _without(body, own, vendor == "mistral"))
 
 
-def _without(value, fields):
-    if isinstance(value, dict) and fields:
-        return {k: _without(item, fields) for k, item in value.items() if k not in fields}
-    return [_without(item, fields) for item in value] if isinstance(value, list) else value
+def _without(value, fields, takes_documents):
+    if isinstance(value, list):
+        return [_without(item, fields, takes_documents) for item in value]
+    if not (isinstance(value, dict) and fields):
+        return value
+    if takes_documents and value.get("type") == "document_url":  # OpenAI's types lack it
+        return {"type": "text", "text": value["document_url"]}
+    return {k: _without(v, fields, takes_documents) for k, v in value.items() if k not in fields}
+
+
+def _objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _objects_in(inner)
 
 
 def _check_schema(schema, is_root=True):
@@ -94,6 +111,10 @@ def _chat(body, vendor):
         assert message["content"] or calls, "an empty message"
         assert all(isinstance(json.loads(c["function"]["arguments"]), dict) for c in calls)
         thoughts.append(message.get("reasoning_content", ""))
+        for part in message["content"] if isinstance(message["content"], list) else ():
+            if part["type"] != "text" and "data:application/pdf" in json.dumps(part):
+                wanted = _PDF_PARTS.get(vendor, "file")
+                assert part["type"] == wanted, f"Invalid content part type: {part['type']}"
         if vendor == "deepseek" and calls:
             assert "reasoning_content" in message, "reasoning_content must be passed back"
         if vendor == "gemini" and calls:
@@ -115,6 +136,12 @@ def _anthropic(body, _):
     turns, thoughts = [], []
     assert body["messages"][0]["role"] == "user", "the first message must be the user's"
     assert json.dumps(body).count('"cache_control"') <= 4, "too many cache marks"
+    objects = [part for part in _objects_in(body.get("output_config")) if "properties" in part]
+    fields = [field for part in objects for field in part["properties"].values()]
+    unions = sum("anyOf" in field or isinstance(field.get("type"), list) for field in fields)
+    assert unions <= 16, "Schemas contains too many parameters with union types"
+    optional = len(fields) - sum(len(part.get("required", ())) for part in objects)
+    assert optional <= 24, "Schemas contains too many optional parameters"
     for message in body["messages"]:
         kinds = [block["type"] for block in message["content"]]
         assert kinds, "an empty message"
