@@ -67,7 +67,8 @@ class Accounts:
             return
         route = self._route(upstream, request.model)
         self._require_a_price(route)
-        with accounting.reserve(self.budget, route, _tokens_in(request), 1):
+        asked = {name: request.value(name) for name in ("service_tier", "speed")}
+        with accounting.reserve(self.budget, route, _tokens_in(request), 1, asked):
             self.budget.take_turn()
             yield
 
