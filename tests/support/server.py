@@ -120,6 +120,7 @@ class Server:
         )
         self._script = deque()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._http.socket.listen(128)  # with the default of 5, a burst of clients is reset
         self._http.owner = self
         self._http.handle_error = lambda *_: None  # a client may hang up, or be killed
         self.origin = f"http://127.0.0.1:{self._http.server_port}"
