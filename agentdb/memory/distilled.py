@@ -16,6 +16,7 @@ from agentdb.journal.kinds.knowledge import (
 from agentdb.journal.kinds.runs import ProvenanceEntry
 from agentdb.memory.dates import day_of
 from agentdb.memory.knowledge import Knowledge
+from agentdb.memory.languages import in_other_languages
 from agentdb.memory.recall import Scope, recollection_of
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue
 from agentdb.memory.versions import EXPERIENCE
@@ -127,6 +128,10 @@ def store_facts(
             continue
         same = knowledge.tiers.long_term.saying(fact.text, DEFAULT_NAMESPACE)
         old = [entry for entry in old if entry.seq != same]
+        said = _latest(sources).occurred_at
+        if newer := [entry for entry in old if _when_said(journal, entry) > said]:
+            numbered.append(newer[0].seq)  # whatever replaces this fact must be newer than that
+            continue
         numbered.append(same or _store(knowledge, run_id, fact.text, sources, old))
         for outdated in old:
             journal.end(outdated.seq, "superseded")
@@ -137,17 +142,25 @@ def store_facts(
     return Counts(len(messages), added, replaced, len(facts) - added - replaced)
 
 
+def _latest(messages: list[MessageEntry]) -> MessageEntry:
+    return max(messages, key=lambda message: message.occurred_at)
+
+
+def _when_said(journal: Journal, fact: MemoryEntry) -> str:
+    """A distilled fact is as old as its messages, whenever it was stored."""
+    sources = journal.fetch(fact.reads, MessageEntry) if "said" in fact.payload.metadata else []
+    return (_latest(sources) if sources else fact).occurred_at
+
+
 def _sources_of(fact: NewFact, messages: list[MessageEntry]) -> list[MessageEntry]:
     """Erasure follows these, so the model is not trusted alone. None: the model made it up."""
     wanted = _stems(fact.text) - {"user"}
     shared = {message.seq: len(wanted & _stems(message.text)) for message in messages}
     most, cited = max(shared.values()), {message.seq for message in fact.cited}
+    if not most:  # a translation shares no word with its source
+        return [m for m in messages if m.seq in cited and in_other_languages(fact.text, m.text)]
     is_cited_well = any(shared[seq] == most for seq in cited)
-    return [
-        m
-        for m in messages
-        if most and (m.seq in cited or (shared[m.seq] == most and not is_cited_well))
-    ]
+    return [m for m in messages if m.seq in cited or (shared[m.seq] == most and not is_cited_well)]
 
 
 def _stems(text: str) -> set[str]:
@@ -165,7 +178,7 @@ def _store(
         None,
         text,
         source=f"run {run_id}",
-        metadata={"said": day_of(sources[-1]).isoformat()},
+        metadata={"said": day_of(_latest(sources)).isoformat()},
         run_id=run_id,
         facts=MemoryFacts(reads=tuple(message.seq for message in sources)),
         replaces=old[0] if old else None,

@@ -9,20 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentdb.base.attachments import Attachment
 from agentdb.base.files import decode_text, read_text
 from agentdb.base.parsing import read_lines
 from agentdb.base.records import Json
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.journal.kinds.knowledge import MessageFacts, Said
+from agentdb.memory.chat_exports import chatgpt_messages, claude_messages
+from agentdb.memory.coding_sessions import claude_code_messages, codex_messages
 
 _IN_AN_ARCHIVE = re.compile(r"(?:^|/)conversations(?:-\d+)?\.json$")
-_CODEX_ITEMS = {
-    "message": None,
-    **dict.fromkeys(("function_call", "custom_tool_call"), "assistant"),
-    **dict.fromkeys(("function_call_output", "custom_tool_call_output"), "tool"),
-}
 
 
 def read_history(path: Path, conversation: str, host: Host) -> dict[str, list[Json]]:
@@ -32,7 +28,7 @@ def read_history(path: Path, conversation: str, host: Host) -> dict[str, list[Js
     try:
         for name, message in _messages(values, conversation, unread):
             found.setdefault(name, []).append(message)
-    except (AttributeError, LookupError, TypeError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path} looks like an export, but is damaged ({error!r}).") from error
     if not found:
         raise UsageError(f"{path} holds no messages.")
@@ -47,9 +43,9 @@ def _messages(values: list[Any], default: str, unread: set[str]) -> Iterator[tup
     records = values[0] if is_one_list else values
     objects = [record for record in records if isinstance(record, dict)]
     if any("sessionId" in record and isinstance(record.get("message"), dict) for record in objects):
-        yield from _claude_code(objects, unread)
+        yield from claude_code_messages(objects, unread)
     elif any(record.get("type") in ("session_meta", "response_item") for record in objects):
-        yield from _codex(objects, default, unread)
+        yield from codex_messages(objects, default, unread)
     else:
         names = _names_of_chats(records, default, is_one_list)
         for record, name in zip(records, names, strict=True):
@@ -91,91 +87,12 @@ def _chat(record: Any, unread: set[str]) -> list[Any]:
     if isinstance(record, list):
         return record
     if "mapping" in record:
-        return list(_chatgpt(record, unread))
+        return list(chatgpt_messages(record, unread))
     if "chat_messages" in record:
-        return [_claude(message, unread) for message in record["chat_messages"]]
+        return claude_messages(record, unread)
     if record.get("system"):
         unread.add("system prompts outside the messages")
     return list(record.get("messages") or record.get("conversations") or ())
-
-
-def _chatgpt(chat: Json, unread: set[str]) -> Iterator[Json]:
-    """A chat is a tree, since messages can be edited. This is the branch that was last shown."""
-    nodes, at = chat["mapping"], chat.get("create_time")
-    branch: dict[str, None] = {}
-    id = chat.get("current_node") or next(reversed(nodes), "")
-    while id in nodes and id not in branch:
-        branch[id], id = None, nodes[id].get("parent")
-    if id or not branch:  # a link is broken, so which of them were shown is unknown
-        branch = dict.fromkeys(sorted(nodes, key=lambda id: _time_of(nodes[id]))[::-1])
-    if any(nodes[other].get("message") for other in nodes.keys() - branch):
-        unread.add("earlier versions of edited messages")
-    for message in filter(None, (nodes[id].get("message") for id in reversed(branch))):
-        content, tool = message.get("content") or {}, message.get("recipient") or "all"
-        parts = content.get("parts") or [content.get("text") or content.get("result")]
-        if not any(parts):
-            unread.update({str(content.get("content_type"))} - {"text"})
-            continue
-        if tool != "all":
-            parts = [{"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}]
-        at = message.get("create_time") or at
-        yield {"author": message["author"], "content": parts, "at": at}
-
-
-def _time_of(node: Json) -> float:
-    return float((node.get("message") or {}).get("create_time") or 0)
-
-
-def _claude(message: Json, unread: set[str]) -> Json:
-    files = [file for file in message.get("attachments") or () if file.get("extracted_content")]
-    if message.get("files"):
-        unread.add("files, of which the export has only the names")
-    content = message.get("content") or []
-    if isinstance(content, list):
-        content = [part for part in content if part.get("type") != "text" or part.get("text")]
-    return {
-        "sender": message.get("sender"),
-        "content": content or message.get("text") or "",
-        "at": message.get("created_at"),
-        "attachments": [
-            Attachment(
-                file["extracted_content"].encode(errors="replace"),
-                "text/plain",
-                file.get("file_name"),
-            )
-            for file in files
-        ],
-    }
-
-
-def _claude_code(lines: list[Json], unread: set[str]) -> Iterator[tuple[str, Json]]:
-    for line in lines:
-        if line.get("type") not in ("user", "assistant"):
-            unread.add(f"lines of the type {line.get('type')}")
-            continue
-        aside = f"-{line.get('agentId', 'side')}" if line.get("isSidechain") else ""
-        # No person wrote these, so they must not be taken for one's statements.
-        is_made = any(map(line.get, ("isCompactSummary", "isMeta", "isSidechain")))
-        role = "system" if is_made and line["type"] == "user" else line["type"]
-        message = {"role": role, "content": line["message"]["content"]}
-        yield f"{line['sessionId']}{aside}", message | {"at": line.get("timestamp")}
-
-
-def _codex(lines: list[Json], name: str, unread: set[str]) -> Iterator[tuple[str, Json]]:
-    """Its other lines repeat these for the screen, or hold settings."""
-    for line in lines:
-        item = line.get("payload") or {}
-        if line.get("type") == "session_meta":
-            name = str(item.get("id") or name)
-        elif line.get("type") == "response_item" and item.get("type") in _CODEX_ITEMS:
-            role = _CODEX_ITEMS[item["type"]]
-            content = [item] if role else item["content"]
-            yield (
-                name,
-                {"role": role or item["role"], "content": content, "at": line.get("timestamp")},
-            )
-        elif line.get("type") == "response_item":
-            unread.add(f"items of the type {item.get('type')}")
 
 
 def _named_in(record: Any) -> str | None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from agentdb.base.attachments import Attachment, media_type_of
 from agentdb.base.records import Json, json_object
+from agentdb.base.times import read_time
 from agentdb.errors import UsageError
 from agentdb.wire.messages import (
     CallPart,
@@ -25,6 +27,8 @@ _WHO = ("sender", "author", "from", "type")  # where there is no `role`
 _CONTENT = ("content", "text", "parts", "value", "message")
 _TIME = ("at", "timestamp", "created_at")
 _OTHER_TIMES = ("create_time", "createdAt", "sent_at", "time", "date", "ts")
+_APART = ("date", "time")
+_DIGITS_OF_A_DATE = re.compile(r"(?:19|20)\d{10}(?:\d\d)?")  # such as 202603011000
 _READ = {
     *(
         "role",
@@ -57,8 +61,10 @@ def drafts_of(message: Any, unread: set[str]) -> list[Draft]:
         unread.add("items of the type reasoning")
         return []
     role, speaker = _who(message)
-    at, time_key = _time(message)
-    unread.update(f'the key "{key}"' for key in message.keys() - {*_READ, time_key} if message[key])
+    at, time_keys = _time(message)
+    unread.update(
+        f'the key "{key}"' for key in message.keys() - {*_READ, *time_keys} if message[key]
+    )
     metadata = json_object(message.get("metadata"), "metadata")
     if call_id := message.get("tool_call_id"):
         metadata["tool_call_id"] = str(call_id)
@@ -160,19 +166,31 @@ def _calls_in(given: Any) -> list[Mapping[str, Any]]:
     return calls
 
 
-def _time(message: Mapping[str, Any]) -> tuple[str | datetime | None, str | None]:
-    """The time and its key. Under a less usual key, a value that is no time is left alone."""
+def _time(message: Mapping[str, Any]) -> tuple[str | datetime | None, tuple[str, ...]]:
+    """The time and its keys. Under a less usual key, a value that is no time is left alone."""
+    if all(isinstance(message.get(key), str) for key in _APART) and not any(
+        map(message.get, _TIME)
+    ):
+        with suppress(ValueError):
+            return read_time(" ".join(message[key] for key in _APART)), _APART
     for key in filter(message.get, (*_TIME, *_OTHER_TIMES)):
         at = message[key]
-        with suppress(TypeError, ValueError, OverflowError, OSError):
-            if float(at) > 10**8:  # Unix time, in s or in ms
-                seconds = float(at) / 1000 if float(at) > 10**11 else float(at)
-                return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00"), key
-        with suppress(TypeError, ValueError):
-            return datetime.fromisoformat(str(at) if type(at) is int else at), key
-        if key in _TIME or isinstance(at, datetime):
-            return (at if isinstance(at, datetime) else str(at)), key
-    return None, None
+        with suppress(ValueError):
+            return (at if isinstance(at, datetime) else _unix_time(at) or read_time(str(at))), (
+                key,
+            )
+        if key in _TIME:
+            return str(at), (key,)
+    return None, ()
+
+
+def _unix_time(at: Any) -> str | None:
+    """In seconds, or in thousandths, millionths or billionths of one."""
+    with suppress(TypeError, ValueError, OverflowError):
+        for seconds in (float(at) / 1000**power for power in range(4)):
+            if 10**8 < seconds < 10**10 and not _DIGITS_OF_A_DATE.fullmatch(str(at)):
+                return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00")
+    return None
 
 
 def _attachment_in(part: Mapping[str, Any]) -> Attachment | None:

@@ -9,6 +9,7 @@ from agentdb.base.compat import lazy
 from agentdb.base.threads import on_threads
 from agentdb.errors import ModelUnavailableError
 from agentdb.host import Host
+from agentdb.journal.users import SHARED
 from agentdb.search.items import Searcher
 from agentdb.search.keywords import KeywordIndex
 from agentdb.search.models import Models
@@ -18,7 +19,7 @@ from agentdb.search.pin import (
     measured_pin,
     require_usable,
 )
-from agentdb.search.ranking import Candidate, best_first
+from agentdb.search.ranking import Candidate, best_first, complete_first
 from agentdb.search.vector_queue import Pieces, VectorQueue
 from agentdb.store import Store
 
@@ -151,6 +152,10 @@ class HybridIndex:
                     if is_usable(matrix, pin)
                 }
                 closeness = {i: (c - pin.baseline) / (1 - pin.baseline) for i, c in cosines.items()}
+        if bm25 and not closeness:
+            complete = self.keywords.holding_all(query, entries, reader.user if reader else SHARED)
+            bm25 = complete_first(bm25, complete)
+            matched = [*list(bm25)[:pool], *(matched if favoured else ())]
         best = max(bm25.values(), default=1.0)
         if bm25 and not closeness:  # the best of poor matches must not count as a full one
             best /= max(self.keywords.coverage(query, next(iter(bm25))), 0.01)

@@ -158,6 +158,19 @@ class KeywordIndex:
         )
         return dict(rows)
 
+    def holding_all(self, query: str, entries: Sequence[int] | None, user: str) -> list[int]:
+        """The items with every term of several, unless so many have them that it tells nothing."""
+        if len(query_terms(query)) < 2:
+            return []
+        match = _any([f"({' AND '.join(query_terms(query, owner))})" for owner in {SHARED, user}])
+        among = f"WHERE rowid >> {ORDINAL_BITS} IN (SELECT value FROM json_each(:entries))"
+        items = self._store.column(
+            f"SELECT rowid FROM {self._table}(:match) {'' if entries is None else among} "
+            f"LIMIT {MOST_SCORED + 1}",
+            {"match": match, "entries": json_list(entries or ())},
+        )
+        return items if len(items) <= MOST_SCORED else []
+
     def coverage(self, query: str, item: int) -> float:
         """The share of the query's terms that the item holds."""
         terms = query_terms(query, owner_of(self._store, parts_of(item)[0]))

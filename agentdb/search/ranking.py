@@ -19,6 +19,7 @@ from agentdb.search.models import Scorer
 _PER_CLOSENESS = 3.0
 _PER_LOGIT = 0.1
 _STEEPNESS = 2.0
+_LEAD = 0.05  # of a text with all of a query's terms, over the best without
 _MAX_DEPTH = 100  # how many candidates the reranker reads at most
 LOWEST_LOGIT = -11.5  # of the default reranker
 
@@ -69,6 +70,17 @@ def highest_logit(candidate: Candidate) -> float:
 
 def best_first(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: (-candidate.evidence, candidate.item))
+
+
+def complete_first(bm25: dict[int, float], complete: Sequence[int]) -> dict[int, float]:
+    """Lift the items that hold all of a query's terms over the others, and sort the best first.
+
+    BM25 alone prefers a short text with one term, and gives a common term no weight at all.
+    """
+    rival = max(map(bm25.__getitem__, bm25.keys() - complete), default=0.0)
+    own = {item: bm25.get(item, 0.0) for item in complete}
+    lifted = {item: max(score, rival + _LEAD * (rival + score)) for item, score in own.items()}
+    return dict(sorted((bm25 | lifted).items(), key=lambda pair: (-pair[1], pair[0])))
 
 
 def rerank(

@@ -178,3 +178,25 @@ def test_a_turn_without_memory_is_never_read(db):
     db.run("I live in Paris", conversation="c", memory=False)
     db.run("Hello", conversation="c")
     assert db.distill("c").messages == 1 and facts(db) == []
+
+
+def test_what_was_said_earlier_never_ends_what_was_said_later(db):
+    def distil(conversation, city, at):
+        db.add_messages(conversation, [{"content": f"I live in {city}", "at": at}])
+        db.distill(conversation)
+        return facts(db)
+
+    assert distil("a", "Berlin", "2026-03-01T10:00") == ["The user lives in Berlin."]
+    assert distil("b", "Paris", "2021-03-01") == ["The user lives in Berlin."]
+    assert distil("c", "Paris", "2026-03-01T09:00") == ["The user lives in Berlin."]
+    assert distil("d", "Rome", "2026-03-01T11:00") == ["The user lives in Rome."]
+
+
+@pytest.mark.parametrize("text", ["我养了一只猫", "Я люблю свою кошку", "Tengo un gato"])
+def test_a_fact_in_another_language_is_kept_and_goes_with_its_message(text, db, server):
+    server.respond = lambda _: '{"facts": [{"text": "The user owns a cat.", "messages": [1]}]}'
+    (message,) = say(db, text)
+    assert db.distill("c").added == 1
+    db.forget(message.id)
+    say(db, "Thanks, that sounds good")
+    assert db.distill("c").skipped == 1 and facts(db) == []

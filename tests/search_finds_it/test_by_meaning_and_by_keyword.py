@@ -166,3 +166,14 @@ def test_sql_has_vector_functions_and_embed(handbook):
         f"ORDER BY vec_distance_cosine(embedding, embed('{PARAPHRASE}')) LIMIT 1",
     )
     assert "roll back" in row["content"]
+
+
+@pytest.mark.parametrize("user", [None, "ann"])
+@pytest.mark.parametrize("rivals", [7, 250])
+def test_by_keywords_alone_the_text_with_every_word_is_first(rivals, user, db):
+    db = db.for_user(user) if user else db
+    both = f"The wombat sleeps. {'Nothing else happens here today. ' * 20}It has a password."
+    others = [f"{word} {n}" for n in range(rivals) for word in ("Password", "Wombat")]
+    db.add_documents([*others, both])
+    first, second = db.search("wombat password")[:2]
+    assert first.content == both and first.score > second.score
