@@ -34,6 +34,7 @@ _BESIDE_AN_OFFSET = re.compile(
 )
 _EAST_ASIAN_DATE = re.compile(r"(\d{4})[\u5e74\ub144] ?(\d+)[\u6708\uc6d4] ?(\d+)[\u65e5\uc77c]")
 _DOTTED_CLOCK = re.compile(r"(?<=[\d,] )\d\d?\.\d\d(?:\.\d\d)?(?=$| ?[A-Za-z+])")
+_PLACE = re.compile(r"[ \[]([A-Z][a-z]+(?:/[A-Z][A-Za-z_-]+)+)\]?$")  # such as Europe/Paris
 _YEAR_FIRST = re.compile(r"^\D*\d{4}")
 
 
@@ -62,6 +63,21 @@ def read_time(text: str) -> datetime:
         return datetime.fromisoformat(text.strip().upper())
     if len(text) > _LONGEST_TIME:
         raise ValueError("too long for a time")
+    if place := _PLACE.search(text):
+        return _in_place(read_time(text[: place.start()]), place[1])
+    return _written(text)
+
+
+def _in_place(moment: datetime, place: str) -> datetime:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(place))
+    except (KeyError, OSError) as error:
+        raise ValueError("no such time zone") from error
+
+
+def _written(text: str) -> datetime:
     from dateutil import parser
 
     def zone(name: str | None, offset: int | None) -> timezone | None:

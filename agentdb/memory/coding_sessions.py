@@ -14,8 +14,10 @@ from agentdb.base.records import Json
 Split = Callable[[str], tuple[str, str]]  # into the program's text and the person's
 
 _CLAUDES_TAG = re.compile(
-    r"^[ \t]*<(system-reminder|(?:local-command|command|bash|task|teammate|mcp)-[a-z-]+|"
-    r"ide_[a-z_]+|[a-z-]+-hook|[a-z-]+-message|tick)(?: [^<>\n]*)?>.*?(?:</\1>|\Z)",
+    r"^[ \t]*<(system-reminder|local-command-[a-z]+|command-(?:name|message|args|contents)|"
+    r"bash-(?:input|stdout|stderr|notification)|task-notification|teammate-message|ide_[a-z_]+|"
+    r"mcp-resource-update|(?:user-prompt-submit|session-start)-hook)"
+    r"(?: [^<>\n]*)?>.*?(?:</\1>|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 _CLAUDES_OWN = (
@@ -30,7 +32,9 @@ _WITH_A_REFUSAL = re.compile(
 )
 _MADE_BY_CLAUDE = ("isCompactSummary", "isMeta", "isSidechain", "isVisibleInTranscriptOnly")
 
-_ONE_ELEMENT = re.compile(r"<(\w+_\w+|skill|heartbeat)\b.*</\1>|</?image\b[^<>]*>", re.DOTALL)
+_ONE_ELEMENT = re.compile(
+    r"<([a-z]++(?:_[a-z]++)++|skill|heartbeat)\b.*</\1>|</?image\b[^<>]*>", re.DOTALL
+)
 _CODEXS_OWN = (
     "# AGENTS.md instructions",
     "Another language model started to solve this problem",

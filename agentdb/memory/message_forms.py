@@ -26,7 +26,7 @@ _KNOWN_ROLES = {*_ROLES, "user", "assistant", "system", "developer", "tool", "fu
 _WHO = ("sender", "author", "from", "type")  # where there is no `role`
 _CONTENT = ("content", "text", "parts", "value", "message")
 _TIME = ("at", "timestamp", "created_at")
-_OTHER_TIMES = ("create_time", "createdAt", "sent_at", "time", "date", "ts")
+_OTHER_TIMES = ("create_time", "sent_at", "time", "date", "ts")
 _APART = ("date", "time")
 _DIGITS_OF_A_DATE = re.compile(r"(?:19|20)\d{10}(?:\d\d)?")  # such as 202603011000
 _READ = {
@@ -44,6 +44,16 @@ _READ = {
 }
 
 
+def _bare(key: Any) -> str:
+    return re.sub("[ _-]", "", str(key)).lower()
+
+
+# Spreadsheets and other languages write "Role" or "CreatedAt".
+_SPELLINGS = {
+    _bare(key): key for key in ("role", "speaker", *_WHO, *_CONTENT, *_OTHER_TIMES, *_TIME)
+}
+
+
 class Draft(NamedTuple):
     role: str
     speaker: str | None
@@ -57,6 +67,9 @@ def drafts_of(message: Any, unread: set[str]) -> list[Draft]:
     """A tool's result is a message of its own. What is left out is named in `unread`."""
     if not isinstance(message, Mapping):
         raise UsageError('it is not an object with "role" and "content".')
+    message = {_SPELLINGS.get(_bare(key), key): value for key, value in message.items()} | {
+        key: message[key] for key in message.keys() & _SPELLINGS.values()
+    }
     if message.get("type") == "reasoning":
         unread.add("items of the type reasoning")
         return []

@@ -189,6 +189,8 @@ def test_a_broken_link_loses_no_message(broken, db):
     ("given", "field", "read"),
     [
         ({"date": 20260301}, "at", "2026-03-01T00:00:00.000Z"),
+        ({"Role": "assistant"}, "role", "assistant"),
+        ({"createdAt": AT}, "at", AT),
         ({"role": "gpt"}, "role", "assistant"),
         ({"role": {"name": "assistant"}}, "role", "assistant"),
         ({"speaker": "Assistant"}, "role", "assistant"),

@@ -24,6 +24,7 @@ def test_a_time_is_read_in_any_unambiguous_form(db):
         "Sun Mar 01 2026 11:00:00 GMT+0100 (Central European Standard Time)",
         *("2026-03-01 11:00:00 +0100 CET", "1 Mar 2026 12:00 UTC+2", "2026年3月1日 10:00"),
         *("Mar 1, 2026, 10:00\u202fAM", "1 March 2026 10.00", "Sun Mar  1 10:00:00 2026"),
+        *("2026-03-01 11:00 Europe/Paris", "2026-03-01T11:00+01:00[Europe/Paris]"),
         *(20260301100000, 1772359200 * 10**6, 1772359200 * 10**9),
     ]
     fields = [*({"at": form} for form in forms), {"date": "1 March 2026", "time": "10:00"}]
@@ -43,6 +44,7 @@ def test_a_time_is_read_in_any_unambiguous_form(db):
         ({"sent_at": "13/04/26 10:00"}, "ambiguous"),
         ({"at": "1 March 2026 10:00 IST"}, "ambiguous: IST"),
         ({"at": "1 March 10:00"}, "not a time"),
+        ({"at": "1 March 2026 10:00 Europe/Atlantis"}, "not a time"),
         ({"at": "March 2026"}, "not a time"),
     ],
 )
@@ -69,14 +71,14 @@ def test_of_claude_codes_session_only_what_was_typed_is_the_users(db):
         user("The build is done", origin={"kind": "task-notification"}),
         user("<system-reminder>Plan first</system-reminder>\nI use Vim"),
         user("<command-name>/fix</command-name><command-args>a < b</command-args>"),
-        user("<my-button>Why is this red?</my-button>"),
+        user("<error-message>Why red?</error-message>"),
         queued("And tabs, please", "prompt"),
         queued("A task has ended", "task-notification"),
         user([{"type": "tool_result", "tool_use_id": "t", "is_error": True, "content": refusal}]),
     ]
     messages = imported(db, lines)
     assert typed(messages) == [
-        *("I use Vim", "/fix a < b", "<my-button>Why is this red?</my-button>"),
+        *("I use Vim", "/fix a < b", "<error-message>Why red?</error-message>"),
         *("And tabs, please", "Use uv"),
     ]
     assert ("system", "<system-reminder>Plan first</system-reminder>") in messages
