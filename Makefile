@@ -46,7 +46,7 @@ floors: .venv/dev-installed
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable '.[$(EXTRAS)]'
 	$(BIN)/uv pip install --quiet --python $(FLOORS) \
 	  anthropic build hypothesis ollama openai pexpect playwright pyte pytest pytest-cov pytest-xdist \
-	  python-docx
+	  python-docx python-pptx
 	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadgroup $(FLOOR_TESTS)
 
 .venv/dev-installed: pyproject.toml

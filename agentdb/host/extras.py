@@ -8,7 +8,7 @@ from agentdb.errors import MissingExtraError
 
 _MODULES = {
     "pdf": ("pypdf",),
-    "office": ("mammoth", "openpyxl", "pptx"),
+    "office": ("lxml", "openpyxl"),
     "qdrant": ("qdrant_client",),
     "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
     "sentry": ("sentry_sdk",),

@@ -8,13 +8,13 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 from pathlib import PurePosixPath
-from statistics import median_low
 from typing import TYPE_CHECKING, NamedTuple
 
 from agentdb.base.passages import PLACE
 from agentdb.base.text import one_line, shortened
 from agentdb.host.settings import Chunking
 from agentdb.journal.kinds.knowledge import Chunk
+from agentdb.search.table_headers import header_lines
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -35,7 +35,6 @@ _HEADER_CHARS = 1000
 _QUOTE_LINES = 8
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _UNDER_A_HEADER = re.compile(r"(?=.*\|)(?=.*-)[ \t|:-]+")
-_SEPARATORS = (r" \| ", r"\t", ";", ",(?! )", ",")  # in a tie, the earlier one
 # A line after a blank one, indented by `depth` at most, that closes no bracket.
 _DEFINITION = r"\n[ \t]*\n(?=[ \t]{{0,{depth}}}(?!end\b)[^\s)\]}}])"
 _NAMING_LINE = re.compile(r"^[^\s#@/*\[<\"'-].*", re.MULTILINE)  # no comment or decorator
@@ -98,12 +97,9 @@ class Section(NamedTuple):
 
 
 def table_outline(text: str) -> list[Section]:
-    """Its header is the first line that has most of the columns. Titles may come before it."""
-    lines = text[: 20 * _HEADER_CHARS].split("\n")[:20]
-    by_separator = ([len(re.findall(each, line)) for line in lines] for each in _SEPARATORS)
-    counts = max(by_separator, key=median_low)
-    number = next((n for n, count in enumerate(counts) if 2 * count > median_low(counts)), 0)
-    under, after = _header(lines[number]), sum(len(line) + 1 for line in lines[:number])
+    lines = text[: 40 * _HEADER_CHARS].split("\n")[:40]
+    first, last = header_lines(lines)
+    under, after = _header(" / ".join(lines[first : last + 1])), len("\n".join(lines[: last + 1]))
     rows = pairwise(_line_starts(text))
     return [Section("", [Block(row, under if row[0] > after else "") for row in rows])]
 

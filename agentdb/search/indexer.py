@@ -18,8 +18,9 @@ from agentdb.errors import NotFoundError, UsageError
 from agentdb.host import Host
 from agentdb.host.settings import Chunking
 from agentdb.journal.kinds.knowledge import Version
+from agentdb.search.formats.shown import Unreadable
 from agentdb.search.library import Library
-from agentdb.search.readers import Document, Unreadable, from_record, read_documents
+from agentdb.search.readers import Document, from_record, read_documents
 from agentdb.store import Store
 
 NAME_BY_TEXT = re.compile("text-[0-9a-f]{16}")
@@ -28,7 +29,7 @@ _BATCH_CHARS = 4_000_000
 _SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
 _NOTICES = 10
 _EMBEDDED_WHOLE = 1000  # chunks, even though a run waits for it
-_READERS_VERSION = 3  # raise it when a file would give another text, title or metadata
+_READERS_VERSION = 4  # raise it when a file would give another text, title or metadata
 
 
 class IndexStats(msgspec.Struct):

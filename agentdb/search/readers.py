@@ -1,8 +1,9 @@
 """Read a file into documents: text, Markdown, code, HTML, PDF, Office, notebooks or JSON lines."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,19 @@ from agentdb.base.text import shortened
 from agentdb.errors import UsageError
 from agentdb.host.extras import require_extra
 from agentdb.search.chunking import FRONT_MATTER, blobs_in, joined
+from agentdb.search.formats.shown import Doubt, Unreadable
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
 _OFFICE = (".docx", ".xlsx", ".xlsm", ".pptx")
 _OLD_OFFICE = (".doc", ".xls", ".ppt", ".odt", ".ods", ".odp")
-_PACKING = 20  # an Office file may unpack to this many times the limit for a file
+_ENCRYPTED = b"\xd0\xcf\x11\xe0"  # how an Office file begins that is no zip
 _TITLE_CHARS = 1000
 _ID_FIELDS = ("id", "_id")
 _TEXT_FIELDS = ("text", "content", "contents", "body")
 
 
-Doubt = Callable[[str], None]  # is told why a file may not have been read whole, or rightly
-
 _WORDS = {"true": True, "false": False, "null": None}
 _MAX_FRONT_MATTER_CHARS = 65_536
-
-
-class Unreadable(Exception):
-    """Why a file is skipped."""
 
 
 class Document(msgspec.Struct, frozen=True):
@@ -48,7 +44,7 @@ def is_markdown(source: str) -> bool:
 
 
 def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Iterator[Document]:
-    suffix = path.suffix.lower()
+    suffix, doubt = path.suffix.lower(), cache(doubt)  # each is said once
     try:
         if suffix in (".jsonl", ".ndjson"):
             yield from _read_lines(path, name, max_bytes, doubt)
@@ -56,7 +52,7 @@ def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Itera
         if path.stat().st_size > max_bytes:
             raise Unreadable(f"it is over the limit of {max_bytes:,} bytes (limits.fileBytes)")
         if suffix == ".pdf":
-            text = _read_pdf(path, doubt)
+            text = _read_pdf(path, max_bytes, doubt)
         elif suffix in _OFFICE:
             text = _read_office(path, max_bytes, doubt)
         else:
@@ -68,9 +64,9 @@ def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Itera
         raise Unreadable(str(error).rstrip(".")) from error
     title, metadata = "", {}
     if suffix in (".html", ".htm", ".xhtml"):
-        from agentdb.search.html_text import html_to_text
+        from agentdb.search.formats.html import html_to_text
 
-        title, text = html_to_text(text)
+        title, text = html_to_text(text, doubt)
     elif suffix == ".ipynb":
         text = _cells_of(text, doubt)
     elif suffix in _MARKDOWN:
@@ -140,42 +136,49 @@ def _text_encoding(data: bytes, path: Path, doubt: Doubt) -> str:
     return encoding
 
 
-def _read_pdf(path: Path, doubt: Doubt) -> str:
+def _read_pdf(path: Path, max_bytes: int, doubt: Doubt) -> str:
     require_extra("pdf")
-    import pypdf
+    from agentdb.search.formats.pdf import read_pdf
 
-    logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it mends
-    try:
-        pages = [page.extract_text() for page in pypdf.PdfReader(path).pages]
-    except Exception as error:  # a damaged PDF can raise almost anything
-        raise Unreadable(f"it is no readable PDF ({error})") from error
-    empty = [str(number) for number, page in enumerate(pages, 1) if not page.strip()]
-    if len(empty) == len(pages):
-        raise Unreadable("the PDF holds no text; it may be a scan")
-    if empty:
-        doubt(f"these pages hold no text, and may be scans: {', '.join(empty)}")
-    return joined((f"page {number}", page) for number, page in enumerate(pages, 1))
+    with _as_unreadable("PDF"):
+        return read_pdf(path, max_bytes, doubt)
 
 
 def _read_office(path: Path, max_bytes: int, doubt: Doubt) -> str:
     require_extra("office")
-    from agentdb.search import office
+    from agentdb.search.formats.package import Package
 
     suffix = path.suffix.lower()
-    read = {".docx": office.read_docx, ".pptx": office.read_pptx}.get(suffix, office.read_xlsx)
-    try:
-        is_small = office.unpacked_size(path) <= _PACKING * max_bytes
-        text = read(path, doubt) if is_small else ""
-    except Exception as error:  # as with a PDF
-        kind = suffix[1:].upper()
-        raise Unreadable(f"it is no readable {kind}, or has a password ({error})") from error
-    if not is_small or len(text) > max_bytes:
-        raise Unreadable(
-            f"unpacked, it is over the limit of {max_bytes:,} bytes (limits.fileBytes)"
-        )
+    with path.open("rb") as file:
+        if file.read(len(_ENCRYPTED)) == _ENCRYPTED:
+            raise Unreadable("it has a password, or is of an older format")
+    with _as_unreadable(suffix[1:].upper()), zipfile.ZipFile(path) as archive:
+        if suffix == ".docx":
+            from agentdb.search.formats.word import read_docx
+
+            text = read_docx(package := Package(archive, max_bytes), doubt)
+        elif suffix == ".pptx":
+            from agentdb.search.formats.slides import read_pptx
+
+            text = read_pptx(package := Package(archive, max_bytes), doubt)
+        else:  # its cells are read one by one, so it can be larger
+            from agentdb.search.formats.sheets import read_xlsx
+
+            text = read_xlsx(package := Package(archive, 2 * max_bytes), path, max_bytes, doubt)
+        package.name_what_is_missing(text, doubt)
     if not text.strip():
         raise Unreadable("it holds no text")
     return text
+
+
+@contextmanager
+def _as_unreadable(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (Unreadable, OSError):
+        raise
+    except Exception as error:  # a damaged file can make its library raise almost anything
+        raise Unreadable(f"it is no readable {kind} ({error})") from error
 
 
 def _cells_of(notebook: str, doubt: Doubt) -> str:
@@ -184,6 +187,8 @@ def _cells_of(notebook: str, doubt: Doubt) -> str:
     def shown_by(output: Json) -> Any:
         data, error = output.get("data", {}), filter(None, map(output.get, ("ename", "evalue")))
         texts = (output.get("text"), data.get("text/markdown"), data.get("text/plain"))
+        if not any(texts[:2]) and any(kind.startswith("image/") for kind in data):
+            doubt("its pictures cannot be read")
         return next(filter(None, texts), ": ".join(error))
 
     def text_of(cell: Json) -> str:

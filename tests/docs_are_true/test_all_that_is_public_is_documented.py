@@ -61,7 +61,7 @@ def test_the_shell_completes_commands():
 
 def test_the_core_imports_no_extra_and_a_missing_one_names_its_command(monkeypatch):
     extras = ("mcp", "distributed", "psycopg", "opentelemetry", "sentry_sdk", "pypdf")
-    extras += ("mammoth", "openpyxl", "pptx", "qdrant_client")
+    extras += ("lxml", "openpyxl", "pptx", "qdrant_client")
     script = (
         f"import sys, agentdb.cli\nsys.modules.update(dict.fromkeys({extras}))\nagentdb.cli.main()"
     )

@@ -13,7 +13,7 @@ from agentdb.errors import ConfigError, UsageError
 from agentdb.host.settings import read_json_or_yaml
 from agentdb.memory.links import describe
 from agentdb.search.chunking import _block_parser
-from agentdb.search.html_text import html_to_text
+from agentdb.search.formats.html import html_to_text
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_markup_that_is_never_closed_is_kept_as_text(opening):
         ("<svg/>One<script src=x/>a < b; '<p>'</SCRIPT >Two<style>p {}", "One Two"),
         ("<![if x]>One<![endif]><![odd]><![CDATA[ > ]]><!-- > -->", "One"),
         ("a < b &amp; c &#" + "1" * 5000 + "; d", "a < b & c \ufffd d"),
-        ("One" + "<svg></b>" * 50_000 + "Hidden</svg>Two", "One Two"),
+        ("One" + "<svg></b>" * 50_000 + "Label</svg>Two", "One Label Two"),
     ],
     ids=["comment", "quote", "attributes", "code", "sections", "references", "elements"],
 )

@@ -88,6 +88,6 @@ def _readable(response: "httpx.Response", content: bytes) -> str:
         raise ToolError("The content is binary.")
     if "html" not in response.headers.get("content-type", ""):
         return text
-    from agentdb.search.html_text import html_to_text
+    from agentdb.search.formats.html import html_to_text
 
     return "\n".join(filter(None, html_to_text(text)[1].split("\n")))
