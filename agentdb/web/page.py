@@ -26,7 +26,7 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
 def render_page(data: Json) -> str:
     """The policy lets only our own script and style run, whatever text `data` holds."""
     script = _one_script()
-    style = (_STATIC / "style.css").read_text("utf-8")
+    style = "".join(path.read_text("utf-8") for path in sorted(_STATIC.glob("*.css")))
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
         "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"

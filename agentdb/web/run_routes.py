@@ -9,20 +9,20 @@ from agentdb.errors import UsageError
 from agentdb.journal import Journal
 from agentdb.journal.attachments import attachments_of
 from agentdb.journal.kinds.runs import (
-    Citation,
     FindingEntry,
     OutcomeEntry,
     PauseEntry,
     ProvenanceEntry,
     ScoreEntry,
 )
-from agentdb.journal.kinds.steps import SetupEntry, ToolEntry
+from agentdb.journal.kinds.steps import SetupEntry
 from agentdb.journal.verify import first_altered
 from agentdb.observe.listings import marks_of
 from agentdb.runs.diff import differing_lines
-from agentdb.runs.record import RunRecord, family_of, forks_of, load_record
+from agentdb.runs.record import family_of, forks_of, load_record
 from agentdb.runs.result import run_row, spend_of, status_now
 from agentdb.runs.trace import trace_of
+from agentdb.web.citations import sources_shown
 from agentdb.web.conversation import turns_of
 from agentdb.web.markdown_tree import markdown_tree
 from agentdb.web.request import ApiCall
@@ -130,23 +130,10 @@ def _fill_in(journal: Journal, tree: Json) -> None:
     record = load_record(journal, tree["run_id"])
     entries = (*record.steps, *record.ahead.values(), *record.events)
     bodies, turns = {entry.seq: entry.body for entry in entries}, turns_of(record)
-    provenance, read = (
-        record.last(ProvenanceEntry),
-        {s for step in record.steps for s in step.reads},
-    )
-    cited = provenance.body.sources if provenance and provenance.body else []
-    recalled = (
-        {f"memory/{entry.id[:8]}": entry.seq for entry in journal.fetch(read) if entry.id}
-        if any(source.entry is None for source in cited)
-        else {}
-    )
-    tree["sources"] = [
-        as_json(s)
-        | {"entry": s.entry or recalled.get(s.source), "shown_at": _step_that_showed(record, s)}
-        for s in cited
-    ]
+    read = {seq for step in record.steps for seq in step.reads}
+    tree["sources"] = sources = sources_shown(journal, record)
     tree["marks"] = marks = marks_of(
-        journal, [record.opening.seq, *bodies, *read, *(s.entry for s in cited)]
+        journal, [record.opening.seq, *bodies, *read, *(s["entry"] for s in sources)]
     )
     tree["mark"] = marks.get(record.opening.seq)
     tree["is_program"] = record.facts.program
@@ -154,14 +141,3 @@ def _fill_in(journal: Journal, tree: Json) -> None:
     for event in tree["events"]:
         seq = event["entry"]
         event |= {"body": as_json(bodies.get(seq)), "turn": turns.get(seq), "mark": marks.get(seq)}
-
-
-def _step_that_showed(record: RunRecord, source: Citation) -> int | None:
-    for _, step in record.steps_of(ToolEntry):
-        for span in (reading.span for reading in (step.body.output.readings if step.body else ())):
-            if (
-                span.source == source.source
-                and span.start_line <= source.start_line <= span.end_line
-            ):
-                return step.seq
-    return None

@@ -1,10 +1,11 @@
 // Two runs: first where they part, then their steps in line with each other.
 
+import { outcomeCard } from "./answer.js";
 import { api } from "./api.js";
 import { h } from "./dom.js";
 import { filterForm, textField } from "./filters.js";
 import { card, folded, note, runLink } from "./parts.js";
-import { outcomeCard, runHeading } from "./run.js";
+import { runHeading } from "./run.js";
 import { insideOf } from "./steps.js";
 import { stepLabel } from "./waterfall.js";
 
