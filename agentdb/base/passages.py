@@ -1,7 +1,6 @@
-"""How source text is shown to a model, and how a model cites it."""
+"""How source text is shown to a model, and read back from what it was shown."""
 
 import re
-from collections.abc import Iterable
 
 from agentdb.base.records import Record
 from agentdb.base.roles import Text
@@ -11,14 +10,9 @@ GRAPH_PATH = "graph/path"  # the source of a passage whose lines are the edges o
 PLACE = r"(?:page|slide|cell) \d{1,9}|sheet [^\[\]\n]{1,100}?"  # a part of a document
 
 _HEADING_PLACE = re.compile(rf"({PLACE})(?: > |$)")
-_AT_PLACE = rf"(?:, (?:{PLACE}))?"
 _HEADER = re.compile(r"\[(.+):(\d{1,18})-(\d{1,18})\](?: (.*))?")
 _LINE = re.compile(r"(\d{1,18})\|(?: (.*))?")
-_RANGE = r"L?(\d{1,9})(?: ?[-\u2013] ?L?(\d{1,9}))?"
-_BRACKETS = re.compile(rf" ?\[[^\[\]\n]{{1,300}}:L?\d[\dL\u2013 -]{{0,20}}{_AT_PLACE}\]")
-_ANY_CITATION = re.compile(rf"(?<![\w\]])\[`?([^\[\]\n:`]{{1,300}}):{_RANGE}{_AT_PLACE}`?\]")
-_AFTER_SOURCE = re.compile(f":{_RANGE}")
-_SOURCE_START = re.compile(r"(?<![\w/.-])")  # not in the middle of another name
+_MEMORY = re.compile(r"^- \[(memory/\w+):1\] (.*)$", re.MULTILINE)
 
 
 class Span(Record, frozen=True):
@@ -43,6 +37,11 @@ class Passage(Record, frozen=True):
     @property
     def span(self) -> Span:
         return Span(self.source, self.start_line, self.start_line + self.text.count("\n"))
+
+    def within(self, first: int, last: int) -> "Passage":
+        start = max(first, self.start_line)
+        lines = self.text.split("\n")[start - self.start_line : last + 1 - self.start_line]
+        return Passage(self.source, start, "\n".join(lines), self.heading)
 
 
 def place_in(heading: str) -> str:
@@ -74,41 +73,6 @@ def parse(text: str) -> list[Passage]:
     return [Passage(h[1], int(h[2]), "\n".join(lines), h[4] or "") for h, lines in found if lines]
 
 
-def citation_at(text: str, position: int) -> tuple[Span, int] | None:
-    """The citation that starts there, if one does, and where it ends."""
-    match = _ANY_CITATION.match(text[position : position + 500])
-    if not (match and any(c.isalpha() for c in match[1])):
-        return None
-    return Span(match[1], int(match[2]), int(match[3] or match[2])), position + match.end()
-
-
-def without_citations(text: str) -> str:
-    return _BRACKETS.sub("", text)
-
-
-class CitationFinder:
-    """Finds what a text cites. A known source counts without brackets, too."""
-
-    def __init__(self, known_sources: Iterable[str]) -> None:
-        self._known = set(known_sources)
-        self._lengths = sorted({len(source) for source in self._known}, reverse=True)
-
-    def spans_in(self, text: str) -> list[Span]:
-        sources = {  # by where their colon stands
-            match.end(1): match[1]
-            for match in _ANY_CITATION.finditer(text)
-            if any(c.isalpha() for c in match[1])  # else a time or a slice, such as [10:30]
-        }
-        spans = []
-        for lines in _AFTER_SOURCE.finditer(text):
-            colon = lines.start()
-            if source := self._known_before(text, colon) or sources.get(colon):
-                spans.append(Span(source, int(lines[1]), int(lines[2] or lines[1])))
-        return spans
-
-    def _known_before(self, text: str, colon: int) -> str | None:
-        """Trying each length, longest first, costs the same however many sources there are."""
-        for start in (colon - length for length in self._lengths if length <= colon):
-            if text[start:colon] in self._known and _SOURCE_START.match(text, start):
-                return text[start:colon]
-        return None
+def parse_memories(text: str) -> list[Passage]:
+    """The memories that a text lists. Each is one line, which starts with its citation."""
+    return [Passage(source, 1, line) for source, line in _MEMORY.findall(text)]

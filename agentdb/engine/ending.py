@@ -58,7 +58,7 @@ def commit_ending(run: Run, ending: Ending, failed_step: int | None) -> list[Cit
     gist = f"Failed: {ending.error}" if answer is None else answer.strip() or "(no answer)"
     task, gist = shortened(run.start.task.strip(), _TASK_CHARS), shortened(gist, _OUTCOME_CHARS)
     finding = (
-        None if answer is None else build_finding(run.start.task, answer, [*run.readings, *earlier])
+        None if answer is None else build_finding(run.start.task, answer, [*earlier, *run.readings])
     )
     status = "failed" if answer is None else "completed"
     columns: Json = {"run_id": record.id, "name": record.agent, "status": status}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
+from agentdb.base.passages import parse_memories
 from agentdb.base.records import Attached, Message
 from agentdb.base.roles import Role, values_in
 from agentdb.core import Core
@@ -227,9 +228,12 @@ class Run:
 
     @property
     def earlier_readings(self) -> list[Reading]:
-        """What earlier turns of the conversation have read, and this one was shown again."""
+        """What it recalled of earlier runs, and what earlier turns read and it was shown again."""
         steps = (step for work in self._earlier_work.values() for step in work)
-        return [r for s in steps if isinstance(s, ToolEntry) for r in s.payload.output.readings]
+        return [
+            *(Reading(memory.span) for memory in parse_memories(self.recalled.prompt)),
+            *(r for s in steps if isinstance(s, ToolEntry) for r in s.payload.output.readings),
+        ]
 
     def transcript(
         self,

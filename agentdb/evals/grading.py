@@ -7,7 +7,7 @@ from string import Template
 import msgspec
 
 from agentdb.agents.setup import template
-from agentdb.base.passages import without_citations
+from agentdb.base.citations import without_citations
 from agentdb.base.text import brief, shortened
 from agentdb.evals.suite import Assertions, Case, Suite, listed
 from agentdb.host import Host

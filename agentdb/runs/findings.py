@@ -1,12 +1,11 @@
 """Build a finding from an answer, and check each citation against what the run really read."""
 
 import re
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from agentdb.base.passages import CitationFinder, Span, without_citations
+from agentdb.base.citations import CitationFinder, without_citations
+from agentdb.base.passages import Span
 from agentdb.base.text import shortened
 from agentdb.journal.kinds.runs import Citation, Claim, Finding
 from agentdb.journal.kinds.steps import Reading
@@ -20,9 +19,9 @@ def sources_of(
 ) -> list[Citation]:
     """What the answer cites or, if it cites nothing, what the run read.
 
-    It may also cite what `earlier` turns of its conversation read.
+    It may also cite what it was shown of `earlier` runs.
     """
-    return _Checker([*readings, *earlier]).cited_in(answer) or [
+    return Checker([*earlier, *readings]).cited_in(answer) or [
         Citation(r.span.source, r.span.start_line, r.span.end_line, False, True, r.entry)
         for r in dict.fromkeys(readings)
     ]
@@ -30,7 +29,7 @@ def sources_of(
 
 def build_finding(task: str, answer: str, readings: Sequence[Reading]) -> Finding:
     claims: list[Claim] = []
-    checker = _Checker(readings)
+    checker = Checker(readings)
     for part in (sentence for line in answer.split("\n") for sentence in _sentences(line)):
         text, sources = without_citations(part).strip().lstrip("-*+ "), checker.cited_in(part)
         is_aside = text.startswith(("#", "```", "(")) or text.endswith(":") or len(text.split()) < 3
@@ -61,52 +60,36 @@ def _sentences(line: str) -> Iterator[str]:
     yield line[start:]
 
 
-class _Stretch(NamedTuple):
-    """The lines of one reading, and how far the readings that follow it go on without a gap."""
+class Checker:
+    """Checks citations against a run's readings, which it takes in the order of their reading."""
 
-    start_line: int
-    end_line: int
-    reach: int
-    entry: int | None
+    def __init__(self, readings: Iterable[Reading] = ()) -> None:
+        self._finder = CitationFinder()
+        self._entries: dict[str, dict[int, int | None]] = {}  # by source and line, as last read
+        self._by_tail: dict[str, list[str]] = {}  # models shorten paths
+        self.add(readings)
 
-
-class _Checker:
-    """A run's readings, arranged so that no citation has to go through them all."""
-
-    def __init__(self, readings: Sequence[Reading]) -> None:
-        by_source = defaultdict(list)
+    def add(self, readings: Iterable[Reading]) -> None:
         for reading in readings:
-            by_source[reading.span.source].append(reading)
-        self._finder = CitationFinder(by_source)
-        self._stretches = {source: _stretches(some) for source, some in by_source.items()}
-        self._by_tail = defaultdict(list)  # models shorten paths
-        for source in by_source:
-            for slash in re.finditer("/", source):
-                self._by_tail[source[slash.end() :]].append(source)
+            span = reading.span
+            if span.source not in self._entries:
+                self._finder.add_source(span.source)
+                for slash in re.finditer("/", span.source):
+                    self._by_tail.setdefault(span.source[slash.end() :], []).append(span.source)
+            lines = dict.fromkeys(range(span.start_line, span.end_line + 1), reading.entry)
+            self._entries.setdefault(span.source, {}).update(lines)
 
     def cited_in(self, text: str) -> list[Citation]:
-        return [self._check(span) for span in dict.fromkeys(self._finder.spans_in(text))]
+        spans = dict.fromkeys(cited.span for cited in self._finder.cited_in(text))
+        return list({c.span: c for c in map(self.check, spans)}.values())
 
-    def _check(self, span: Span) -> Citation:
+    def check(self, span: Span) -> Citation:
         name, first, last = span.source.removeprefix("./"), span.start_line, span.end_line
-        if name not in self._stretches and len(longer := self._by_tail.get(name, [])) == 1:
+        if name not in self._entries and len(longer := self._by_tail.get(name, [])) == 1:
             name = longer[0]
-        stretches = self._stretches.get(name, [])
-        at = bisect_left(stretches, first, key=lambda stretch: stretch.end_line)
-        if at < len(stretches) and stretches[at].start_line <= first <= last <= stretches[at].reach:
-            return Citation(name, first, last, True, True, stretches[at].entry)
+        read = self._entries.get(name, {})
+        if 0 <= last - first < len(read):
+            with suppress(KeyError):
+                entry, *others = set(map(read.__getitem__, range(first, last + 1)))
+                return Citation(name, first, last, True, True, None if others else entry)
         return Citation(name, first, last, True, False, None)
-
-
-def _stretches(readings: list[Reading]) -> list[_Stretch]:
-    """In the order of their lines, and without those that lie within an earlier one."""
-    kept: list[_Stretch] = []
-    for reading in sorted(readings, key=lambda reading: reading.span.start_line):
-        start, end = reading.span.start_line, reading.span.end_line
-        if not kept or end > kept[-1].end_line:
-            kept.append(_Stretch(start, end, end, reading.entry))
-    for at in reversed(range(len(kept) - 1)):
-        this, following = kept[at], kept[at + 1]
-        if following.start_line <= this.end_line + 1:
-            kept[at] = this._replace(reach=following.reach, entry=this.entry or following.entry)
-    return kept

@@ -259,6 +259,10 @@ class Library:
     def version(self, entry: int) -> Version:
         return self._journal.get(entry, DocumentEntry).payload
 
+    def has_text(self, entry: int, text: str) -> bool:
+        version = self._journal.get(entry, DocumentEntry).body
+        return version is not None and version.text.rstrip() == text.rstrip()
+
     def search(
         self,
         query: str,

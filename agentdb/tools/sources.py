@@ -1,5 +1,6 @@
 """Sources of evidence, and which of their passages get into the prompt."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -77,9 +78,11 @@ class Admission(NamedTuple):
             )
             for i, e in enumerate(found)
         ]
-        entries = {found[i].passage.source: entry for i in shown if (entry := found[i].entry)}
+        held = {(found[i].passage.source, entry) for i in shown if (entry := found[i].entry)}
+        holders = Counter(source for source, _ in held)  # collections may each have that name
+        entries = {source: entry for source, entry in held if holders[source] == 1}
         text = "\n\n".join([*preface, *map(render, shown.values())])
-        return ToolResult(text, entries, scores=scores)
+        return ToolResult(text, entries, [entry for _, entry in held], scores=scores)
 
     def admit_results(
         self, query: str, results: Sequence[Any], prefix: str, floor: float | None

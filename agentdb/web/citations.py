@@ -1,34 +1,49 @@
-"""A run's citations, and where each one leads."""
+"""A run's citations, each with the passages that the run was shown of it."""
 
+from agentdb.base.passages import Passage
 from agentdb.base.records import Json, as_json
 from agentdb.journal import Journal
-from agentdb.journal.kinds.runs import Citation, ProvenanceEntry
-from agentdb.journal.kinds.steps import ToolEntry
+from agentdb.journal.kinds.runs import Citation, OutcomeEntry, ProvenanceEntry
+from agentdb.journal.kinds.steps import ModelEntry
+from agentdb.runs.findings import Checker
 from agentdb.runs.record import RunRecord
+from agentdb.runs.shown import Shown
 
 
-def sources_shown(journal: Journal, record: RunRecord) -> list[Json]:
-    provenance = record.last(ProvenanceEntry)
-    read = {seq for step in record.steps for seq in step.reads}
-    cited = provenance.body.sources if provenance and provenance.body else []
-    recalled = (
-        {f"memory/{entry.id[:8]}": entry.seq for entry in journal.fetch(read) if entry.id}
-        if any(source.entry is None for source in cited)
-        else {}
-    )
-    return [
-        as_json(s)
-        | {"entry": s.entry or recalled.get(s.source), "shown_at": _step_that_showed(record, s)}
-        for s in cited
-    ]
+def citations_of(journal: Journal, record: RunRecord) -> Json:
+    """`sources` are the answer's, and `replies` has those of each model step, by its entry.
 
+    Each names its `passages` by their positions in one list, so that the page has each once.
+    """
+    shown, checker = Shown(journal), Checker()
+    passages: list[Json] = []
+    positions: dict[tuple[int, Passage], int] = {}
 
-def _step_that_showed(record: RunRecord, source: Citation) -> int | None:
-    for _, step in record.steps_of(ToolEntry):
-        for span in (reading.span for reading in (step.body.output.readings if step.body else ())):
-            if (
-                span.source == source.source
-                and span.start_line <= source.start_line <= span.end_line
-            ):
-                return step.seq
-    return None
+    def with_passages(citation: Citation) -> Json:
+        showings = shown.behind(citation.span) if citation.verified else []
+        keys = [(showing.step.seq, showing.passage) for showing in showings]
+        for key, (step, passage, origin) in zip(keys, showings, strict=True):
+            if positions.setdefault(key, len(passages)) == len(passages):
+                where = {"run_id": step.run_id, "step": step.step, "origin": origin}
+                passages.append(as_json(passage) | where)
+        entry = citation.entry or (showings[0].origin if showings else None)
+        return {**as_json(citation), "entry": entry, "passages": [positions[key] for key in keys]}
+
+    # Of another program's readings, and of removed ones, nothing is known.
+    is_known, replies = not record.facts.program, {}
+    for step in record.steps:
+        is_known &= step.body is not None
+        checker.add(shown.add(step))
+        said = step.message.text if is_known and isinstance(step, ModelEntry) else ""
+        if cited := checker.cited_in(said):
+            replies[step.seq] = list(map(with_passages, cited))
+    outcome, provenance = record.last(OutcomeEntry), record.last(ProvenanceEntry)
+    answer = (outcome.body.answer if is_known and outcome and outcome.body else None) or ""
+    recorded = provenance.body.sources if provenance and provenance.body else []
+    # An older file does not list every member of a group.
+    sources = {source.span: source for source in (*checker.cited_in(answer), *recorded)}
+    return {
+        "sources": list(map(with_passages, sources.values())),
+        "replies": replies,
+        "passages": passages,
+    }

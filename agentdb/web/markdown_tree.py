@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 
-from agentdb.base.passages import citation_at
+from agentdb.base.citations import group_at
 from agentdb.base.records import as_json
 
 _MAX_CHARS = 200_000  # a longer text stays plain
@@ -50,13 +50,20 @@ def _parts(node: SyntaxTreeNode) -> list[Any]:
 
 def _citation(state: StateInline, silent: bool) -> bool:
     """Before other rules, since a path such as __init__.py would pass for emphasis."""
-    found = citation_at(state.src, state.pos) if state.src[state.pos] == "[" else None
-    if not found or found[1] > state.posMax:
+    group = group_at(state.src, state.pos)
+    if not group or group[1] > state.posMax:
         return False
+    found, end = group
+    if len(found) == 1:  # it takes its brackets in
+        found = [found[0]._replace(start=state.pos, end=end)]
     if not silent:
-        token = state.push("citation", "cite", 0)
-        token.content, token.meta = state.src[state.pos : found[1]], as_json(found[0])
-    state.pos = found[1]
+        for cited in found:
+            state.pending += state.src[state.pos : cited.start]
+            token = state.push("citation", "cite", 0)
+            token.content, token.meta = state.src[cited.start : cited.end], as_json(cited.span)
+            state.pos = cited.end
+        state.pending += state.src[state.pos : end]
+    state.pos = end
     return True
 
 

@@ -22,7 +22,7 @@ from agentdb.runs.diff import differing_lines
 from agentdb.runs.record import family_of, forks_of, load_record
 from agentdb.runs.result import run_row, spend_of, status_now
 from agentdb.runs.trace import trace_of
-from agentdb.web.citations import sources_shown
+from agentdb.web.citations import citations_of
 from agentdb.web.conversation import turns_of
 from agentdb.web.markdown_tree import markdown_tree
 from agentdb.web.request import ApiCall
@@ -48,7 +48,6 @@ def run(request: ApiCall) -> Json:
             "run": row | own | spend_of(journal, run_id),  # with its children, as `run` reports it
             "trace": trace,
             "symptoms": symptoms,
-            "sources": trace["sources"],
             "answer": markdown_tree(row["answer"] or ""),
             "is_typed": bool(setup and setup.output.output),
             "finding": finding and finding.body,
@@ -131,9 +130,9 @@ def _fill_in(journal: Journal, tree: Json) -> None:
     entries = (*record.steps, *record.ahead.values(), *record.events)
     bodies, turns = {entry.seq: entry.body for entry in entries}, turns_of(record)
     read = {seq for step in record.steps for seq in step.reads}
-    tree["sources"] = sources = sources_shown(journal, record)
+    tree |= citations_of(journal, record)
     tree["marks"] = marks = marks_of(
-        journal, [record.opening.seq, *bodies, *read, *(s["entry"] for s in sources)]
+        journal, [record.opening.seq, *bodies, *read, *(p["origin"] for p in tree["passages"])]
     )
     tree["mark"] = marks.get(record.opening.seq)
     tree["is_program"] = record.facts.program

@@ -30,7 +30,9 @@ def test_a_citation_leads_to_its_lines_its_readers_and_its_retraction(page, hist
     db, runs = history
     main = visit(page, url, f"run?id={runs['cited'].id}")
     expect(page.locator(".checks")).to_contain_text("entries verify replay: identical")
-    page.get_by_role("link", name="[docs/backups.md:7]").first.click()
+    page.get_by_role("button", name="[docs/backups.md:7]").first.click()
+    page.get_by_role("link", name="The whole source").click()
+    expect(main).to_contain_text("Read by")
     expect(page.locator("mark")).to_contain_text(["kept for thirty days"])
     readers = column(
         db,
@@ -59,7 +61,7 @@ def test_an_invented_citation_is_flagged_in_words_and_a_file_is_cited_as_it_was_
     answer = page.locator(".card", has_text="1 of 23 citations name lines that the run never read")
     expect(answer.locator(".markdown .cite[data-status=ok]")).to_have_count(22)
     expect(answer.locator("strong")).to_have_text("so")
-    answer.get_by_role("link", name="[pkg/__init__.py:9]").click()
+    answer.get_by_role("button", name="[pkg/__init__.py:9]").click()
     expect(page.locator("mark")).to_have_text("line 9")
 
 
@@ -279,8 +281,8 @@ def test_a_cited_memory_is_a_link_and_a_childs_citations_are_checked_too(page, d
     page.get_by_text("As it was written").click()
     expect(page.locator("pre").first).to_have_text(run.answer)
     expect(page.locator(".cite").first).to_contain_text("retracted")
-    page.get_by_role("link", name=cited).first.click()
-    expect(page.locator("mark")).to_have_text("Deploys freeze on Fridays")
+    page.get_by_role("button", name=cited).first.click()
+    expect(page.locator("mark")).to_contain_text("Deploys freeze on Fridays")
 
 
 def test_large_numbers_are_exact_and_an_erased_answer_is_marked(page, db, server, url):

@@ -1,7 +1,7 @@
 """Tools that read and write the workspace's files."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -43,8 +43,9 @@ def read_file(
         entry, reason = retracted
         caller.host.notice_once(f"The run read {path}, which was invalidated: {reason}")
         shown = f"Do not rely on this file. It was invalidated: {reason}\n{shown}"
-    entries = _documents_of(caller, [path]) | ({path: entry} if entry else {})
-    return ToolResult(shown, entries, quotes=not retracted)
+    entry = entry or _latest_version(caller, path)
+    entries = {path: entry} if entry and library.has_text(entry, text) else {}
+    return ToolResult(shown, entries, [entry] if entry else [], quotes=not retracted)
 
 
 @built_in(readonly=True, in_workspace=True)
@@ -60,11 +61,18 @@ def list_files(caller: CallingRun, path: str = ".", glob: str | None = None) -> 
 @built_in(readonly=True, in_workspace=True)
 def grep(caller: CallingRun, pattern: str, path: str = ".", glob: str | None = None) -> ToolResult:
     """Find the lines in the workspace's files that match a regular expression."""
-    found = list(islice(_matches(Workspace(caller), pattern, path, glob), _MAX_MATCHES + 1))
-    lines = list(map(render, found[:_MAX_MATCHES]))
-    lines += ["(There are more. Narrow the search.)"] * (len(found) > _MAX_MATCHES)
-    sources = {passage.source for passage in found}
-    return ToolResult("\n".join(lines) or "No matches.", _documents_of(caller, sources))
+    lines: list[str] = []
+    entries, reads = {}, []
+    for name, text, found in _matches(Workspace(caller), pattern, path, glob):
+        lines += map(render, found)
+        if len(lines) - len(found) < _MAX_MATCHES and (entry := _latest_version(caller, name)):
+            reads.append(entry)
+            if caller.knowledge.library.has_text(entry, text):
+                entries[name] = entry
+        if len(lines) > _MAX_MATCHES:
+            lines[_MAX_MATCHES:] = ["(There are more. Narrow the search.)"]
+            break
+    return ToolResult("\n".join(lines) or "No matches.", entries, reads)
 
 
 @built_in(protected=True, in_workspace=True, placeholders="own")
@@ -105,7 +113,10 @@ def edit_file(caller: CallingRun, path: str, old: str, new: str) -> ToolResult:
     return ToolResult(f"Edited {path}.")
 
 
-def _matches(workspace: Workspace, pattern: str, path: str, glob: str | None) -> Iterator[Passage]:
+def _matches(
+    workspace: Workspace, pattern: str, path: str, glob: str | None
+) -> Iterator[tuple[str, str, list[Passage]]]:
+    """For each file that has any: its name, its text, and the first lines that match."""
     import regex
 
     try:
@@ -114,19 +125,22 @@ def _matches(workspace: Workspace, pattern: str, path: str, glob: str | None) ->
         raise ToolError(f"That is not a valid regular expression: {error}") from error
     for file in workspace.files(path, glob):
         try:
-            lines = workspace.redacted_text(file).split("\n")
+            text = workspace.redacted_text(file)
         except (ToolError, OSError):
             continue  # binary, huge or unreadable, as grep itself would pass over
-        for number, line in enumerate(lines, 1):
-            if compiled.search(line, timeout=_GREP_SECONDS):
-                yield Passage(workspace.name(file), number, shortened(line, _MATCH_CHARS))
+        matching = (
+            Passage(workspace.name(file), number, shortened(line, _MATCH_CHARS))
+            for number, line in enumerate(text.split("\n"), 1)
+            if compiled.search(line, timeout=_GREP_SECONDS)
+        )
+        if found := list(islice(matching, _MAX_MATCHES + 1)):
+            yield found[0].source, text, found
 
 
-def _documents_of(caller: CallingRun, files: Iterable[str]) -> dict[str, int]:
-    """For each that was ever indexed, its latest version: whoever reads the file has read that."""
+def _latest_version(caller: CallingRun, file: str) -> int | None:
+    """If it was ever indexed. Whoever reads the file has read that, though lines may differ."""
     find = caller.knowledge.library.every_version
-    versions = {file: find(file) or find(file, shared=True) for file in files}
-    return {file: max(entries) for file, entries in versions.items() if entries}
+    return max(find(file) or find(file, shared=True), default=None)
 
 
 def _with_values(caller: CallingRun, file_text: str, text: str) -> str:

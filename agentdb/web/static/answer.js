@@ -1,17 +1,19 @@
 // How a run ended, and what its answer rests on.
 
+import { citationOf } from "./citations.js";
 import { h } from "./dom.js";
 import { count, counted } from "./format.js";
-import { citationOf, markdown } from "./markdown.js";
+import { markdown } from "./markdown.js";
 import { block, card, clamped, folded, markInWords, note, pill, spaced } from "./parts.js";
 
 export function outcomeCard(view) {
-  const { run, sources, finding } = view;
+  const { run, finding, trace } = view;
+  const { sources } = trace;
   if (run.error !== null) return card("Error", clamped(run.error, 2000));
   if (run.answer === null) return view.ending_mark && card("Answer", markInWords(view.ending_mark));
   const invented = sources.filter((source) => !source.verified);
   const read = sources.filter((source) => !source.cited);
-  const chips = (some) => spaced(some.map((source) => citationOf(source, view)));
+  const chips = (some) => spaced(some.map((source) => citationOf(source, trace)));
   const claim = ({ text, sources: cited }) => {
     const known = cited.map(
       (c) =>
@@ -30,7 +32,7 @@ export function outcomeCard(view) {
         `${count(invented.length)} of ${counted(sources.length, "citation")} name lines that the run never read: `,
         chips(invented),
       ),
-    view.is_typed ? block("", indented(run.answer)) : markdown(view.answer, view),
+    view.is_typed ? block("", indented(run.answer)) : markdown(view.answer, trace, sources),
     !view.is_typed && folded("written", "As it was written", () => block("", run.answer)),
     read.length > 0 && note("It cites nothing. The run read ", chips(read)),
     !view.is_typed && finding?.claims.length > 0 && folded("finding", backed, () => h("ul", finding.claims.map(claim))),

@@ -58,7 +58,7 @@ function reply(event, trace) {
       "assistant",
       [heading, h("span.usage", usageOf(event))],
       reasoning && folded(`thought ${event.entry}`, "Reasoning", () => block("", reasoning)),
-      markdown(tree, trace),
+      markdown(tree, trace, trace.replies[event.entry] ?? []),
       calls.map((call) =>
         h("p.call", "Calls ", h("code", call.name, " ", clamped(JSON.stringify(call.arguments), 200))),
       ),
