@@ -23,6 +23,7 @@ _SIGNATURES = {
 _ALIASES = {"image/jpg": "image/jpeg", "application/x-pdf": PDF}
 # Vendors scale an image down to about this, and show each page of a PDF as an image and as text.
 _IMAGE_TOKENS, _PAGE_TOKENS = 1600, 3000
+_MOST_PARENTS = 32  # of a form's field
 _BYTES_A_PAGE = 20_000  # for a PDF whose pages cannot be counted
 
 
@@ -79,7 +80,7 @@ def blobs_of(attached: Iterable[tuple[Attached, bytes]]) -> dict[str, bytes]:
 
 
 def readable_text(data: bytes) -> str:
-    """A PDF's text and properties, or an image's metadata. Compressed bytes are no words."""
+    """A PDF's text, notes and properties, or an image's metadata. Packed bytes are no words."""
     if not data.startswith(b"%PDF"):
         notes = list(_metadata_of(data))
         # EXIF's thumbnail is an image again, and Windows writes its fields in UTF-16.
@@ -89,9 +90,21 @@ def readable_text(data: bytes) -> str:
     try:
         pdf = _open_pdf(data)
         texts = [*(pdf.metadata or {}).values(), *(page.extract_text() for page in pdf.pages)]
+        texts += (text for page in pdf.pages for text in _written_on(page))
     except Exception:  # pypdf is an extra, and a damaged PDF can raise almost anything
         return ""
     return "\n".join(map(str, texts))
+
+
+def _written_on(page: Any) -> Iterator[Any]:
+    """What its notes say and its form's fields hold, whether or not that is shown."""
+    for note in page.annotations or ():
+        holder = note.get_object()
+        for _ in range(_MOST_PARENTS):
+            if not isinstance(holder, dict):
+                break
+            yield from (holder[key] for key in ("/Contents", "/V", "/T") if key in holder)
+            holder = holder.get("/Parent") and holder["/Parent"]
 
 
 def _metadata_of(image: bytes) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ from agentdb.base.passages import PLACE
 from agentdb.base.text import one_line, shortened
 from agentdb.host.settings import Chunking
 from agentdb.journal.kinds.knowledge import Chunk
-from agentdb.search.table_headers import header_lines
+from agentdb.search.table_headers import header_lines, ruled_tables
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -41,6 +41,7 @@ _NAMING_LINE = re.compile(r"^[^\s#@/*\[<\"'-].*", re.MULTILINE)  # no comment or
 
 _LAYOUTS = {
     "markdown": "md markdown mdx docx",
+    "page": "html htm xhtml",
     "table": "csv tsv xlsx xlsm",
     "code": "py pyi js mjs cjs jsx ts tsx go rs java kt scala c h cc cpp hpp cs rb php swift sh",
 }
@@ -102,6 +103,16 @@ def table_outline(text: str) -> list[Section]:
     under, after = _header(" / ".join(lines[first : last + 1])), len("\n".join(lines[: last + 1]))
     rows = pairwise(_line_starts(text))
     return [Section("", [Block(row, under if row[0] > after else "") for row in rows])]
+
+
+def page_outline(text: str, size: int) -> list[Section]:
+    """A table that is longer than `size` is a block of its own, under its header."""
+    blocks, done = [], 0
+    for start, end, header in ruled_tables(text):
+        if end - start > size:
+            blocks += [Block((done, start)), Block((start, end), _header(one_line(header)))]
+            done = end
+    return [Section("", [*blocks, Block((done, len(text)))])]
 
 
 def code_outline(text: str, size: int) -> list[Section]:
@@ -235,6 +246,8 @@ def _outline(text: str, layout: str, settings: Chunking) -> Iterable[Section]:
             return markdown_outline(text)
         case "table":
             return table_outline(text)
+        case "page":
+            return page_outline(text, settings.size * CHARS_PER_TOKEN)
         case "code":
             return code_outline(text, settings.size * CHARS_PER_TOKEN)
     return [Section("", [Block((0, len(text)))])]
@@ -259,7 +272,7 @@ def _pack(
     """What is matched, each with the range that a hit returns."""
     size = settings.size * CHARS_PER_TOKEN
     parts = [Block(span, b.under) for b in blocks for span in windows(text, b.span, settings)]
-    if layout == "fixed":
+    if layout in ("fixed", "page"):
         yield from ((part, part.span) for part in parts)
     elif layout == "code":
         yield from ((whole, whole.span) for whole in map(_joined, _groups(parts, size, 0)))

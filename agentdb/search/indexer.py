@@ -29,7 +29,8 @@ _BATCH_CHARS = 4_000_000
 _SETTLED_SECONDS = 2  # a file written more recently could change again within its timestamp
 _NOTICES = 10
 _EMBEDDED_WHOLE = 1000  # chunks, even though a run waits for it
-_READERS_VERSION = 4  # raise it when a file would give another text, title or metadata
+_IN_DOUBT = " in doubt"  # after a stamp
+_READERS_VERSION = 5  # raise it when a file would give another text, title or metadata
 
 
 class IndexStats(msgspec.Struct):
@@ -163,7 +164,7 @@ class Indexer:
         for done, file in enumerate(files):
             self._host.listener.progress("Reading", done, len(files))
             if file not in own:
-                read.add(self._index_file(file))
+                read.add(self._index_file(file, hurried))
         self._host.listener.progress("Reading", len(files), len(files))
         self._folders.note(read)
         for origin in gone - read:
@@ -202,13 +203,17 @@ class Indexer:
             else:
                 yield document
 
-    def _index_file(self, path: Path) -> str:
+    def _index_file(self, path: Path, hurried: bool) -> str:
         name = self._host.redactor.text(real_name := name_of(path, self._host.root))
         stamp = self._stamp(path)
-        is_stamped = (
-            stamp and self._store.cached(_stamp_key(self._user + self._collection, name)) == stamp
-        )
-        if entries := self._entries_from(name) if is_stamped else []:
+        known = self._store.cached(_stamp_key(self._user + self._collection, name)) or ""
+        # Doubts may name what is erased later, so they are not kept, and are found anew.
+        is_stamped = stamp == (known.removesuffix(_IN_DOUBT) if hurried else known)
+        if self._stays_invalidated(name, stamp, known):
+            self._stats.skipped += 1
+            self._tell(f"Skipped {name}: this text of it was invalidated.")
+            entries = []
+        elif entries := self._entries_from(name) if is_stamped else []:
             self._stats.unchanged += len(entries)
         else:
             limit, doubt = self._host.config.limits.file_bytes, partial(self._doubt, name)
@@ -218,9 +223,18 @@ class Indexer:
             except Unreadable as why:
                 self._skip(path, str(why))
                 entries, stamp = [], None
-            self._keep_only(name, entries, stamp)
+            self._keep_only(
+                name, entries, stamp and stamp + _IN_DOUBT * (name in self._stats.doubts)
+            )
         self._count(entries, path.suffix.lower())
         return name
+
+    def _stays_invalidated(self, name: str, stamp: str | None, known: str) -> bool:
+        """A newer reader may give other words for a file that has not changed."""
+        is_unchanged = stamp and stamp.partition(", (")[0] == known.partition(", (")[0]
+        return bool(
+            is_unchanged and not self._entries_from(name) and self._library.retraction_of(name)
+        )
 
     def _put(self, documents: Iterable[Document]) -> list[int]:
         entries = []

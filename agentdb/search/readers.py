@@ -1,5 +1,6 @@
 """Read a file into documents: text, Markdown, code, HTML, PDF, Office, notebooks or JSON lines."""
 
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +23,8 @@ _MARKDOWN = (".md", ".markdown", ".mdx")
 _OFFICE = (".docx", ".xlsx", ".xlsm", ".pptx")
 _OLD_OFFICE = (".doc", ".xls", ".ppt", ".odt", ".ods", ".odp")
 _ENCRYPTED = b"\xd0\xcf\x11\xe0"  # how an Office file begins that is no zip
+# What only a font gives a meaning. At the start of a line, it is a bullet.
+_NO_TEXT = re.compile("(?<=[^\n])[\ue000-\uf8ff]|\ufffd")
 _TITLE_CHARS = 1000
 _ID_FIELDS = ("id", "_id")
 _TEXT_FIELDS = ("text", "content", "contents", "body")
@@ -62,6 +65,8 @@ def read_documents(path: Path, name: str, max_bytes: int, doubt: Doubt) -> Itera
         raise Unreadable(error.strerror) from error
     except UsageError as error:
         raise Unreadable(str(error).rstrip(".")) from error
+    if suffix in (".pdf", *_OFFICE) and _NO_TEXT.search(text):
+        doubt("some of its signs are drawn by a font of their own, and cannot be read")
     title, metadata = "", {}
     if suffix in (".html", ".htm", ".xhtml"):
         from agentdb.search.formats.html import html_to_text

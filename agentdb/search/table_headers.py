@@ -1,6 +1,8 @@
 """Find a table's header. Titles may come before it, and it may have several rows."""
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
@@ -8,6 +10,9 @@ _SEPARATORS = (r" \| ", r"\t", ";", ",(?! )", ",", r"\|")  # in a tie, the earli
 _QUOTED = re.compile(r'(?<![^\n,;\t|])"(?:[^"]|"")*+"')
 _NUMBER = re.compile(r"\W*\d[\d\W]*\w{0,3}\W*")
 _MOST_ROWS = 3
+# A page's rows keep the lines of its source, so rules say where a header and its table end.
+TABLE_END = "|===|"
+_RULE = re.compile(r"\|(?:(?:---\|)++|===\|)")
 
 
 class _Row(NamedTuple):
@@ -15,6 +20,25 @@ class _Row(NamedTuple):
     last_line: int
     filled: set[int]  # its columns
     numbers: set[int]
+
+
+def rule_under(columns: int) -> str:
+    return "|" + "---|" * columns
+
+
+def ruled_tables(text: str) -> Iterator[tuple[int, int, str]]:
+    """Where each run of rows under a header starts and ends, and that header."""
+    rows: list[str] = []
+    done = 0
+    for rule, following in pairwise([*_RULE.finditer(text), None]):
+        assert rule is not None
+        before, done = text[done : rule.start()], rule.end()
+        if rule[0] == TABLE_END:
+            rows = []
+            continue
+        above, *cells = before.rsplit("|", rule[0].count("|"))
+        rows = [*([] if above.strip() else rows), "|".join(cells[:-1]).strip()][-_MOST_ROWS:]
+        yield done, following.end() if following else len(text), " / ".join(rows)
 
 
 def header_lines(lines: list[str]) -> tuple[int, int]:

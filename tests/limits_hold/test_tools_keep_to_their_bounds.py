@@ -191,6 +191,13 @@ def test_fetch_refuses_a_private_address_unless_allowed(use, servers):
     assert "not an http or https URL" in use("fetch_url", url="ftp://")
 
 
+def test_fetch_says_what_it_could_not_read(use, servers):
+    site, page = servers(), "<style>.x {text-decoration: line-through}</style><b class=x>not</b>"
+    site.script(Raw(page, headers={"content-type": "text/html"}))
+    settings = {"fetch": {"allowPrivate": True}}
+    assert "strikes out some text" in use("fetch_url", url=site.url, settings=settings)
+
+
 def test_fetch_has_limits(use, servers):
     def trickle():
         while True:

@@ -24,7 +24,7 @@ def as_shown(value: object, code: str) -> str:
         is_local = code in _OF_THE_READERS_COUNTRY or code == "General" or "[$-F" in code.upper()
         return _in_iso(value) if is_local else _moment(value, _sections_of(code)[0])
     if not isinstance(value, int | float):
-        return str(value)
+        return _as_text(str(value), _sections_of(code))
     sections, number = _sections_of(code), Decimal(f"{value:.15g}")
     if not number.is_finite() or re.search(r"\[[<>=]", code):
         raise ValueError(code)
@@ -50,6 +50,12 @@ def _literal(token: str) -> str:
     return {'"': token[1:-1], "\\": token[1:], "_": " ", "*": ""}.get(token[0], token)
 
 
+def _as_text(text: str, sections: list[list[str]]) -> str:
+    if not ("@" in sections[-1] or sections[3:]) or text.startswith("#"):  # as an error does
+        return text
+    return "".join(text if token == "@" else _literal(token) for token in sections[-1]).strip()
+
+
 def _number(number: Decimal, tokens: list[str]) -> str:
     places = [at for at, token in enumerate(tokens) if token in _DIGITS]
     if not places:
@@ -59,6 +65,8 @@ def _number(number: Decimal, tokens: list[str]) -> str:
     number *= 100 ** tokens.count("%")
     while tokens[end : end + 1] == [","]:  # in thousands
         number, tokens = number / 1000, tokens[:end] + tokens[end + 1 :]
+    while "." in tokens[first + 1 : end] and tokens[(at := tokens.index(".", first) - 1)] == ",":
+        number, tokens, end = number / 1000, tokens[:at] + tokens[at + 1 :], end - 1
     body = tokens[first:end]
     lead, trail = ("".join(map(_literal, side)) for side in (tokens[:first], tokens[end:]))
     if tokens[end : end + 1] == ["/"]:  # a fixed denominator
@@ -66,9 +74,18 @@ def _number(number: Decimal, tokens: list[str]) -> str:
     if "/" in body and "?" in body:
         return lead + _fraction(number, body) + trail
     if sign := next((at for at, token in enumerate(body) if token.lower() in ("e+", "e-")), 0):
-        power = number.adjusted() if number else 0
-        return f"{lead}{_digits(number.scaleb(-power), body[:sign])}E{power:+03}{trail}"
+        return lead + _scientific(number, body[:sign], body[sign + 1 :]) + trail
     return lead + _digits(number, body) + trail
+
+
+def _scientific(number: Decimal, body: list[str], exponent: list[str]) -> str:
+    """With three places before the point, the power is a multiple of three."""
+    before, _, after = "".join(token for token in body if token != ",").partition(".")
+    step = max(len(before), 1)
+    power = number.adjusted() // step * step if number else 0
+    if _EXACT.quantize(number.scaleb(-power), Decimal(1).scaleb(-len(after))) >= 10**step:
+        power += step
+    return f"{_digits(number.scaleb(-power), body)}E{power:+0{len(exponent) + 1}}"
 
 
 def _digits(number: Decimal, body: list[str]) -> str:

@@ -12,7 +12,8 @@ from html import unescape
 from typing import Literal, NamedTuple
 
 from agentdb.base.text import one_line, start_of
-from agentdb.search.formats.shown import RAISED, STRUCK, Doubt, box, numeral
+from agentdb.search.formats.shown import LOWERED, RAISED, STRUCK, Doubt, box, numeral, run_together
+from agentdb.search.table_headers import TABLE_END, rule_under
 
 _HIDDEN = {"script", "style", "template", "noscript", "annotation", "datalist", "rp", "desc"}
 _VOID = {
@@ -29,11 +30,11 @@ _VOID = {
     "source",
     "wbr",
 }
-_NOT_TEXT = {"img", "iframe", "object", "embed", "canvas", "video", "audio"}
+_NOT_TEXT = {"img", "iframe", "object", "embed", "canvas", "video", "audio", "progress", "meter"}
 # A start tag ends these, if they are still open.
 _ENDS = {"td": {"td", "th", "p"}, "th": {"td", "th", "p"}, "tr": {"td", "th", "tr", "p"}}
 _ENDS |= {"li": {"li", "p"}, "option": {"option"}, "dt": {"dt", "dd"}, "dd": {"dt", "dd"}}
-_SECOND_PART = {"msup": RAISED, "msub": "_", "mfrac": "/", "msubsup": "_"}
+_SECOND_PART = {"msup": "^", "msub": "_", "mfrac": "/", "msubsup": "_"}
 _ATTRIBUTE = re.compile(r"""([^\s=/>]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]*)))?""")
 _WIDEST = 100  # columns
 _INLINE = {
@@ -92,6 +93,7 @@ class _Element:
     kind: str = "1"  # of a list's numbers
     column: int = 0
     covered: dict[int, int] = field(default_factory=dict)  # by column: a tall cell's last row
+    is_data: bool = False  # a row with a plain cell after its first, unlike a header
 
 
 def html_to_text(html: str, doubt: Doubt = lambda _: None) -> tuple[str, str]:
@@ -103,14 +105,17 @@ def html_to_text(html: str, doubt: Doubt = lambda _: None) -> tuple[str, str]:
             text = "" if page.is_hidden else unescape(_ENDLESS_REFERENCE.sub("\ufffd", value))
             title += [text] if page.is_in_the_title else []
         else:
-            text = page.start(value, attributes) if kind == "start" else page.end(value)
+            _add_to_last_line(parts, page.ended_by(value) if kind == "start" else page.end(value))
+            text = (
+                page.start(value, attributes) if kind == "start" else " " * (value not in _INLINE)
+            )
         if kind == "text" or text.strip():
             html_line, counted = html_line + html.count("\n", counted, position), position
             missing = max(html_line - text_line, 0)
             parts.append("\n" * missing)
             text_line += missing + text.count("\n")
         parts.append(text)
-    lines = "".join(parts).split("\n")
+    lines = run_together(parts).split("\n")
     text = "\n".join(re.sub(r"[ \t\xa0]+", " ", line).strip() for line in lines)
     if re.search(r"\{[^{}]{0,300}line-through", html):
         doubt("its style sheet strikes out some text, which reads as if it stood")
@@ -119,8 +124,19 @@ def html_to_text(html: str, doubt: Doubt = lambda _: None) -> tuple[str, str]:
     return start_of(one_line("".join(title)), _TITLE_CHARS), text.rstrip()
 
 
+def _add_to_last_line(parts: list[str], closing: str) -> None:
+    """Else the bar that ends a row would seem to open a column of the next."""
+    if not closing:
+        return
+    space: list[str] = []
+    while parts and not parts[-1].strip() and len(space) < 100:
+        space.append(parts.pop())
+    words = (last := parts.pop() if parts else "").rstrip()
+    parts += [words, closing, last[len(words) :] + "".join(reversed(space))]
+
+
 class _Page:
-    """The elements that are open. `start` and `end` give what a tag shows besides its text."""
+    """The elements that are open. Each method gives what a tag shows besides its text."""
 
     def __init__(self, doubt: Doubt) -> None:
         self._doubt = doubt
@@ -135,23 +151,29 @@ class _Page:
     def is_in_the_title(self) -> bool:
         return bool(self._named["title"]) and not self._named["svg"]
 
-    def start(self, name: str, written: str) -> str:
+    def ended_by(self, name: str) -> str:
+        """Call it before `start`."""
         shown = ""
         while self._open[-1].name in _ENDS.get(
             name, () if name in _INLINE or name in _VOID else ("p",)
         ):
             shown += self._close_last()
+        return shown
+
+    def start(self, name: str, written: str) -> str:
+        shown = ""
         given = {
             m[1].lower(): unescape(m[2] or m[3] or m[4] or "") for m in _ATTRIBUTE.finditer(written)
         }
         style = given.get("style", "").lower().replace(" ", "")
         is_unseen = given.get("hidden", "until-found") != "until-found" or "display:none" in style
+        is_unseen |= "visibility:hidden" in style
         is_unseen |= name == "title" and bool(self._named["svg"])
         element = _Element(name, self.is_hidden or is_unseen or name in _HIDDEN)
         if not element.is_hidden:
             shown += ("" if name in _INLINE else " ") + self._opening_of(element, given)
             if name in ("del", "s", "strike") or "line-through" in style:
-                shown, element.closing = shown + STRUCK, STRUCK + element.closing
+                shown, element.closing = shown + STRUCK[0], STRUCK[1] + element.closing
         elif is_unseen and name != "title" and not self.is_hidden:
             self._doubt("its hidden parts are left out")
         if name not in _VOID:
@@ -163,22 +185,37 @@ class _Page:
         shown, count = [], len(self._named[name])
         while count and len(self._named[name]) == count:
             shown.append(self._close_last())
-        return "".join(shown) + ("" if name in _INLINE else " ")
+        return "".join(shown)
 
     def _close_last(self) -> str:
         self._named[(element := self._open.pop()).name].pop()
         return element.closing
+
+    def _rule_off_a_header(self, table: _Element, row: _Element, cell: str) -> None:
+        """So that the chunks of a long table can each be given it."""
+        row.count += 1
+        row.is_data |= cell == "td" and row.count > 1 and not self._named["thead"]
+        is_a_header = row.count > 1 and not row.is_data
+        struck = STRUCK[1] * (STRUCK[1] in row.closing)
+        row.closing = f"{struck} |" + f" {rule_under(table.column)}" * is_a_header
+        if is_a_header and TABLE_END not in table.closing:
+            table.closing = f" {TABLE_END}{table.closing}"
 
     def _opening_of(self, element: _Element, given: dict[str, str]) -> str:
         name, parent = element.name, self._open[-1]
         if parent.name in _SECOND_PART:
             parent.count += 1
             element.closing = ")" if name == "mrow" else ""
-            sign = ["", _SECOND_PART[parent.name], RAISED][min(parent.count, 3) - 1]
+            sign = ["", _SECOND_PART[parent.name], "^"][min(parent.count, 3) - 1]
             return sign + "(" * (name == "mrow")
         match name:
-            case "sup":
-                return RAISED
+            case "sup" | "sub":
+                marks = RAISED if name == "sup" else LOWERED
+                element.closing = marks[1]
+                return marks[0]
+            case "ol" if "reversed" in given:
+                self._doubt("its lists that count down are left without numbers")
+                element.kind = ""
             case "msqrt":
                 element.closing = ")"
                 return "\u221a("
@@ -187,11 +224,14 @@ class _Page:
                     _number(given.get("start"), 1) - 1,
                     given.get("type") or "1",
                 )
-            case "li" if parent.name == "ol":
+            case "li" if parent.name == "ol" and parent.kind:
                 parent.count = _number(given.get("value"), parent.count + 1)
                 return f"{numeral(parent.count, parent.kind[0])}. "
             case "tr" | "td" | "th" if tables := self._named["table"]:
-                return _in_a_table(tables[-1], element, given)
+                bars = _in_a_table(tables[-1], element, given)
+                if parent.name == "tr":
+                    self._rule_off_a_header(tables[-1], parent, name)
+                return bars
             case "input" if given.get("type", "").lower() in ("checkbox", "radio"):
                 return box(is_ticked="checked" in given)
             case "input" if given.get("type", "").lower() not in ("hidden", "password"):

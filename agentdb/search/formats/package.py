@@ -8,8 +8,10 @@ from typing import Any
 
 from lxml import etree
 
-from agentdb.base.text import brief, counted
-from agentdb.search.formats.shown import Doubt, row_of, run_together, styled, too_large
+from agentdb.base.text import brief
+from agentdb.search.formats.charts import rows_of_series
+from agentdb.search.formats.shown import Doubt, numeral, row_of, run_together, styled, too_large
+from agentdb.search.formats.symbols import in_font
 
 Element = Any
 
@@ -20,6 +22,7 @@ _NOT_CONTENT = re.compile(
     r"|\.vml$|/$|/\w*[Ss]tyle\w*\.xml$"
 )
 _AROUND_MATH = {"sub": "_", "sup": "^", "lim": "_", "den": "/", "deg": "^"}
+_NUMERALS = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 _WORD = re.compile(r"\w+")
 _PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
 
@@ -81,6 +84,8 @@ class Package:
     def drawn_in(self, part: str) -> list[str]:
         """The lines of the charts and diagrams that a part refers to."""
         names = self.linked(part, "chart", "chartEx", "diagramData")
+        # A chart has the values that it shows, so the workbook behind it is not missed.
+        self._read.update(book for name in names for book in self.linked(name, "package"))
         return [
             line for name in names if name not in self._read for line in lines_in(self.part(name))
         ]
@@ -95,11 +100,10 @@ class Package:
                 files.append(posixpath.basename(name))
                 continue
             lines = ("".join(e.itertext()) for e in self.part(name).iter("{*}t", "{*}text"))
-            if lost := next((line for line in lines if set(_WORD.findall(line)) - known), None):
-                doubt(f'its part {name} is not read, which says "{brief(lost, 40)}"')
+            if any(set(_WORD.findall(line)) - known for line in lines):
+                doubt(f"the text of its part {name} is not read")  # a quote would not be redacted
         if files:
-            named = brief(", ".join(files), 80)
-            doubt(f"it has {counted(len(files), 'picture or object')} that cannot be read: {named}")
+            doubt(f"its pictures or objects cannot be read: {brief(', '.join(files), 80)}")
 
 
 def lines_in(element: Element) -> Iterator[str]:
@@ -110,12 +114,9 @@ def lines_in(element: Element) -> Iterator[str]:
         case "tr":
             yield row_of(" ".join(lines_in(cell)) for cell in element if name_of(cell) == "tc")
         case "ser" | "series":
-            name = "".join(value.text or "" for value in element.iterfind("{*}tx//{*}v"))
-            for lead, kinds in (("", ("cat", "xVal")), (name, ("val", "yVal"))):
-                values = [
-                    v.text or "" for k in kinds for v in element.iterfind(f"{{*}}{k}//{{*}}v")
-                ]
-                yield from [row_of([lead, *values])] if values else []
+            yield from rows_of_series(element)
+        case "txBody":
+            yield from _numbered(element)
         case "lvl":
             yield row_of(point.text or "" for point in element)
         case "cNvPr":
@@ -123,6 +124,25 @@ def lines_in(element: Element) -> Iterator[str]:
         case _:
             for child in children_of(element):
                 yield from lines_in(child)
+
+
+def _numbered(body: Element) -> Iterator[str]:
+    """The lines of a text box, with the numbers of its lists."""
+    counts: dict[int, int] = {}  # by level
+    for paragraph in body.iterfind("{*}p"):
+        if not (lines := list(lines_in(paragraph))):
+            continue
+        level = int(attribute(paragraph.find("{*}pPr"), "lvl") or 0)
+        rule = paragraph.find("{*}pPr/{*}buAutoNum")
+        counts = {n: count for n, count in counts.items() if n < level + (rule is not None)}
+        if rule is not None:
+            counts[level] = counts.get(level, int(rule.get("startAt", 1)) - 1) + 1
+            kind = rule.get("type", "")
+            label = numeral(counts[level], _NUMERALS.get(kind[:7], "1"))
+            lines[0] = (
+                f"{'(' * ('Both' in kind)}{label}{')' if 'Paren' in kind else '.'} {lines[0]}"
+            )
+        yield from lines
 
 
 def _pieces_in(element: Element) -> Iterator[str]:
@@ -135,8 +155,10 @@ def _pieces_in(element: Element) -> Iterator[str]:
             yield equation(element)
         case "r" if (style := element.find("{*}rPr")) is not None:
             is_struck = style.get("strike", "noStrike") != "noStrike"
-            is_raised = style.get("baseline", "0")[:1] not in "0-"
-            yield styled(element.findtext("{*}t") or "", struck=is_struck, raised=is_raised)
+            height, text = style.get("baseline", "0")[:1], element.findtext("{*}t") or ""
+            font, signs = (attribute(style.find(f"{{*}}{n}"), "typeface") for n in ("latin", "sym"))
+            text = "".join(in_font(s, signs if s >= "\uf000" and signs else font) for s in text)
+            yield styled(text, struck=is_struck, raised=height not in "0-", lowered=height == "-")
         case name:
             yield (element.text or "") if name == "text" else ""
             for child in children_of(element):

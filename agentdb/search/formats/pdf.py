@@ -11,11 +11,13 @@ import pypdf
 
 from agentdb.base.text import brief
 from agentdb.search.chunking import joined
+from agentdb.search.formats.pdf_layout import Layout
 from agentdb.search.formats.shown import Doubt, Unreadable, box
 
 _PACKING, _LEAST_LIMIT = 100, 2_000_000  # its pages may unpack to so many times its size
 _DRAWS = re.compile(rb"(/[^\s/]{1,127})\s+Do\b")
 _SAY_NOTHING = ("/Link", "/Popup", "/Highlight", "/Underline")
+_IS_HIDDEN, _IS_A_PASSWORD = 1 << 1, 1 << 13  # among the flags of a note, and of a field
 _LIMITED = ("zlib", "lzw", "run_length", "brotli", "array_based_stream")
 
 
@@ -34,21 +36,32 @@ def read_pdf(path: Path, most_bytes: int, doubt: Doubt) -> str:
                     > limit
                 ):
                     raise too_large
-            texts = ([p.extract_text(), *_written_on(p, doubt)] for p in reader.pages)
-            pages = ["\n".join(lines) for lines in texts]
+            pages, struck = [], []
+            for number, page in enumerate(reader.pages, 1):
+                layout = Layout(page)
+                pages.append("\n".join([layout.text, *_written_on(page, doubt)]))
+                struck += [number] if layout.seems_struck else []
             form: Any = reader.root_object.get("/AcroForm")
             if form is not None and "/XFA" in form.get_object():
                 doubt("its form is of the kind XFA, so values may be missing")
     except pypdf.errors.LimitReachedError:
         raise too_large from None
+    except pypdf.errors.FileNotDecryptedError:
+        raise Unreadable("it has a password") from None
     empty = [number for number, page in enumerate(pages, 1) if not page.strip()]
     if len(empty) == len(pages):
         raise Unreadable("the PDF holds no text; it may be a scan")
     if empty:
         doubt(f"these pages hold no text, and may be scans: {', '.join(map(str, empty))}")
     if pictured := sorted(drawn.pages_with_pictures - set(empty)):
-        doubt(f"pictures cannot be read, on the pages {brief(', '.join(map(str, pictured)), 80)}")
+        doubt(f"pictures cannot be read, on the pages {_listed(pictured)}")
+    if struck:
+        doubt(f"text may be struck out, and reads as if it stood, on the pages {_listed(struck)}")
     return joined((f"page {number}", page) for number, page in enumerate(pages, 1))
+
+
+def _listed(pages: list[int]) -> str:
+    return brief(", ".join(map(str, pages)), 80)
 
 
 class _Drawn:
@@ -84,6 +97,9 @@ class _Drawn:
 def _written_on(page: Any, doubt: Doubt) -> Iterator[str]:
     for note in (each.get_object() for each in _inherited(page, "/Annots") or ()):
         kind = _inherited(note, "/Subtype")
+        if _has_flag(note, "/F", _IS_HIDDEN) or _has_flag(note, "/Ff", _IS_A_PASSWORD):
+            doubt("its hidden fields and notes are left out")
+            continue
         if kind == "/Widget":
             yield from _filled_in(note)
             continue
@@ -93,6 +109,10 @@ def _written_on(page: Any, doubt: Doubt) -> Iterator[str]:
             doubt(f"text on page {page.page_number + 1} is struck out, and reads as if it stood")
         elif kind not in _SAY_NOTHING and "/Contents" not in note:
             doubt(f"it has marks of the kind {str(kind)[1:]}, which cannot be read")
+
+
+def _has_flag(note: Any, name: str, flag: int) -> bool:
+    return isinstance(flags := _inherited(note, name), int) and bool(flags & flag)
 
 
 def _filled_in(field: Any) -> Iterator[str]:

@@ -1,11 +1,16 @@
 """How text says what a page shows by other means, and how a reader says that it cannot."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from agentdb.base.text import one_line
 
 Doubt = Callable[[str], None]  # is told why a file may not have been read whole, or rightly
-STRUCK, RAISED = "~~", "^"
+# What encloses such text until `run_together`. Unicode keeps these codes for programs' own use.
+STRUCK, RAISED, LOWERED = ("\ufdd0", "\ufdd1"), ("\ufdd2", "\ufdd3"), ("\ufdd4", "\ufdd5")
+_MOVED = re.compile("([\ufdd2\ufdd4])([^\ufdd2-\ufdd5]*+)[\ufdd3\ufdd5]?")
+_ALWAYS_RAISED = re.compile(r"\d(?:st|nd|rd|th)\W*|.?[\u00ae\u2122\u00b0]\W*")
+_LEFT_OVER = str.maketrans(dict.fromkeys(STRUCK, "~~") | dict.fromkeys(RAISED + LOWERED, ""))
 
 
 class Unreadable(Exception):
@@ -16,16 +21,34 @@ def too_large(limit: int) -> Unreadable:
     return Unreadable(f"unpacked, it is over the limit of {limit:,} bytes (limits.fileBytes)")
 
 
-def styled(text: str, *, struck: bool = False, raised: bool = False) -> str:
-    if not text.strip():
-        return text
-    text = RAISED + text if raised else text
-    return f"{STRUCK}{text}{STRUCK}" if struck else text
+def styled(text: str, *, struck: bool = False, raised: bool = False, lowered: bool = False) -> str:
+    """A piece for `run_together`."""
+    for (opening, closing), applies in ((RAISED, raised), (LOWERED, lowered), (STRUCK, struck)):
+        text = opening + text + closing if applies and text.strip() else text
+    return text
 
 
 def run_together(pieces: Iterable[str]) -> str:
-    """A word that is struck out in two pieces is still one word."""
-    return "".join(pieces).replace(STRUCK * 2, "")
+    """A word that is struck out or raised in two pieces is still one word."""
+    text = "".join(pieces)
+    if text.isascii():
+        return text
+    for opening, closing in (STRUCK, RAISED, LOWERED):
+        text = text.replace(closing + opening, "").replace(opening + closing, "")
+    return _MOVED.sub(_off_the_line, text).translate(_LEFT_OVER)
+
+
+def _off_the_line(moved: re.Match[str]) -> str:
+    """Its digits never join those on the line. H2O and 21st stay one word each."""
+    text, before = moved[2], moved.string[moved.start() - 1 : moved.start()]
+    if not text.strip() or (moved[1] == LOWERED[0] and not before.isdigit()):
+        return text
+    if _ALWAYS_RAISED.fullmatch(before + text):
+        return text
+    sign = "^" if moved[1] == RAISED[0] else "_"
+    if re.search(r"\w ?[-+\u2212/] ?\w", text):
+        return f"{sign}({text})"
+    return sign + text + " " * moved.string[moved.end() : moved.end() + 1].isdigit()
 
 
 def box(*, is_ticked: bool) -> str:

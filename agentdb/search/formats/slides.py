@@ -6,15 +6,20 @@ from agentdb.search.chunking import joined
 from agentdb.search.formats.package import Element, Package, attribute, lines_in, name_of
 from agentdb.search.formats.shown import Doubt
 
+_OFF = ("0", "false")
+
 
 def read_pptx(package: Package, doubt: Doubt) -> str:
-    main, parts = package.main, []
+    main, parts, seen = package.main, [], set[str]()
     lists = (package.part(name) for name in package.linked(main, "commentAuthors", "authors"))
     authors = {author.get("id"): author for some in lists for author in some}
     listed = package.part(main).iterfind("{*}sldIdLst/{*}sldId")
     ids = (next(v for k, v in slide.items() if k.endswith("}id")) for slide in listed)
     for number, slide in enumerate(dict.fromkeys(package.links(main)[id][1] for id in ids), 1):
-        lines = [*lines_in(package.part(slide)), *package.drawn_in(slide)]
+        own = package.part(slide)
+        lines = [*lines_in(own), *package.drawn_in(slide), *_behind(package, slide, own, seen)]
+        if lines and own.get("show") in _OFF:
+            lines.insert(0, "(This slide is hidden in the show.)")
         for notes in package.linked(slide, "notesSlide"):
             shapes = package.part(notes).iter("{*}sp")
             lines += (
@@ -27,6 +32,18 @@ def read_pptx(package: Package, doubt: Doubt) -> str:
     if empty and len(empty) < len(parts):
         doubt(f"these slides hold no text: {', '.join(empty)}")
     return joined(parts)
+
+
+def _behind(package: Package, name: str, part: Element, seen: set[str]) -> Iterator[str]:
+    """What a slide's layout and master show on it. It is read for the first that has it."""
+    for kind in ("slideLayout", "slideMaster"):
+        name = next(iter(package.linked(name, kind)), "")
+        if not name or name in seen or part.get("showMasterSp") in _OFF:
+            return
+        seen.add(name)
+        for shape in (part := package.part(name)).iter("{*}sp", "{*}graphicFrame"):
+            if shape.find(".//{*}ph") is None:  # a placeholder only asks for text
+                yield from lines_in(shape)
 
 
 def _is_a_number(shape: Element) -> bool:

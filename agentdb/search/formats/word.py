@@ -14,19 +14,12 @@ from agentdb.search.formats.package import (
     name_of,
 )
 from agentdb.search.formats.shown import Doubt, box, run_together, styled
+from agentdb.search.formats.symbols import in_font
 
 _LIKE_MARKDOWN = re.compile(r" *(?:#|```|~~~|<|[-=+]{2})")  # would change how later lines are read
 _SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _NOT_SHOWN = ("del", "moveFrom", "instrText", "pPr", "rPr", "sdtPr", "tcPr", "rt")
 _BOXES = {0x2610: box(is_ticked=False), 0x2611: box(is_ticked=True), 0x2612: box(is_ticked=True)}
-# By their last two hex digits.
-_WINGDINGS = {
-    **dict.fromkeys(("A8", "6F", "70", "71", "72"), box(is_ticked=False)),
-    **dict.fromkeys(("FE", "FD", "78"), box(is_ticked=True)),
-    "FC": "\u2713",
-    "FB": "\u2717",
-    "E0": "\u2192",
-}
 _WIDEST = 1000  # columns
 
 
@@ -132,7 +125,10 @@ class _Document:
                     chosen = element.findall("{*}listEntry")[_count(element.find("{*}result"), 0) :]
                     yield "".join(attribute(entry) or "" for entry in chosen[:1])
                 case "sym":
-                    yield self._symbol(element)
+                    sign = chr(int(attribute(element, "char") or "FFFD", 16))
+                    yield in_font(sign, attribute(element, "font"))
+                case "textpath":  # a watermark, or other lettering
+                    self._asides += filter(None, [element.get("string")])
                 case _ if name in _SIGNS:
                     yield _SIGNS[name]
                 case _ if name not in _NOT_SHOWN:
@@ -146,9 +142,12 @@ class _Document:
             self._doubt("its hidden text is left out")
             return ""
         text = "".join(self._pieces_in(run, styles))
+        if run.find("{*}t") is not None:
+            text = in_font(text, attribute(_first(layers, "{*}rFonts"), "ascii"))
         is_struck = any(_is_on(_first(layers, f"{{*}}{name}")) for name in ("strike", "dstrike"))
-        is_raised = attribute(_first(layers, "{*}vertAlign")) == "superscript"
-        return styled(text, struck=is_struck, raised=is_raised and not text.startswith("[^"))
+        height = None if text.startswith("[^") else attribute(_first(layers, "{*}vertAlign"))
+        is_raised, is_lowered = height == "superscript", height == "subscript"
+        return styled(text, struck=is_struck, raised=is_raised, lowered=is_lowered)
 
     def _link(self, link: Element, text: str) -> str:
         _, address = self._package.links(self._part).get(attribute(link, "id") or "", ("", ""))
@@ -162,15 +161,6 @@ class _Document:
         lead = f"Comment by {attribute(note, 'author') or 'someone'}" if kind == "comment" else mark
         self._asides.append(f"{lead}: {' '.join(list(self._blocks_in(note)))}")
         return "" if kind == "comment" else mark
-
-    def _symbol(self, symbol: Element) -> str:
-        font, code = attribute(symbol, "font") or "", (attribute(symbol, "char") or "0").upper()
-        if font == "Wingdings" and code[-2:] in _WINGDINGS:
-            return _WINGDINGS[code[-2:]]
-        if not code.startswith("F0") and not font.startswith(("Wingdings", "Webdings", "Symbol")):
-            return chr(int(code, 16))
-        self._doubt(f"it has signs of the font {font}, which stand as \ufffd")
-        return "\ufffd"
 
     def _styles_from(self, reference: Element | None) -> list[Element]:
         """That one, the one that it is based on, and so on."""

@@ -90,4 +90,7 @@ def _readable(response: "httpx.Response", content: bytes) -> str:
         return text
     from agentdb.search.formats.html import html_to_text
 
-    return "\n".join(filter(None, html_to_text(text)[1].split("\n")))
+    doubts: dict[str, None] = {}
+    lines = html_to_text(text, doubts.setdefault)[1].split("\n")
+    lines += [f"(The page was read, but {'; '.join(doubts)}.)"] if doubts else []
+    return "\n".join(filter(None, lines))
