@@ -41,6 +41,7 @@ from agentdb.journal.kinds.steps import ToolEntry, ToolStep
 from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.journal.threads import entries_of_thread
 from agentdb.journal.users import NOBODY, SHARED
+from agentdb.memory.imported_twice import Imports
 from agentdb.memory.knowledge import Knowledge
 from agentdb.memory.recall import STATED
 from agentdb.memory.tiers import DEFAULT_NAMESPACE
@@ -225,6 +226,8 @@ def every_form_of(knowledge: Knowledge, target: Entry) -> list[Entry]:
             found += journal.with_ids([target.run_id])
         case Said() if target.run_id:
             found += journal.of_run(target.run_id, OutcomeEntry)
+        case Said():
+            found += journal.fetch(Imports(journal).twins_of(target))
     return [*found, *_steps_that_wrote(journal, found)]
 
 

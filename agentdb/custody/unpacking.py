@@ -41,6 +41,7 @@ from agentdb.journal.kinds.runs import (
 )
 from agentdb.journal.kinds.steps import ModelEntry
 from agentdb.journal.users import NOBODY
+from agentdb.memory.imported_twice import Imports
 from agentdb.memory.knowledge import Knowledge
 from agentdb.runs.record import load_record
 
@@ -278,6 +279,7 @@ class Arrivals:
         self._length = length
         self._as_current = as_current
         self._ended: set[int] = set()  # in the other file
+        self._imports = Imports(knowledge.journal)
 
     def may_end(self, seq: int, by: Entry, ended: str | None) -> bool:
         """Whether a new entry, which has `ended` in that way there, may end this one here."""
@@ -301,7 +303,7 @@ class Arrivals:
             self._ended.add(entry.seq)
         elif self._was_retracted(entry):
             self._journal.end(entry.seq, "invalidated")
-        elif not self._displaces_rivals(entry):
+        elif self._imports.have_already(entry) or not self._displaces_rivals(entry):
             self._journal.end(entry.seq, "superseded")
         versions = self._knowledge.versions
         if ended or self._journal.how_ended(entry.seq):

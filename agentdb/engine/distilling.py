@@ -151,9 +151,9 @@ def _store(
             fact.text.strip(),
             [messages[number - 1] for number in fact.messages],
             change.action == "skip",
-            [number - 1 for number in change.old] if change.action == "replace" else [],
+            [old - 1 for old in change.old if 1 <= old < number and change.action != "add"],
         )
-        for fact, change in zip(found, changes, strict=True)
+        for number, (fact, change) in enumerate(zip(found, changes, strict=True), len(known) + 1)
     ]
 
     def write() -> Done:

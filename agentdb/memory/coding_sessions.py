@@ -12,6 +12,7 @@ from typing import Any
 from agentdb.base.records import Json
 
 Split = Callable[[str], tuple[str, str]]  # into the program's text and the person's
+_LineId = tuple[str | None, str | None]  # its session's, and its own
 
 _CLAUDES_TAG = re.compile(
     r"^[ \t]*<(system-reminder|local-command-[a-z]+|command-(?:name|message|args|contents)|"
@@ -30,6 +31,7 @@ _COMMAND = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*+)*+)
 _WITH_A_REFUSAL = re.compile(
     r"The user doesn't want to proceed with this tool use\..*?the user said:\s*(.+)", re.DOTALL
 )
+_TAKEN_BACK = "turns that were taken back"
 _MADE_BY_CLAUDE = ("isCompactSummary", "isMeta", "isSidechain", "isVisibleInTranscriptOnly")
 
 _ONE_ELEMENT = re.compile(
@@ -51,7 +53,7 @@ _CODEX_ITEMS = {
 
 
 def claude_code_messages(lines: list[Json], unread: set[str]) -> Iterator[tuple[str, Json]]:
-    for line in lines:
+    for line in _without_rewound(lines, unread):
         role, queued = line.get("type"), line.get("attachment") or {}
         if role == "attachment" and queued.get("type") == "queued_command":  # typed in mid-turn
             role, content = "user", queued["prompt"]
@@ -67,6 +69,50 @@ def claude_code_messages(lines: list[Json], unread: set[str]) -> Iterator[tuple[
         aside = f"-{line.get('agentId', 'side')}" if line.get("isSidechain") else ""
         for message in messages:
             yield f"{line['sessionId']}{aside}", message | {"at": line.get("timestamp")}
+
+
+def _without_rewound(lines: list[Json], unread: set[str]) -> list[Json]:
+    """After a rewind, a prompt goes on from an earlier line, so that line has two that follow it.
+
+    Lines branch off for other reasons too, as the results of parallel calls do. Those all stay.
+    """
+    tree: dict[_LineId, Json] = {}
+    for line in lines:
+        if line.get("uuid") and "parentUuid" in line and not line.get("isSidechain"):
+            tree.setdefault(_id_of(line), line)
+    last_prompts: dict[_LineId, int] = {}  # of each line's branch
+    for place, (id, line) in reversed(list(enumerate(tree.items()))):
+        if _is_a_prompt(line):
+            last_prompts.setdefault(id, place)
+        if id in last_prompts and (parent := _parent_of(line)):
+            last_prompts[parent] = max(last_prompts.get(parent, 0), last_prompts[id])
+    void: set[_LineId | None] = set()
+    for id, line in tree.items():
+        parent = _parent_of(line)
+        is_passed_over = parent and id in last_prompts and last_prompts[id] < last_prompts[parent]
+        if is_passed_over or parent in void:
+            void.add(id)
+    unread.update([_TAKEN_BACK] if void else [])
+    return [line for line in lines if _id_of(line) not in void]
+
+
+def _id_of(line: Json) -> _LineId:
+    return line.get("sessionId"), line.get("uuid")
+
+
+def _parent_of(line: Json) -> _LineId | None:
+    """A first line follows its session. A compaction starts anew, and may say where it was."""
+    parent = line["parentUuid"] or line.get("logicalParentUuid")
+    is_adrift = not parent and (line.get("subtype") or line.get("isCompactSummary"))
+    return None if is_adrift else (line.get("sessionId"), parent)
+
+
+def _is_a_prompt(line: Json) -> bool:
+    if line.get("type") != "user" or not _is_typed(line):
+        return False
+    messages = _by_author(line["message"]["content"], _split_claudes)
+    own = (part for each in messages if each["role"] == "user" for part in each["content"])
+    return any(isinstance(part, str) or part.get("type") != "tool_result" for part in own)
 
 
 def _is_typed(record: Json) -> bool:
@@ -98,32 +144,40 @@ def _said_with_refusals(content: Any) -> Iterator[Json]:
             yield {"role": "user", "content": _split_claudes(said[1])[1]}
 
 
-def codex_messages(lines: list[Json], name: str, unread: set[str]) -> Iterator[tuple[str, Json]]:
+def codex_messages(lines: list[Json], name: str, unread: set[str]) -> list[tuple[str, Json]]:
     """Its other lines repeat these for the screen, or hold settings."""
     items = [line.get("payload") or {} for line in lines]
     typed = {item.get("message") for item in items if item.get("type") == "user_message"}
     ancestors: set[str | None] = set()
+    messages: list[tuple[str, Json]] = []
+    turns: list[int] = []  # where each of the session's prompts is among them
     follows_a_header = is_delegated = False
     for line, item in zip(lines, items, strict=True):
         kind, at = line.get("type"), {"at": line.get("timestamp")}
         if kind == "session_meta":
             # A fork has its own header, and then a copy of its parent's lines, header included.
             if not follows_a_header and item.get("id") not in ancestors:
-                name, ancestors = str(item.get("id") or name), set()
+                name, ancestors, turns = str(item.get("id") or name), set(), []
                 is_delegated = isinstance(item.get("source"), dict) and "subagent" in item["source"]
             ancestors |= {item.get("id"), item.get("forked_from_id")} - {None}
+        elif item.get("type") == "thread_rolled_back":
+            if count := min(item["num_turns"], len(turns)):
+                del messages[turns[-count] :], turns[-count:]
+                unread.add(_TAKEN_BACK)
         elif kind == "response_item" and item.get("type") not in _CODEX_ITEMS:
             unread.add(f"items of the type {item.get('type')}")
         elif kind == "response_item":
             if role := _CODEX_ITEMS[item["type"]]:
-                yield name, {"role": role, "content": [item]} | at
+                new = [{"role": role, "content": [item]}]
             elif item["role"] == "user" and not is_delegated:
-                for message in _by_author(item["content"], partial(_split_codexs, typed)):
-                    yield name, message | at
+                new = _by_author(item["content"], partial(_split_codexs, typed))
             else:
                 role = "system" if item["role"] == "user" else item["role"]
-                yield name, {"role": role, "content": item["content"]} | at
+                new = [{"role": role, "content": item["content"]}]
+            turns += [len(messages)] if any(each["role"] == "user" for each in new) else []
+            messages += [(name, message | at) for message in new]
         follows_a_header = kind == "session_meta"
+    return messages
 
 
 def _split_codexs(typed: set[Any], text: str) -> tuple[str, str]:

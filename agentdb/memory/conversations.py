@@ -83,13 +83,15 @@ class Conversations:
 
         parsed = self._parsed(conversation, messages)
         current = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
-        history = next(filter(None, (entry.facts.history for entry in current)), new_id())
+        # A merge may have brought another file's import of it.
+        histories = list(dict.fromkeys(filter(None, (entry.facts.history for entry in current))))
+        history = histories[0] if histories else new_id()
         # These include what was erased or retracted since, which must not come back.
-        imported = self._versions.store.column(
+        sql = (
             "SELECT seq FROM entries WHERE kind = 'message' AND facts ->> 'history' = ? "
-            "AND facts ->> 'revises' IS NULL",
-            (history,),
+            "AND facts ->> 'revises' IS NULL"
         )
+        imported = [seq for id in histories for seq in self._versions.store.column(sql, (id,))]
         entries = [entry for entry in current if not (entry.run_id or entry.facts.history)]
         entries += self._journal.fetch(imported, MessageEntry)
         had = [Identity.of(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]

@@ -1,5 +1,6 @@
 """Facts that were drawn from messages: which messages are still to read, and storing the facts."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from agentdb.memory.recall import Scope, recollection_of
 from agentdb.memory.tiers import DEFAULT_NAMESPACE, NewValue
 from agentdb.memory.versions import EXPERIENCE
 
+Repeats = dict[int, set[int]]  # by a fact's position, the messages of a batch that say it again
+
 _BATCH_CHARS = 6000
 _LATEST_FACTS, _RELATED_FACTS = 20, 5
 _STEM_CHARS = 4
@@ -30,6 +33,10 @@ _UNREAD = (
     "AND NOT EXISTS (SELECT 1 FROM entries WHERE ends = mark.seq) "
     "AND NOT EXISTS (SELECT 1 FROM entries AS run "
     "JOIN entries AS ending ON ending.ends = run.seq WHERE run.id = mark.facts ->> 'run'))"
+)
+_REPEATING = (
+    "SELECT mark.facts ->> 'message' FROM entries AS mark, json_each(mark.facts, '$.repeats') "
+    "WHERE kind = 'distilled' AND seq > :fact AND value = :fact"
 )
 _NOT_PRIVATE = (
     "NOT EXISTS (SELECT 1 FROM entries AS said JOIN entries AS setup USING (run_id) JOIN payloads "
@@ -42,7 +49,7 @@ class NewFact(NamedTuple):
     text: str
     cited: list[MessageEntry]
     is_skipped: bool
-    replaces: list[int]  # positions among the known facts, followed by the new ones
+    old: list[int]  # that it replaces, or is skipped for: positions among the known and the new
 
 
 class Counts(NamedTuple):
@@ -116,20 +123,22 @@ def store_facts(
     if len(unread) < len(messages):  # meanwhile another run has read some, or they were removed
         return Counts()
     numbered: list[int | None] = list(known)
+    repeats: Repeats = defaultdict(set)
     added = replaced = 0
     for fact in facts:
-        seqs = filter(None, (numbered[position] for position in fact.replaces))
-        old = [
-            e for e in journal.fetch(seqs, MemoryEntry) if e.body and not journal.how_ended(e.seq)
-        ]
-        sources = [] if fact.is_skipped else _sources_of(fact, messages)
-        if not sources:
-            numbered.append(None)
+        named = [numbered[position] for position in fact.old]
+        sources = _sources_of(fact, messages)
+        same = knowledge.tiers.long_term.saying(fact.text, DEFAULT_NAMESPACE) if sources else None
+        if sources and fact.is_skipped:
+            same = same or _said_again(fact, _current(journal, named or numbered))
+        for entry in journal.fetch([same] if same else []):
+            repeats[entry.position].update(message.seq for message in sources)
+        if fact.is_skipped or not sources:
+            numbered.append(same)
             continue
-        same = knowledge.tiers.long_term.saying(fact.text, DEFAULT_NAMESPACE)
-        old = [entry for entry in old if entry.seq != same]
+        old = [entry for entry in _current(journal, named) if entry.seq != same]
         said = _latest(sources).occurred_at
-        if newer := [entry for entry in old if _when_said(journal, entry) > said]:
+        if newer := [entry for entry in old if _last_said(knowledge, entry, repeats) > said]:
             numbered.append(newer[0].seq)  # whatever replaces this fact must be newer than that
             continue
         numbered.append(same or _store(knowledge, run_id, fact.text, sources, old))
@@ -138,23 +147,47 @@ def store_facts(
             _end_episodes_of(knowledge, outdated, fact.text, sources)
         added, replaced = added + (not (old or same)), replaced + bool(old)
     for message in messages:
-        journal.append(DistilledEntry(facts=DistilledFacts(message.position, run_id)))
+        again = tuple(fact for fact, saying in repeats.items() if message.seq in saying)
+        journal.append(DistilledEntry(facts=DistilledFacts(message.position, run_id, again)))
     return Counts(len(messages), added, replaced, len(facts) - added - replaced)
+
+
+def _current(journal: Journal, seqs: list[int | None]) -> list[MemoryEntry]:
+    facts = journal.fetch(filter(None, seqs), MemoryEntry)
+    return [fact for fact in facts if fact.body and not journal.how_ended(fact.seq)]
+
+
+def _said_again(fact: NewFact, known: list[MemoryEntry]) -> int | None:
+    """The one that it words otherwise. A model does not always say for which it skips a fact."""
+    wanted = _stems(fact.text)
+
+    def likeness(entry: MemoryEntry) -> float:
+        stems = _stems(entry.text)
+        return len(wanted & stems) / max(min(len(wanted), len(stems)), 1)
+
+    nearest = max(known, key=likeness, default=None)
+    return nearest.seq if nearest and (fact.old or likeness(nearest) >= 0.5) else None
 
 
 def _latest(messages: list[MessageEntry]) -> MessageEntry:
     return max(messages, key=lambda message: message.occurred_at)
 
 
-def _when_said(journal: Journal, fact: MemoryEntry) -> str:
-    """A distilled fact is as old as its messages, whenever it was stored."""
+def _last_said(knowledge: Knowledge, fact: MemoryEntry, repeats: Repeats) -> str:
+    """A distilled fact is as old as the last message that says it, whenever it was stored."""
+    journal = knowledge.journal
+    earlier = knowledge.versions.own(
+        f"tier = 'message' AND position IN ({_REPEATING})", {"fact": fact.position}
+    )
     sources = journal.fetch(fact.reads, MessageEntry) if "said" in fact.payload.metadata else []
-    return (_latest(sources) if sources else fact).occurred_at
+    again = journal.fetch([*earlier, *repeats[fact.position]], MessageEntry)
+    first = _latest(sources).occurred_at if sources else fact.occurred_at
+    return max([first, *(message.occurred_at for message in again)])
 
 
 def _sources_of(fact: NewFact, messages: list[MessageEntry]) -> list[MessageEntry]:
     """Erasure follows these, so the model is not trusted alone. None: the model made it up."""
-    wanted = _stems(fact.text) - {"user"}
+    wanted = _stems(fact.text)
     shared = {message.seq: len(wanted & _stems(message.text)) for message in messages}
     most, cited = max(shared.values()), {message.seq for message in fact.cited}
     if not most:  # a translation shares no word with its source
@@ -164,7 +197,7 @@ def _sources_of(fact: NewFact, messages: list[MessageEntry]) -> list[MessageEntr
 
 
 def _stems(text: str) -> set[str]:
-    return {word[:_STEM_CHARS] for word in content_words(text)}
+    return {word[:_STEM_CHARS] for word in content_words(text)} - {"user"}
 
 
 def _store(

@@ -200,3 +200,37 @@ def test_a_fact_in_another_language_is_kept_and_goes_with_its_message(text, db, 
     db.forget(message.id)
     say(db, "Thanks, that sounds good")
     assert db.distill("c").skipped == 1 and facts(db) == []
+
+
+@pytest.mark.parametrize(
+    "text", ["Go on", "Do it again", "No idea", "Hm", "👍", "Café time, is it?"]
+)
+def test_short_english_is_no_other_language(text, db, server):
+    server.respond = lambda _: '{"facts": [{"text": "Owns a cat.", "messages": [1]}]}'
+    say(db, text)
+    assert db.distill("c").skipped == 1 and facts(db) == []
+
+
+@pytest.mark.parametrize("is_one_batch", [False, True])
+@pytest.mark.parametrize("again", ["The user lives in Paris.", "The user's home is Paris."])
+def test_a_fact_is_as_new_as_the_last_time_it_was_said(again, is_one_batch, db, server):
+    steps = [
+        ("2020-03-01", "The user lives in Paris.", {"action": "add"}),
+        ("2026-03-01", again, {"action": "skip"}),
+        ("2021-03-01", "The user lives in Rome.", {"action": "replace", "old": [1]}),
+    ]
+
+    def distil(steps):
+        db.add_messages("c", [{"content": text, "at": at} for at, text, _ in steps])
+        found = [{"text": text, "messages": [n]} for n, (_, text, _) in enumerate(steps, 1)]
+        changes = {n: step[2] for n, step in enumerate(steps, len(facts(db)) + 1)}
+        replies = iter([{"facts": found}, changes])
+        server.respond = lambda _: json.dumps(next(replies))
+        assert db.distill("c").status == "completed"
+
+    for batch in [steps] if is_one_batch else [[step] for step in steps]:
+        distil(batch)
+    assert facts(db) == ["The user lives in Paris."]
+    db.invalidate(db.memory.messages("c")[1].id, by="ops", reason="A joke")
+    distil([("2022-03-01", *steps[2][1:])])
+    assert facts(db) == ["The user lives in Rome."]

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import write
+from support import bytes_on_disk, write
 
 from agentdb.errors import UsageError
 
@@ -156,3 +156,50 @@ def test_chatgpts_marks_become_what_was_shown(db):
     )
     chat = {"id": "s", "mapping": {"a": node(text, role="assistant")}}
     assert imported(db, [chat]) == [("assistant", "See Oslo in May. It is dry. Ask Yr.")]
+
+
+def line(id, parent, content=None, type="user", **more):
+    message = {"content": content or id}
+    fields = {"type": type, "sessionId": "s", "uuid": id, "parentUuid": parent}
+    return fields | {"message": message} | more
+
+
+def result(id, parent):
+    return line(id, parent, [{"type": "tool_result", "tool_use_id": id, "content": id}])
+
+
+def test_what_was_rewound_in_claude_code_is_left_out(db, heard):
+    compaction = {"subtype": "compact_boundary", "logicalParentUuid": "rb"}
+    lines = [
+        *(line("Oslo", None), line("Hi", None), line("a", "Hi", type="assistant")),
+        *(line("b", "a", type="assistant"), result("ra", "a"), result("rb", "b")),
+        *(line("cut", None, type="system", **compaction), line("Paris", "cut")),
+        *(line("Nice", "Paris", type="assistant"), line("Rome", "Nice")),
+        *(line("note", "cut", type="attachment"), line("Berlin", "note")),
+        *(line("cut2", None, type="system", subtype="compact_boundary"), line("Bye", "cut2")),
+        line("After a gap", "lost"),
+    ]
+    said = " ".join(content for _, content in imported(db, lines))
+    assert typed(imported(db, lines)) == ["Hi", "Berlin", "Bye", "After a gap"]
+    assert "ra" in said and "rb" in said and "Nice" not in said and "taken back" in heard
+
+
+def test_and_what_was_rolled_back_in_codex(db, heard):
+    back = {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 2}}
+    aborted = said("<turn_aborted>Stopped</turn_aborted>")
+    lines = [header("s"), said("Hi"), said("Paris"), said("Rome"), aborted, back, said("Berlin")]
+    assert imported(db, lines) == [("user", "Hi"), ("user", "Berlin")] and "taken back" in heard
+
+
+def test_a_history_that_two_merged_files_have_imported_is_there_once(db, open_db):
+    history = [
+        {"content": text, "at": "2026-03-01T10:00"} for text in ("Zorblat", "Yes", "Yes", "Bye")
+    ]
+    imported(db, history[:2])
+    whole = imported(open_db(path="other.db"), history)
+    db.merge("other.db", knowledge=True)
+    assert [(m.role, m.content) for m in db.memory.messages("s")] == whole
+    assert imported(db, history) == whole
+    db.forget(db.memory.messages("s")[0].id)
+    assert b"zorblat" not in bytes_on_disk()
+    assert imported(db, history) == whole[1:] and db.verify().valid

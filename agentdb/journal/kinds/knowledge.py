@@ -100,6 +100,7 @@ class MessageEntry(Kind[MessageFacts, Said], frozen=True, tag="message"):
 class DistilledFacts(Facts, frozen=True):
     message: Reference
     run: Ours  # if that is retracted, the message is read again
+    repeats: tuple[Reference, ...] = ()  # the known facts that it says again
 
 
 class DistilledEntry(Kind[DistilledFacts, None], frozen=True, tag="distilled"):
