@@ -10,8 +10,6 @@ from agentdb.web.server import Viewer
 from bench.many_runs import fill
 from bench.measure import NO_MODELS, median_ms, table, target, timed
 
-_LISTS = ("runs", "decisions", "memory", "messages", "documents")
-
 
 def run(_: Path | None) -> None:
     small, large = (_times(Path(f"{runs}.db").absolute(), runs) for runs in (1000, 100_000))
@@ -39,7 +37,7 @@ def _times(path: Path, runs: int) -> dict[str, float]:
         "Graph": ["knowledge?"],
         "SQL": ["sql?query=SELECT+*+FROM+runs+ORDER+BY+entry+DESC+LIMIT+20"],
         "Chain": ["verdict?", "entries?"],
-        "Search for a rare word": [f"{name}?size=5&matching=backups" for name in _LISTS],
+        "Search for a rare word": ["search?size=5&matching=backups"],
     }
     with Viewer(path, None, 0) as viewer:
         threading.Thread(target=viewer.serve_forever, daemon=True).start()

@@ -9,17 +9,19 @@ from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal.users import SHARED
 from agentdb.memory.decisions import Link
 from agentdb.observe import listings
+from agentdb.observe.words import Words
 from agentdb.runs.result import spend_of, status_now
 from agentdb.web.request import ApiCall
 from agentdb.web.run_routes import ending_mark
 
 _RUNS, _DECISIONS, _RELATIVES, _EDGES, _MEMORIES, _ROWS, _CHANGES = 50, 40, 200, 150, 300, 50, 1000
 _MAX_SIZE = 10_000
+Holders = list[int] | None  # a search reads the payloads once, for all of its lists
 
 
-def runs(request: ApiCall) -> Json:
+def runs(request: ApiCall, holders: Holders = None) -> Json:
     journal = request.journal
-    page = _page(request, "runs", _RUNS, equal={"status": request.query.get("status")})
+    page = _page(request, "runs", _RUNS, holders, equal={"status": request.query.get("status")})
     for row in page["runs"]:
         if row["ended_at"] and not (row["mark"] or row["answer"] or row["error"]):
             mark = ending_mark(journal, row["id"])
@@ -32,7 +34,7 @@ def runs(request: ApiCall) -> Json:
     return page
 
 
-def decisions(request: ApiCall) -> Json:
+def decisions(request: ApiCall, holders: Holders = None) -> Json:
     """A page of them or, for an id, that one between its nearest ancestors and descendants."""
     journal, log = request.journal, request.core.knowledge.decisions
     if id := request.query.get("id"):
@@ -41,7 +43,7 @@ def decisions(request: ApiCall) -> Json:
         ids = [*before[:most][::-1], chosen, *after[:most]]
         page: Json = {"chosen": chosen, "ancestors": len(before), "descendants": len(after)}
     else:
-        page = _page(request, "decisions", _DECISIONS)
+        page = _page(request, "decisions", _DECISIONS, holders)
         ids = [row["id"] for row in page["decisions"][::-1]]
     seqs = {entry.id: entry.seq for entry in journal.with_ids(ids)}
     users = {r["id"]: r["user"] for r in listings.rows_at(journal, "decisions", seqs.values())}
@@ -56,29 +58,31 @@ def decisions(request: ApiCall) -> Json:
     }
 
 
-def memory(request: ApiCall) -> Json:
+def memory(request: ApiCall, holders: Holders = None) -> Json:
     journal = request.journal
     then = request.time("as_of") or format_time(journal.clock())
     equal = {name: request.query.get(name) for name in ("tier", "namespace")}
-    return _page(request, "memories", _MEMORIES, as_of=then, equal=equal) | {
+    return _page(request, "memories", _MEMORIES, holders, as_of=then, equal=equal) | {
         "as_of": then,
         "changes": listings.times_of_memory_changes(journal, _CHANGES),
         "tiers": [tier.name for tier in request.db.memory.tiers],
     }
 
 
-def messages(request: ApiCall) -> Json:
+def messages(request: ApiCall, holders: Holders = None) -> Json:
     equal = {"conversation_id": request.query.get("conversation")}
-    return _page(request, "messages", _ROWS, equal=equal)
+    return _page(request, "messages", _ROWS, holders, equal=equal)
 
 
-def documents(request: ApiCall) -> Json:
-    return _page(request, "documents", _ROWS, equal={"collection": request.query.get("collection")})
+def documents(request: ApiCall, holders: Holders = None) -> Json:
+    return _page(
+        request, "documents", _ROWS, holders, equal={"collection": request.query.get("collection")}
+    )
 
 
 def knowledge(request: ApiCall) -> Json:
     journal, user, start = request.journal, request.query.get("user"), request.number("start") or 0
-    db = request.db.for_user(user) if user and listings.user_id_of(journal, user) else request.db
+    db = request.db.for_user(user) if user and listings.user_ids_of(journal, user) else request.db
     if name := request.query.get("node"):
         try:
             chosen = db.graph.node(name).id
@@ -105,29 +109,40 @@ def days(request: ApiCall) -> Json:
     journal, edges = request.journal, request.required("edges").split(",")
     if not all(edge.isdecimal() for edge in edges):
         raise UsageError("Choose dates from 1970 on.")
-    user = listings.user_id_of(journal, name) if (name := request.query.get("user")) else SHARED
+    user = listings.user_ids_of(journal, name)[0] if (name := request.query.get("user")) else SHARED
     rows = request.tallies.by_day(journal, sorted(map(int, edges)), user)
     agent = request.query.get("agent")
+    rows = [row for row in rows if agent in (None, row["agent"])]
+    if agent and not rows:
+        listings.require_agent(journal, agent)
     return {
-        "rows": [row for row in rows if agent in (None, row["agent"])],
+        "rows": rows,
         "alerts": (request.db.for_user(name) if name else request.db).alerts(
             agent, (request.number("alerts") or 20) + 1
         ),
     }
 
 
-def _page(request: ApiCall, listed: listings.Listed, size: int, **narrower: Any) -> Json:
-    query = request.query
-    words = request.core.host.redactor.text(query.get("matching", ""))
+def filters_of(request: ApiCall, **narrower: Any) -> listings.Filters:
+    query, typed = request.query, request.query.get("matching", "")
+    words = Words(typed, request.core.host.redactor) if typed.strip() else None
     times = (request.time("since"), request.time("until"))
-    page = listings.page_of(
-        request.journal,
-        listed,
-        listings.Filters(words, query.get("user"), query.get("agent"), *times, **narrower),
-        min(request.number("size") or size, _MAX_SIZE),
-        before=request.number("before"),
-        count_all="count" in query,
-    )
+    return listings.Filters(words, query.get("user"), query.get("agent"), *times, **narrower)
+
+
+def paging_of(request: ApiCall, size: int) -> Json:
+    return {
+        "size": min(request.number("size") or size, _MAX_SIZE),
+        "before": request.number("before"),
+        "count_all": "count" in request.query,
+    }
+
+
+def _page(
+    request: ApiCall, listed: listings.Listed, size: int, holders: Holders, **narrower: Any
+) -> Json:
+    filters = filters_of(request, holders=holders, **narrower)
+    page = listings.page_of(request.journal, listed, filters, **paging_of(request, size))
     counts = {"more": page.more, "total": page.total, "is_total_exact": page.is_total_exact}
     return {listed: _marked(request, page.rows)} | counts
 

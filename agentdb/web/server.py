@@ -22,7 +22,7 @@ from agentdb.errors import AgentDBError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
 from agentdb.observe.status import Tallies
-from agentdb.web import audit_routes, list_routes, run_routes
+from agentdb.web import audit_routes, list_routes, run_routes, search_routes
 from agentdb.web.page import render_page
 from agentdb.web.request import ApiCall
 
@@ -30,6 +30,7 @@ _ROUTES: dict[str, Callable[[ApiCall], Any]] = {
     route.__name__: route
     for route in (
         *(run_routes.run, run_routes.progress, run_routes.checks, run_routes.prompt),
+        *(search_routes.search, search_routes.holdings, search_routes.choices),
         *(run_routes.compare, run_routes.attachment),
         *(list_routes.runs, list_routes.decisions, list_routes.memory, list_routes.messages),
         *(

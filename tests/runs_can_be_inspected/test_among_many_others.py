@@ -6,6 +6,7 @@ from support import column
 import agentdb
 from agentdb.database import core_of
 from agentdb.observe import listings
+from agentdb.observe.words import Words
 from agentdb.testing import ScriptedModel
 
 TEXTS = ['Say "Straße" to C:\\Temp', "The wombat\nsleeps", "ÉCOLE of zebras, by Quentin"]
@@ -27,11 +28,16 @@ def test_words_are_found_however_they_are_stored(most_candidates, db, monkeypatc
         db.add_messages("talk", [{"content": task}])
         db.add_documents([task])
     db.forget(matching="Quentin")
-    journal = core_of(db).journal
+
+    def find(listed, words):
+        core = core_of(db)
+        filters = listings.Filters(Words(words, core.host.redactor))
+        return listings.page_of(core.journal, listed, filters, 50).rows
+
     for listed, sql in COLUMNS.items():
         rows = db.sql(f"SELECT id, entry, {sql.replace(' FROM', ' AS text FROM')}")
         for words in ('"strasse"', "c:\\temp SAY", "sleeps wombat", "école", '"', "quentin"):
-            found = listings.page_of(journal, listed, listings.Filters(words), 50).rows
+            found = find(listed, words)
             assert {row["entry"] for row in found} == {
                 row["entry"]
                 for row in rows
@@ -39,7 +45,7 @@ def test_words_are_found_however_they_are_stored(most_candidates, db, monkeypatc
             }
             assert found or words == "quentin"
         for row in rows:
-            found = listings.page_of(journal, listed, listings.Filters(row["id"][:12]), 50).rows
+            found = find(listed, row["id"][:12])
             assert row["entry"] in [each["entry"] for each in found]
 
 

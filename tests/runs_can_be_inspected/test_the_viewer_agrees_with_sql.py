@@ -101,9 +101,9 @@ def test_one_box_finds_every_kind_and_an_id(page, big):
     main = visit(page, url)
     (run,) = column(db, "SELECT id FROM runs WHERE task LIKE '%order 777 %'")
     for words, found in {
-        "walrus ledger": ["Runs: 1", "Decisions: 1", "Memories: 0"],
-        "parts shelf": ["Memories: more than 2,000"],
-        "thirty backups": ["Documents: 1", "backups.md"],
+        "walrus ledger": ["Runs: 1", "Decisions: 1"],
+        "parts shelf": ["Current memories: more than 2,000"],
+        "thirty backups": ["Current documents: 1", "backups.md"],
         run[:8]: ["Runs: 1", "order 777"],
     }.items():
         page.get_by_label("Search everything").fill(words)
@@ -230,6 +230,7 @@ def test_every_screen_fits_a_phone_and_is_reached_by_keyboard(page, big):
     screens = ["runs", "trends?until=2026-03-14", "decisions", "memory", "messages", "documents"]
     screens += ["knowledge", "sql", "chain", "search?matching=order", f"decisions?id={chain[9]}"]
     screens += [
+        "holdings?user=ada",
         f"run?id={left}",
         f"run?id={left}&as=waterfall",
         f"compare?left={left}&right={right}",

@@ -1,8 +1,8 @@
 // The form that narrows a list, and the links that page through it.
 
-import { go } from "./api.js";
-import { h } from "./dom.js";
-import { clock, count, counted, instantOf, ZONE } from "./format.js";
+import { api, go } from "./api.js";
+import { fill, h } from "./dom.js";
+import { clock, count, counted, dayOf, instantOf, ZONE } from "./format.js";
 import { action, link, note } from "./parts.js";
 
 export function textField(label, name, query, placeholder = "") {
@@ -21,7 +21,32 @@ export function choiceField(label, name, query, options) {
   );
 }
 
-export const whoseFields = (query) => [textField("User", "user", query), textField("Agent", "agent", query)];
+/** It offers the file's names of users or of agents. Those that are too many to send are found by typing. */
+export function nameField(label, name, query) {
+  const field = textField(label, name, query);
+  const input = /** @type {HTMLInputElement} */ (field.lastElementChild);
+  const offered = h("datalist", { id: `${name}-choices` });
+  let [hasAll, latest] = [false, 0];
+  const offer = async (typed) => {
+    const turn = ++latest;
+    const found = await api("choices", { of: name, typed }).catch(() => null); // the list itself reports a failure
+    if (!found || turn !== latest) return;
+    hasAll = !typed && found.names.length === found.total;
+    fill(
+      offered,
+      found.names.map((value) => h("option", { value })),
+    );
+  };
+  input.setAttribute("list", offered.id);
+  input.autocomplete = "off";
+  field.addEventListener("pointerenter", () => latest || offer(""));
+  input.addEventListener("focus", () => offer(""));
+  input.addEventListener("input", () => hasAll || offer(input.value));
+  field.append(offered);
+  return field;
+}
+
+export const whoseFields = (query) => [nameField("User", "user", query), nameField("Agent", "agent", query)];
 
 export const dateFields = (query) => [
   textField("From", "since", query, "yesterday, 7d"),
@@ -34,6 +59,9 @@ export const commonFields = (query) => [
   dateFields(query),
 ];
 
+/** What `commonFields` has set, for a link to another list. */
+export const commonFilters = ({ matching, user, agent, since, until }) => ({ matching, user, agent, since, until });
+
 export function filterForm(view, fields, button = "Filter") {
   const onsubmit = (event) => {
     event.preventDefault();
@@ -42,16 +70,28 @@ export function filterForm(view, fields, button = "Filter") {
   return h("form.filters", { onsubmit }, fields, h("button", button));
 }
 
+/** A bare date is left to the server, so that it means what it does to `--as-of`. */
+function momentOfAsOf(typed) {
+  const instant = instantOf(typed);
+  return instant === typed || typed.includes(":") ? instant : dayOf(instant);
+}
+
 /** The query with its times as the server needs them. A day after "To" is included whole. */
 export function inUtc(query) {
   const { since, until, as_of } = query;
-  return { ...query, since: instantOf(since), until: instantOf(until, true), as_of: instantOf(as_of, true) };
+  return { ...query, since: instantOf(since), until: instantOf(until, true), as_of: momentOfAsOf(as_of) };
 }
 
 function range(query) {
   const { since, until } = inUtc(query);
   const shown = (time) => (/^\d{4}-/.test(time) ? clock(time) : `${time} ago`);
   return [since && ` from ${shown(since)}`, until && ` before ${shown(until)}`];
+}
+
+/** A list has one kind of thing, and looks for words in only some of its fields. */
+export function restOfTheFile({ matching, user }) {
+  if (matching) return link("search", { matching, user }, "Search all that the file holds");
+  return user && link("holdings", { user }, "All that the file holds of this user");
 }
 
 /**
@@ -64,7 +104,7 @@ export function pager(view, query, page, rows, nouns) {
   const skipped = Number(query.skipped ?? 0);
   const total = `${page.is_total_exact ? "" : "more than "}${counted(page.total, ...nouns)}`;
   const isWhole = !page.more && !query.before;
-  const older = { ...query, before: rows.at(-1)?.entry, skipped: skipped + rows.length };
+  const older = { ...query, before: rows.at(-1)?.position ?? rows.at(-1)?.entry, skipped: skipped + rows.length };
   return h(
     "div.pager",
     note(
@@ -72,6 +112,8 @@ export function pager(view, query, page, rows, nouns) {
       range(query),
       `. Times are in ${ZONE}. `,
       !page.is_total_exact && link(view, { ...query, count: "all" }, "Count them all"),
+      " ",
+      view !== "holdings" && restOfTheFile(query),
     ),
     query.before && action("Newest", view, { ...query, before: "", skipped: "" }),
     page.more && action("Older", view, older),

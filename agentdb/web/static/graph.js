@@ -2,7 +2,7 @@
 
 import { api } from "./api.js";
 import { h } from "./dom.js";
-import { filterForm, textField } from "./filters.js";
+import { filterForm, nameField, restOfTheFile, textField } from "./filters.js";
 import { count, counted } from "./format.js";
 import { action, card, link, note, spaced } from "./parts.js";
 
@@ -10,7 +10,7 @@ export const graphScreen = {
   tab: "Graph",
   title: "Knowledge graph",
   controls: (query) =>
-    filterForm("knowledge", [textField("Around a node", "node", query), textField("User", "user", query)]),
+    filterForm("knowledge", [textField("Around a node", "node", query), nameField("User", "user", query)]),
   async body(query, page) {
     const found = await api("knowledge", { depth: 1, ...query }, page.signal);
     const nodes = new Map(found.nodes.map((node) => [node.id, node]));
@@ -39,7 +39,8 @@ export const graphScreen = {
         "div.pager",
         note(
           found.more || start ? `${count(start + 1)} to ${count(start + shown)} of ${whole}.` : `${whole}.`,
-          !query.user && " Name a user to see theirs too.",
+          " ",
+          query.user ? restOfTheFile(query) : "Name a user to see theirs too.",
         ),
         start > 0 && action("First", "knowledge", { ...query, start: "" }),
         found.more && action("Next", "knowledge", { ...query, start: start + shown }),

@@ -7,6 +7,7 @@ import { decisionsScreen } from "./decisions.js";
 import { fill, find, h } from "./dom.js";
 import { entryScreen } from "./entry.js";
 import { graphScreen } from "./graph.js";
+import { holdingsScreen } from "./holdings.js";
 import { documentsScreen, memoryScreen, messagesScreen } from "./memory.js";
 import { note, problem } from "./parts.js";
 import { runScreen } from "./run.js";
@@ -40,12 +41,24 @@ const SCREENS = {
   messages: messagesScreen,
   documents: documentsScreen,
   knowledge: graphScreen,
+  holdings: holdingsScreen,
   sql: sqlScreen,
   chain: chainScreen,
   search: searchScreen,
   entry: entryScreen,
 };
-const TABS = ["runs", "trends", "decisions", "memory", "messages", "documents", "knowledge", "sql", "chain"];
+const TABS = [
+  "runs",
+  "trends",
+  "decisions",
+  "memory",
+  "messages",
+  "documents",
+  "knowledge",
+  "holdings",
+  "sql",
+  "chain",
+];
 const POLL_MS = 1000;
 
 let visit = { aborter: new AbortController(), key: "", name: "" };

@@ -4,6 +4,7 @@ import { api, go } from "./api.js";
 import { h } from "./dom.js";
 import { choiceField, commonFields, filterForm, inUtc, pager, textField } from "./filters.js";
 import { clock, count, ZONE } from "./format.js";
+import { pastHoldings } from "./holdings.js";
 import { asText, card, clamped, link, markOf, note, runLink, spaced, table, tag, thingLink, when } from "./parts.js";
 
 const TIERS = ["long_term", "short_term", "project", "episodic", "pattern", "residual"];
@@ -23,7 +24,7 @@ export const MEMORY_COLUMNS = [
     "wide",
   ],
   ["Tier", (m) => spaced([tag(m.tier), tag(m.user)])],
-  ["Namespace", (m) => link("memory", { namespace: m.namespace }, m.namespace), "faint wraps"],
+  ["Namespace", (m) => link("memory", { namespace: m.namespace, user: m.user }, m.namespace), "faint wraps"],
   ["Run", (m) => runLink(m.run_id)],
   ["From", (m) => when(m.valid_from), "faint"],
   ["Until", (m) => when(m.valid_to ?? m.expires_at), "faint"],
@@ -32,7 +33,7 @@ export const MEMORY_COLUMNS = [
 /** @type {[string, (message: any) => any, string?][]} */
 export const MESSAGE_COLUMNS = [
   ["Message", (m) => link("entry", { seq: m.entry }, h("code", m.id.slice(0, 8)))],
-  ["Text", (m) => [h("b", asText(m.speaker ?? m.role)), " ", clamped(m.content)], "wide"],
+  ["Text", (m) => spaced([h("b", asText(m.speaker ?? m.role)), clamped(m.content), markOf(m.mark)]), "wide"],
   [
     "Conversation",
     (m) =>
@@ -48,12 +49,15 @@ export const DOCUMENT_COLUMNS = [
   ["Document", (d) => thingLink(d.id)],
   [
     "Source",
-    (d) => [link("entry", { seq: d.entry }, d.source), d.title && h("div.faint", clamped(d.title, 140))],
+    (d) => [
+      spaced([link("entry", { seq: d.entry }, d.source), markOf(d.mark)]),
+      d.title && h("div.faint", clamped(d.title, 140)),
+    ],
     "wide",
   ],
   [
     "Collection",
-    (d) => spaced([link("documents", { collection: d.collection }, d.collection), tag(d.user)]),
+    (d) => spaced([link("documents", { collection: d.collection, user: d.user }, d.collection), tag(d.user)]),
     "faint wraps",
   ],
   ["Chunks", (d) => count(d.chunks), "number"],
@@ -79,6 +83,9 @@ function timeline(query, { changes, as_of: then }) {
   return [
     note(
       `As of ${clock(then)} in ${ZONE}. The slider has the last ${count(changes.length)} changes; type a time for any other.`,
+      /^[^:]+$/.test(query.as_of ?? "") &&
+        then.endsWith("T00:00:00.000Z") &&
+        " A date alone means its start in UTC, as for --as-of.",
     ),
     h("div.timeline", when(changes[0]), slider, "now"),
   ];
@@ -97,7 +104,16 @@ export const memoryScreen = {
   async body(query, page) {
     const found = await api("memory", { size: 100, ...inUtc(query) }, page.signal);
     return [
-      card(null, timeline(query, found), table(MEMORY_COLUMNS, found.memories, "No memory matches.")),
+      !query.as_of && (await pastHoldings("memory", query, page)),
+      card(
+        null,
+        timeline(query, found),
+        table(
+          MEMORY_COLUMNS,
+          found.memories,
+          query.as_of ? "No memory of that time matches." : "No current memory matches.",
+        ),
+      ),
       pager("memory", query, found, found.memories, ["memory", "memories"]),
     ];
   },
@@ -109,9 +125,11 @@ const plainList = (view, title, columns, label, name) => ({
   controls: (query) => filterForm(view, [commonFields(query), textField(label, name, query)]),
   async body(query, page) {
     const found = await api(view, inUtc(query), page.signal);
+    const kind = view.slice(0, -1);
     return [
-      card(null, table(columns, found[view], "Nothing matches.")),
-      pager(view, query, found, found[view], [view.slice(0, -1)]),
+      await pastHoldings(kind, query, page),
+      card(null, table(columns, found[view], `No current ${kind} matches.`)),
+      pager(view, query, found, found[view], [kind]),
     ];
   },
 });
