@@ -14,9 +14,10 @@ from agentdb.base.records import Json
 from agentdb.base.roles import Role, values_in
 from agentdb.base.text import ELLIPSIS, one_line, shortened
 from agentdb.base.times import format_time
-from agentdb.custody.wording import texts_in, texts_of
+from agentdb.custody.wording import Wording, texts_in, texts_of
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.attachments import attachments_of
+from agentdb.journal.kinds.steps import SetupEntry
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.observe import listings
 from agentdb.observe.listings import Filters
@@ -238,6 +239,8 @@ class _Search:
                     first = max(start - _AROUND, 0)
                     lead = (ELLIPSIS if first else "") + each[first:start]
                     return lead, each[start:end], shortened(each[end:], _AROUND)
+        if isinstance(entry, SetupEntry):  # most of it is agentdb's wording
+            text = _joined(Wording(self._journal).all_in(entry))
         return shortened(text, _SHOWN), "", ""
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -9,7 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
-from support import cli, column, configure
+from support import CHECKOUT, cli, column, configure
 from support.browser import cells, viewer, visit
 from support.media import pdf, png
 from support.server import call, fail
@@ -121,8 +122,9 @@ def listed_entries(page):
         expect(page.locator(".pager")).to_contain_text(f"{len(found) + 1} to ")
 
 
-def test_the_screens_account_for_each_entry_of_each_user(db, server, page, show, open_db):
+def test_the_screens_account_for_each_entry_of_each_user(db, server, clock, page, show, open_db):
     planted = generate(db, server, seed=32)
+    clock.advance(days=1)
     assert {deed[1:] for deed in planted.values()} == set(deeds(db, server, ""))
     with_text, listed = "SELECT seq FROM payloads", {}
     with show(db) as screen:
@@ -232,7 +234,7 @@ def test_a_search_finds_a_word_whichever_way_it_came_in(db, server):
 
 def test_personal_data_is_found_whether_or_not_it_was_redacted(open_db):
     open_db().remember("Write to ada@example.com")
-    db = open_db(redaction={"enabled": True})
+    db = open_db(observability={"redaction": {"enabled": True}})
     db.remember("Or call ada@example.com")
     found = search_routes.search(ApiCall(db, {"matching": "ada@example.com"}))
     assert found["holdings"]["total"] == found["memory"]["total"] == 2
@@ -339,3 +341,10 @@ def test_the_user_and_agent_filters_offer_choices(db, server, page, show):
         for view in ("runs", "trends", "holdings"):
             expect(screen(view, agent="clerk")).to_contain_text("Near matches: Clerk.")
             expect(screen(view, user="204")).to_contain_text("Near matches: customer 204.")
+
+
+@pytest.mark.parametrize("name", ["format-1.db", "format-2.db", "format-2-withheld.db"])
+def test_every_entry_of_an_older_format_is_listed(name, open_db):
+    db = open_db(path=shutil.copy(CHECKOUT / "fixtures" / name, name), readonly=True)
+    found = search_routes.search(ApiCall(db, {"size": "9999"}))["holdings"]["entries"]
+    assert [e["entry"] for e in found] == column(db, "SELECT seq FROM payloads ORDER BY seq DESC")

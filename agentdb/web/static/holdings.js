@@ -5,16 +5,18 @@ import { attachments } from "./attachments.js";
 import { h } from "./dom.js";
 import { commonFields, commonFilters, filterForm, inUtc, pager } from "./filters.js";
 import { count, counted } from "./format.js";
-import { card, entryLink, link, markOf, note, pill, runLink, spaced, table, tag, when } from "./parts.js";
+import { card, entryLink, link, markOf, note, pill, runLink, spaced, table, when } from "./parts.js";
 
 /** @type {[string, (entry: any) => any, string?][]} */
 const HOLDING_COLUMNS = [
   ["Entry", (e) => entryLink(e.entry)],
-  ["Kind", (e) => spaced([e.kind, tag(e.name)]), "wraps"],
+  ["Kind", (e) => spaced([e.kind, e.name && h("small.faint.held-name", { title: e.name }, e.name)]), "wraps"],
   [
     "Text",
     ({ excerpt: [before, found, after], attachments: files }) => [
-      before || found ? h("span.prose", before, found && h("b.found", found), after) : h("span.faint", "Figures only"),
+      before || found
+        ? h("span.prose", before, found && h("b.found", found), after)
+        : h("span.faint", "Only figures or agentdb's own words"),
       attachments(files),
     ],
     "wide",
@@ -53,7 +55,7 @@ export async function pastHoldings(kind, query, page) {
   const past = { ...commonFilters(query), kind, state: "past" };
   const { total, is_total_exact: isExact } = await api("holdings", { ...inUtc(past), size: 1 }, page.signal);
   const words = `${isExact ? "" : "more than "}${counted(total, `${kind} entry`, `${kind} entries`)}`;
-  const how = ` that ${total === 1 ? "is" : "are"} no longer current, such as deleted, expired or replaced ones.`;
+  const how = ` that ${total === 1 ? "is" : "are"} no longer current: deleted, expired, replaced or retracted.`;
   return total > 0 && h("p.notice.past-holdings", "The file holds ", link("holdings", past, words), how);
 }
 

@@ -3,7 +3,7 @@
 import { api, go } from "./api.js";
 import { h } from "./dom.js";
 import { choiceField, commonFields, filterForm, inUtc, pager, textField } from "./filters.js";
-import { clock, count, ZONE } from "./format.js";
+import { clock, count, counted, ZONE } from "./format.js";
 import { pastHoldings } from "./holdings.js";
 import { asText, card, clamped, link, markOf, note, runLink, spaced, table, tag, thingLink, when } from "./parts.js";
 
@@ -23,7 +23,7 @@ export const MEMORY_COLUMNS = [
       ]),
     "wide",
   ],
-  ["Tier", (m) => spaced([tag(m.tier), tag(m.user)])],
+  ["Tier", (m) => spaced([tag(m.tier), tag(m.user)]), "wraps"],
   ["Namespace", (m) => link("memory", { namespace: m.namespace, user: m.user }, m.namespace), "faint wraps"],
   ["Run", (m) => runLink(m.run_id)],
   ["From", (m) => when(m.valid_from), "faint"],
@@ -82,7 +82,7 @@ function timeline(query, { changes, as_of: then }) {
   });
   return [
     note(
-      `As of ${clock(then)} in ${ZONE}. The slider has the last ${count(changes.length)} changes; type a time for any other.`,
+      `As of ${clock(then)} in ${ZONE}. The slider has the last ${counted(changes.length, "change")}; type a time for any other.`,
       /^[^:]+$/.test(query.as_of ?? "") &&
         then.endsWith("T00:00:00.000Z") &&
         " A date alone means its start in UTC, as for --as-of.",
