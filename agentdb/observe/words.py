@@ -56,17 +56,25 @@ class Words:
     def may_be_in_payload(self) -> tuple[str, Json]:
         """A quick condition on the unparsed `body`, which holds wherever the words may be."""
         clues = {max(_ESCAPED_IN_JSON.split(" ".join(words)), key=len) for words in self.spellings}
-        plain = {f"plain{n}": f"%{clue}%" for n, clue in enumerate(clues) if clue.isascii()}
-        named = {f"clue{n}": clue for n, clue in enumerate(clues)}
-        # LIKE is several times as quick as a call of `casefold`, but knows only ASCII's cases.
-        folded = " OR ".join(f"instr(casefold(body), :{name})" for name in named)
-        tests = [f"body LIKE :{name}" for name in plain]
-        tests.append(f"(length(body) != octet_length(body) AND ({folded}))")
-        return f"({' OR '.join(tests)})", plain | named
+        tests: list[str] = []
+        values: Json = {}
+        for n, clue in enumerate(clues):
+            # LIKE is several times as quick as a call of `casefold`, but knows only ASCII's cases.
+            test = f"length(body) != octet_length(body) AND instr(casefold(body), :clue{n})"
+            if clue.isascii():
+                test = f"body LIKE :loose{n} AND (body LIKE :plain{n} OR {test})"
+            tests.append(test)
+            values |= {f"clue{n}": clue, f"plain{n}": f"%{clue}%", f"loose{n}": _loosely(clue)}
+        return f"({' OR '.join(tests)})", values
 
     def entries_by_id(self, journal: Journal) -> list[int]:
         sql = "SELECT seq FROM entries WHERE id >= ?1 AND id < ?1 || 'g'"
         return journal.store.column(sql, (self.id_start,))
+
+
+def _loosely(clue: str) -> str:
+    """A LIKE pattern without the letters that a sharp s, a ligature or the like may fold to."""
+    return "%" + re.sub("[sk]", "_", re.sub("s[st]+|f[fil]+|^.|.$", "%", clue)) + "%"
 
 
 def _spellings(text: str) -> Iterable[str]:

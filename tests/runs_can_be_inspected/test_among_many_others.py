@@ -1,5 +1,7 @@
 """Look-ups take short cuts in a large file, and give what plain SQL over the views gives."""
 
+from itertools import combinations
+
 import pytest
 from support import column
 
@@ -47,6 +49,16 @@ def test_words_are_found_however_they_are_stored(most_candidates, db, monkeypatc
         for row in rows:
             found = find(listed, row["id"][:12])
             assert row["entry"] in [each["entry"] for each in found]
+
+
+def test_a_letter_that_folds_to_ascii_is_found_in_any_part_of_a_word(db):
+    core = core_of(db)
+    for letter in map(chr, range(128, 0x10000)):
+        if any(map(str.isascii, letter.casefold())):
+            entry, folded = db.remember(word := f"as{letter}ta", key=letter).entry, word.casefold()
+            for start, end in combinations(range(len(folded) + 1), 2):
+                words = Words(folded[start:end], core.host.redactor)
+                assert entry in listings.holders_of(core.journal, words), (letter, start, end)
 
 
 def test_runs_are_found_by_each_status(db):

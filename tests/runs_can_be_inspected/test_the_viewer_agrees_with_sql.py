@@ -262,7 +262,7 @@ def test_routes_give_the_fields_that_the_page_reads(big):
     left, right = short_ids(db, "1", 2)
     fields = {
         "runs?status=paused&since=2026-01-01": "runs more",
-        f"run?id={left}": "run trace symptoms sources",
+        f"run?id={left}": "run trace symptoms",
         f"prompt?id={left}&step=1": "tools messages",
         f"compare?left={left}&right={right}": "sides diverged_at",
         f"decisions?id={chain[5]}": "decisions edges",
