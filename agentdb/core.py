@@ -22,7 +22,7 @@ from agentdb.journal.marks import own_keys
 from agentdb.journal.users import acting_on
 from agentdb.store import Store
 from agentdb.store.connection import Parameters
-from agentdb.store.query import Table, read_query
+from agentdb.store.query import RowChoice, Table, read_query
 
 if TYPE_CHECKING:
     from agentdb.memory.knowledge import Knowledge
@@ -170,7 +170,7 @@ class Core:
         sql: str,
         parameters: Parameters = (),
         *,
-        most: int | None = None,
+        keep: RowChoice = iter,
         seconds: float = math.inf,
         is_abandoned: Callable[[], bool] = lambda: False,
     ) -> Table:
@@ -183,7 +183,7 @@ class Core:
         if re.search(r"\bembed\s*\(", sql, re.IGNORECASE):
             self._add_embed()
         return read_query(
-            self.store, sql, parameters, most=most, seconds=seconds, is_abandoned=is_abandoned
+            self.store, sql, parameters, keep=keep, seconds=seconds, is_abandoned=is_abandoned
         )
 
     def _add_embed(self) -> None:

@@ -25,8 +25,8 @@ def _times(path: Path, runs: int) -> dict[str, float]:
         first, last = (db.run("How long are backups kept?").id for _ in range(2))
     days = ",".join(str(int(time.time()) + 86_400 * n) for n in range(-13, 2))
     screens = {
-        "Runs": ["runs?"],
-        "Runs of one agent and day": ["runs?agent=auditor&since=24h"],
+        "Runs": ["runs_now?"],
+        "Runs of one agent and day": ["runs_now?agent=auditor&since=24h"],
         "A run": [f"run?id={last}", f"checks?id={last}"],
         "Compare": [f"compare?left={first}&right={last}"],
         "A cited memory": [f"entry?id={fact.id}"],

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -37,7 +38,9 @@ def build_server(db: AgentDB) -> MCPServer:
 
     def sql(query: str) -> Any:
         """Run one read-only SQLite statement, as on runs, tool_calls, memories or documents."""
-        table = core_of(db).query(query, most=_ROWS + 1, seconds=_SQL_SECONDS)
+        table = core_of(db).query(
+            query, keep=lambda rows: islice(rows, _ROWS + 1), seconds=_SQL_SECONDS
+        )
         if len(table.rows) > _ROWS:
             raise ToolError(f"The result has over {_ROWS} rows. Add a LIMIT.")
         return table.records()

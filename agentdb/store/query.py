@@ -3,9 +3,8 @@
 import math
 import re
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
@@ -27,10 +26,13 @@ _READ_ONLY = "`sql` only reads. It cannot write, attach a file or change a setti
 
 _OUR_SHADOWS = re.compile(r"(document|memory)_terms_(data|idx|docsize|config)|sqlite_.*")
 
+Row = tuple[Any, ...]
+RowChoice = Callable[[Iterator[Row]], Iterable[Row]]
+
 
 class Table(NamedTuple):
     columns: list[str]
-    rows: list[tuple[Any, ...]]
+    rows: list[Row]
 
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
@@ -41,11 +43,14 @@ def read_query(
     sql: str,
     parameters: Parameters = (),
     *,
-    most: int | None = None,
+    keep: RowChoice = iter,
     seconds: float = math.inf,
     is_abandoned: Callable[[], bool] = lambda: False,
 ) -> Table:
-    """The result of one statement. Repeated column names get a number, so none is lost."""
+    """The result of one statement. Repeated column names get a number, so none is lost.
+
+    keep: which of its rows to hold, chosen as they come. The statement ends when that does.
+    """
     if "vec_" in sql.lower():
         store.load_vector_functions()
     if "sha3" in sql.lower():
@@ -74,7 +79,7 @@ def read_query(
             lambda: time.monotonic() > deadline or is_abandoned(), 100_000
         )
         try:
-            rows = list(islice(cursor.execute(sql, parameters, can_cache=False), most))
+            rows = list(keep(cursor.execute(sql, parameters, can_cache=False)))
         except apsw.InterruptError:
             raise UsageError(f"The query was stopped after {seconds:g} seconds.") from None
         except apsw.AuthError:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from agentdb.base.passages import Passage, parse
@@ -14,25 +16,30 @@ from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.verify import first_altered
 from agentdb.observe import listings
 from agentdb.search.chunking import place_of
-from agentdb.store.query import Table
+from agentdb.store.query import Row
 from agentdb.web.request import ApiCall
 
 _ROWS, _ENTRIES, _LINES, _READERS = 1000, 25, 400, 25
 _SQL_SECONDS, _CSV_SECONDS = 10, 300
+_CSV_ROWS, _MEGABYTES = 1_000_000, 64
 
 
 def sql(request: ApiCall) -> Json:
     """Numbers come as text, since JavaScript would round the large ones."""
-    start = request.number("start") or 0
-    columns, found = _query(request, start + _ROWS + 1, request.number("seconds") or _SQL_SECONDS)
-    shown = found[start : start + _ROWS]
+    seconds = request.number("seconds") or _SQL_SECONDS
+    columns, shown, more = _query(request, request.number("start") or 0, _ROWS, seconds)
     rows = [[None if value is None else str(_cell(value)) for value in row] for row in shown]
-    return {"columns": columns, "rows": rows, "more": len(found) > start + _ROWS}
+    return {"columns": columns, "rows": rows, "more": more}
 
 
 def sql_as_csv(request: ApiCall) -> Json:
     """A query's whole result as CSV."""
-    columns, found = _query(request, None, _CSV_SECONDS)
+    columns, found, more = _query(request, 0, _CSV_ROWS, _CSV_SECONDS)
+    if more:
+        raise UsageError(
+            f"The result has over {_CSV_ROWS:,} rows or {_MEGABYTES} MB, which is too much for a "
+            "browser. Add a LIMIT, or use `agentdb sql --csv`."
+        )
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
         [formula_guard(value) + value if isinstance(value, str) else _cell(value) for value in row]
         for row in (columns, *found)
@@ -80,9 +87,25 @@ def entry(request: ApiCall) -> Json:
     }
 
 
-def _query(request: ApiCall, most: int | None, seconds: int) -> Table:
-    query = request.required("query")
-    return request.core.query(query, most=most, seconds=seconds, is_abandoned=request.is_abandoned)
+def _query(
+    request: ApiCall, start: int, most: int, seconds: int
+) -> tuple[list[str], list[Row], bool]:
+    """The columns, as many rows from `start` on as the limits allow, and whether more follow."""
+    more = False
+
+    def keep(rows: Iterator[Row]) -> Iterator[Row]:
+        nonlocal more
+        size = 0
+        for held, row in enumerate(islice(rows, start, None)):
+            size += sum(len(value) if isinstance(value, str | bytes) else 8 for value in row)
+            if more := held == most or (held > 0 and size > _MEGABYTES * 10**6):
+                return
+            yield row
+
+    columns, rows = request.core.query(
+        request.required("query"), keep=keep, seconds=seconds, is_abandoned=request.is_abandoned
+    )
+    return columns, rows, more
 
 
 def _cell(value: Any) -> Any:

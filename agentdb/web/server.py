@@ -22,7 +22,7 @@ from agentdb.errors import AgentDBError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
 from agentdb.observe.status import Tallies
-from agentdb.web import audit_routes, list_routes, run_routes, search_routes
+from agentdb.web import audit_routes, list_routes, live_routes, run_routes, search_routes
 from agentdb.web.page import render_page
 from agentdb.web.request import ApiCall
 
@@ -42,6 +42,7 @@ _ROUTES: dict[str, Callable[[ApiCall], Any]] = {
             audit_routes.sql,
             audit_routes.sql_as_csv,
         ),
+        *(live_routes.stamp, live_routes.waiting, live_routes.runs_now),
         *(audit_routes.entries, audit_routes.entry),
     )
 }
@@ -164,8 +165,15 @@ class BackgroundVerifier:
         return {"verification": verification, "is_current": stamp == self._stamp(), "at": at}
 
     def _stamp(self) -> object:
-        stats = (file.stat() for file in self._files if file.exists())
-        return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats if s.st_size]
+        stamp = []
+        for file in self._files:
+            with suppress(FileNotFoundError):  # the log comes and goes
+                stat = file.stat()
+                # As root, SQLite sets the log's owner at each opening, which moves its ctime.
+                touched = stat.st_ctime_ns if file == self._files[0] else None
+                if stat.st_size:
+                    stamp.append((stat.st_ino, stat.st_size, stat.st_mtime_ns, touched))
+        return stamp
 
     def _check(self) -> None:
         stamp, at, began = self._stamp(), time.time(), time.monotonic()

@@ -18,6 +18,33 @@ function queryOf(values) {
   return new URLSearchParams(Object.entries(values).filter(([, value]) => value || value === 0));
 }
 
+export class Unreachable extends Error {
+  message = "The viewer is not answering. Start `agentdb ui` again, and open the address that it prints.";
+}
+
+const requests = { underWay: 0, lost: 0 };
+export const requestsUnderWay = () => requests.underWay;
+export const requestsLost = () => requests.lost;
+
+/**
+ * For what is no part of a screen's drawing: no update waits for it, and none follows if it is lost.
+ * @param {string} name
+ * @param {Query} values
+ * @param {AbortSignal} [signal]
+ */
+export async function apiAside(name, values = {}, signal = undefined) {
+  const token = new URLSearchParams(location.search).get("token");
+  const lost = (error) => {
+    if (error.name === "AbortError") throw error;
+    throw new Unreachable();
+  };
+  const response = await fetch(`/api/${name}?${queryOf({ ...values, token })}`, { signal }).catch(lost);
+  if (response.status === 414) throw new Error("That is too long for an address. Use `agentdb sql -`.");
+  const text = await response.text().catch(lost);
+  if (!response.ok) throw new Error(text);
+  return parsedExactly(text);
+}
+
 /**
  * @param {string} name
  * @param {Query} values
@@ -25,14 +52,15 @@ function queryOf(values) {
  */
 export async function api(name, values = {}, signal = undefined) {
   if (DATA.shared) return fromSharedPage(name, values);
-  const token = new URLSearchParams(location.search).get("token");
-  const response = await fetch(`/api/${name}?${queryOf({ ...values, token })}`, { signal }).catch((error) => {
-    if (error.name === "AbortError") throw error;
-    throw new Error("The viewer is not answering. Start `agentdb ui` again, and open the address that it prints.");
-  });
-  if (response.status === 414) throw new Error("That is too long for an address. Use `agentdb sql -`.");
-  if (!response.ok) throw new Error(await response.text());
-  return parsedExactly(await response.text());
+  requests.underWay += 1;
+  try {
+    return await apiAside(name, values, signal);
+  } catch (error) {
+    if (error instanceof Unreachable) requests.lost += 1;
+    throw error;
+  } finally {
+    requests.underWay -= 1;
+  }
 }
 
 function fromSharedPage(name, values) {
@@ -42,11 +70,23 @@ function fromSharedPage(name, values) {
   return { ...prompt, messages: prompt.messages.map((index) => DATA.shared.messages[index]) };
 }
 
+/** The view that the URL's fragment names, and its values. */
+export function addressed() {
+  const [, view = "", rest = ""] = location.hash.match(/^#?([^?]*)\??(.*)/) ?? [];
+  return { view, query: Object.fromEntries(new URLSearchParams(rest)) };
+}
+
+const VIEWS_OF_ALL_USERS = ["sql", "chain"];
+
 /**
+ * The user that the page is narrowed to goes along, unless `values` has its own `user`, even an empty one.
  * @param {string} view
  * @param {Query} values
  */
-export const href = (view, values = {}) => `#${view}?${queryOf(values)}`;
+export function href(view, values = {}) {
+  const isSettled = "user" in values || VIEWS_OF_ALL_USERS.includes(view);
+  return `#${view}?${queryOf(isSettled ? values : { ...values, user: addressed().query.user })}`;
+}
 
 /**
  * @param {string} view

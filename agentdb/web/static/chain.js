@@ -1,6 +1,6 @@
 // Whether the file verifies: a warning on every screen, and a screen of its own.
 
-import { api } from "./api.js";
+import { api, apiAside } from "./api.js";
 import { fill, find, h } from "./dom.js";
 import { clock, count } from "./format.js";
 import {
@@ -19,28 +19,35 @@ import {
   tile,
   when,
 } from "./parts.js";
+import { nextPoll } from "./updates.js";
 
 const RECHECK_MS = 2000;
-let recheck = 0;
 
-export async function warnIfBroken() {
-  clearTimeout(recheck);
-  const { verification: v, is_current: isCurrent } = await api("verdict").catch(() => ({ is_current: true }));
+function warnIfBroken({ verification: v, is_current: isCurrent }) {
   const warning = v?.valid === false && [
     `This file does not verify: ${v.reason}. Do not trust what it shows. `,
     v.broken_at && link("entry", { seq: v.broken_at }, `See entry ${v.broken_at}`),
   ];
   const pending = !(v || isCurrent) && note("The file is still being verified.");
-  if (v || !isCurrent) fill(find("#verdict"), warning ? h("p.problem", { role: "alert" }, warning) : pending);
-  if (!isCurrent) recheck = setTimeout(warnIfBroken, RECHECK_MS);
+  const said = h("div", warning ? h("p.problem", { role: "alert" }, warning) : pending);
+  if (said.textContent !== find("#verdict").textContent) fill(find("#verdict"), ...said.childNodes);
+}
+
+/** For as long as the page is open. While the viewer does not answer, the last verdict stands. */
+export async function watchTheVerdict() {
+  for (;;) {
+    await apiAside("verdict").then(warnIfBroken, () => {});
+    await nextPoll(RECHECK_MS);
+  }
 }
 
 function verdictOf({ verification: v, is_current: isCurrent, at }) {
   if (!v) return note("It is being verified. That takes a while for a large file.");
   const removed = (name) => count(v.valid ? v[name] : null);
   const age = `as of ${clock(at * 1000)}${isCurrent ? "" : ". It has changed since, and will be checked again"}`;
+  const state = !v.valid ? pill("broken") : isCurrent ? pill("valid") : pill("changed", "was valid");
   return [
-    h("p.checks", pill(v.valid ? "valid" : "broken"), ` ${age}.`),
+    h("p.checks", state, ` ${age}.`),
     h(
       "div.tiles",
       tile("Entries", count(v.entries || null)),
@@ -88,7 +95,8 @@ export const chainScreen = {
   title: "Chain",
   async body(query, page) {
     const verdict = await api("verdict", {}, page.signal);
-    if (!verdict.is_current) page.updateWhen(async () => (await api("verdict")).at !== verdict.at);
+    warnIfBroken(verdict);
+    page.updateWhen(async () => JSON.stringify(await api("verdict")) !== JSON.stringify(verdict));
     return [verdictOf(verdict), await api("entries", query, page.signal).then(entriesCard, problem)];
   },
 };

@@ -1,7 +1,7 @@
 // Show the screen that the URL's fragment names.
 
-import { DATA, go, href } from "./api.js";
-import { chainScreen, warnIfBroken } from "./chain.js";
+import { addressed, DATA, go, href, requestsLost } from "./api.js";
+import { chainScreen, watchTheVerdict } from "./chain.js";
 import { compareScreen } from "./compare.js";
 import { decisionsScreen } from "./decisions.js";
 import { fill, find, h } from "./dom.js";
@@ -10,18 +10,20 @@ import { graphScreen } from "./graph.js";
 import { holdingsScreen } from "./holdings.js";
 import { documentsScreen, memoryScreen, messagesScreen } from "./memory.js";
 import { note, problem } from "./parts.js";
+import { waitingScreen } from "./pending.js";
 import { runScreen } from "./run.js";
 import { runsScreen } from "./runs.js";
 import { searchScreen } from "./search.js";
 import { sqlScreen } from "./sql.js";
 import { trendsScreen } from "./trends.js";
+import { keepUpToDate, sayIfBehind } from "./updates.js";
 
 /**
  * @typedef {object} Page what a screen may ask of the page
  * @property {AbortSignal} signal for its requests, which end when it is left
  * @property {() => void} cancel
  * @property {(title: string) => void} entitle
- * @property {(hasChanged: () => Promise<boolean>) => void} updateWhen
+ * @property {(hasChanged: () => Promise<boolean>) => void} updateWhen its body is then drawn again
  *
  * @typedef {object} Screen its controls show at once, and stay whatever becomes of its body
  * @property {string} [tab]
@@ -34,6 +36,7 @@ import { trendsScreen } from "./trends.js";
 const SCREENS = {
   runs: runsScreen,
   run: runScreen,
+  waiting: waitingScreen,
   compare: compareScreen,
   trends: trendsScreen,
   decisions: decisionsScreen,
@@ -59,7 +62,6 @@ const TABS = [
   "sql",
   "chain",
 ];
-const POLL_MS = 1000;
 
 let visit = { aborter: new AbortController(), key: "", name: "" };
 
@@ -74,15 +76,15 @@ function showHeader() {
     find("header"),
     h("button.skip", { onclick: () => find("main").focus() }, "Skip to the content"),
     h("span.brand", "agent", h("b", "db")),
-    !DATA.shared && [
-      h(
-        "nav",
-        TABS.map((name) => h("a", { href: href(name) }, SCREENS[name].tab)),
-      ),
-      h("form", { role: "search", onsubmit }, box),
-    ],
+    !DATA.shared && [h("nav"), h("form", { role: "search", onsubmit }, box)],
     h("span.file", DATA.file ?? "one run"),
   );
+}
+
+function showTabs(current) {
+  const tab = (name) =>
+    h("a", { href: href(name), "aria-current": SCREENS[name].tab === current && "page" }, SCREENS[name].tab);
+  fill(find("nav"), TABS.map(tab));
 }
 
 /** Each place in the browser's history gets a key, under which its scroll position is kept. */
@@ -91,9 +93,11 @@ function keyOfThisVisit() {
   return history.state.key;
 }
 
-/** Returns a function that opens and focuses again what is open and focused now. */
-function rememberPlace() {
-  const open = [...document.querySelectorAll("details[open]")].map((details) => details.getAttribute("data-key"));
+/** Returns a function that opens and focuses, on the next screen, what is open and focused on this one. */
+function carryOver() {
+  const open = [...document.querySelectorAll("details[open][data-key]")].map((details) =>
+    details.getAttribute("data-key"),
+  );
   const label = document.activeElement?.getAttribute("aria-label");
   const key =
     document.activeElement?.matches("summary") && document.activeElement.parentElement?.getAttribute("data-key");
@@ -108,9 +112,9 @@ function rememberPlace() {
 }
 
 async function show() {
-  const [, wanted = "", rest = ""] = location.hash.match(/^#?([^?]*)\??(.*)/) ?? [];
+  const { view: wanted, query } = addressed();
   const name = DATA.shared ? "run" : Object.hasOwn(SCREENS, wanted) ? wanted : "runs";
-  const [screen, query, main] = [SCREENS[name], Object.fromEntries(new URLSearchParams(rest)), find("main")];
+  const [screen, main] = [SCREENS[name], find("main")];
   const isSameRun = name === "run" && visit.name === `run ${query.id}`;
   const scrolled = window.scrollY;
   visit.aborter.abort();
@@ -118,6 +122,8 @@ async function show() {
   visit = own;
   const body = h("div.body");
   const isLeft = () => visit !== own;
+  let hasChanged = async () => false;
+  let isEdited = false;
   /** @type {Page} */
   const page = {
     signal: own.aborter.signal,
@@ -125,41 +131,55 @@ async function show() {
     entitle: (title) => {
       document.title = `${title.slice(0, 60)} · ${DATA.file ?? "agentdb"}`;
     },
-    updateWhen: async (hasChanged) => {
-      do await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-      while (!isLeft() && !(await hasChanged().catch(() => true)));
-      if (!isLeft()) await load(rememberPlace);
+    updateWhen: (test) => {
+      hasChanged = test;
     },
   };
+  const tryAgain = () => {
+    const form = main.querySelector("form");
+    return isEdited && form ? form.requestSubmit() : show();
+  };
   const failed = (error) =>
-    error.name === "AbortError" ? note("Cancelled.") : [problem(error), h("button", { onclick: show }, "Try again")];
-  const load = async (remember) => {
-    const content = await screen.body(query, page).catch(failed);
-    if (isLeft()) return;
-    const restore = remember();
-    fill(body, content);
-    restore();
+    error.name === "AbortError"
+      ? note("Cancelled.")
+      : [problem(error), h("button", { onclick: tryAgain }, "Try again")];
+  let [hasLoaded, lost] = [false, 0];
+  const content = async () => {
+    hasChanged = async () => false;
+    lost = requestsLost();
+    try {
+      const parts = await screen.body(query, page);
+      hasLoaded = true;
+      return parts;
+    } catch (error) {
+      if (hasLoaded) throw error; // what was loaded stays
+      return failed(error);
+    }
   };
 
-  const refocus = rememberPlace();
-  for (const tab of document.querySelectorAll("nav a"))
-    tab.ariaCurrent = tab.textContent === screen.tab ? "page" : null;
+  const refocus = carryOver();
+  if (!DATA.shared) showTabs(screen.tab);
+  sayIfBehind(null);
   page.entitle(screen.title ?? "agentdb");
   main.ariaBusy = "true";
-  fill(
-    main,
-    h("div", { "data-view": name }, screen.title && h("h1", screen.title), screen.controls?.(query, page), body),
-  );
+  const oninput = () => {
+    isEdited = true;
+  };
+  const controls = screen.controls?.(query, page);
+  fill(main, h("div", { "data-view": name, oninput }, screen.title && h("h1", screen.title), controls, body));
   main.focus({ preventScroll: true });
   refocus();
-  if (!DATA.shared) warnIfBroken();
-  await load(() => (document.activeElement === main ? refocus : () => {}));
+  const parts = await content();
   if (isLeft()) return;
+  fill(body, parts);
+  if (document.activeElement === main) refocus();
   main.ariaBusy = "false";
   own.key = keyOfThisVisit();
   const saved = sessionStorage.getItem(own.key);
   if (saved === null && find("main mark")) find("main mark").scrollIntoView({ block: "center" });
   else window.scrollTo(0, Number(saved ?? (isSameRun ? scrolled : 0)));
+  const isStale = async () => requestsLost() > lost || hasChanged();
+  if (!DATA.shared) keepUpToDate(body, { isLeft, isStale, content });
 }
 
 history.scrollRestoration = "manual";
@@ -169,3 +189,4 @@ window.addEventListener("scroll", () => {
 window.addEventListener("hashchange", show);
 showHeader();
 show();
+if (!DATA.shared) watchTheVerdict();

@@ -80,7 +80,8 @@ export function table(columns, rows, empty = "", kind = "stacks") {
   if (!rows.length) return empty && note(empty);
   const head = columns.map(([title, , style]) => h("th", { class: style, scope: "col" }, title));
   const cells = (row) => columns.map(([title, of, style]) => h("td", { class: style, "data-title": title }, of(row)));
-  const body = rows.map((row) => h("tr", cells(row)));
+  const keyOf = ({ id, seq }) => (id ?? seq) && `row ${id ?? seq}`;
+  const body = rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row)));
   return h("div.scroll", h("table", { class: kind }, h("thead", h("tr", head)), h("tbody", body)));
 }
 

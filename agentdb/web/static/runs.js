@@ -4,7 +4,8 @@ import { api, go } from "./api.js";
 import { fill, h } from "./dom.js";
 import { choiceField, commonFields, filterForm, inUtc, pager } from "./filters.js";
 import { count, dollars, duration, score } from "./format.js";
-import { card, clamped, link, markOf, note, pill, runLink, spaced, table, tag, when } from "./parts.js";
+import { card, clamped, link, markOf, note, runLink, spaced, table, tag, when } from "./parts.js";
+import { longestWaiting, stateWithCause } from "./pending.js";
 
 /** Kept while the page is open, so that two runs can be picked from different pages. */
 const ticked = new Set();
@@ -19,8 +20,8 @@ export function taskOf(run, mark = run.mark) {
 export const RUN_COLUMNS = [
   ["Run", (run) => runLink(run.id)],
   ["Task", (run) => taskOf(run), "wide"],
-  ["Status", (run) => pill(run.state)],
-  ["Agent", (run) => spaced([run.agent, tag(run.user)]), "faint"],
+  ["Status", (run) => stateWithCause(run), "state"],
+  ["Agent", (run) => spaced([run.agent, tag(run.user)]), "faint wraps"],
   ["Started", (run) => when(run.started_at), "faint"],
   ["Time", (run) => duration(run.duration_ms), "number faint"],
   ["Tokens", (run) => count(run.all.input_tokens + run.all.output_tokens), "number faint"],
@@ -48,8 +49,9 @@ function picker() {
         : note("Tick two runs, on any page."),
     );
   const box = ({ id }) => {
-    const onchange = () => {
-      if (!ticked.delete(id)) ticked.add(id);
+    const onchange = (event) => {
+      if (event.target.checked) ticked.add(id);
+      else ticked.delete(id);
       update();
     };
     return h("input", {
@@ -72,13 +74,12 @@ export const runsScreen = {
       choiceField("Status", "status", query, ["completed", "failed", "paused", "running", "cancelled"]),
     ]),
   async body(query, page) {
-    const found = await api("runs", inUtc(query), page.signal);
+    const found = await api("runs_now", inUtc(query), page.signal);
     const { bar, box } = picker();
-    if (found.runs.some((run) => run.state === "running")) {
-      const outline = ({ runs }) => runs.map((run) => `${run.id} ${run.state} ${run.all.output_tokens}`).join();
-      page.updateWhen(async () => outline(await api("runs", inUtc(query))) !== outline(found));
-    }
+    page.updateWhen(async () => (await api("stamp")) !== found.stamp);
+    const isNarrowed = ["matching", "since", "until", "before"].some((name) => query[name]);
     return [
+      !isNarrowed && (query.status || "paused") === "paused" && longestWaiting(found.waiting, query),
       bar,
       card(null, table([["", box], ...RUN_COLUMNS], found.runs, "No run matches.")),
       pager("runs", query, found, found.runs, ["run"]),

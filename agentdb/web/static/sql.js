@@ -1,6 +1,6 @@
 // The SQL box.
 
-import { api, go } from "./api.js";
+import { api, apiAside, go } from "./api.js";
 import { fill, h } from "./dom.js";
 import { count, counted } from "./format.js";
 import { action, card, clamped, link, note, problem, save, table, tag } from "./parts.js";
@@ -16,26 +16,26 @@ function cellOf(value, column) {
     : clamped(value, 500);
 }
 
-function takeAway(query, signal) {
+function takeAway(query, pageSignal) {
   const said = h("span.note", { role: "status" });
-  const button = (text, use, done) => {
-    const onclick = async () => {
-      fill(said, "Fetching every row…");
-      try {
-        const { csv, rows } = await api("sql_as_csv", { query }, signal);
-        await use(csv);
-        fill(said, `${done} ${counted(rows, "row")}.`);
-      } catch (error) {
-        fill(said, problem(error));
-      }
-    };
-    return h("button", { onclick }, text);
+  const fetchAll = async (use, done) => {
+    const aborter = new AbortController();
+    for (const button of buttons) button.toggleAttribute("disabled", true);
+    fill(said, "Fetching every row… ", h("button", { onclick: () => aborter.abort() }, "Cancel"));
+    try {
+      const { csv, rows } = await apiAside("sql_as_csv", { query }, AbortSignal.any([pageSignal, aborter.signal]));
+      await use(csv);
+      fill(said, `${done} ${counted(rows, "row")}.`);
+    } catch (error) {
+      fill(said, error.name === "AbortError" ? "Cancelled." : problem(error));
+    }
+    for (const button of buttons) button.toggleAttribute("disabled", false);
   };
-  return [
-    button("Copy as CSV", (csv) => navigator.clipboard.writeText(csv), "Copied"),
-    button("Download CSV", (csv) => save("query.csv", csv), "Saved"),
-    said,
+  const buttons = [
+    h("button", { onclick: () => fetchAll((csv) => navigator.clipboard.writeText(csv), "Copied") }, "Copy as CSV"),
+    h("button", { onclick: () => fetchAll((csv) => save("query.csv", csv), "Saved") }, "Download CSV"),
   ];
+  return [buttons, said];
 }
 
 export const sqlScreen = {
@@ -47,16 +47,13 @@ export const sqlScreen = {
     const box = /** @type {HTMLTextAreaElement} */ (
       h("textarea", { "aria-label": "SQL", rows: 6, spellcheck: "false", onkeydown }, query)
     );
-    const cancel = h("button.while-busy", { onclick: page.cancel }, "Cancel");
-    return [
-      box,
-      h(
-        "div.toolbar",
-        h("button", { onclick: run, "aria-label": "Run" }, "Run"),
-        cancel,
-        note("It only reads. Ctrl-Enter runs it."),
-      ),
-    ];
+    const onsubmit = (event) => {
+      event.preventDefault();
+      run();
+    };
+    const cancel = h("button.while-busy", { type: "button", onclick: page.cancel }, "Cancel");
+    const hint = note("It only reads. Ctrl-Enter runs it.");
+    return h("form", { onsubmit }, box, h("div.toolbar", h("button", { "aria-label": "Run" }, "Run"), cancel, hint));
   },
   async body({ query = FIRST_QUERY, start = 0 }, page) {
     const { columns, rows, more } = await api("sql", { query, start, seconds: SECONDS }, page.signal);
