@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from agentdb.base.command_lines import command_line, flag_of
 from agentdb.cli.common import App
 from agentdb.cli.files import list_changes
 from agentdb.cli.options import (
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from agentdb.runs.result import RunResult
 
 _REPEATED = ("provider", "model", "grants", "on_denied", "folder", "repeat")  # and the budgets
-_FLAGS = {"grants": "--grant", "folder": "--out", "results": "--result", "program": "A command"}
 
 
 def present(
@@ -75,22 +75,14 @@ def _resume_command(
     options |= {n: v for n, v in given.items() if n in _REPEATED or n.startswith("budget_")}
     grants = [*given.get("grants", ()), *needed.get("grants", ())]
     options = {n: v for n, v in options.items() if n not in needed} | needed | {"grants": grants}
-    words = ["agentdb", "resume", result.id]
-    for name, value in options.items():
-        for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
-            words += [_flag_of(name), str(item)]
-    return shlex.join(words)
+    return command_line("resume", result.id, options)
 
 
 def options_of(given: dict[str, Any], kind: type, otherwise: str) -> dict[str, Any]:
     known = kind.__annotations__
     for name in (name for name, value in given.items() if value and name not in known):
-        raise UsageError(f"{_flag_of(name)} {otherwise}.")
+        raise UsageError(f"{'A command' if name == 'program' else flag_of(name)} {otherwise}.")
     return {name: value for name, value in only_set(given).items() if name in known}
-
-
-def _flag_of(option: str) -> str:
-    return _FLAGS.get(option, f"--{option.replace('_', '-')}")
 
 
 def as_json_text(value: Any) -> str:

@@ -252,7 +252,9 @@ def _print_difference(difference: "Difference") -> None:
         out(f"The runs took the same {counted(difference.left['steps'], 'step')} and ended alike.")
         return
     out(f"The runs part at step {difference.diverged_at}.")
-    out("\n".join(differing_lines(difference)))
+    out(f"--- {difference.left['run_id']}\n+++ {difference.right['run_id']}")
+    for line in differing_lines(difference):
+        out("".join(piece.text for piece in line))
 
 
 COMMANDS = [runs, trace, replay, diff, export, publish]

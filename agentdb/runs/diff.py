@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agentdb.base.excerpts import changed_words
+from agentdb.base.excerpts import Piece, changed_words
 from agentdb.base.records import Json, as_json
 from agentdb.journal import Entry, Journal
 from agentdb.journal.attachments import attachments_of
@@ -22,6 +22,8 @@ from agentdb.journal.kinds.steps import (
 )
 from agentdb.runs.exchanges import exchanges_in, request_of
 from agentdb.runs.record import RunRecord, load_record
+
+Line = list[Piece]
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -45,27 +47,33 @@ def compare(journal: Journal, left_id: str, right_id: str) -> Difference:
     return Difference(at is None, at, _side(left, at), _side(right, at))
 
 
-def differing_lines(difference: Difference) -> list[str]:
+def differing_lines(difference: Difference) -> list[Line]:
     """As in a unified diff, but each line has only the changed words and a few around them."""
 
     def fields(side: Json) -> Json:
         return (side["step"] or {}) | {"final answer": side["answer"], "error": side["error"]}
 
     left, right = fields(difference.left), fields(difference.right)
-    lines = [f"--- {difference.left['run_id']}", f"+++ {difference.right['run_id']}"]
+    lines = []
     for name in left | right:
         then, now = (_as_text(side.get(name)) for side in (left, right))
         if then == now and name in ("kind", "tool"):
-            lines.append(f" {name}: {then}")
-        for old, new in changed_words(then, now):
-            lines += [f"{sign}{name}: {words}" for sign, words in (("-", old), ("+", new)) if words]
+            lines.append([Piece(f" {name}: {then}")])
+        has_lines = "\n" in then.rstrip() and bool(now)
+        for place in changed_words(then, now):
+            if has_lines:
+                lines.append([Piece(f"@@ line {place.line:,}")])
+            sides = (("-", place.old), ("+", place.new))
+            lines += [[Piece(f"{sign}{name}: "), *pieces] for sign, pieces in sides if pieces]
     return lines
 
 
 def _as_text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return "\n".join(value)
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode() if value else ""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return msgspec.json.encode(value, order="sorted").decode()  # the order of keys is no difference
 
 
 def _load(journal: Journal, run_id: str) -> _Run:

@@ -12,12 +12,13 @@ from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.runs import (
     IntentEntry,
     Pause,
+    PauseEntry,
     PendingCall,
     Verdict,
     VerdictEntry,
     VerdictFacts,
 )
-from agentdb.runs.record import RunRecord, family_of, forks_of, load_record
+from agentdb.runs.record import RunRecord, family_of, forks_of, load_record, outermost
 
 Approvals = Iterable[str] | Mapping[str, bool | Mapping[str, Any]]
 Denials = Iterable[str] | Mapping[str, str | None]
@@ -46,6 +47,17 @@ def pending_calls(journal: Journal, run_id: str | None = None) -> list[tuple[Pen
     for row in rows:
         row["arguments"] = msgspec.json.decode(row["arguments"])
     return [(msgspec.convert(row, PendingCall), row["entry"]) for row in rows]
+
+
+def calls_waiting_in(journal: Journal, run_id: str) -> list[PendingCall]:
+    """Of a run or of a child, whose calls are listed under its outermost run."""
+    top = outermost(journal, run_id)
+    calls = [call for call, _ in pending_calls(journal, top)]
+    if top == run_id:
+        return calls
+    pause = journal.last_of_run(run_id, PauseEntry)
+    own = {call.id for call in pause.body.pending} if pause and pause.body else set()
+    return [call for call in calls if call.id in own]
 
 
 class CallHistory(NamedTuple):

@@ -8,6 +8,7 @@ from agentdb.base.records import Json, as_json
 from agentdb.errors import UsageError
 from agentdb.journal import Journal
 from agentdb.journal.attachments import attachments_of
+from agentdb.journal.kinds.entry import DamagedEntryError
 from agentdb.journal.kinds.runs import (
     FindingEntry,
     OutcomeEntry,
@@ -19,13 +20,17 @@ from agentdb.journal.kinds.steps import SetupEntry
 from agentdb.journal.verify import first_altered
 from agentdb.observe.listings import marks_of
 from agentdb.runs.diff import differing_lines
+from agentdb.runs.origin import arrival_of
 from agentdb.runs.record import family_of, forks_of, load_record
 from agentdb.runs.result import run_row, spend_of, status_now
 from agentdb.runs.trace import trace_of
+from agentdb.runs.waiting import calls_waiting_in
 from agentdb.web.citations import citations_of
-from agentdb.web.conversation import turns_of
+from agentdb.web.conversation import conversation_of
 from agentdb.web.markdown_tree import markdown_tree
+from agentdb.web.next_steps import shell_command
 from agentdb.web.request import ApiCall
+from agentdb.workspace.changes import changes_of
 
 
 def run(request: ApiCall) -> Json:
@@ -51,7 +56,10 @@ def run(request: ApiCall) -> Json:
             "answer": markdown_tree(row["answer"] or ""),
             "is_typed": bool(setup and setup.output.output),
             "finding": finding and finding.body,
-            "pending": pause.body.pending if pause and pause.body else (),
+            "pause": pause and {"reason": pause.facts.reason, "since": pause.recorded_at},
+            "pending": calls_waiting_in(journal, run_id),
+            "arrival": arrival_of(journal, record),
+            "changes": _changes(journal, run_id),
             "decision_id": provenance and provenance.facts.decision_id,
             "forks": [fork.id for fork in forks_of(journal, run_id)],
             "marks": trace["marks"],
@@ -59,6 +67,14 @@ def run(request: ApiCall) -> Json:
             "scores": [as_json(e) for e in record.events if isinstance(e, ScoreEntry)],
             "progress": progress(request),
         }
+
+
+def _changes(journal: Journal, run_id: str) -> Json:
+    """An altered change is not shown, but the rest of the run still is."""
+    try:
+        return {"files": changes_of(journal, run_id), "problem": None}
+    except DamagedEntryError as error:
+        return {"files": [], "problem": str(error)}
 
 
 def trees_in(trace: Json) -> Iterator[Json]:
@@ -93,6 +109,7 @@ def checks(request: ApiCall) -> Json:
     return {
         "entries": len(seqs),
         "altered": first_altered(journal.store, seqs),
+        "command": shell_command(request.core, "replay", run_id),
         "replays": None if has_code else request.db.replay(run_id).runs,
     }
 
@@ -109,7 +126,7 @@ def compare(request: ApiCall) -> Json:
     return {
         "sides": [run(replace(request, query={"id": id})) for id in ids],
         "diverged_at": difference.diverged_at,
-        "lines": differing_lines(difference)[2:],
+        "lines": differing_lines(difference),
         "is_removed": any(
             "removed" in (s["step"] or {}) for s in (difference.left, difference.right)
         ),
@@ -128,7 +145,7 @@ def attachment(request: ApiCall) -> Json:
 def _fill_in(journal: Journal, tree: Json) -> None:
     record = load_record(journal, tree["run_id"])
     entries = (*record.steps, *record.ahead.values(), *record.events)
-    bodies, turns = {entry.seq: entry.body for entry in entries}, turns_of(record)
+    bodies, said = {entry.seq: entry.body for entry in entries}, conversation_of(record)
     read = {seq for step in record.steps for seq in step.reads}
     tree |= citations_of(journal, record)
     tree["marks"] = marks = marks_of(
@@ -136,7 +153,9 @@ def _fill_in(journal: Journal, tree: Json) -> None:
     )
     tree["mark"] = marks.get(record.opening.seq)
     tree["is_program"] = record.facts.program
+    tree["lanes"] = said.lanes
     tree["attachments"] = as_json(attachments_of(record.opening.body))
     for event in tree["events"]:
         seq = event["entry"]
-        event |= {"body": as_json(bodies.get(seq)), "turn": turns.get(seq), "mark": marks.get(seq)}
+        turn = said.turns.get(seq)
+        event |= {"body": as_json(bodies.get(seq)), "turn": turn, "mark": marks.get(seq)}

@@ -23,6 +23,7 @@ from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
 from agentdb.observe.status import Tallies
 from agentdb.web import audit_routes, list_routes, live_routes, run_routes, search_routes
+from agentdb.web.next_steps import next_steps
 from agentdb.web.page import render_page
 from agentdb.web.request import ApiCall
 
@@ -32,6 +33,7 @@ _ROUTES: dict[str, Callable[[ApiCall], Any]] = {
         *(run_routes.run, run_routes.progress, run_routes.checks, run_routes.prompt),
         *(search_routes.search, search_routes.holdings, search_routes.choices),
         *(run_routes.compare, run_routes.attachment),
+        *(run_routes.compare, run_routes.attachment, next_steps),
         *(list_routes.runs, list_routes.decisions, list_routes.memory, list_routes.messages),
         *(
             list_routes.documents,

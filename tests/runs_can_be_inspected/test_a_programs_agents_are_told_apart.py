@@ -53,6 +53,7 @@ def test_no_changed_word_is_left_out(length, places, gap):
     new = list(old)
     for number, place in enumerate(places):
         new.insert(place, f"new{number}")
-    shown = " ".join(now for _, now in changed_words(gap.join(old), gap.join(new)))
+    found = changed_words(gap.join(old), gap.join(new))
+    shown = " ".join(piece.text for place in found for piece in place.new if piece.is_changed)
     assert all(f"new{number}" in shown for number in range(len(places)))
     assert bool(shown) == bool(places)

@@ -115,7 +115,7 @@ def test_images_approvals_and_typed_output_show_in_the_conversation(page, db, se
     server.script(Say(calls=[("refund", {"order": 7})], thinking="It is broken."))
     run = db.run("Refund it", agent=agent, attachments=[write("a.png", png())], on_denied="pause")
     main = visit(page, url, f"run?id={run.id}")
-    expect(main).to_contain_text(f"--approve {run.pending[0].id}")
+    expect(main).to_contain_text(f'approve=["{run.pending[0].id}"]')
     expect(page.locator("figure img")).to_have_js_property("naturalWidth", 32)
     page.get_by_text("Reasoning", exact=True).click()
     expect(tile(page, "Cost")).to_have_text("unknown")

@@ -7,11 +7,13 @@ import { block, folded, note, problem, save } from "./parts.js";
 
 const IMAGE_TYPES = new Set(["image/png", "image/jpeg", "image/gif", "image/webp"]);
 
-export const attachments = (items) => (items ?? []).map(attachment);
+/** `key` is that of the part of the page which has them. */
+export const attachments = (items, key = "") =>
+  (items ?? []).map((item, n) => attachment(item, `${key} attachment ${n} ${item.name}`));
 
-function attachment(item) {
+function attachment(item, key) {
   const label = `${item.name || "An attachment"} (${item.media_type}, ${count(item.size)} bytes)`;
-  if (!item.digest) return folded(label, label, () => block("", item.text));
+  if (!item.digest) return folded(key, label, () => block("", item.text));
   if (DATA.shared) return note(`${label} is not in this page.`);
   const figure = h("figure");
   const fetched = () => api("attachment", { digest: item.digest }).then(({ base64 }) => base64);

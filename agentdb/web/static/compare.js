@@ -2,14 +2,13 @@
 
 import { outcomeCard } from "./answer.js";
 import { api } from "./api.js";
+import { diffLine } from "./changes.js";
 import { h } from "./dom.js";
 import { filterForm, textField } from "./filters.js";
 import { card, folded, note, runLink } from "./parts.js";
 import { runHeading } from "./run.js";
-import { insideOf } from "./steps.js";
+import { eventKey, insideOf } from "./steps.js";
 import { stepLabel } from "./waterfall.js";
-
-const DIFF_TAGS = { "+": "ins", "-": "del", "@": "small" };
 
 function alignedSteps(sides, at) {
   const steps = sides.map((side) => new Map(side.trace.events.map((event) => [event.step, event])));
@@ -17,8 +16,8 @@ function alignedSteps(sides, at) {
   const cell = (number, side, n) => {
     const event = steps[n].get(number);
     if (!event) return note("no such step");
-    const summary = h("span.label", stepLabel(event));
-    return folded(`${n} ${number}`, summary, () => insideOf(event, side.trace), {
+    const summary = h("span.label", stepLabel(event, side.trace));
+    return folded(eventKey(event, side.trace), summary, () => insideOf(event, side.trace), {
       class: "aside",
       "data-kind": event.kind,
     });
@@ -45,10 +44,16 @@ export const compareScreen = {
   async body(query, page) {
     if (!(query.left && query.right)) return note("Give two ids, or tick two runs in the list.");
     const { sides, diverged_at: at, lines, is_removed: isRemoved } = await api("compare", query, page.signal);
+    for (const [n, side] of sides.entries()) side.trace.side = `side ${n} `; // both may be the same run
     const [left, right] = sides.map((side) => runLink(side.run.id));
     const diff = h(
       "pre.diff",
-      lines.map((line) => h(DIFF_TAGS[line[0]] ?? "span", line)),
+      lines.map((line) =>
+        diffLine(
+          line[0][0],
+          line.map(([text, isChanged]) => (isChanged ? h("b", text) : text)),
+        ),
+      ),
     );
     if (isRemoved) {
       return [

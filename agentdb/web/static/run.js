@@ -2,12 +2,13 @@
 
 import { outcomeCard } from "./answer.js";
 import { api, DATA, href } from "./api.js";
+import { changesCard } from "./changes.js";
 import { conversation } from "./conversation.js";
 import { fill, h } from "./dom.js";
 import { count, dollars, duration, score } from "./format.js";
+import { lanesCard } from "./lanes.js";
 import {
   action,
-  block,
   card,
   clamped,
   decisionLink,
@@ -22,6 +23,7 @@ import {
   tile,
   when,
 } from "./parts.js";
+import { waitingCards } from "./waiting.js";
 import { waterfall } from "./waterfall.js";
 
 export function runHeading(view, level = "h1") {
@@ -33,7 +35,11 @@ export function runHeading(view, level = "h1") {
     run.estimated_cost_usd > 0 && `${dollars(run.estimated_cost_usd)} of the cost is estimated.`,
   ].filter(Boolean);
   return [
-    h(`${level}.task`, clamped(run.task ?? "(text removed)", 240)),
+    h(
+      `${level}.task`,
+      { "data-key": `${view.trace.side ?? ""}${run.id} title` },
+      clamped(run.task ?? "(text removed)", 240),
+    ),
     h(
       "p.byline",
       pill(run.state),
@@ -47,6 +53,7 @@ export function runHeading(view, level = "h1") {
       view.forks.length > 0 && h("span", "forked as ", spaced(view.forks.map(runLink))),
       view.decision_id && h("span", "decision ", decisionLink(view.decision_id)),
     ),
+    arrivalOf(view),
     markInWords(view.marks[run.entry]),
     h(
       "div.tiles",
@@ -60,15 +67,22 @@ export function runHeading(view, level = "h1") {
   ];
 }
 
-function nextSteps({ run, pending }) {
-  if (run.state === "interrupted") {
-    return h("p.notice", "No process is executing this run. To go on: ", h("code", `agentdb resume ${run.id}`));
-  }
-  const waiting = (call) => [
-    block(call.tool, call.arguments),
-    note(h("code", `agentdb resume ${run.id} --approve ${call.id} --by WHO`), " (or --deny)"),
-  ];
-  return pending.length > 0 && card("Waiting for approval", pending.map(waiting));
+function arrivalOf({ arrival, run }) {
+  if (!arrival) return null;
+  const how = { shared: "Shared", merged: "Merged" }[arrival.how] ?? "Shared or merged";
+  return h(
+    "p.arrival",
+    `${how} from another file on `,
+    when(arrival.at),
+    ". It began in the file with the id ",
+    h("code", arrival.file),
+    " on ",
+    when(run.started_at),
+    ", in the entry with the hash ",
+    h("code", { title: arrival.hash }, arrival.hash.slice(0, 12)),
+    ".",
+    arrival.went_on_at !== null && ` It went on in this file from step ${arrival.went_on_at}.`,
+  );
 }
 
 function checksOf(id) {
@@ -79,12 +93,9 @@ function checksOf(id) {
     run.diverged_at !== null && ` at step ${run.diverged_at}`,
     run.reason && ` (${run.reason})`,
   ];
-  const show = ({ entries, altered, replays }) => {
+  const show = ({ entries, altered, replays, command }) => {
     const notable = replays?.filter((run) => run.run_id === id || run.result !== "identical");
-    const unreplayed = [
-      "Not replayed here, since that would execute its agent's code: ",
-      h("code", `agentdb replay ${id.slice(0, 8)}`),
-    ];
+    const unreplayed = ["Not replayed here, since that would execute its agent's code: ", h("code", command)];
     const verified = altered
       ? [pill("broken", "altered"), " at ", entryLink(altered)]
       : pill("valid", `its ${count(entries)} entries verify`);
@@ -99,6 +110,9 @@ export const runScreen = {
   async body(query, page) {
     const view = await api("run", query, page.signal);
     const { run } = view;
+    const hasCommands =
+      view.trace.is_program || view.pending.length > 0 || ["paused", "interrupted"].includes(run.state);
+    const commands = hasCommands && !DATA.shared ? await api("next_steps", { id: run.id }, page.signal) : null;
     page.entitle(run.task ?? run.id);
     if (["running", "interrupted", "paused"].includes(run.state) && !DATA.shared) {
       page.updateWhen(async () => (await api("progress", { id: run.id })) !== view.progress);
@@ -115,6 +129,7 @@ export const runScreen = {
     const given = (s) =>
       h(
         "p",
+        { "data-key": `score ${s.seq}` },
         h("strong", score(s.facts.score)),
         ` from ${s.name}, `,
         when(s.recorded_at),
@@ -127,10 +142,12 @@ export const runScreen = {
     return [
       runHeading(view),
       !DATA.shared && run.state !== "running" && checksOf(run.id),
-      nextSteps(view),
+      waitingCards(view, commands),
       outcomeCard(view),
+      changesCard(view.changes),
       view.scores.length > 0 && card("Scores, the latest last", view.scores.map(given)),
       view.symptoms.length > 0 && card("Likely causes", view.symptoms.map(symptom)),
+      lanesCard(view.trace, commands),
       h(
         "div.toolbar",
         way("Conversation", ""),

@@ -6,6 +6,11 @@ import { h } from "./dom.js";
 import { count, counted, dollars, score } from "./format.js";
 import { block, entryLink, markOf, note, pill, problem, spaced, table } from "./parts.js";
 
+/** Names an event in the page. A step keeps its key when it ends, though only then it gets an entry. */
+export function eventKey(event, trace) {
+  return `${trace.side ?? ""}${trace.run_id} ${event.step === null ? `entry ${event.entry}` : `step ${event.step}`}`;
+}
+
 /** "retried" if the same model answered in the end, and "failover" if another did. */
 export function detour(event) {
   const attempts = event.facts.attempts ?? [];
@@ -48,7 +53,7 @@ function contentOf(event, trace) {
   if (event.kind === "model") return modelCall(event, trace);
   if (!event.body) return note(event.mark ? `Its text was ${event.mark.how}.` : "It holds no text.");
   if (event.kind === "plan") return planOf(output);
-  if (event.kind === "tool") return toolCall(input, output);
+  if (event.kind === "tool") return toolCall(input, output, eventKey(event, trace));
   if (event.kind === "setup") {
     return [block("System prompt", output.prompt), block("Tools", output.tools.map((tool) => tool.name).join(", "))];
   }
@@ -76,11 +81,11 @@ function modelCall(event, trace) {
     ),
     block("Reasoning", event.turn?.reasoning),
     block("Reply", output?.reply && spoken(output.reply.message)),
-    event.step !== null && promptButton(trace.run_id, event.step),
+    event.step !== null && promptButton(trace.run_id, event.step, `${eventKey(event, trace)} prompt`),
   ];
 }
 
-function toolCall(input, output) {
+function toolCall(input, output, key) {
   return [
     block("Arguments", input.arguments),
     table(
@@ -94,7 +99,7 @@ function toolCall(input, output) {
     ),
     block("Result", output.text),
     output.total > 0 && note(`The model saw ${count(output.shown)} of its ${count(output.total)} characters.`),
-    attachments(output.attachments),
+    attachments(output.attachments, key),
   ];
 }
 
@@ -103,17 +108,17 @@ function spoken({ text, tool_calls: calls }) {
   return [text, ...asked].filter(Boolean).join("\n");
 }
 
-function promptButton(id, step) {
+function promptButton(id, step, key) {
   const titled = (message) => block([message.role, message.tool].filter(Boolean).join(" "), spoken(message));
   const onclick = async () => {
     const parts = await api("prompt", { id, step }).then(
       ({ tools, messages }) => [block("Tools", tools.join(", ")), messages.map(titled)],
       problem,
     );
-    const shown = h("div.prompt", { tabindex: -1 }, parts);
+    const shown = h("div.prompt", { tabindex: -1, "data-key": key }, parts);
     button.replaceWith(shown);
     shown.focus();
   };
-  const button = h("button", { onclick }, "Show the prompt");
+  const button = h("button", { onclick, "data-key": key }, "Show the prompt");
   return button;
 }

@@ -2,8 +2,9 @@
 
 import { h } from "./dom.js";
 import { duration } from "./format.js";
+import { laneAttributes, laneBadge } from "./lanes.js";
 import { clamped, folded, markOf, pill, runLink, tag } from "./parts.js";
-import { detour, insideOf, usageOf } from "./steps.js";
+import { detour, eventKey, insideOf, usageOf } from "./steps.js";
 
 const LONGEST_GAP_MS = 50;
 
@@ -32,8 +33,9 @@ function axisOf(rows) {
   return (time) => (100 * elapsed(time)) / whole || 0;
 }
 
-export function stepLabel(event) {
+export function stepLabel(event, trace) {
   return [
+    laneBadge(event, trace),
     h("b", event.kind === "tool" ? (event.name ?? "tool") : event.kind),
     event.status && event.status !== "ok" && pill(event.status),
     detour(event),
@@ -52,6 +54,7 @@ export function waterfall(view) {
     if (child)
       return h(
         "div.child",
+        { "data-key": `${child.run_id} task` },
         indent,
         "↳ ",
         runLink(child.run_id),
@@ -63,17 +66,18 @@ export function waterfall(view) {
     const bar = { style: { left: `${share(row.start)}%`, width: `${share(row.end) - share(row.start)}%` } };
     const summary = [
       h("span.ordinal", event.step ?? ""),
-      h("span.what", indent, h("span.label", stepLabel(event)), h("span.usage", usageOf(event))),
+      h("span.what", indent, h("span.label", stepLabel(event, row.trace)), h("span.usage", usageOf(event))),
       h("span.track", h("span.bar", bar)),
       h("span.took", row.took ? duration(row.took) : ""),
     ];
     const attributes = {
+      ...laneAttributes(event),
       class: "step",
       "data-kind": event.kind,
       "data-status": event.status,
       "data-inherited": event.inherited,
     };
-    return folded(`step ${event.entry}`, summary, () => insideOf(event, row.trace), attributes);
+    return folded(eventKey(event, row.trace), summary, () => insideOf(event, row.trace), attributes);
   };
   return h("div.waterfall", rows.map(shown));
 }
