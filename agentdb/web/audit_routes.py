@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from agentdb.base.passages import Passage, parse
+from agentdb.base.passages import Passage
 from agentdb.base.records import Json
 from agentdb.base.text import formula_guard
 from agentdb.errors import NotFoundError, UsageError
 from agentdb.journal import Entry
 from agentdb.journal.kinds.knowledge import Recallable, Version
-from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.verify import first_altered
 from agentdb.observe import listings
 from agentdb.search.chunking import place_of
@@ -74,7 +73,7 @@ def entry(request: ApiCall) -> Json:
     readers = request.tallies.readers(journal, seq)
     shown = listings.rows_at(journal, "runs", readers[start : start + _READERS])
     marks = listings.marks_of(journal, [seq, *found.reads, *(run["entry"] for run in shown)])
-    passage = _passage(request, journal.revised(found))
+    passage = _passage(journal.revised(found))
     return page | {
         "payload": None if isinstance(found.body, Version) else page["payload"],
         "about": _about(found),
@@ -118,13 +117,9 @@ def _about(found: Entry) -> Json:
     return {name: value for name, value in fields.items() if value}
 
 
-def _passage(request: ApiCall, found: Entry) -> Passage | None:
+def _passage(found: Entry) -> Passage | None:
     if isinstance(found.body, Version):
         return Passage(found.body.source, 1, found.body.text)
-    if isinstance(found.body, ToolStep):
-        source, line = request.query.get("source"), request.number("from") or 0
-        shown = (p for p in parse(found.body.output.text) if p.source == source)
-        return next((p for p in shown if p.start_line <= line <= p.span.end_line), None)
     return Passage("", 1, found.text) if found.body and isinstance(found, Recallable) else None
 
 

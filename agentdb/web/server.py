@@ -32,18 +32,10 @@ _ROUTES: dict[str, Callable[[ApiCall], Any]] = {
     for route in (
         *(run_routes.run, run_routes.progress, run_routes.checks, run_routes.prompt),
         *(search_routes.search, search_routes.holdings, search_routes.choices),
-        *(run_routes.compare, run_routes.attachment),
         *(run_routes.compare, run_routes.attachment, next_steps),
         *(list_routes.runs, list_routes.decisions, list_routes.memory, list_routes.messages),
-        *(
-            list_routes.documents,
-            list_routes.knowledge,
-            list_routes.days,
-        ),
-        *(
-            audit_routes.sql,
-            audit_routes.sql_as_csv,
-        ),
+        *(list_routes.documents, list_routes.knowledge, list_routes.days),
+        *(audit_routes.sql, audit_routes.sql_as_csv),
         *(live_routes.stamp, live_routes.waiting, live_routes.runs_now),
         *(audit_routes.entries, audit_routes.entry),
     )

@@ -33,9 +33,11 @@ export function outcomeCard(view) {
         chips(invented),
       ),
     view.is_typed ? block("", indented(run.answer)) : markdown(view.answer, trace, sources),
-    !view.is_typed && folded("written", "As it was written", () => block("", run.answer)),
+    !view.is_typed && folded(`written${trace.side ?? ""}`, "As it was written", () => block("", run.answer)),
     read.length > 0 && note("It cites nothing. The run read ", chips(read)),
-    !view.is_typed && finding?.claims.length > 0 && folded("finding", backed, () => h("ul", finding.claims.map(claim))),
+    !view.is_typed &&
+      finding?.claims.length > 0 &&
+      folded(`finding${trace.side ?? ""}`, backed, () => h("ul", finding.claims.map(claim))),
   );
 }
 

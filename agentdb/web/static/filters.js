@@ -1,6 +1,6 @@
 // The form that narrows a list, and the links that page through it.
 
-import { api, go } from "./api.js";
+import { apiAside, go } from "./api.js";
 import { fill, h } from "./dom.js";
 import { clock, count, counted, dayOf, instantOf, ZONE } from "./format.js";
 import { action, link, note } from "./parts.js";
@@ -29,7 +29,7 @@ export function nameField(label, name, query) {
   let [hasAll, latest] = [false, 0];
   const offer = async (typed) => {
     const turn = ++latest;
-    const found = await api("choices", { of: name, typed }).catch(() => null); // the list itself reports a failure
+    const found = await apiAside("choices", { of: name, typed }).catch(() => null); // the list itself reports a failure
     if (!found || turn !== latest) return;
     hasAll = !typed && found.names.length === found.total;
     fill(
