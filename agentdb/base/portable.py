@@ -88,6 +88,22 @@ def _bytes_together(text: str) -> bytes:
     return text.translate(escapes).encode(errors="surrogateescape")
 
 
+def _view_together(parts: list[Any]) -> memoryview:
+    view = memoryview(_bytes_together(parts[0]))
+    return view.cast(*parts[1:]) if view else view
+
+
+def _view_apart(view: memoryview) -> list[Any]:
+    parts = [_bytes_apart(view.tobytes()), view.format, list(view.shape or ())]
+    try:
+        _view_together(parts)
+    except (TypeError, ValueError):
+        raise UnportableError(
+            f"a memoryview of the format {view.format} cannot be stored"
+        ) from None
+    return parts
+
+
 _FORMS = {
     "tuple": Form(tuple, list, tuple),
     "set": Form(set, lambda items: sorted(items, key=repr), set),
@@ -101,6 +117,7 @@ _FORMS = {
     ),
     "bytes": Form(bytes, _bytes_apart, _bytes_together),
     "bytearray": Form(bytearray, _bytes_apart, lambda text: bytearray(_bytes_together(text))),
+    "memoryview": Form(memoryview, _view_apart, _view_together),
     "int": Form(int, hex, lambda text: int(text, 16)),
     "float": Form(float, str, float),
     "complex": Form(complex, str, complex),

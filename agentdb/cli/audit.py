@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.base.text import counted
+from agentdb.base.text import counted, one_line
 from agentdb.cli.common import PATH, App, command, text_or_stdin
 from agentdb.cli.output import err, out, print_csv, print_json, print_table
 from agentdb.errors import AlteredSchemaError, UsageError
@@ -102,12 +102,14 @@ def snapshot(app: App, target: Path, **options: Any) -> int:
 @command(takes_user=False)
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
 @click.option(
-    "--knowledge", is_flag=True, help="Also take their current memories, messages and documents."
+    "--knowledge",
+    is_flag=True,
+    help="Also take their current memories, messages, documents and LangGraph threads.",
 )
 def merge(app: App, files: tuple[Path, ...], knowledge: bool) -> int:
     """Copy in the runs of other files that this one lacks. A folder stands for its files.
 
-    Exits 1 if a run was left out, because it has gone another way in this file.
+    Exits 1 if a run or a thread was left out, because it has gone another way in this file.
 
     \b
       agentdb merge laptop.db from-ci.db
@@ -121,15 +123,18 @@ def merge(app: App, files: tuple[Path, ...], knowledge: bool) -> int:
     results = {str(file): db.merge(file, knowledge) for file in found}
     lines = []
     for name, result in results.items():
-        added = f"{counted(len(result.runs), 'run')}, {counted(result.entries, 'entry')}"
+        threads = f"{counted(len(result.threads), 'thread')}, " if result.threads else ""
+        added = f"{counted(len(result.runs), 'run')}, {threads}{counted(result.entries, 'entry')}"
         lines.append(f"{name}: {f'merged {added}' if result.entries else 'nothing new'}.")
         for why, ids in (
             ("Left out, since they have gone another way in this file", result.diverged),
             ("Came without text that was erased in this file", result.kept_out),
         ):
             lines += [f"  {why}: {', '.join(id[:8] for id in ids)}"] if ids else []
+        if names := ", ".join(map(one_line, result.diverged_threads)):
+            lines.append(f"  Threads left out, since they went on or lost text here: {names}")
     app.show(results, lambda: out("\n".join(lines)))
-    return int(any(result.diverged for result in results.values()))
+    return int(any(result.diverged or result.diverged_threads for result in results.values()))
 
 
 def _verify_folder(

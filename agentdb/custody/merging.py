@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from agentdb.core import Core, key_file_of
 from agentdb.custody.erasure import finish
 from agentdb.custody.lookups import Originals
 from agentdb.custody.parcel import Parcel, is_withheld, pack, references_in
+from agentdb.custody.threads import lacking_in, threads_in
 from agentdb.custody.unpacking import Unpacked, unpack
 from agentdb.errors import StoreError, UsageError
 from agentdb.journal import Entry, Journal
@@ -27,6 +29,7 @@ from agentdb.runs.record import family_of, outermost
 from agentdb.store import Store
 
 _ENTRIES_AT_ONCE = 400  # in one transaction, so that other writers get their turn
+_THREADS_AT_ONCE = 20
 _CURRENT = """
 SELECT entry FROM (SELECT entry FROM document_versions UNION SELECT entry FROM memory_versions
                    UNION SELECT entry FROM node_versions) AS m
@@ -45,6 +48,10 @@ class Merge(msgspec.Struct):
     entries: int = 0
     diverged: list[str] = []  # left out, since they have gone another way in this file
     kept_out: list[str] = []  # came without some of their text, since it was erased in this file
+    threads: list[str] = []  # LangGraph's, that were added or have gone on
+    diverged_threads: list[
+        str
+    ] = []  # left out, since they have gone on, or lost text, in this file
 
 
 def merge(core: Core, path: Path, *, as_current: bool) -> Merge:
@@ -77,6 +84,7 @@ def _copy(core: Core, source: Knowledge, as_current: bool) -> Merge:
         runs |= dict.fromkeys(filter(None, (entry.run_id for entry in done.written)))
         total.diverged += done.diverged
         total.kept_out += done.kept_out
+    threads, left_out = _copy_threads(core, source) if as_current else ([], [])
     if added := journal.length() - length:
         journal.append(BaseEntry(facts=BaseFacts(source.journal.file_id(), source.journal.head())))
     if total.kept_out:
@@ -84,7 +92,25 @@ def _copy(core: Core, source: Knowledge, as_current: bool) -> Merge:
     if as_current:
         core.knowledge.embed_pending()
     kept_out = dict.fromkeys(filter(None, (entry.run_id for entry in total.kept_out)))
-    return Merge(list(runs), added, list(dict.fromkeys(total.diverged)), list(kept_out))
+    diverged = dict.fromkeys(total.diverged)
+    return Merge(list(runs), added, list(diverged), list(kept_out), threads, left_out)
+
+
+def _copy_threads(core: Core, source: Knowledge) -> tuple[list[str], list[str]]:
+    """The names of those that came, and of those that could not. None is split."""
+    came, left_out, threads = [], [], threads_in(source)
+    while some := list(islice(threads, _THREADS_AT_ONCE)):
+        with core.store.transaction():
+            entries: list[Entry] = []
+            for thread in some:
+                if (new := lacking_in(core.knowledge, source, thread)) is None:
+                    left_out.append(thread.name)
+                elif new:
+                    came.append(thread.name)
+                    entries += new
+            parcel = _under_our_key(core, source.journal, pack(source, entries))
+            unpack(core.knowledge, parcel, as_current=True)
+    return came, left_out
 
 
 def _under_our_key(core: Core, source: Journal, parcel: Parcel) -> Parcel:

@@ -12,7 +12,7 @@ from agentdb.custody.selection import (
 )
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import Grounds, TombstoneEntry
-from agentdb.journal.kinds.knowledge import DecisionEntry, MessageEntry, Said, Version
+from agentdb.journal.kinds.knowledge import DecisionEntry, MessageEntry, Said, Version, is_renewal
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.memory.knowledge import Knowledge
 from agentdb.runs.record import forks_of
@@ -53,7 +53,9 @@ def _conclusions(knowledge: Knowledge, entry: Entry) -> list[Entry]:
     if isinstance(entry, MessageEntry):
         return [*knowledge.versions.distilled_from(entry)]
     written = written_by(knowledge.journal, str(entry.id)) if isinstance(entry, RunEntry) else []
-    return list(filter(is_a_conclusion, written))
+    for version in (found := list(filter(is_a_conclusion, written))):
+        found += filter(is_renewal, knowledge.journal.endings_of([version.seq]))
+    return found
 
 
 def is_a_conclusion(entry: Entry) -> bool:

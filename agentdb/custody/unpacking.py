@@ -351,8 +351,9 @@ class Arrivals:
             self._journal.end(rival.seq, "superseded")
         return True
 
-    def _rank(self, entry: Entry) -> tuple[str, str]:
-        return self._journal.get(entry.position, Entry).recorded_at, entry.id or ""
+    def _rank(self, entry: Entry) -> tuple[str, str, str]:
+        original = self._journal.get(entry.position, Entry)
+        return original.occurred_at, original.recorded_at, entry.id or ""
 
     def _rivals_of(self, entry: Entry) -> list[int]:
         values: tuple[str | None, ...]

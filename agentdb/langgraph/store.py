@@ -16,14 +16,20 @@ from agentdb.base.times import format_time
 from agentdb.core import Core
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
-from agentdb.journal import Journal
+from agentdb.journal import Journal, json_list
 from agentdb.journal.kinds.knowledge import MemoryEntry, MemoryFacts, Remembered
+from agentdb.journal.rows import WRITTEN_AT
 from agentdb.langgraph.values import CODEC, decoded, encoded
 from agentdb.memory.recall import Scope
 from agentdb.memory.tiers import STORE
 from agentdb.memory.versions import Versions, fingerprint_of
 
 _READ_AT_ONCE = 20
+_WITH_SLACK = 1.1  # a renewal lasts this many ttls, so that few reads have to write one
+_NEWEST_FIRST = (
+    "SELECT seq FROM entries WHERE seq IN (SELECT value FROM json_each(?)) "
+    f"ORDER BY coalesce(facts ->> 'occurred_at', {WRITTEN_AT('')}) DESC, seq DESC"
+)
 _HERE = f"tier = '{STORE}'"
 _COMPARISONS = {f"${name}": getattr(operator, name) for name in ("eq", "ne", "gt", "lt")}
 _COMPARISONS |= {"$gte": operator.ge, "$lte": operator.le}
@@ -52,9 +58,13 @@ class Store(base.BaseStore):
     def batch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         """Reads see what was there before it. Its writes commit together."""
         ops = list(ops)
-        results = list(map(self._read, ops))
-        if puts := [op for op in ops if isinstance(op, base.PutOp)]:
+        used: list[MemoryEntry] = []
+        results = [self._read(op, used) for op in ops]
+        due = [] if self._journal.store.readonly else list(filter(self._is_due, used))
+        if (puts := [op for op in ops if isinstance(op, base.PutOp)]) or due:
             with self._core.writing(embed=True), self._journal.store.transaction():
+                for entry in sorted(due, key=lambda entry: entry.seq):
+                    self._renew(entry)
                 for put in puts:
                     self._put(put)
         return results
@@ -62,14 +72,33 @@ class Store(base.BaseStore):
     async def abatch(self, ops: Iterable[base.Op]) -> list[base.Result]:
         return await to_thread(self.batch, list(ops))
 
-    def _read(self, op: base.Op) -> base.Result:
+    def _read(self, op: base.Op, used: list[MemoryEntry]) -> base.Result:
+        """`used` gains the items whose ttl begins again."""
         if isinstance(op, base.GetOp):
             where = f"{_HERE} AND namespace = :namespace AND key = :key"
             found = self._entries(self._versions.valid(where, self._place(op.namespace, op.key)))
+            used += found if op.refresh_ttl else []
             return base.Item(**self._fields_of(found[0])) if found else None
         if isinstance(op, base.SearchOp):
-            return self._search(op)
+            return self._search(op, used)
         return self._namespaces(op) if isinstance(op, base.ListNamespacesOp) else None
+
+    def _is_due(self, entry: MemoryEntry) -> bool:
+        ttl = entry.facts.ttl
+        return bool(ttl and str(entry.facts.expires_at) < self._expiry_in(ttl))
+
+    def _renew(self, old: MemoryEntry) -> None:
+        """As a version that rests on the old one, and so is erased with it."""
+        if self._journal.how_ended(old.seq) or not self._entries([old.seq]):
+            return  # another caller was quicker
+        ttl = old.facts.ttl or 0
+        expiry = self._expiry_in(ttl * _WITH_SLACK)
+        facts = MemoryFacts(expiry, reads=(old.seq,), ttl=ttl, occurred_at=old.occurred_at)
+        entry = replace(old, id=new_id(), ends=old.seq, facts=facts)
+        self._core.knowledge.of_owner(old).versions.add(entry)
+
+    def _expiry_in(self, minutes: float) -> str:
+        return format_time(self._journal.clock() + timedelta(minutes=minutes))
 
     def _put(self, op: base.PutOp) -> None:
         place = self._place(op.namespace, op.key)
@@ -79,7 +108,7 @@ class Store(base.BaseStore):
             if old:
                 self._journal.end(old.seq, "deleted")
             return
-        host, now = self._core.host, self._journal.clock()
+        host = self._core.host
         vault, given = self._journal.vaults.new(), encoded(dict(op.value), f'The item "{op.key}"')
         host.accept_text(msgspec.json.encode([place, given]).decode(), "item")
         vault.sealing().value([*op.namespace, "", op.key])
@@ -90,12 +119,12 @@ class Store(base.BaseStore):
         body = Remembered(
             place["namespace"], place["key"], fingerprint_of(whole), text, STORE, metadata
         )
-        facts = MemoryFacts(format_time(now + timedelta(minutes=op.ttl)) if op.ttl else None)
+        facts = MemoryFacts(self._expiry_in(op.ttl), ttl=float(op.ttl)) if op.ttl else MemoryFacts()
         ends = old.seq if old else None
         entry = MemoryEntry(id=new_id(), name=STORE, ends=ends, facts=facts, body=body)
         self._versions.add(replace(entry, seals=vault.seals_for(body)))
 
-    def _search(self, op: base.SearchOp) -> list[base.SearchItem]:
+    def _search(self, op: base.SearchOp, used: list[MemoryEntry]) -> list[base.SearchItem]:
         """Newest first, or by a query the best first, and then those that it did not find."""
         under = (
             "(namespace = :namespace OR namespace BETWEEN :namespace || '.' AND :namespace || '/')"
@@ -116,6 +145,7 @@ class Store(base.BaseStore):
             hits = self._core.knowledge.recall(op.query, end, Scope([STORE], among=list(items)))
             scores = {hit.entry: hit.score for hit in hits}
         page = [*scores, *(seq for seq in items if seq not in scores)][op.offset : end]
+        used += self._entries(page) if op.refresh_ttl else []
         return [base.SearchItem(**items[seq], score=scores.get(seq)) for seq in page]
 
     def _namespaces(self, op: base.ListNamespacesOp) -> list[tuple[str, ...]]:
@@ -135,13 +165,14 @@ class Store(base.BaseStore):
             "key": decoded(body.key, vault),
             "value": decoded(body.metadata["value"], vault),
             "created_at": datetime.fromisoformat(_created_at(entry)),
-            "updated_at": datetime.fromisoformat(entry.recorded_at),
+            "updated_at": datetime.fromisoformat(entry.occurred_at),
         }
 
     def _newest_first(self, seqs: list[int]) -> Iterator[MemoryEntry]:
-        seqs = sorted(seqs, reverse=True)
+        seqs = self._journal.store.column(_NEWEST_FIRST, (json_list(seqs),))
         for start in range(0, len(seqs), _READ_AT_ONCE):
-            yield from reversed(self._entries(seqs[start : start + _READ_AT_ONCE]))
+            some = seqs[start : start + _READ_AT_ONCE]
+            yield from sorted(self._entries(some), key=lambda entry: some.index(entry.seq))
 
     def _entries(self, seqs: list[int]) -> list[MemoryEntry]:
         return [entry for entry in self._journal.fetch(seqs, MemoryEntry) if entry.body]
@@ -154,7 +185,7 @@ class Store(base.BaseStore):
 
 
 def _created_at(entry: MemoryEntry) -> str:
-    return str(entry.payload.metadata.get("created_at", entry.recorded_at))
+    return str(entry.payload.metadata.get("created_at", entry.occurred_at))
 
 
 def _indexed_texts(value: Any, paths: list[str] | bool | None) -> Iterator[str]:

@@ -53,6 +53,8 @@ class MemoryFacts(Facts, frozen=True):
         Reference, ...
     ] = ()  # what an episode rests on, or the messages that a fact is from
     revises: Ours | None = None
+    ttl: float | None = None  # of a LangGraph item, in minutes since it was last used
+    occurred_at: Ours | None = None  # when its value was written, if a read has only renewed it
 
 
 class Remembered(Record, frozen=True):
@@ -192,9 +194,14 @@ def is_from_a_file(memory: Remembered) -> bool:
     return memory.metadata == FROM_A_FILE
 
 
+def is_renewal(entry: Entry) -> bool:
+    """Whether it is the version before it, with a later expiry."""
+    return isinstance(entry, MemoryEntry) and entry.facts.occurred_at is not None
+
+
 def is_authored(entry: Entry) -> bool:
     """Whether a caller of the public API worded it. What is read from a file is not."""
-    if entry.run_id or entry.is_revision:
+    if entry.run_id or entry.is_revision or is_renewal(entry):
         return False
     if isinstance(entry.body, Version):
         return entry.body.origin is None
