@@ -175,13 +175,14 @@ def references_in(value: object, role: Role) -> list[int]:
 
 
 def _with_belongings(knowledge: Knowledge, given: Iterable[Entry]) -> list[Entry]:
-    """Their revisions and retractions, the edges between their decisions, the redaction keys."""
+    """Their revisions and retractions, the edges between their decisions, keys and salts."""
     journal, entries = knowledge.journal, list(given)
     entries += journal.fetch(entry.position for entry in entries if entry.is_revision)
     entries += [e for e in journal.endings_of(e.seq for e in entries) if e.is_revision]
     endings = journal.endings_of(entry.seq for entry in entries)
     entries += [e for e in endings if isinstance(e, EndEntry | TombstoneEntry)]
     entries += knowledge.decisions.links_into(e.id for e in entries if isinstance(e, DecisionEntry))
+    entries += journal.fetch({e.facts.key_salt or 0 for e in entries if isinstance(e, RunEntry)})
     entries += journal.of_kind(RedactionKeyEntry) if entries else []
     return [e for e in entries if not isinstance(e, _OF_THE_FILE) and e.status != HISTORY]
 

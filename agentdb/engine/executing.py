@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
 
@@ -27,11 +28,12 @@ from agentdb.engine.session import (
 from agentdb.engine.shutdown import Execution
 from agentdb.errors import UsageError
 from agentdb.journal.attachments import Blobs
-from agentdb.journal.kinds.runs import OutcomeEntry, RunEntry, RunFacts, Start
+from agentdb.journal.kinds.runs import NewSetup, OutcomeEntry, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ChildOutput, Reading
 from agentdb.journal.users import acting_as
 from agentdb.runs.record import (
     RunRecord,
+    attempts_of,
     load_record,
 )
 from agentdb.runs.result import (
@@ -43,6 +45,8 @@ from agentdb.runs.result import (
 from agentdb.runs.stops import Diverged, LacksValue, Paused, interrupted
 
 _NO_BLOBS: Blobs = MappingProxyType({})
+# The calls that this thread or task is inside of. A task that outlives one finds its list empty.
+_sessions: ContextVar[tuple[list[Session], ...]] = ContextVar("sessions", default=())
 
 
 @contextmanager
@@ -50,6 +54,8 @@ def writing(session: Session) -> Iterator[None]:
     """Runs begin and go on inside this block."""
     execution = Execution(session.core, session.cancel, session, threading.get_ident())
     execution.begin()
+    outer, own = _sessions.get(), [session]
+    _sessions.set((*outer, own))
     try:
         with session.core.writing(embed_later=True), session.locks:
             try:
@@ -58,7 +64,21 @@ def writing(session: Session) -> Iterator[None]:
                 session.cancel.set()
             yield
     finally:
+        own.clear()
+        _sessions.set(outer)
         execution.end()
+
+
+def require_outside_of(core: Core, run_id: str) -> None:
+    """Before waiting for a run: neither it nor its resumption is what has made this call."""
+    for session in (session for some in _sessions.get() for session in some[:]):
+        is_here = session.run_id and session.core.store.identity == core.store.identity
+        attempts = attempts_of(core.journal, str(session.run_id)) if is_here else []
+        if any(attempt.id == run_id for attempt in attempts):
+            raise UsageError(
+                f"This call comes from inside run {run_id}, which would wait for itself. "
+                "A run that a tool starts needs a key of its own."
+            )
 
 
 def begin(
@@ -168,6 +188,19 @@ def _child(
         depth=above.facts.depth + 1,
         anonymous=above.facts.anonymous,
     )
+
+    def choices_for(agent: LoadedAgent) -> Choices:
+        has_user = bool(above.opening.user)
+        return Choices(
+            "standard",
+            inherited.memory,
+            inherited.scope,
+            settings=inherited.given_settings,
+            is_child=True,
+            only=inherited.only,
+            barred=barred_in_child(parents_agent, inherited, agent, has_user=has_user),
+        )
+
     if journal.with_id(run_id, RunEntry):
         if not (record := load_record(journal, run_id)).has_ended:
             agent = preparing.load_again(session, record)
@@ -177,8 +210,13 @@ def _child(
         if earlier.status == "completed":
             run_id = earlier.id
         else:
-            agent = preparing.load_again(session, earlier)
-            _execute(session, agent, _go_on_from(core, earlier, run_id, facts))
+            # A fork that is set up anew here passes that on, from the child's next step.
+            is_anew = not earlier.has_ended and any(new.at == step for new in parent.start.setups)
+            agent, setups = preparing.load_again(session, earlier, needs_its_tools=not is_anew), []
+            if is_anew:
+                setup, _ = preparing.set_up_now(session, agent, run_id, choices_for(agent), facts)
+                setups.append(NewSetup(len(earlier.steps), setup))
+            _execute(session, agent, _go_on_from(core, earlier, run_id, facts, setups))
     else:
         agent = session.load(session.in_code(agent_name) or find_agent(core.host, agent_name))
         start = Start(
@@ -187,17 +225,7 @@ def _child(
             correlation_id=parent.start.correlation_id or above.id,
             attachments=attachments,
         )
-        has_user = bool(above.opening.user)
-        choices = Choices(
-            "standard",
-            inherited.memory,
-            inherited.scope,
-            settings=inherited.given_settings,
-            is_child=True,
-            only=inherited.only,
-            barred=barred_in_child(parents_agent, inherited, agent, has_user=has_user),
-        )
-        _execute(session, agent, _open(session, agent, run_id, facts, start, choices))
+        _execute(session, agent, _open(session, agent, run_id, facts, start, choices_for(agent)))
     result = result_of(journal, run_id)
     if outcome := journal.last_of_run(run_id, OutcomeEntry):
         parent.vault.add(outcome.seals)
@@ -217,18 +245,20 @@ def _earlier_child(core: Core, parent: RunRecord, step: int, number: int) -> Run
         id = _child_id(str(attempt.facts.fork_of), step, number)
         if core.journal.with_id(id, RunEntry):
             child = load_record(core.journal, id)
-            is_set_up_anew = any(new.at == step for new in parent.start.setups)
             is_unfinished = not (child.has_ended or child.first_removed())
-            return child if resumes or (is_unfinished and not is_set_up_anew) else None
+            return child if resumes or is_unfinished else None
         attempt = core.journal.with_id(attempt.facts.fork_of, RunEntry)
     return None
 
 
-def _go_on_from(core: Core, child: RunRecord, run_id: str, facts: RunFacts) -> RunRecord:
+def _go_on_from(
+    core: Core, child: RunRecord, run_id: str, facts: RunFacts, setups: Sequence[NewSetup]
+) -> RunRecord:
     if child.status == "failed":
         return lifecycle.open_resumption(core.journal, child, run_id, facts)
     at, facts = len(child.steps), replace(facts, resumes=False)
     start = lifecycle.start_of_fork(child, at)
+    start = replace(start, setups=(*start.setups, *setups))
     return lifecycle.open_fork(core.journal, child, at, run_id, start, facts)
 
 

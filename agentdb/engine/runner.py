@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
@@ -19,7 +19,7 @@ from agentdb.core import Core
 from agentdb.engine import lifecycle, preparing
 from agentdb.engine.distillation import distil_after
 from agentdb.engine.events import Events, Position
-from agentdb.engine.executing import begin, finish, result_in, writing
+from agentdb.engine.executing import begin, finish, require_outside_of, result_in, writing
 from agentdb.engine.session import ForkOptions, ResumeOptions, Session, StartOptions, Supervisor
 from agentdb.errors import RunLockedError, UsageError
 from agentdb.host.options import check_options
@@ -27,6 +27,7 @@ from agentdb.journal.kinds.runs import Instruction, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ToolEntry
 from agentdb.memory.knowledge import existing_paths, filter_of_run
 from agentdb.redact import Audience
+from agentdb.runs.keys import id_for_key
 from agentdb.runs.locks import run_lock
 from agentdb.runs.record import (
     RunRecord,
@@ -68,9 +69,14 @@ def start_run(
     recalls, facts = memory_of(core, options.get("memory"), RunFacts(mode))
     paths = existing_paths(source for source in given if not isinstance(source, Source))
     session = Session(core, options, agent, supervisor, [s for s in given if isinstance(s, Source)])
-    run_id = None if (key := options.get("key")) is None else _id_for_key(core, key)
+    run_id = None
+    if (key := options.get("key")) is not None:
+        run_id, salt = id_for_key(core.journal, host.accept_text(key, "key"))
+        facts = replace(facts, key_salt=salt)
     with writing(session):
-        if run_id is None or _claim(session, run_id, start):
+        if run_id and (first := _claim(session, run_id, start)):
+            result = _result_of_the_first(session, first)
+        else:
             chosen = choose_agent(host, agent, start.task, options.get("stage"))
             loaded = session.load(chosen, mode)
             scope = knowledge.refresh(
@@ -80,8 +86,6 @@ def start_run(
             _await_its_turn(session, start)
             choices, blobs = Choices(mode, recalls, scope, only=only), blobs_of(attached)
             result = begin(session, loaded, start, facts, choices, blobs, run_id)
-        else:
-            result = _result_of_the_first(session, run_id)
     distil_after(session, result)
     return result
 
@@ -164,18 +168,9 @@ def memory_of(core: Core, memory: bool | None, facts: RunFacts) -> tuple[bool, R
     return memory is None or bool(memory), replace(facts, anonymous=is_anonymous)
 
 
-def _id_for_key(core: Core, key: str) -> str:
-    """So the run's own lock and id see to it that there is one. Erasing a user takes their salt."""
-    journal, key = core.journal, core.host.accept_text(key, "key")
-    if not journal.file_id():
-        journal.begin()
-    salts = [entry.salt for entry in journal.with_ids([journal.enrol()])]
-    return call_id(journal.file_id(), salts, key)
-
-
-def _claim(session: Session, run_id: str, start: Start) -> bool:
-    """Wait for the lock of a run that has a key. Returns whether that run is still to be opened."""
-    journal = session.core.journal
+def _claim(session: Session, run_id: str, start: Start) -> RunRecord | None:
+    """Lock the run that has a key, and take its turn. None if that run is still to be opened."""
+    core, journal = session.core, session.core.journal
 
     def first() -> RunRecord | None:
         if not journal.with_id(run_id, RunEntry):
@@ -205,18 +200,21 @@ def _claim(session: Session, run_id: str, start: Start) -> bool:
             session.events.catch_up()
         _wait(session, seconds)
 
-    session.locks.enter_context(run_lock(session.core.store, run_id, wait=wait))
-    pass_on_its_events(record := first())
-    return record is None
+    require_outside_of(core, run_id)
+    while True:
+        with ExitStack() as locks:
+            locks.enter_context(run_lock(core.store, run_id, wait=wait))
+            pass_on_its_events(record := first())
+            if record and record.status == "failed" and (later := resumption_of(journal, record)):
+                record = lifecycle.latest_attempt(core, locks, later, partial(_wait, session))
+            goes_on = record is None or can_be_taken_up(journal, record.id)
+            if _keep_in_its_turn(session, locks, _turn_of(core, start) if goes_on else None):
+                return record
 
 
-def _result_of_the_first(session: Session, run_id: str) -> RunResult:
+def _result_of_the_first(session: Session, record: RunRecord) -> RunResult:
     """Of the run that an earlier call with that key began. If it was cut short, it goes on."""
-    core = session.core
-    record = load_record(core.journal, run_id)
-    if record.status == "failed" and (later := resumption_of(core.journal, record)):
-        record = lifecycle.latest_attempt(core, session.locks, later, partial(_wait, session))
-    if can_be_taken_up(core.journal, record.id):
+    if can_be_taken_up(session.core.journal, record.id):
         session.needs_only_what_it_calls = True
         return _go_on(session, record)
     return result_in(session, record)
@@ -236,13 +234,12 @@ def _as_texts(core: Core, results: object) -> dict[str, str]:
 
 
 def _claim_to_resume(session: Session, run_id: str, only_if_interrupted: bool) -> RunRecord:
-    """Lock the run, record the verdicts, and take its conversation's turn.
-
-    It lets go of the run while another turn is under way, since that turn's tools may need it.
-    """
-    core, wait = session.core, partial(_wait, session)
+    """Lock the run, record the verdicts, and take its conversation's turn."""
+    core = session.core
+    if session.verdicts:
+        require_outside_of(core, run_id)
     # A decision waits for whoever is executing the run, such as another decision.
-    wait_for_run = wait if session.verdicts else None
+    wait_for_run = partial(_wait, session) if session.verdicts else None
     while True:
         with ExitStack() as locks:
             record = lifecycle.latest_attempt(core, locks, run_id, wait_for_run)
@@ -252,12 +249,23 @@ def _claim_to_resume(session: Session, run_id: str, only_if_interrupted: bool) -
             _record_verdicts(session, record)
             goes_on = record.opening.body and record.status not in ("completed", "cancelled")
             turn = _turn_of(core, record.start) if goes_on else None
-            with suppress(RunLockedError):
-                _take_turn(session, turn, None)
-                session.locks.enter_context(locks.pop_all())
+            if _keep_in_its_turn(session, locks, turn):
                 return record
-        with run_lock(core.store, str(turn), wait=wait):
-            pass
+
+
+def _keep_in_its_turn(session: Session, locks: ExitStack, turn: str | None) -> bool:
+    """Take the turn and keep a run's locks, or else let go of them and wait for a new try.
+
+    The tools of a turn that is under way may need that run.
+    """
+    try:
+        _take_turn(session, turn, None)
+    except RunLockedError:
+        locks.close()
+        with run_lock(session.core.store, str(turn), wait=partial(_wait, session)):
+            return False
+    session.locks.enter_context(locks.pop_all())
+    return True
 
 
 def _record_verdicts(session: Session, record: RunRecord) -> None:

@@ -187,6 +187,12 @@ def lineage_of(journal: Journal, run_id: str) -> list[RunEntry]:
     return line
 
 
+def attempts_of(journal: Journal, run_id: str) -> list[RunEntry]:
+    """The run, and the failed runs that it goes on from."""
+    line = lineage_of(journal, run_id)
+    return line[: next((n for n, run in enumerate(line, 1) if not run.facts.resumes), None)]
+
+
 def outermost(journal: Journal, run_id: str) -> str:
     """The run itself or, for a child, the run that is no run's child."""
     line = [run_id]

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 from support import assert_sound, bytes_on_disk, cli, cli_json, configure, write
-from support.billing import ASK, REFUND, prompt_of
+from support.billing import ASK, REFUND, making, prompt_of
 from support.server import call
 
 import agentdb
@@ -306,3 +306,22 @@ def test_a_decision_on_a_cancelled_run_says_so(db, shop):
     db.cancel(run)
     with pytest.raises(UsageError, match="cancelled"):
         db.resume(run, agent=agent, approve=[id])
+
+
+@pytest.mark.parametrize("change", [{"current": True}, {"settings": {"temperature": 0.5}}])
+def test_a_fork_that_is_set_up_anew_goes_on_with_a_waiting_specialist(db, shop, change):
+    def triage(prompt):
+        model = making(REFUND, ASK)
+        billing = agentdb.Agent("billing", prompt, tools=shop.agent().tools, model=model)
+        asks = making(("billing", {"task": "Refund A1"}))
+        return agentdb.Agent("triage", "Route.", tools=[billing], model=asks), model
+
+    run = db.run("Go", agent=triage("Old words.")[0], grants=["refund"])
+    (agent, model), (waiting,) = triage("New words."), run.pending
+    at = db.sql("SELECT max(step) + 1 AS at FROM entries WHERE run_id = ?", [run.id])[0]["at"]
+    fork = db.fork(run.id, at, agent=agent, grants=["refund"], **change)
+    assert shop.paid == [4200] and fork.pending[0].call_id == waiting.call_id
+    done = db.resume(fork.id, agent=agent, results={fork.pending[0].id: "Fine"})
+    assert "Fine" in done.answer and "New words." in model.requests[-1].system
+    assert model.requests[-1].settings.temperature == (0.5 if "settings" in change else None)
+    assert_sound(db)

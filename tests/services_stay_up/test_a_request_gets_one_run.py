@@ -1,11 +1,12 @@
 """Keys, and the turns of one conversation."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import assert_sound, bytes_on_disk
-from support.billing import REFUND, prompt_of
+from support.billing import REFUND, making, prompt_of
 from support.server import fail
 
 import agentdb
@@ -68,3 +69,55 @@ def test_a_message_that_the_vendor_refused_is_not_sent_again(db, server):
     ends = [alice.run(task, agent=agent, conversation="c").status for task in tasks]
     assert ends == ["completed", "failed", "completed"] and "Hello" in server.seen[-1].text
     assert_sound(db)
+
+
+@pytest.mark.parametrize("user", [None, "alice"])
+def test_a_key_goes_with_its_run_to_another_file(open_db, shop, user):
+    def request(file, key="k"):
+        handle = file.for_user(user) if user else file
+        return handle.run("Go", agent=agent, grants=["refund"], key=key).id
+
+    agent, (old, new, last) = shop.agent(REFUND), (open_db(path=f"{n}.db") for n in "abc")
+    first, own = request(old), request(new, "its own")
+    old.snapshot("moved.db", **{"user": user} if user else {"run": first})
+    new.merge("moved.db")
+    last.merge("b.db")
+    assert [request(file) for file in (open_db(path="moved.db"), new, last)] == [first] * 3
+    assert request(last, "its own") == own and len(shop.paid) == 2
+    assert request(new, "next") != request(last, "next")  # so the files can still be merged
+    assert last.merge("b.db").diverged == []
+    if user:
+        new.forget(user=user)
+        assert request(new) != first
+    assert new.verify().valid
+    assert_sound(last)
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_tool_cannot_wait_for_its_own_run(db, is_resumed):
+    @agentdb.tool(protected=is_resumed)
+    def again() -> str:
+        return db.run("Go", agent=agent, key="k").answer
+
+    agent = agentdb.Agent("a", "Help.", tools=[again], model=making(("again", {})))
+    run = db.run("Go", agent=agent, key="k", on_denied="pause")
+    run = db.resume(run.id, agent=agent, grants=["again"]) if is_resumed else run
+    assert "would wait for itself" in run.answer
+
+
+def test_a_retry_that_waits_for_its_turn_leaves_the_run_to_that_turn(db, shop):
+    def retry():
+        return db.run("Refund A1", agent=billing, grants=["refund"], key="k", conversation="c").id
+
+    def look() -> str:
+        waiting.start()
+        time.sleep(0.2)
+        return retry()
+
+    id = shop.crash_in_a_refund(db, billing := shop.agent(REFUND), key="k", conversation="c")
+    retried = []
+    waiting = threading.Thread(target=lambda: retried.append(retry()), daemon=True)
+    agent = agentdb.Agent("a", "Help.", tools=[look], model=making(("look", {})))
+    assert id in db.run("And?", agent=agent, conversation="c").answer
+    waiting.join()
+    assert retried == [id] and shop.paid == [4200]

@@ -26,6 +26,7 @@ class RunFacts(Facts, frozen=True):
     distils: Literal["asked", "unasked"] | None = None  # the latter by `memory.distill`
     program: bool = False  # another program takes its steps, through the relay
     anonymous: bool = False  # nothing says whose it is, so it is shown no other run
+    key_salt: Reference | None = None  # its id was made of that and of the caller's key
 
 
 class Instruction(Record, frozen=True):
@@ -70,6 +71,14 @@ class Start(Record, frozen=True):
 
 class RunEntry(Kind[RunFacts, Start], frozen=True, tag="run"):
     """The start of a run: its task, its mode, and its parent or the run that it forks."""
+
+
+class KeySalt(Record, frozen=True):
+    salt: Ours
+
+
+class KeySaltEntry(Kind[Facts, KeySalt], frozen=True, tag="key_salt"):
+    """With a caller's key, it gives the id of that key's run. A file makes one for each user."""
 
 
 class IntentFacts(Facts, frozen=True):
