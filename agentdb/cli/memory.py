@@ -181,6 +181,7 @@ def import_messages(app: App, file: Path, conversation: str | None) -> None:
     """Add the new messages of a chat history, whose format is found by itself.
 
     It takes JSON, JSON lines, ChatGPT's and Claude's exports, and Claude Code's and Codex's logs.
+    Messages that it shows to have been edited away or taken back are no longer current.
 
     \b
       agentdb memory import history.jsonl --conversation support-17

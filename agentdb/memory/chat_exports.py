@@ -8,6 +8,7 @@ from typing import Any
 
 from agentdb.base.attachments import Attachment
 from agentdb.base.records import Json
+from agentdb.memory.message_forms import Abandoned
 
 _CLAUDES_ROOT = "00000000-0000-4000-8000-000000000000"
 # ChatGPT draws these as links and cards. Private-use characters enclose a kind and its fields.
@@ -20,23 +21,34 @@ def chatgpt_messages(chat: Json, unread: set[str]) -> Iterator[Json]:
     messages = {id: node.get("message") or {} for id, node in nodes.items()}
     by_time = sorted(nodes, key=lambda id: float(messages[id].get("create_time") or 0))
     parents = {id: nodes[id].get("parent") for id in by_time}
-    for id in _kept_branch(parents, chat.get("current_node"), unread):
-        if not (message := messages[id]):
-            continue
-        content, tool = message.get("content") or {}, message.get("recipient") or "all"
-        parts = content.get("parts") or [content.get("text") or content.get("result")]
-        if not any(parts):
-            unread.update({str(content.get("content_type"))} - {"text"})
-            continue
-        author, about = message["author"], message.get("metadata") or {}
-        if tool != "all":
-            parts = [{"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}]
-        elif author.get("role") != "user":
-            parts = [_as_shown(part, about) if isinstance(part, str) else part for part in parts]
-        elif about.get("is_visually_hidden_from_conversation"):
-            author = {"role": "system"}
-        at = message.get("create_time") or at
-        yield {"author": author, "content": parts, "at": at}
+    kept, abandoned = _branches(parents, chat.get("current_node"), unread)
+    times: dict[str | None, Any] = {None: at}  # a message without one has that of the one before
+    for id in kept:
+        if shown := _chatgpt_message(messages[id], unread):
+            at = messages[id].get("create_time") or at
+            yield shown | {"at": at}
+        times[id] = at
+    for id in abandoned:
+        times[id] = times[parents[id]]
+        if shown := _chatgpt_message(messages[id], set()):
+            times[id] = messages[id].get("create_time") or times[id]
+            yield Abandoned(shown, at=times[id])
+
+
+def _chatgpt_message(message: Json, unread: set[str]) -> Json | None:
+    content, tool = message.get("content") or {}, message.get("recipient") or "all"
+    parts = content.get("parts") or [content.get("text") or content.get("result")]
+    if not any(parts):
+        unread.update({str(content.get("content_type"))} - {"text"} if message else ())
+        return None
+    author, about = message["author"], message.get("metadata") or {}
+    if tool != "all":
+        parts = [{"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}]
+    elif author.get("role") != "user":
+        parts = [_as_shown(part, about) if isinstance(part, str) else part for part in parts]
+    elif about.get("is_visually_hidden_from_conversation"):
+        author = {"role": "system"}
+    return {"author": author, "content": parts}
 
 
 def claude_messages(chat: Json, unread: set[str]) -> list[Json]:
@@ -51,13 +63,21 @@ def claude_messages(chat: Json, unread: set[str]) -> list[Json]:
             for id, message in by_id.items()
         }
         if any(message["parent_message_uuid"] for message in messages):
-            kept = _kept_branch(parents, chat.get("current_leaf_message_uuid"), unread)
-            messages = [by_id[id] for id in kept]
+            kept, abandoned = _branches(parents, chat.get("current_leaf_message_uuid"), unread)
+            return [
+                *(_claude_message(by_id[id], unread) for id in kept),
+                *(Abandoned(_claude_message(by_id[id], set())) for id in abandoned),
+            ]
     return [_claude_message(message, unread) for message in messages]
 
 
-def _kept_branch(parents: dict[str, str | None], last: str | None, unread: set[str]) -> list[str]:
-    """A chat is a tree, since messages can be edited. `parents` has the oldest message first."""
+def _branches(
+    parents: dict[str, str | None], last: str | None, unread: set[str]
+) -> tuple[list[str], list[str]]:
+    """A chat is a tree, since messages can be edited. `parents` has the oldest message first.
+
+    Returns the branch that was kept, and the messages of the others, each after its parent.
+    """
     if last not in parents:
         inner = set(parents.values())
         last = next((id for id in reversed(parents) if id not in inner), None)
@@ -65,10 +85,16 @@ def _kept_branch(parents: dict[str, str | None], last: str | None, unread: set[s
     while last in parents and last not in branch:
         branch[last], last = None, parents[last]
     if last or not branch:  # a link is broken, so which of them were shown is unknown
-        return list(parents)
+        return list(parents), []
     if len(branch) < len(parents):
         unread.add("other versions of edited messages")
-    return list(reversed(branch))
+    children: dict[str | None, list[str]] = {}
+    for id, parent in parents.items():
+        children.setdefault(parent, []).append(id)
+    connected = list(children.get(None, ()))
+    for id in connected:
+        connected += children.get(id, ())
+    return list(reversed(branch)), [id for id in connected if id not in branch]
 
 
 def _as_shown(text: str, about: Json) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from agentdb.base.records import Json
+from agentdb.memory.message_forms import Abandoned
 
 Split = Callable[[str], tuple[str, str]]  # into the program's text and the person's
 _LineId = tuple[str | None, str | None]  # its session's, and its own
@@ -53,7 +54,10 @@ _CODEX_ITEMS = {
 
 
 def claude_code_messages(lines: list[Json], unread: set[str]) -> Iterator[tuple[str, Json]]:
-    for line in _without_rewound(lines, unread):
+    rewound = _rewound(lines)
+    unread.update([_TAKEN_BACK] if rewound else [])
+    for line in lines:
+        form = Abandoned if _id_of(line) in rewound else dict
         role, queued = line.get("type"), line.get("attachment") or {}
         if role == "attachment" and queued.get("type") == "queued_command":  # typed in mid-turn
             role, content = "user", queued["prompt"]
@@ -68,10 +72,10 @@ def claude_code_messages(lines: list[Json], unread: set[str]) -> Iterator[tuple[
             messages = [{"role": "system" if role == "user" else role, "content": content}]
         aside = f"-{line.get('agentId', 'side')}" if line.get("isSidechain") else ""
         for message in messages:
-            yield f"{line['sessionId']}{aside}", message | {"at": line.get("timestamp")}
+            yield f"{line['sessionId']}{aside}", form(message, at=line.get("timestamp"))
 
 
-def _without_rewound(lines: list[Json], unread: set[str]) -> list[Json]:
+def _rewound(lines: list[Json]) -> set[_LineId | None]:
     """After a rewind, a prompt goes on from an earlier line, so that line has two that follow it.
 
     Lines branch off for other reasons too, as the results of parallel calls do. Those all stay.
@@ -92,8 +96,7 @@ def _without_rewound(lines: list[Json], unread: set[str]) -> list[Json]:
         is_passed_over = parent and id in last_prompts and last_prompts[id] < last_prompts[parent]
         if is_passed_over or parent in void:
             void.add(id)
-    unread.update([_TAKEN_BACK] if void else [])
-    return [line for line in lines if _id_of(line) not in void]
+    return void
 
 
 def _id_of(line: Json) -> _LineId:
@@ -150,6 +153,7 @@ def codex_messages(lines: list[Json], name: str, unread: set[str]) -> list[tuple
     typed = {item.get("message") for item in items if item.get("type") == "user_message"}
     ancestors: set[str | None] = set()
     messages: list[tuple[str, Json]] = []
+    abandoned: list[tuple[str, Json]] = []
     turns: list[int] = []  # where each of the session's prompts is among them
     follows_a_header = is_delegated = False
     for line, item in zip(lines, items, strict=True):
@@ -162,6 +166,7 @@ def codex_messages(lines: list[Json], name: str, unread: set[str]) -> list[tuple
             ancestors |= {item.get("id"), item.get("forked_from_id")} - {None}
         elif item.get("type") == "thread_rolled_back":
             if count := min(item["num_turns"], len(turns)):
+                abandoned += [(chat, Abandoned(each)) for chat, each in messages[turns[-count] :]]
                 del messages[turns[-count] :], turns[-count:]
                 unread.add(_TAKEN_BACK)
         elif kind == "response_item" and item.get("type") not in _CODEX_ITEMS:
@@ -177,7 +182,7 @@ def codex_messages(lines: list[Json], name: str, unread: set[str]) -> list[tuple
             turns += [len(messages)] if any(each["role"] == "user" for each in new) else []
             messages += [(name, message | at) for message in new]
         follows_a_header = kind == "session_meta"
-    return messages
+    return messages + abandoned
 
 
 def _split_codexs(typed: set[Any], text: str) -> tuple[str, str]:

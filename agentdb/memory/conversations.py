@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from agentdb.journal import json_list
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
 from agentdb.journal.users import entries_of_user
-from agentdb.memory.message_forms import Draft, drafts_of
+from agentdb.memory.identities import Identity, abandoned_among, not_yet_among
+from agentdb.memory.message_forms import Abandoned, Draft, drafts_of
 from agentdb.memory.versions import Versions, days_between
 from agentdb.redact import Seals
 
@@ -27,6 +29,7 @@ _SHARED_RUNS = (
 )
 _PAUSE_DAYS = 0.25  # after this long, a message no longer answers the one before it
 _LAST_ENTRY = 2**62
+_ABANDONED = "abandoned"
 
 
 class StoredMessage(msgspec.Struct, frozen=True):
@@ -79,9 +82,9 @@ class Conversations:
         self, conversation: str, messages: Iterable[Mapping[str, Any]]
     ) -> list[StoredMessage]:
         """For a history, some of which may have been added before. Call it in a transaction."""
-        from agentdb.memory.importing import Identity, not_yet_among
-
-        parsed = self._parsed(conversation, messages)
+        messages = list(messages)
+        parsed = self._parsed(conversation, (m for m in messages if not isinstance(m, Abandoned)))
+        given = [Identity.of(p.said, p.facts) for p in parsed]
         current = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
         # A merge may have brought another file's import of it.
         histories = list(dict.fromkeys(filter(None, (entry.facts.history for entry in current))))
@@ -93,12 +96,33 @@ class Conversations:
         )
         imported = [seq for id in histories for seq in self._versions.store.column(sql, (id,))]
         entries = [entry for entry in current if not (entry.run_id or entry.facts.history)]
-        entries += self._journal.fetch(imported, MessageEntry)
+        abandoned = self._abandoned_in(conversation, messages) if histories else []
+        earlier = [entry for entry in current if entry.facts.history]
+        places = abandoned_among([Identity.of(e.body, e.facts) for e in earlier], given, abandoned)
+        for entry in (earlier[place] for place in places):
+            for seq in (entry.seq, *(fact.seq for fact in self._versions.distilled_from(entry))):
+                self._journal.end(seq, _ABANDONED)
+        # A branch comes back only in the place of another. An older file has it as current too.
+        aside = {e.ends for e in self._journal.endings_of(imported) if e.status == _ABANDONED}
+        known = set(abandoned)
+        entries += [
+            e
+            for e in self._journal.fetch(imported, MessageEntry)
+            if not (e.seq in aside and e.body and (places or Identity.of(e.body, e.facts) in known))
+        ]
         had = [Identity.of(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]
-        lacking = not_yet_among(had, [Identity.of(p.said, p.facts) for p in parsed])
+        lacking = not_yet_among(had, given)
         erased = self._erased_among(parsed)
         new = [parsed[position] for position in lacking if position not in erased]
         return self._store([p._replace(facts=replace(p.facts, history=history)) for p in new], None)
+
+    def _abandoned_in(self, conversation: str, messages: Iterable[object]) -> list[Identity]:
+        found = []
+        for message in (each for each in messages if isinstance(each, Abandoned)):
+            with suppress(UsageError):  # then it has never been imported
+                parsed = [self._parse(conversation, draft) for draft in drafts_of(message, set())]
+                found += [Identity.of(p.said, p.facts) for p in parsed]
+        return found
 
     def _erased_among(self, parsed: list[_Parsed]) -> set[int]:
         """Positions. Of several that read alike, as many as were erased, from the first on."""

@@ -1,20 +1,18 @@
-"""Import chat histories: read other tools' exports, and find which of their messages are new."""
+"""Read chat histories from other tools' exports."""
 
 import json
 import re
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentdb.base.files import decode_text, read_text
 from agentdb.base.parsing import read_lines
 from agentdb.base.records import Json
 from agentdb.errors import UsageError
 from agentdb.host import Host
-from agentdb.journal.kinds.knowledge import MessageFacts, Said
 from agentdb.memory.chat_exports import chatgpt_messages, claude_messages
 from agentdb.memory.coding_sessions import claude_code_messages, codex_messages
 
@@ -22,7 +20,10 @@ _IN_AN_ARCHIVE = re.compile(r"(?:^|/)conversations(?:-\d+)?\.json$")
 
 
 def read_history(path: Path, conversation: str, host: Host) -> dict[str, list[Json]]:
-    """Messages by conversation. `conversation` is for those that name none."""
+    """Messages by conversation. `conversation` is for those that name none.
+
+    Those that the file shows to have been edited away or taken back are `Abandoned`.
+    """
     values, unread = _values_in(path, host.config.limits.file_bytes), set[str]()
     found: dict[str, list[Json]] = {}
     try:
@@ -159,56 +160,3 @@ def _values(text: str, path: Path) -> list[Any]:
         except RecursionError:
             raise UsageError(f"{path} is nested too deeply.") from None
         values.append(value)
-
-
-class Identity(NamedTuple):
-    """What tells one message of a conversation from another."""
-
-    words: tuple[str, str | None, str] | None  # the role, the speaker and the text, unless erased
-    at: str | None
-
-    @classmethod
-    def of(cls, said: Said | None, facts: MessageFacts) -> "Identity":
-        # The text of a revision is no longer the one that was imported.
-        words = None if said is None or facts.revises else (said.role, said.speaker, said.content)
-        return cls(words, facts.occurred_at)
-
-    def matches(self, new: "Identity") -> bool:
-        return self == new or (self.words is None and new.at in (None, self.at))
-
-
-def not_yet_among(had: list[Identity], history: list[Identity]) -> list[int]:
-    """Positions in `history`. A message without a time is known only by its place among others."""
-    known = max(_as_grown(had, history), _overlap(had, history))
-    timed = Counter(message for message in had if message.at)
-    new = []
-    for position in range(len(history)):
-        alike = (history[position], Identity(None, history[position].at))
-        if match := next(filter(timed.get, alike), None):
-            timed[match] -= 1
-        elif position >= known:
-            new.append(position)
-    return new
-
-
-def _as_grown(had: list[Identity], history: list[Identity]) -> int:
-    """How many messages are known, if the history is `had` grown longer. Gaps were erased."""
-    position = 0
-    for message in had:
-        while position < len(history) and not message.matches(history[position]):
-            position += 1
-        if position == len(history):
-            return 0
-        position += 1
-    # Each of a few short messages may well be in another history too.
-    return position if position <= 2 * len(had) and (position == len(had) or len(had) > 2) else 0
-
-
-def _overlap(had: list[Identity], history: list[Identity]) -> int:
-    """How much of the history's start is known: all of it anywhere, or some of it at the end."""
-    for start in range(len(had)):
-        length = min(len(had) - start, len(history))
-        part = had[start : start + length]
-        if any(old.words for old in part) and all(map(Identity.matches, part, history)):
-            return length
-    return 0

@@ -54,6 +54,10 @@ _SPELLINGS = {
 }
 
 
+class Abandoned(dict[str, Any]):
+    """A message that its history shows to have been edited away, or taken back."""
+
+
 class Draft(NamedTuple):
     role: str
     speaker: str | None

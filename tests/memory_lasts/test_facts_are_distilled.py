@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support import assert_sound, bytes_on_disk, cli, cli_json, column, configure
+from support import assert_sound, bytes_on_disk, cli, cli_json, column, configure, write
 
 from agentdb.errors import NotFoundError, UsageError
 
@@ -234,3 +234,15 @@ def test_a_fact_is_as_new_as_the_last_time_it_was_said(again, is_one_batch, db, 
     db.invalidate(db.memory.messages("c")[1].id, by="ops", reason="A joke")
     distil([("2022-03-01", *steps[2][1:])])
     assert facts(db) == ["The user lives in Rome."]
+
+
+def test_a_fact_ends_with_a_message_that_was_taken_back(open_db, server):
+    db, said = open_db(server.entry()), {"type": "message", "role": "user", "content": "In Paris"}
+    back = {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}
+    db.import_messages(
+        write("c.json", json.dumps([line := {"type": "response_item", "payload": said}]))
+    )
+    db.distill("c")
+    assert facts(db) == ["The user lives in Paris."]
+    db.import_messages(write("c.json", json.dumps([line, back])))
+    assert facts(db) == []

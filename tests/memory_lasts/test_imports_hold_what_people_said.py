@@ -203,3 +203,41 @@ def test_a_history_that_two_merged_files_have_imported_is_there_once(db, open_db
     db.forget(db.memory.messages("s")[0].id)
     assert b"zorblat" not in bytes_on_disk()
     assert imported(db, history) == whole[1:] and db.verify().valid
+
+
+def before_the_edit(form):
+    chat = form("b")
+    if form is claude:
+        return chat | {"chat_messages": chat["chat_messages"][:3]}
+    return chat | {"mapping": {id: chat["mapping"][id] for id in ("a", "Paris", "b")}}
+
+
+@pytest.mark.parametrize("form", [claude, chatgpt])
+def test_a_branch_that_was_imported_before_an_edit_ends(form, db):
+    imported(db, [before_the_edit(form)])
+    for chat in (form("c"), form("c"), before_the_edit(form)):
+        assert typed(imported(db, [chat])) == ["a", "Berlin", "c"]
+    assert "Paris" not in [hit.content for hit in db.recall("Paris")]
+    assert b"paris" in bytes_on_disk()
+    for _ in range(2):  # the person has gone back to it
+        assert typed(imported(db, [form("b")])) == ["a", "Paris", "b"]
+    assert db.verify().valid
+
+
+def test_so_do_turns_that_were_taken_back_since(db):
+    lines = [line("Hi", None), line("Paris", "Hi"), line("Yes", "Paris")]
+    imported(db, lines)
+    lines += [line("Berlin", "Hi"), line("2", "Berlin", "Yes")]
+    for some in (lines, lines[:2], lines):
+        assert typed(imported(db, some)) == ["Hi", "Berlin", "Yes"]
+    back = {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}
+    lines = [header("x"), said("Hi"), said("Paris")]
+    imported(db, lines, "x")
+    assert typed(imported(db, [*lines, back], "x")) == ["Hi"]
+
+
+def test_a_file_that_lacks_the_latest_messages_ends_nothing(db):
+    later = chatgpt("d")
+    later["mapping"]["d"] = node("d", "b", create_time=1772359300)
+    imported(db, [later])
+    assert {"a", "Paris", "b", "d"} <= set(typed(imported(db, [chatgpt("c")])))

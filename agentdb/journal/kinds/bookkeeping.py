@@ -31,7 +31,7 @@ class RedactionKeyEntry(Kind[KeyFacts, None], frozen=True, tag="redaction_key"):
 
 
 class EndEntry(Kind[Facts, None], frozen=True, tag="end"):
-    """That an entry was deleted, evicted, superseded or merged as history. Its text stays."""
+    """That an entry was deleted, evicted, superseded, abandoned or made history. Its text stays."""
 
 
 class Grounds(Record, frozen=True):
