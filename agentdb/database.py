@@ -487,7 +487,10 @@ class AgentDB:
         return changes_of(self._journal, self._journal.resolve_run(run))
 
     def undo(self, run: str, *, dry_run: bool = False) -> list[FileChange]:
-        """Put those files back. If one has changed since, it refuses and changes none."""
+        """Put those files back. If one has changed since, it refuses and changes none.
+
+        A command may have moved a file in, so what commands left is kept in `.agentdb/undone`.
+        """
         from agentdb.workspace.changes import undo
 
         run_id = self._journal.resolve_run(run)
@@ -731,7 +734,7 @@ class AgentDB:
 
         What they read or remembered comes as history, which is not searched or recalled.
 
-        knowledge: also take its current memories, messages and documents, and find them here.
+        knowledge: also take its current memories, messages, documents and LangGraph threads.
         """
         from agentdb.custody.merging import merge
 

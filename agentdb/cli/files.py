@@ -36,6 +36,8 @@ def changes(app: App, run_id: str) -> None:
 def undo(app: App, run_id: str, yes: bool) -> None:
     """Put back the files that a run changed. Refuses if one has changed since.
 
+    A command may have moved a file in, so what commands left is kept in .agentdb/undone.
+
     \b
       agentdb undo last
     """
@@ -49,6 +51,8 @@ def undo_if_agreed(app: App, db: "AgentDB", run: str, *, is_agreed: bool) -> lis
             raise UsageError("Nothing was undone. To undo without being asked, add --yes.")
     if undone := db.undo(run):
         list_changes(undone, "Undid the changes to")
+        for folder in {change.kept_in for change in undone if change.kept_in}:
+            err(f"What its commands had left is in {folder}. Delete that once you do not need it.")
     else:
         err("There is nothing to undo.")
     return undone

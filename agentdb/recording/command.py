@@ -18,6 +18,7 @@ from agentdb.recording.recorder import ProgramEnded, Recorder, Recording
 from agentdb.recording.refusals import Refusals
 from agentdb.recording.scratch import Scratch, caches
 from agentdb.recording.surroundings import recorded_surroundings, surroundings_of, with_commit
+from agentdb.recording.warden import ending_with_us
 from agentdb.runs.record import lineage_of, load_record, resumption_of
 from agentdb.runs.stops import Paused, interrupted
 from agentdb.workspace.keeping import Keeper
@@ -78,10 +79,12 @@ def execute(
                 spawn = partial(confinement.start, spawn)
             elif recorder.program.live:
                 keeper = Keeper(core.host, core.journal, run_id, recorder.program.vault)
-                running.enter_context(
-                    keeper.watching_all_along(root, lambda: recorder.program.calls)
-                )
-            with spawn() as process, _passing_on_signals(process) as signalled:
+                running.enter_context(keeper.watching_all_along(root))
+            with (
+                spawn() as process,
+                _passing_on_signals(process) as signalled,
+                ending_with_us(process.pid),
+            ):
                 if scratch and recorder.program.live:
                     held.pop_all()  # a fork's files are its result
                     running.callback(core.host.listener.notice, f"The fork's files are in {root}")

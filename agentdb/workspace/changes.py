@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from agentdb.base.files import write_atomically
 from agentdb.errors import UsageError
@@ -19,16 +22,18 @@ from agentdb.journal.kinds.files import BINARY, ChangeEntry, FileVersion
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.verify import first_altered
 from agentdb.redact import Audience, LacksValueError
-from agentdb.runs.record import family_of, lineage_of
+from agentdb.runs.record import attempts_of, family_of, lineage_of
 from agentdb.workspace.listing import OWN_FOLDERS, Content, content_in, is_behind_a_link
 
 _ANY_SIZE = 2**31
+_UNDONE = ".agentdb/undone"
 
 
 class FileChange(msgspec.Struct, frozen=True):
     path: str
     status: str  # created, edited or deleted
     diff: str  # as a patch, with placeholders for credentials
+    kept_in: str | None = None  # after `undo`: the folder that has the file as a command left it
 
 
 class _History(NamedTuple):
@@ -50,6 +55,11 @@ class _History(NamedTuple):
         return self.before != self.after or bool(self.before and self.before.text is None)
 
     @property
+    def may_be_the_only_copy(self) -> bool:
+        """Nothing tells a file that a command made from one that it moved in from out of sight."""
+        return bool(self.after) and not all(entry.payload.written for entry in self.entries)
+
+    @property
     def is_unbroken(self) -> bool:
         """Whether nothing else has changed the file in between."""
         changes = [entry.payload for entry in self.entries]
@@ -57,13 +67,13 @@ class _History(NamedTuple):
 
 
 def changes_of(journal: Journal, run_id: str) -> list[FileChange]:
-    entries = [entry for entry in _entries_of(journal, _attempts(journal, run_id)) if entry.body]
+    entries = [entry for entry in _entries_of(journal, attempts_of(journal, run_id)) if entry.body]
     return [_as_shown(history) for history in _histories(entries) if history.is_a_change]
 
 
 def undo(journal: Journal, root: Path, run_id: str, *, dry_run: bool) -> list[FileChange]:
     """All or nothing. Returns the changes that were still there."""
-    attempts = _attempts(journal, run_id)
+    attempts = attempts_of(journal, run_id)
     if any(run.facts.program and run.facts.fork_of and not run.facts.resumes for run in attempts):
         raise UsageError(f"Run {run_id} is a fork, which has changed only a copy of the project.")
     entries, plan = _entries_of(journal, attempts), {}
@@ -77,9 +87,11 @@ def undo(journal: Journal, root: Path, run_id: str, *, dry_run: bool) -> list[Fi
             plan[file] = file.old_content()
     for obstacle in _obstacles_to(plan):
         raise UsageError(f"Nothing was undone: {obstacle} is in the way.")
+    kept: dict[_FileOfARun, str] = {}
     if plan and not dry_run:
+        kept = _set_aside([file for file in plan if file.history.may_be_the_only_copy], run_id)
         _put_back(plan, [folder for file in files for folder in file.new_folders])
-    return [_as_shown(file.history) for file in plan]
+    return [replace(_as_shown(file.history), kept_in=kept.get(file)) for file in plan]
 
 
 def restore_start(journal: Journal, root: Path, run_id: str) -> list[Path]:
@@ -161,6 +173,27 @@ def _obstacles_to(plan: dict[_FileOfARun, Content | None]) -> Iterator[Path]:
         yield from (path for path in found if path not in going)
 
 
+def _set_aside(files: list[_FileOfARun], run_id: str) -> dict[_FileOfARun, str]:
+    """Copy them into a new folder, which git ignores."""
+    if not files:
+        return {}
+    root = files[0].root
+    try:
+        (root / _UNDONE).mkdir(parents=True, exist_ok=True)
+        write_atomically(root / _UNDONE / ".gitignore", b"*\n", 0o644)
+        start = run_id[:8] if run_id.isalnum() else "run"  # an id must not choose a path
+        folder = Path(tempfile.mkdtemp(prefix=f"{start}-", dir=root / _UNDONE))
+        for file in files:
+            copy = folder / file.path.relative_to(root)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file.path, copy, follow_symlinks=False)
+    except OSError as error:
+        raise UsageError(
+            f"Nothing was undone: no copy can be kept in {_UNDONE}: {error}"
+        ) from error
+    return dict.fromkeys(files, f"{_UNDONE}/{folder.name}")
+
+
 def _put_back(plan: dict[_FileOfARun, Content | None], new_folders: list[Path]) -> None:
     """Removals come first, since a file and a folder may have taken each other's place."""
     try:
@@ -196,14 +229,6 @@ def _remove_empty_folders(top: Path) -> None:
 
 def _is_a_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
-
-
-def _attempts(journal: Journal, run_id: str) -> list[RunEntry]:
-    """The run, and the failed runs that it goes on from."""
-    line = lineage_of(journal, run_id)
-    return line[
-        : next(n for n, run in enumerate(line, 1) if not run.facts.resumes or n == len(line))
-    ]
 
 
 def _entries_of(journal: Journal, runs: list[RunEntry]) -> list[ChangeEntry]:

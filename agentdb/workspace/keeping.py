@@ -1,8 +1,10 @@
 """Put the files that a run changes into its record, as they were before and after."""
 
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,6 +26,8 @@ from agentdb.workspace.listing import (
 
 _SAMPLE_BYTES = 65_536
 _SECONDS_BETWEEN_LOOKS = 2
+_SHARE_SPENT_LOOKING = 0.05  # at most, in a large project
+_MOST_KEPT_EARLY = 16  # changes of one file. A log would else be stored again and again
 _by_host: weakref.WeakKeyDictionary[Host, Snapshots] = weakref.WeakKeyDictionary()
 
 
@@ -40,7 +44,7 @@ class Keeper:
         yield
         if (after := content_of(file, most)) != before or (after and after.data is None):
             path = file.relative_to(self._host.root.resolve()).as_posix()
-            self._keep([Difference(path, before, after, made)])
+            self._keep([Difference(path, before, after, made)], written=True)
 
     @contextmanager
     def watching_project(self) -> Iterator[None]:
@@ -56,29 +60,35 @@ class Keeper:
                 self._keep(snapshots.differences(before, after))
 
     @contextmanager
-    def watching_all_along(self, root: Path, progress: Callable[[], int]) -> Iterator[None]:
-        """A file's first change is kept soon after it, so that a kill does not lose its old state.
-
-        progress: a number that grows whenever the program may have done something.
-        """
+    def watching_all_along(self, root: Path) -> Iterator[None]:
+        """A change is kept soon after it is made, so that a kill does not lose it."""
         snapshots, is_over = self._snapshots_of(root), threading.Event()
         if (first := self._snapshot(snapshots)) is None:
             yield
             return
         kept: dict[str, Content | None] = {}
+        times = Counter[str]()
 
-        def since_first() -> list[Difference] | None:
-            now = self._snapshot(snapshots, first)
-            return now and list(snapshots.differences(first, now))
+        def look(*, is_last: bool) -> None:
+            now, most = (
+                self._snapshot(snapshots, first),
+                self._host.config.limits.changed_file_bytes,
+            )
+            since_first = snapshots.differences(first, now) if now else ()
+            due = [path for path in kept if is_last or times[path] < _MOST_KEPT_EARLY]
+            again = (Difference(path, kept[path], content_in(root, path, most)) for path in due)
+            new = [found for found in since_first if found.path not in kept]
+            self._keep(new := new + [found for found in again if found.before != found.after])
+            kept.update((found.path, found.after) for found in new)
+            times.update(found.path for found in new)
 
         def look_now_and_then() -> None:
-            seen = progress()
-            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-                if seen != (seen := progress()):
-                    new = [found for found in since_first() or () if found.path not in kept]
-                    with suppress(AgentDBError):  # the last look tries again
-                        self._keep(new)
-                        kept.update((found.path, found.after) for found in new)
+            took = 0.0
+            while not is_over.wait(max(_SECONDS_BETWEEN_LOOKS, took / _SHARE_SPENT_LOOKING)):
+                began = time.thread_time()
+                with suppress(AgentDBError):  # the last look tries again
+                    look(is_last=False)
+                took = time.thread_time() - began
 
         (looker := threading.Thread(target=look_now_and_then, daemon=True)).start()
         try:
@@ -86,10 +96,7 @@ class Keeper:
         finally:
             is_over.set()
             looker.join()
-            most, last = self._host.config.limits.changed_file_bytes, since_first() or []
-            again = (Difference(p, then, content_in(root, p, most)) for p, then in kept.items())
-            last = [found for found in last if found.path not in kept]
-            self._keep([*last, *(found for found in again if found.before != found.after)])
+            look(is_last=True)
 
     def _snapshots_of(self, root: Path) -> Snapshots:
         return Snapshots(root, self._journal.store.path, self._host.config.limits)
@@ -101,11 +108,11 @@ class Keeper:
             self._host.notice_once(f"Changes to files are not recorded: {error}")
             return None
 
-    def _keep(self, differences: Iterable[Difference]) -> None:
+    def _keep(self, differences: Iterable[Difference], *, written: bool = False) -> None:
         # The values that only these entries seal must not reach the run's model or its tools.
         vault, entries = self._vault.copy(), []
         for path, before, after, new_folders in differences:
-            change = Change(path, _version_of(before), _version_of(after), new_folders)
+            change = Change(path, _version_of(before), _version_of(after), new_folders, written)
             status = "edited" if before and after else "deleted" if before else "created"
             body = vault.record(change, TextSource.DOCUMENT)
             entries.append(ChangeEntry(run_id=self._run_id, status=status, body=body))

@@ -78,6 +78,15 @@ def test_a_signal_reaches_the_program_and_pauses_the_run():
     assert process.returncode == 128 + signal.SIGTERM and cli_json("runs")[0]["status"] == "paused"
 
 
+def test_a_program_and_its_children_end_with_a_recorder_that_is_killed():
+    child = "import time; print(flush=True); time.sleep(20); print('It lives')"
+    parent = python(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])")
+    with subprocess.Popen([COMMAND, "record", *parent], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.kill()
+        assert process.stdout.read() == b""
+
+
 @pytest.mark.parametrize("moment", ["after", "paying"])
 def test_a_killed_program_pays_once_and_no_call_twice(moment, server, monkeypatch):
     server.script(completion(None, ("pay", {"cents": 500})), completion(None, ("confirm", {})))

@@ -148,10 +148,10 @@ def test_a_file_cannot_name_a_path_outside_the_project(db, path, tmp_path):
     assert not Path(path).exists()
 
 
-def test_a_killed_recording_has_kept_the_old_state(server, monkeypatch):
+def test_a_killed_recording_has_kept_its_changes(server, monkeypatch):
     aim_at(monkeypatch, server.origin)
     write("a.txt", "old")
-    edit = "import time; Path('a.txt').write_text('new'); time.sleep(2.6)"
+    edit = "import time\nfor text in 'AB': Path('a.txt').write_text(text); time.sleep(2.6)"
     server.script(completion(None, ("python", {"code": edit})))
     monkeypatch.setenv("DIE", "1")
     run_command("record", "--", *client("own_tools"), "Go", code=-signal.SIGKILL)
@@ -187,3 +187,17 @@ def test_nothing_is_undone_if_something_is_in_the_way(db, project, since):
     with pytest.raises(UsageError, match=r"Nothing was undone: .* in the way"):
         db.undo(id)
     assert files_in(project) == before
+
+
+def test_a_file_that_was_moved_in_is_not_lost(db, tmp_path):
+    write(".gitignore", "private/\n"), write("private/a", "One"), write("b", "Old")
+    outside = write(tmp_path / "outside", "Two")
+    moves = shell(f"mv private/a a; echo More >> a; mv {outside} b")
+    id = run(db, moves, ("write_file", {"path": "c", "content": "Three"}))
+    said = cli("undo", id, "--yes").stderr
+    (folder,) = Path(".agentdb/undone").glob(f"{id[:8]}*")
+    assert {file.name: file.read_text() for file in folder.iterdir()} == {
+        "a": "OneMore\n",
+        "b": "Two",
+    }
+    assert str(folder) in said and Path("b").read_text() == "Old" and not Path("a").exists()

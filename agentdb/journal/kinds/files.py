@@ -20,6 +20,7 @@ class Change(Record, frozen=True):
     new_folders: int = (
         0  # how many of the folders around it, from the inside, were not there before
     )
+    written: bool = False  # by a file tool. What a command leaves, it may have moved there
 
 
 class ChangeEntry(Kind[Facts, Change], frozen=True, tag="change"):
