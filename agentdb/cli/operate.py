@@ -29,8 +29,9 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
 
     files = (db for _, db in app.folder()) if app.path.is_dir() else [app.read()]
     if alerts:
-        found = [alert for db in files for alert in db.alerts(agent, limit)]
-        found = sorted(found, key=lambda alert: alert["recorded_at"], reverse=True)[:limit]
+        every = (alert for db in files for alert in db.alerts(agent, limit))
+        once = {(alert["run_id"], alert["kind"], alert["message"]): alert for alert in every}
+        found = sorted(once.values(), key=lambda alert: alert["recorded_at"], reverse=True)[:limit]
         rows = (
             (a["recorded_at"][:19], a["agent"], a["kind"], a["run_id"][:8], a["message"])
             for a in found
@@ -47,7 +48,9 @@ def status(app: App, agent: str | None, alerts: bool, learner: bool, limit: int)
         learned = [learning for db in files for learning in db.learning(agent)]
         app.show(learned, lambda: _print_learning(learned, limit))
     else:
-        figures = status_of((app.core(db).journal for db in files), agent)
+        figures = status_of(
+            (app.core(db).journal for db in files), agent, may_overlap=app.path.is_dir()
+        )
         app.show(figures, lambda: _print_status(figures) if figures else err("No run has ended."))
 
 

@@ -11,12 +11,13 @@ import msgspec
 
 from agentdb.base.records import Json
 from agentdb.base.times import format_time
-from agentdb.journal import Journal
+from agentdb.journal import Journal, json_list
 from agentdb.journal.rows import WRITTEN_AT
 from agentdb.journal.users import SHARED, entries_of_user
 
 _WINDOWS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
-_SPAN = "agent = :agent AND ended_at <= :end AND ended_at > :start"
+_IS_NO_REPEAT = "NOT IN (SELECT value FROM json_each(:repeats))"
+_SPAN = f"agent = :agent AND ended_at <= :end AND ended_at > :start AND t.entry {_IS_NO_REPEAT}"
 
 _SLOT_SECONDS = 900  # every zone's midnight falls on a quarter of an hour
 _STRETCH = 50_000  # entries read at once, so that no read holds up a writer for long
@@ -79,13 +80,20 @@ def agents_with_runs(journal: Journal) -> list[str]:
     return agents[1:]
 
 
-def status_of(journals: Iterable[Journal], only: str | None) -> list[AgentStatus]:
-    """Each run is read once: the windows are added up from spans that do not overlap."""
+def status_of(
+    journals: Iterable[Journal], only: str | None, *, may_overlap: bool = False
+) -> list[AgentStatus]:
+    """Each run is read once: the windows are added up from spans that do not overlap.
+
+    may_overlap: several of the files may hold a run, which then counts in the first.
+    """
     spans: dict[str, list[list[float]]] = {}
+    seen: set[tuple[str, int | None]] = set()
     for journal in journals:
+        repeats = json_list(_repeats_in(journal, seen) if may_overlap else ())
         borders = ["9999", *(format_time(journal.clock() - s) for s in _WINDOWS.values()), ""]
         for agent in (name for name in agents_with_runs(journal) if only in (None, name)):
-            own = [_sums(journal, agent, *span) for span in pairwise(borders)]
+            own = [_sums(journal, agent, repeats, *span) for span in pairwise(borders)]
             spans[agent] = list(map(_added, spans[agent], own)) if agent in spans else own
     return [
         AgentStatus(
@@ -96,12 +104,24 @@ def status_of(journals: Iterable[Journal], only: str | None) -> list[AgentStatus
     ]
 
 
-def _sums(journal: Journal, agent: str, end: str, start: str) -> list[float]:
+def _repeats_in(journal: Journal, seen: set[tuple[str, int | None]]) -> list[int]:
+    """Its outcomes and failed tool calls that an earlier file had. `seen` gains the others."""
+    rows = journal.store.rows(
+        "SELECT seq, run_id, step FROM entries WHERE kind = 'outcome' AND step IS NULL UNION ALL "
+        "SELECT seq, run_id, step FROM entries WHERE kind = 'tool' AND status = 'error'"
+    )
+    repeats = [seq for seq, run_id, step in rows if (run_id, step) in seen]
+    seen.update((run_id, step) for _, run_id, step in rows if run_id)
+    return repeats
+
+
+def _sums(journal: Journal, agent: str, repeats: str, end: str, start: str) -> list[float]:
     totals, span = totals_of(journal), {"agent": agent, "end": end, "start": start}
-    span["user"] = journal.user_id
+    span |= {"user": journal.user_id, "repeats": repeats}
     ((*added, rated, quality),) = journal.store.rows(
         "SELECT count(*), total(failed), count(cost_usd), total(cost_usd), total(tokens), "
-        f"total(duration_ms), count(baseline), total(baseline) FROM {totals} WHERE {_SPAN}",
+        f"total(duration_ms), count(baseline), total(baseline) FROM {totals} AS t "
+        f"WHERE {_SPAN}",
         span,
     )
     ((scored, unrated, gain),) = journal.store.rows(
@@ -113,7 +133,7 @@ def _sums(journal: Journal, agent: str, end: str, start: str) -> list[float]:
         "SELECT count(*) FROM entries AS e CROSS JOIN entries AS run ON run.id = e.run_id "
         "WHERE e.kind = 'tool' AND e.status = 'error' AND e.recorded_at <= :end "
         "AND e.recorded_at > :start AND run.name = :agent "
-        "AND (:user = '' OR e.facts ->> 'user' = :user)",
+        f"AND (:user = '' OR e.facts ->> 'user' = :user) AND e.seq {_IS_NO_REPEAT}",
         span,
     )
     return [*added, rated + unrated, quality + gain, scored, tool_errors]
