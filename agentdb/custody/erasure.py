@@ -46,7 +46,7 @@ def forget(core: Core, selection: Selection, *, derived: bool, dry_run: bool) ->
     _require_found(target, goes_on=derived or bool(core.store.cached(_UNFINISHED)))
 
     def derives(run: RunEntry) -> bool:
-        return derived and (journal.user is None or run.user == journal.user_id)
+        return derived and (journal.user is None or run.user in journal.user_ids)
 
     def plan() -> tuple[Copies, int]:
         return journal.undisturbed(lambda: _plan(target, derives))
@@ -113,7 +113,7 @@ def _plan(target: Target, derives: Callable[[RunEntry], bool]) -> tuple[Copies, 
     for earlier in journal.fetch(journal.marks.erasures(target.names), ErasureEntry):
         held = journal.fetch(earlier.payload.seqs)
         if target.mentions and journal.user is not None:  # that erasure may have been everybody's
-            held = [entry for entry in held if entry.user == journal.user_id]
+            held = [entry for entry in held if entry.user in journal.user_ids]
         held = [entry for entry in held if entry.seq not in copies.whole]
         copies.add_erased(held, whole=earlier.facts.whole, after=earlier.facts.horizon)
     return copies, horizon

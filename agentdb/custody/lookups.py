@@ -27,7 +27,7 @@ def stored_since(journal: Journal, seq: int, wanted: Callable[[str], bool]) -> I
     """
     seqs: Sequence[int] = range(seq + 1, journal.length() + 1)
     if journal.user is not None:
-        seqs = [own for own in journal.users.entries_of(journal.user_id) if own > seq]
+        seqs = [own for own in journal.users.entries_of(*journal.user_ids) if own > seq]
     sql = (
         "SELECT seq, CAST(body AS BLOB) FROM payloads CROSS JOIN entries USING (seq) "
         f"WHERE seq {_IN} AND kind != 'user'"

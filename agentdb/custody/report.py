@@ -133,7 +133,7 @@ class Report:
         journal = self._caller.journal
         if journal.user is None:
             return journal.attachments.count()
-        return len(set(journal.attachments.used_by(journal.users.entries_of(journal.user_id))))
+        return len(set(journal.attachments.used_by(journal.users.entries_of(*journal.user_ids))))
 
     def _in_order(self, run_ids: Iterable[str | None]) -> list[str]:
         return [str(run.id) for run in self._journal.with_ids(set(run_ids))]

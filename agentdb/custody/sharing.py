@@ -62,7 +62,7 @@ def _fill(copy: Journal, core: Core, run_id: str | None) -> list[Included]:
             if is_withheld(journal, own[0]):
                 raise NotFoundError(f"{core.store.path} withholds the text of run {run_id}.")
         else:
-            own, inherited = journal.fetch(journal.users.entries_of(core.journal.user_id)), []
+            own, inherited = journal.fetch(journal.users.entries_of(*core.journal.user_ids)), []
         # An alert holds the averages of other runs.
         parcel = pack(knowledge, (e for e in (*own, *inherited) if not isinstance(e, AlertEntry)))
         seqs = [entry.seq for entry in parcel.entries]

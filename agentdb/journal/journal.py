@@ -92,6 +92,11 @@ class Journal:
     def user_id(self) -> str:
         return SHARED if self.user is None else self.users.id_of(self.user)
 
+    @property
+    def user_ids(self) -> list[str]:
+        """A name has several if it was enrolled under other rules of redaction, or merged in so."""
+        return [SHARED] if self.user is None else self.users.ids_of(self.user)
+
     def enrol(self) -> str:
         """`user_id`, for a user who is about to write."""
         if (id := self.user_id) == NOBODY:

@@ -69,14 +69,14 @@ class Users:
     def owner_of(self, seq: int) -> str:
         return owner_of(self._store, seq)
 
-    def entries_of(self, id: str) -> list[int]:
+    def entries_of(self, *ids: str) -> list[int]:
         """All that are theirs. A step is found through its run."""
-        return self._store.column(
+        sql = (
             "SELECT seq FROM entries WHERE facts ->> 'user' = ?1 AND step IS NULL UNION "
             "SELECT step.seq FROM entries AS run JOIN entries AS step ON step.run_id = run.id "
-            f"WHERE run.seq IN ({entries_of_user('run', '?1')})",
-            (id,),
+            f"WHERE run.seq IN ({entries_of_user('run', '?1')})"
         )
+        return sorted(seq for id in ids for seq in self._store.column(sql, (id,)))
 
 
 def owner_of(store: Store, seq: int) -> str:
