@@ -38,6 +38,7 @@ CREATE INDEX replies_by_message ON entries (facts ->> 'previous')
 CREATE INDEX copies_by_original ON entries (facts ->> '$.origin.hash')
   WHERE facts ->> '$.origin.hash' IS NOT NULL;
 CREATE INDEX failed_tools ON entries (recorded_at) WHERE kind = 'tool' AND status = 'error';
+CREATE INDEX estimated_calls ON entries (run_id) WHERE kind = 'model' AND facts ->> 'estimated';
 CREATE INDEX links_by_source ON entries (facts ->> 'source') WHERE kind = 'link';
 CREATE INDEX links_by_target ON entries (facts ->> 'target') WHERE kind = 'link';
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentdb.base.passages import PLACE, Span
+from agentdb.base.text import REDACTED
 
 _RANGE = r"L?(\d{1,9})(?: ?[-\u2013] ?L?(\d{1,9}))?"
 _LINES = r"L?\d{1,9}(?: ?[-\u2013] ?L?\d{1,9})?"
 _AND = r"(?: ?[,;] ?(?:and )?| and )"
 _FILE_NAME = r"[\w./-]{1,300}\.[^\W\d]\w{0,4}"
-_SOURCE = r"\w+://[^\s`/]+/[^\s`]{0,300}?|[^:`]{1,300}?"  # an address, or a name
+_IN_A_NAME = rf"{REDACTED}|\[[\w.-]{{1,100}}\]"  # brackets, as in app/[id]/page.tsx
+# An address, or a name.
+_SOURCE = rf"\w+://[^\s`/]+/[^\s`]{{0,300}}?|(?:{REDACTED}|[^:`]){{1,300}}?"
 
 _RANGES = re.compile(_RANGE)
-_BRACKETS = re.compile(r"\[([^\[\]\n]{3,2000})\]")
+_BRACKETS = re.compile(rf"\[((?:[^\[\]\n]|{_IN_A_NAME}){{3,2000}}+)\]")
 _MEMBER = re.compile(
     rf"(?:\w+: |[Ss]ee (?:also )?)?`?(?P<source>{_SOURCE}):(?P<lines>{_LINES}(?:, ?{_LINES})*)`?"
     rf"(?:, (?:{PLACE}))?`?(?:{_AND}(?=.*:L?\d)|$)"

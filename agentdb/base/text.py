@@ -1,6 +1,7 @@
 """Shorten text. A cut falls between words, so that it leaves no half of a name behind."""
 
 ELLIPSIS = "..."
+REDACTED = r"\[REDACTED:[a-z-]+:[0-9a-f]{12}\]"  # the pattern of a placeholder
 ERASED = "[erased]"
 _LONGEST_WORD = 80  # a longer one is cut through, as is a script without spaces
 _LONGEST_PLACEHOLDER = 40

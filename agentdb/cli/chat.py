@@ -124,7 +124,9 @@ class _Chat:
             self._begin(None)
         elif name == "/cost":
             tokens = sum(run.input_tokens + run.output_tokens for run in self.results)
-            err(f"{tokens:,} tokens, {dollars(sum_costs(run.cost_usd for run in self.results))}")
+            cost = sum_costs(run.cost_usd for run in self.results)
+            is_estimated = any(run.estimated_cost_usd for run in self.results)
+            err(f"{tokens:,} tokens, {dollars(cost, is_estimated=is_estimated)}")
         else:
             lead = [] if name in _COMMANDS else [f"{name} is no command, so nothing was sent."]
             err("\n".join([*lead, *(f"{n:<10} {what}" for n, what in _COMMANDS.items()), _KEYS]))

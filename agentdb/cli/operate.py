@@ -125,7 +125,7 @@ def _print_status(agents: list["AgentStatus"]) -> None:
             f.runs,
             f.errors,
             f.tool_errors,
-            dollars(f.cost_usd),
+            dollars(f.cost_usd, is_estimated=f.estimated_cost_usd > 0),
             f.tokens,
             f.latency_ms,
             quality(f.quality, f.scored),

@@ -62,10 +62,12 @@ def print_table(
         print("  ".join(pad + cell if right else cell + pad for cell, pad, right in cells).rstrip())
 
 
-def dollars(cost: float | None) -> str:
+def dollars(cost: float | None, *, is_estimated: bool = False) -> str:
     if cost is None:
         return "cost unknown"
-    return "$0" if cost == 0 else f"${cost:.4f}" if cost >= 0.0001 else f"${cost:.6f}"
+    if cost == 0:
+        return "$0"
+    return f"{'about ' if is_estimated else ''}${cost:.{4 if cost >= 0.0001 else 6}f}"
 
 
 def _cell(value: Any, widest: int | None) -> str:

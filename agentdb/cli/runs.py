@@ -175,7 +175,10 @@ def publish(app: App, run_id: str) -> None:
 
 
 def _list_runs(app: App, filters: dict[str, Any]) -> None:
-    found = app.read().runs(**filters)
+    from agentdb.runs.result import runs_with_estimates
+
+    found = (db := app.read()).runs(**filters)
+    estimated = runs_with_estimates(app.core(db).journal, (r["id"] for r in found))
     rows = [
         (
             r["id"][:8],
@@ -183,7 +186,7 @@ def _list_runs(app: App, filters: dict[str, Any]) -> None:
             r["agent"],
             r["status"],
             r["input_tokens"] + r["output_tokens"],
-            dollars(r["cost_usd"]),
+            dollars(r["cost_usd"], is_estimated=r["id"] in estimated),
             r["task"] or "(text removed)",
         )
         for r in found
@@ -214,7 +217,8 @@ def _figures(event: "Event") -> str:
     facts = event.facts
     figures = [f"{facts['duration_ms']:,} ms"] if "duration_ms" in facts else []
     if event.kind == "model" and (tokens := facts["input_tokens"] + facts["output_tokens"]):
-        figures += [f"{tokens:,} tokens", dollars(facts["cost_usd"])]
+        cost = dollars(facts["cost_usd"], is_estimated=facts["estimated"])
+        figures += [f"{tokens:,} tokens", cost]
     return (
         f" ({', '.join(['inherited'] if event.inherited else figures)})"
         if figures or event.inherited

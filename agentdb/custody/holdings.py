@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from agentdb.base.attachments import readable_text
 from agentdb.base.records import Json
 from agentdb.base.roles import Role, values_in
 from agentdb.base.text import ELLIPSIS, one_line, shortened
 from agentdb.base.times import format_time
+from agentdb.custody.attached_texts import AttachedTexts
 from agentdb.custody.wording import Wording, texts_in, texts_of
 from agentdb.journal import Entry, Journal, json_list
 from agentdb.journal.attachments import attachments_of
@@ -66,6 +66,7 @@ class _Match(NamedTuple):
 def holdings_of(
     journal: Journal,
     filters: Filters,
+    attached: AttachedTexts,
     size: int,
     *,
     before: int | None = None,
@@ -73,7 +74,7 @@ def holdings_of(
     is_abandoned: Callable[[], bool] = lambda: False,
 ) -> Holdings:
     """`filters.equal` may name a kind and a state."""
-    search = _Search(journal, filters, is_abandoned)
+    search = _Search(journal, filters, attached, is_abandoned)
     # A user's entries are always counted whole, unless each has to be read for words.
     count_all = count_all or bool(filters.user and not filters.words)
     counted, shown, is_exact = listings.count_and_page(
@@ -95,17 +96,20 @@ def holdings_of(
 
 class _Search:
     def __init__(
-        self, journal: Journal, filters: Filters, is_abandoned: Callable[[], bool]
+        self,
+        journal: Journal,
+        filters: Filters,
+        attached: AttachedTexts,
+        is_abandoned: Callable[[], bool],
     ) -> None:
         self._journal, self._filters, self._is_abandoned = journal, filters, is_abandoned
         self._words = filters.words
         self._own: set[int] | None = None
         if filters.user:
-            ids = listings.user_ids_of(journal, filters.user)
-            self._own = {seq for id in ids for seq in journal.users.entries_of(id)}
+            self._own = set(journal.users.entries_of(*listings.user_ids_of(journal, filters.user)))
         self._attached_texts: dict[str, str] = {}  # by digest: those that hold one of the words
         self._by_id = self._entries_by_id()
-        self._unseen = self._by_id | self._entries_by_attachment()  # their payloads do not tell
+        self._unseen = self._by_id | self._entries_by_attachment(attached)  # no payload tells
 
     def latest(self, before: int, most: int) -> list[_Match]:
         slices = takewhile(lambda _: not self._is_abandoned(), self._slices(before))
@@ -146,15 +150,14 @@ class _Search:
         )
         return {*named, *self._journal.store.column(sql, {"named": json_list(named)})}
 
-    def _entries_by_attachment(self) -> set[int]:
+    def _entries_by_attachment(self, attached: AttachedTexts) -> set[int]:
         if not (words := self._words):
             return set()
         uses = self._journal.store.rows("SELECT entry, digest FROM attachment_uses")
+        attached.keep_only({digest for _, digest in uses})
         uses = [(seq, digest) for seq, digest in uses if self._own is None or seq in self._own]
         for digest in takewhile(lambda _: not self._is_abandoned(), {d for _, d in uses}):
-            sql = "SELECT data FROM attachment_bytes WHERE digest = ?"
-            text = readable_text(self._journal.store.value(sql, (digest,)) or b"")
-            if words.place_in(text):
+            if words.place_in(text := attached.of(self._journal.store, digest)):
                 self._attached_texts[digest] = text
         return {seq for seq, digest in uses if digest in self._attached_texts}
 

@@ -75,7 +75,11 @@ def instructions_of(
 
 def settings_of(session: Session, agent: LoadedAgent) -> SettingsFacts:
     primary = session.router(agent.definition.model).routes[0]
-    return SettingsFacts(primary=(primary.provider, primary.model), budget=session.budget.ceilings)
+    return SettingsFacts(
+        primary=(primary.provider, primary.model),
+        budget=session.budget.ceilings,
+        named=tuple(n for n in ("provider", "model") if isinstance(session.options.get(n), str)),
+    )
 
 
 def note_unknown_grants(session: Session, agent: LoadedAgent) -> None:

@@ -21,7 +21,22 @@ _SPAN = f"agent = :agent AND ended_at <= :end AND ended_at > :start AND t.entry 
 
 _SLOT_SECONDS = 900  # every zone's midnight falls on a quarter of an hour
 _STRETCH = 50_000  # entries read at once, so that no read holds up a writer for long
-_FIGURES = ("runs", "completed", "failed", "tokens", "cost_usd", "unpriced", "scored", "score")
+_FIGURES = (
+    *("runs", "completed", "failed", "tokens"),
+    *("cost_usd", "estimated_cost_usd", "unpriced", "scored", "score"),
+)
+_ESTIMATED_PART = (
+    "(SELECT total(value ->> 'cost_usd') FROM json_each(e.facts, '$.attempts') "
+    "WHERE value ->> 'estimated')"
+)
+_ESTIMATES = f"""
+SELECT agent, (SELECT count(*) FROM json_each(:starts) WHERE ended_at <= value),
+       total({_ESTIMATED_PART})
+FROM entries AS e CROSS JOIN run_totals AS t ON t.entry = (
+  SELECT max(+seq) FROM entries WHERE run_id = e.run_id AND step IS NULL AND +kind = 'outcome')
+WHERE e.kind = 'model' AND e.facts ->> 'estimated' AND (:user = '' OR e.facts ->> 'user' = :user)
+GROUP BY 1, 2
+"""
 _SUMS = f"""
 SELECT unixepoch({WRITTEN_AT("run.")}) / {_SLOT_SECONDS},
        run.name, coalesce(run.facts ->> 'user', ''),
@@ -31,6 +46,7 @@ SELECT unixepoch({WRITTEN_AT("run.")}) / {_SLOT_SECONDS},
        total(iif(e.kind = 'model',
                  (e.facts ->> 'input_tokens') + (e.facts ->> 'output_tokens'), 0)),
        total(iif(e.kind = 'model', e.facts ->> 'cost_usd', 0)),
+       total(iif(e.kind = 'model' AND e.facts ->> 'estimated', {_ESTIMATED_PART}, 0)),
        total(e.kind = 'model' AND e.facts ->> 'cost_usd' IS NULL),
        total(e.kind = 'score' AND e.ends IS NULL),
        total(iif(e.kind = 'score', (e.facts ->> 'score') - coalesce(
@@ -57,6 +73,7 @@ class Figures(msgspec.Struct, frozen=True):
     quality: float | None  # the mean, of the runs that have one
     scored: int  # runs whose quality is their own score, and not the agent's baseline
     tool_errors: int = 0  # calls that raised or were refused for their arguments
+    estimated_cost_usd: float = 0.0  # the part of the cost that could not be priced in full
 
 
 class AgentStatus(msgspec.Struct, frozen=True):
@@ -92,8 +109,13 @@ def status_of(
     for journal in journals:
         repeats = json_list(_repeats_in(journal, seen) if may_overlap else ())
         borders = ["9999", *(format_time(journal.clock() - s) for s in _WINDOWS.values()), ""]
+        values = {"starts": json_list(borders[1:]), "user": journal.user_id}
+        estimates = {(agent, n): usd for agent, n, usd in journal.store.rows(_ESTIMATES, values)}
         for agent in (name for name in agents_with_runs(journal) if only in (None, name)):
-            own = [_sums(journal, agent, repeats, *span) for span in pairwise(borders)]
+            own = [
+                [*_sums(journal, agent, *span), estimates.get((agent, n), 0.0)]
+                for n, span in enumerate(pairwise(borders))
+            ]
             spans[agent] = list(map(_added, spans[agent], own)) if agent in spans else own
     return [
         AgentStatus(
@@ -144,7 +166,7 @@ def _added(left: list[float], right: list[float]) -> list[float]:
 
 
 def _figures(sums: list[float]) -> Figures:
-    runs, errors, priced, cost, tokens, duration, rated, quality, scored, tool_errors = sums
+    runs, errors, priced, cost, tokens, duration, rated, quality, scored, tool_errors, usd = sums
     return Figures(
         int(runs),
         int(errors),
@@ -154,6 +176,7 @@ def _figures(sums: list[float]) -> Figures:
         round(quality / rated, 4) if rated else None,
         int(scored),
         int(tool_errors),
+        round(usd, 12),
     )
 
 
@@ -168,13 +191,16 @@ class Tallies:
         self._lock = threading.Lock()
         self._reset()
 
-    def by_day(self, journal: Journal, edges: Sequence[int], user: str = SHARED) -> list[Json]:
+    def by_day(
+        self, journal: Journal, edges: Sequence[int], users: Iterable[str] = (SHARED,)
+    ) -> list[Json]:
         """Each agent's figures between each two of `edges`, which are Unix times."""
         days: Sums = defaultdict(Counter)
         with self._lock:
             self._catch_up(journal)
-            for (slot, agent), sums in self._sums.get(user, {}).items():
-                days[bisect_right(edges, slot * _SLOT_SECONDS) - 1, agent].update(sums)
+            for user in users:
+                for (slot, agent), sums in self._sums.get(user, {}).items():
+                    days[bisect_right(edges, slot * _SLOT_SECONDS) - 1, agent].update(sums)
         return [
             {"day": day, "agent": agent} | {name: round(sums[name], 12) for name in _FIGURES}
             for (day, agent), sums in sorted(days.items())

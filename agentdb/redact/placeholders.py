@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
-PLACEHOLDER = re.compile(r"\[REDACTED:[a-z-]+:[0-9a-f]{12}\]")
+from agentdb.base.text import REDACTED
+
+PLACEHOLDER = re.compile(REDACTED)
 _PERSONAL_LABELS = ("email", "ip", "query", "path", "custom")
 
 

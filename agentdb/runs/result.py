@@ -106,6 +106,15 @@ def spend_of(journal: Journal, run_id: str) -> Json:
     )[0]
 
 
+def runs_with_estimates(journal: Journal, run_ids: Iterable[str]) -> set[str]:
+    """Those whose own cost is in part an estimate."""
+    sql = (
+        "SELECT run_id FROM model_attempts WHERE run_id IN (SELECT value FROM json_each(?)) "
+        "AND estimated AND cost_usd > 0"
+    )
+    return set(journal.store.column(sql, (json_list(run_ids),)))
+
+
 def spent_by(journal: Journal, run_id: str) -> Spend:
     """What a run and its children count against a budget: every cost that is known."""
     ((usd, tokens, turns),) = journal.store.rows(

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from agentdb.base.passages import Passage, Span, parse, parse_memories
 from agentdb.journal import Entry, Journal
 from agentdb.journal.kinds.steps import (
+    ChildrenEntry,
     ChildrenStep,
     Reading,
     Recalled,
     RecallStep,
+    ToolEntry,
     ToolStep,
 )
 from agentdb.runs.record import RunRecord, children_of, load_record
@@ -22,6 +24,7 @@ class Showing(NamedTuple):
     step: Entry  # of this run, of an earlier turn or of a child
     passage: Passage
     origin: int | None  # the entry of the document or the memory, if it holds these lines
+    is_before_a_gap: bool  # a later step has lost its text, and may have shown them again
 
 
 class Shown:
@@ -32,6 +35,7 @@ class Shown:
         self._by_source: dict[str, list[tuple[Entry, Reading]]] = {}
         self._passages: dict[int, dict[Span, list[Passage]]] = {}
         self._children: dict[int, list[Shown]] = {}
+        self._last_gap = 0
 
     @classmethod
     def whole(cls, journal: Journal, record: RunRecord) -> "Shown":
@@ -43,6 +47,8 @@ class Shown:
     def add(self, step: Entry) -> list[Reading]:
         """Returns what the step has brought before the model."""
         found = list(self._readings_of(step))
+        if step.body is None and isinstance(step, ToolEntry | ChildrenEntry):
+            self._last_gap = step.seq
         for holder, reading in found:
             self._by_source.setdefault(reading.span.source, []).append((holder, reading))
         return [reading for _, reading in found]
@@ -80,13 +86,17 @@ class Shown:
             last = min(cited.end_line, reading.span.end_line)
             if first > last:
                 continue
+            is_before_a_gap = step.seq < self._last_gap
             if children := self._children_of(step):  # their answers pass on what they cite
                 for child in reversed(children):
                     for theirs in child.behind(Span(cited.source, first, last)):
-                        yield theirs._replace(passage=theirs.passage.within(first, last))
+                        yield theirs._replace(
+                            passage=theirs.passage.within(first, last),
+                            is_before_a_gap=is_before_a_gap or theirs.is_before_a_gap,
+                        )
             else:
                 for passage in self._passages_of(step).get(reading.span, []):
-                    yield Showing(step, passage, reading.entry)
+                    yield Showing(step, passage, reading.entry or None, is_before_a_gap)
 
     def _passages_of(self, step: Entry) -> dict[Span, list[Passage]]:
         if step.seq not in self._passages:

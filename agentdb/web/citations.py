@@ -22,12 +22,17 @@ def citations_of(journal: Journal, record: RunRecord) -> Json:
     def with_passages(citation: Citation) -> Json:
         showings = shown.behind(citation.span) if citation.verified else []
         keys = [(showing.step.seq, showing.passage) for showing in showings]
-        for key, (step, passage, origin) in zip(keys, showings, strict=True):
+        for key, (step, passage, origin, _) in zip(keys, showings, strict=True):
             if positions.setdefault(key, len(passages)) == len(passages):
                 where = {"run_id": step.run_id, "step": step.step, "origin": origin}
                 passages.append(as_json(passage) | where)
         entry = citation.entry or (showings[0].origin if showings else None)
-        return {**as_json(citation), "entry": entry, "passages": [positions[key] for key in keys]}
+        return {
+            **as_json(citation),
+            "entry": entry,
+            "passages": [positions[key] for key in keys],
+            "is_before_a_gap": bool(showings) and showings[0].is_before_a_gap,
+        }
 
     # Of another program's readings, and of removed ones, nothing is known.
     is_known, replies = not record.facts.program, {}
@@ -40,6 +45,8 @@ def citations_of(journal: Journal, record: RunRecord) -> Json:
     outcome, provenance = record.last(OutcomeEntry), record.last(ProvenanceEntry)
     answer = (outcome.body.answer if is_known and outcome and outcome.body else None) or ""
     recorded = provenance.body.sources if provenance and provenance.body else []
+    if record.facts.program:  # it may have shown its model those lines in any way
+        recorded = [source for source in recorded if source.verified]
     # An older file does not list every member of a group.
     sources = {source.span: source for source in (*checker.cited_in(answer), *recorded)}
     return {

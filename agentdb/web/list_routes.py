@@ -109,8 +109,8 @@ def days(request: ApiCall) -> Json:
     journal, edges = request.journal, request.required("edges").split(",")
     if not all(edge.isdecimal() for edge in edges):
         raise UsageError("Choose dates from 1970 on.")
-    user = listings.user_ids_of(journal, name)[0] if (name := request.query.get("user")) else SHARED
-    rows = request.tallies.by_day(journal, sorted(map(int, edges)), user)
+    users = listings.user_ids_of(journal, name) if (name := request.query.get("user")) else [SHARED]
+    rows = request.tallies.by_day(journal, sorted(map(int, edges)), users)
     agent = request.query.get("agent")
     rows = [row for row in rows if agent in (None, row["agent"])]
     if agent and not rows:

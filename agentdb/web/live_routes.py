@@ -1,9 +1,8 @@
 """What is going on now: the calls that wait, why runs are paused, and whether anything changed."""
 
 from agentdb.base.records import Json, as_json
-from agentdb.errors import NotFoundError
 from agentdb.journal.kinds.runs import PauseEntry, PendingCall
-from agentdb.journal.users import NOBODY
+from agentdb.observe.listings import user_ids_of
 from agentdb.runs.record import outermost
 from agentdb.runs.result import list_runs
 from agentdb.web import list_routes
@@ -45,7 +44,6 @@ def _pending(request: ApiCall) -> list[PendingCall]:
     """What `agentdb pending` lists, narrowed to the address's user and agent."""
     db, agent = request.db, request.query.get("agent")
     if user := request.query.get("user"):
-        if request.journal.users.id_of(user) == NOBODY:  # an empty list would mislead
-            raise NotFoundError(f'There is no user "{user}".')
+        user_ids_of(request.journal, user)  # it raises for a stranger: an empty list would mislead
         db = db.for_user(user)
     return [call for call in db.pending() if agent in (None, call.agent)]

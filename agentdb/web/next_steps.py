@@ -5,11 +5,16 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from agentdb.base.command_lines import command_line
 from agentdb.base.records import Json
 from agentdb.core import Core
+from agentdb.errors import ConfigError
+from agentdb.host.options import NO_CEILING
+from agentdb.host.settings import BudgetSettings, Ceilings
 from agentdb.journal import Journal
-from agentdb.journal.kinds.runs import PauseEntry, PendingCall
+from agentdb.journal.kinds.runs import PauseEntry, PendingCall, ResumeEntry
 from agentdb.journal.kinds.steps import SetupEntry
 from agentdb.providers.scripted import SCRIPTED
 from agentdb.runs.record import RunRecord, load_record, outermost
@@ -31,7 +36,10 @@ def next_steps(request: ApiCall) -> Json:
             return steps | {"decide": {}, "needs": []}
         needs = [] if record.facts.program else _code_needed(record)
 
-        def resuming(title: str, options: Json) -> Json:
+        repeated = _options_it_had(core, record)
+
+        def resuming(title: str, own: Json) -> Json:
+            options = repeated | own
             shell = None if needs else shell_command(core, "resume", record.id, **options)
             if record.facts.program:
                 return {"title": title, "shell": f"{shell}{_ITS_COMMAND}", "python": None}
@@ -76,6 +84,23 @@ def _ways_on(journal: Journal, record: RunRecord) -> dict[str, Json]:
         return {"Run it again": {"on_unknown": "retry"}, "Skip it": {"on_unknown": "skip"}}
     # The names come from the file, and stand unquoted in a line of Python.
     return {"Go on": {n: v for n, v in result.resume_options.items() if n.isidentifier()}}
+
+
+def _options_it_had(core: Core, record: RunRecord) -> Json:
+    """Its caller's provider, model and ceilings, for the reader to give again. Never its grants."""
+    facts = (record.last(ResumeEntry) or record.step(0, SetupEntry)).facts
+    chosen = zip(("provider", "model"), facts.primary, strict=False)
+    options: Json = {name: value for name, value in chosen if name in facts.named}
+    try:
+        configured = core.host.config.budget
+    except ConfigError:
+        configured = BudgetSettings()
+    is_program = record.facts.program
+    usual = Ceilings(NO_CEILING, NO_CEILING, NO_CEILING) if is_program else configured.ceilings
+    for name, most in asdict(facts.budget or usual).items():
+        if most != getattr(usual, name):
+            options[f"budget_{name}"] = most
+    return options
 
 
 def _verdicts_on(call: PendingCall) -> list[tuple[str, Json]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from agentdb.base.times import parse_time
 from agentdb.core import Core
+from agentdb.custody.attached_texts import AttachedTexts
 from agentdb.database import AgentDB, core_of
 from agentdb.errors import UsageError
 from agentdb.journal import Journal
@@ -16,6 +17,7 @@ class ApiCall:
     db: AgentDB
     query: Mapping[str, str]
     tallies: Tallies = field(default_factory=Tallies)
+    attached: AttachedTexts = field(default_factory=AttachedTexts)
     is_abandoned: Callable[[], bool] = lambda: False  # the browser no longer waits for it
 
     @property

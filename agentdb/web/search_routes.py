@@ -29,6 +29,7 @@ def holdings(request: ApiCall, holders: Holders = None) -> Json:
     return holdings_of(
         request.journal,
         filters_of(request, holders=holders, equal=equal),
+        request.attached,
         is_abandoned=request.is_abandoned,
         **paging_of(request, _ENTRIES),
     )._asdict()

@@ -17,8 +17,9 @@ import apsw
 import msgspec
 
 from agentdb.base.records import Json
+from agentdb.custody.attached_texts import AttachedTexts
 from agentdb.database import AgentDB, core_of
-from agentdb.errors import AgentDBError, UsageError
+from agentdb.errors import AgentDBError, NotFoundError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
 from agentdb.observe.status import Tallies
@@ -73,6 +74,7 @@ class Viewer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/?token={self.token}"
         self._listener = _TellsOnce()
         self.tallies = Tallies()
+        self.attached = AttachedTexts()
         self.verifier = BackgroundVerifier(path, self.open_file)
 
     def open_file(self) -> AgentDB:
@@ -106,10 +108,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, name: str, query: dict[str, str]) -> None:
         try:
             with self.server.open_file() as db, core_of(db).journal.vaults.left_sealed():
-                request = ApiCall(db, query, self.server.tallies, self._is_abandoned)
+                request = ApiCall(
+                    db, query, self.server.tallies, self.server.attached, self._is_abandoned
+                )
                 body = msgspec.json.encode(_ROUTES[name](request))
         except AgentDBError as error:
-            self._fail(400, str(error))
+            self._fail(404 if isinstance(error, NotFoundError) else 400, str(error))
         except (LookupError, TypeError, ValueError, AttributeError, apsw.Error) as error:
             self._fail(400, f"This cannot be read ({error}). See Chain for damage to the file.")
         else:

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from support import cli, write
 from support.browser import viewer, visit
+from support.recording import aim_at, completion, post
 from support.server import Say, call
 
 from agentdb.base.passages import Span
@@ -165,7 +166,7 @@ def test_the_viewer_and_the_page_open_what_was_shown(page, db, server, tmp_path)
     with viewer() as url:
         for address in (url, Path("run.html").resolve().as_uri()):
             visit(page, address, f"run?id={run.id}")
-            answer = page.locator(".card", has_text="1 of 3 citations name lines")
+            answer = page.locator(".card", has_text="1 of 3 citations names lines")
             expect(answer.locator(".markdown")).to_have_text(
                 "So it is [notes/a.txt:1, invented.md:12 never read; notes/b.txt:1]."
             )
@@ -179,3 +180,72 @@ def test_the_viewer_and_the_page_open_what_was_shown(page, db, server, tmp_path)
             answer.get_by_role("button", name="notes/b.txt:1").click()
             expect(page.locator("dialog mark")).to_have_text(["Rent is due on Monday."])
             expect(page.locator("dialog")).to_contain_text("of run")
+
+
+def opened(page, url, run):
+    visit(page, url, f"run?id={run.id}").locator(".cite button").first.click()
+    return page.locator("dialog")
+
+
+def test_an_earlier_reading_does_not_pass_for_a_later_one_that_was_erased(page, db, server):
+    write("a.txt", "Pets are banned.\n")
+    replies = iter([*[call("read_file", path="a.txt")] * 2, Say("So it is said [a.txt:1].")])
+
+    def respond(request):
+        if request.results:
+            write("a.txt", "Pets are allowed, says Zelda Quux.\n")
+        return next(replies)
+
+    server.respond = respond
+    run = db.run("Go")
+    with viewer() as url:
+        expect(opened(page, url, run)).not_to_contain_text("has been removed")
+        db.forget(matching="Zelda Quux")
+        expect(opened(page, url, run).locator("mark")).to_have_text(["Pets are banned."])
+        expect(page.locator("dialog")).to_contain_text("may have read otherwise there")
+
+
+def test_a_shared_turn_cites_what_an_earlier_turn_read(page, db, open_db, server):
+    write("notes/a.txt", "Pets are banned.\n")
+    db.index("notes")
+    server.script(call("read_file", path="notes/a.txt"), *["They are [notes/a.txt:1]."] * 2)
+    first, second = (db.run(task, conversation="c") for task in ("Banned?", "Sure?"))
+    cli("snapshot", "turn.db", "--run", second.id)
+    with viewer("turn.db") as url:
+        section = opened(page, url, second).locator("section")
+        expect(section).to_have_text("As it was shown in an earlier turn1Pets are banned.")
+    open_db(path="other.db").merge(".agentdb/agent.db")
+    with viewer("other.db") as url:
+        expect(opened(page, url, first)).to_contain_text("came from another file as history")
+
+
+def test_a_source_may_have_brackets_or_a_placeholder_in_its_name(page, open_db, server):
+    redaction = {"enabled": True, "rules": [r"CUST-\d{6}"]}
+    db = open_db(server.entry(), observability={"redaction": redaction})
+    write("notes/CUST-123456.txt", "Pets are banned.\n")
+    write("notes/[id]/page.txt", "Pets are cats.\n")
+
+    def respond(request):
+        if not request.results:
+            return call("search", query="pets")
+        names = sorted(re.findall(r"(?m)^\[(.*):1-1\]", request.results[0]))
+        return Say(f"It is so [{names[0]}:1, {names[1]}:1] [app/[slug]/made-up.txt:2].")
+
+    server.respond = respond
+    run = db.run("Go", sources=["notes"])
+    assert [source.verified for source in run.sources] == [True, True, False]
+    with viewer() as url:
+        expect(opened(page, url, run).locator("mark")).to_have_text("Pets are banned.")
+        expect(page.locator(".markdown").first.locator(".cite")).to_have_count(3)
+
+
+def test_a_programs_citation_is_not_called_unread(page, db, server, monkeypatch):
+    aim_at(monkeypatch, server.origin)
+    server.script(completion("Pets are banned here [a.txt:1]."))
+    with db.record() as recording:
+        told = {"role": "user", "content": "Line 1 of a.txt: Pets are banned."}
+        post(recording, {"model": "m", "messages": [told]})
+    with viewer() as url:
+        main = visit(page, url, f"run?id={recording.run_id}")
+        expect(main).to_contain_text("Pets are banned here [a.txt:1].")
+        expect(main).not_to_contain_text(re.compile("never read|0% with"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 from support import COMMAND, cli, cli_json, column, configure, write
-from support.browser import viewer, visit
+from support.browser import cells, tile, viewer, visit
 from support.recording import aim_at, completion, post
 from support.server import Say, call
 
@@ -278,3 +278,45 @@ def test_after_a_crash_the_printed_commands_lead_to_the_end_under_a_named_config
         run_in_a_shell(printed(page, "shell: Give its result").replace("TEXT", "Paid"))
     assert column(db, "SELECT result FROM tool_calls") == ["Paid"]
     assert db.result("last").answer == "Done."
+
+
+def test_the_printed_command_keeps_the_callers_provider_model_and_ceilings(page, open_db, servers):
+    usual, chosen = servers(), servers()
+    providers = usual.entry(), chosen.entry("lmstudio")
+    configure(*providers, budget={"turns": 1})
+    db = open_db(*providers)
+    write("agents/editor/SKILL.md", "---\ntools: [write_file]\n---\nEdit.")
+    chosen.script(*(call("write_file", path=path, content="x") for path in "ab"), "Done.")
+    options = {"provider": "lmstudio", "model": "big", "budget_turns": 9, "on_denied": "pause"}
+    run = db.run("Write", agent="editor", **options)
+    with viewer() as url:
+        visit(page, url, f"run?id={run.id}")
+        run_in_a_shell(printed(page, "shell: Approve") + " --on-denied pause", code=3)
+        visit(page, url, f"run?id={run.id}")
+        run_in_a_shell(printed(page, "shell: Deny"))
+    assert [seen.body["model"] for seen in chosen.seen if seen.method == "POST"] == ["big"] * 3
+    assert not usual.seen
+
+
+def test_an_estimated_cost_is_marked_wherever_it_is_shown(page, open_db, server, clock):
+    db = open_db(server.entry(price={"input": 3, "output": 15}), clock=clock)
+    server.script(Say("Old.", usage=None), "Exact.", "Exact.")
+    clock.advance(hours=-2)
+    guessed = db.run("Guess", agent=agentdb.Agent("vague"))
+    clock.advance(hours=2)
+    exact = [db.run("Count", agent=agentdb.Agent(name)) for name in ("vague", "sure")]
+    assert guessed.estimated_cost_usd > 0
+
+    def marks(*command):
+        return ["about $" in line for line in cli(*command).stdout.splitlines() if "$" in line]
+
+    assert (marks("trace", guessed.id), marks("trace", exact[0].id)) == ([True], [False])
+    assert marks("runs") == [False, False, True]
+    assert marks("status") == [False] * 5 + [True] * 3
+    assert db.status("vague")[0].windows["all"].estimated_cost_usd == guessed.estimated_cost_usd
+    with viewer() as url:
+        for screen, marked in (("runs", [False, False, True]), ("trends", [False, True])):
+            visit(page, url, screen)
+            assert [c.startswith("about") for c in cells(page, "Cost")][: len(marked)] == marked
+        visit(page, url, f"run?id={guessed.id}")
+        expect(tile(page, "Cost")).to_contain_text("about $")

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 from playwright.sync_api import expect
-from support import cli, column
+from support import cli, column, write
 from support.browser import cells, tile, viewer, visit
-from support.server import call
+from support.server import Say, call
 
 import agentdb
 
@@ -292,3 +292,27 @@ def test_links_keep_the_user_until_the_filter_is_cleared(page, db, server, url):
     field.press("Enter")
     expect(main).to_contain_text("Tea for bo")
     assert "user=" not in page.get_by_role("link", name="Memory", exact=True).get_attribute("href")
+
+
+def test_a_citation_stays_open_through_updates_and_gives_the_focus_back(page, db, server, url):
+    write("a.txt", "Pets are banned.\n")
+    with running(db, server) as replies:
+        replies.put(call("read_file", path="a.txt"))
+        replies.put(Say("They are [a.txt:1].", [("ledger", {"number": 1})]))
+        visit(page, url, "runs").get_by_role("link", name="Read the ledger").click()
+        page.locator(".cite button").click()
+        replies.put(call("ledger", number=77))
+        expect(page.locator(".conversation")).to_contain_text("Page 77")
+        expect(page.locator("dialog mark")).to_have_text("Pets are banned.")
+        page.keyboard.press("Escape")
+        expect(page.locator(".cite button")).to_be_focused()
+
+
+def test_an_erased_users_runs_leave_the_list_that_is_narrowed_to_them(page, db, server, url):
+    server.script("Done.")
+    db.for_user("ann").run("A private matter")
+    main = visit(page, url, "runs?user=ann")
+    expect(main).to_contain_text("A private matter")
+    db.forget(user="ann")
+    expect(main).to_contain_text('There is no user "ann"')
+    expect(main).not_to_contain_text("A private matter")

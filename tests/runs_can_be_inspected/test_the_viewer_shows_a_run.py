@@ -58,7 +58,7 @@ def test_an_invented_citation_is_flagged_in_words_and_a_file_is_cited_as_it_was_
     cited = " ".join(f"[pkg/__init__.py:{n}]" for n in range(1, 24))
     server.script(call("read_file", path="pkg/__init__.py"), f"It is **so**. {cited}")
     visit(page, url, f"run?id={db.run('Read it').id}")
-    answer = page.locator(".card", has_text="1 of 23 citations name lines that the run never read")
+    answer = page.locator(".card", has_text="1 of 23 citations names lines that the run never read")
     expect(answer.locator(".markdown .cite[data-status=ok]")).to_have_count(22)
     expect(answer.locator("strong")).to_have_text("so")
     answer.get_by_role("button", name="[pkg/__init__.py:9]").click()
@@ -252,8 +252,8 @@ def test_it_needs_the_token_and_our_host_and_only_reads(url):
         assert client.get(f"/?{token}", headers={"host": "rebound.test"}).status_code == 403
         assert client.post(f"/api/sql?{token}").status_code == 501
         assert client.get(f"/../schema.sql?{token}").status_code == 404
-        for path in ("run?", "run?id=nothing&", "runs?before=x&"):
-            assert client.get(f"/api/{path}{token}").status_code == 400
+        for path, status in (("run?", 400), ("run?id=nothing&", 404), ("runs?before=x&", 400)):
+            assert client.get(f"/api/{path}{token}").status_code == status
     assert "Cannot listen" in cli("ui", "--port", origin.rpartition(":")[2], code=2).stderr
 
 

@@ -17,7 +17,7 @@ from support.server import call, fail
 from support.ways_in import WAYS, Planting, raising, tool_that
 
 import agentdb
-from agentdb.custody import holdings
+from agentdb.custody import attached_texts, holdings
 from agentdb.langgraph import Store
 from agentdb.observe import listings
 from agentdb.web import search_routes
@@ -348,3 +348,30 @@ def test_every_entry_of_an_older_format_is_listed(name, open_db):
     db = open_db(path=shutil.copy(CHECKOUT / "fixtures" / name, name), readonly=True)
     found = search_routes.search(ApiCall(db, {"size": "9999"}))["holdings"]["entries"]
     assert [e["entry"] for e in found] == column(db, "SELECT seq FROM payloads ORDER BY seq DESC")
+
+
+def test_an_attached_pdf_is_read_once_for_all_searches(db, server, monkeypatch):
+    read, real = [], attached_texts.readable_text
+    monkeypatch.setattr(attached_texts, "readable_text", lambda d: read.append(d) or real(d))
+    server.script("Done.")
+    run = db.run("Read", attachments=[agentdb.Attachment(pdf("Quinces ripen"), "application/pdf")])
+    kept = attached_texts.AttachedTexts()
+
+    def found(word):
+        return search_routes.holdings(ApiCall(db, {"matching": word}, attached=kept))["total"]
+
+    assert found("quinces") == found("ripen") > found("plums") and len(read) == 1
+    db.forget(run.id)
+    assert found("quinces") == 0 and "Quinces" not in repr(vars(kept))
+
+
+def test_a_long_name_does_not_stretch_its_row(page, db, server):
+    user, long = "a.very.long.name." * 8, "specialist_" * 5
+    server.script("Done.")
+    db.for_user(user).run("Go", agent=agentdb.Agent(long), conversation=long, memory=True)
+    with viewer() as url:
+        for screen in ("runs", "messages", "memory", "holdings?matching=Done"):
+            visit(page, url, screen)
+            names = page.locator(f'td .name[title="{user}"]')
+            heights = names.evaluate_all("all => all.map((name) => name.offsetHeight)")
+            assert heights and max(heights) < 30, screen

@@ -50,6 +50,7 @@ class SettingsFacts(StepFacts, frozen=True):
     primary: tuple[Name, ...] = ()  # the provider and the model
     budget: Ceilings | None = None
     reads: tuple[Reference, ...] = ()  # by a function that gave the instructions
+    named: tuple[Ours, ...] = ()  # "provider" and "model", if the caller chose them
 
 
 class Output(Record, frozen=True):

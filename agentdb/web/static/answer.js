@@ -29,13 +29,14 @@ export function outcomeCard(view) {
     invented.length > 0 &&
       h(
         "p.problem",
-        `${count(invented.length)} of ${counted(sources.length, "citation")} name lines that the run never read: `,
+        `${count(invented.length)} of ${counted(sources.length, "citation")} ${invented.length === 1 ? "names" : "name"} lines that the run never read: `,
         chips(invented),
       ),
     view.is_typed ? block("", indented(run.answer)) : markdown(view.answer, trace, sources),
     !view.is_typed && folded(`written${trace.side ?? ""}`, "As it was written", () => block("", run.answer)),
     read.length > 0 && note("It cites nothing. The run read ", chips(read)),
     !view.is_typed &&
+      !trace.is_program &&
       finding?.claims.length > 0 &&
       folded(`finding${trace.side ?? ""}`, backed, () => h("ul", finding.claims.map(claim))),
   );

@@ -22,6 +22,8 @@ export class Unreachable extends Error {
   message = "The viewer is not answering. Start `agentdb ui` again, and open the address that it prints.";
 }
 
+export class NotHeld extends Error {}
+
 const requests = { underWay: 0, lost: 0 };
 export const requestsUnderWay = () => requests.underWay;
 export const requestsLost = () => requests.lost;
@@ -41,6 +43,7 @@ export async function apiAside(name, values = {}, signal = undefined) {
   const response = await fetch(`/api/${name}?${queryOf({ ...values, token })}`, { signal }).catch(lost);
   if (response.status === 414) throw new Error("That is too long for an address. Use `agentdb sql -`.");
   const text = await response.text().catch(lost);
+  if (response.status === 404) throw new NotHeld(text);
   if (!response.ok) throw new Error(text);
   return parsedExactly(text);
 }

@@ -68,7 +68,7 @@ function entriesCard({ entries, length, file_id: id }) {
   const last = entries.at(-1)?.seq ?? 0;
   return [
     card(
-      `Entries of the file ${id ?? ""}`,
+      ["Entries of the file ", h("code", id ?? "")],
       table(
         [
           ["Entry", (e) => entryLink(e.seq)],

@@ -3,6 +3,7 @@
 import { DATA } from "./api.js";
 import { h } from "./dom.js";
 import { clamped, link, markInWords, markOf, note, pill, runLink } from "./parts.js";
+import { followed } from "./place.js";
 
 const LINES_AROUND = 3;
 
@@ -14,9 +15,14 @@ export function citation(source, text, trace) {
   if (!source) return h("code", text);
   if (!source.verified) return h("span.cite", { "data-status": "error" }, text, " ", pill("error", "never read"));
   const mark = trace.marks[source.entry];
-  const onclick = () => showCited(source, trace);
+  const onclick = () => showCited(source, trace, opener);
   const opener = h("button", { type: "button", "aria-haspopup": "dialog", onclick }, text);
-  return h("span.cite", { "data-status": mark?.how ?? (source.cited ? "ok" : "read") }, opener, markOf(mark));
+  return h(
+    "span.cite",
+    { "data-status": mark?.how ?? (source.cited ? "ok" : "read") },
+    opener,
+    mark && [" ", markOf(mark)],
+  );
 }
 
 export const citationOf = (source, trace) => citation(source, citationText(source), trace);
@@ -26,7 +32,7 @@ function citationText({ source, start_line: first, end_line: last, place }) {
 }
 
 /** It stands outside the screen, so it stays open while a running run's page grows. */
-function showCited(source, trace) {
+function showCited(source, trace, opener) {
   const given = new Set();
   const sections = (source.passages ?? []).map((position) =>
     citedPassage(source, trace.passages[position], given, trace),
@@ -41,10 +47,18 @@ function showCited(source, trace) {
         h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
       ),
       markInWords(trace.marks[source.entry]),
-      sections.length ? sections : note("The text that the run was shown has been removed."),
+      source.is_before_a_gap &&
+        h("p.notice", "A later step's text has been removed. These lines may have read otherwise there."),
+      sections.length
+        ? sections
+        : note("This file does not hold the text that was shown: it was removed, or not shared."),
     )
   );
-  dialog.addEventListener("close", () => dialog.remove());
+  const openerNow = followed(opener);
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    openerNow()?.focus({ preventScroll: true });
+  });
   window.addEventListener("hashchange", () => dialog.close(), { once: true });
   document.body.append(dialog);
   dialog.showModal();
@@ -68,9 +82,9 @@ function citedPassage(source, passage, given, trace) {
     "section",
     h(
       "p.note",
-      isOutdated ? "Before that, it read otherwise at step " : "As it was shown at step ",
-      passage.step,
-      passage.run_id !== trace.run_id && [" of run ", runLink(passage.run_id)],
+      isOutdated ? "Before that, it read otherwise " : "As it was shown ",
+      passage.run_id ? `at step ${passage.step}` : "in an earlier turn",
+      passage.run_id && passage.run_id !== trace.run_id && [" of run ", runLink(passage.run_id)],
       passage.heading && ` · ${passage.heading}`,
     ),
     h("div.lines", lines.map(line)),

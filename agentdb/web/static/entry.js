@@ -15,12 +15,14 @@ import {
   link,
   markInWords,
   markOf,
+  named,
   note,
   pill,
   runLink,
   spaced,
   table,
   tag,
+  userTag,
   when,
 } from "./parts.js";
 import { taskOf } from "./runs.js";
@@ -54,7 +56,7 @@ function readersCard(query, { readers, reader_count: total, marks }) {
       [
         ["Run", (run) => runLink(run.id)],
         ["Task", (run) => taskOf(run, marks[run.entry]), "wide"],
-        ["Agent", (run) => spaced([run.agent, tag(run.user)]), "faint"],
+        ["Agent", (run) => spaced([named(run.agent), userTag(run.user)]), "faint wraps"],
         ["Started", (run) => when(run.started_at), "faint"],
       ],
       readers,

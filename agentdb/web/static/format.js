@@ -15,10 +15,12 @@ export const counted = (number, one, many = `${one}s`) => `${count(number)} ${nu
 
 export const score = (value) => (isMissing(value) ? "" : Number(value).toFixed(2));
 
-export function dollars(cost) {
+export function dollars(cost, isEstimated = false) {
   if (isMissing(cost)) return "unknown";
-  return cost === 0 ? "$0" : `$${cost.toFixed(cost >= 0.0001 ? 4 : 6)}`;
+  return cost === 0 ? "$0" : `${isEstimated ? "about " : ""}$${cost.toFixed(cost >= 0.0001 ? 4 : 6)}`;
 }
+
+export const dollarsSpent = (sums) => dollars(sums.cost_usd, sums.estimated_cost_usd > 0);
 
 export function duration(ms) {
   if (isMissing(ms)) return "";

@@ -5,12 +5,12 @@ import { attachments } from "./attachments.js";
 import { h } from "./dom.js";
 import { commonFields, commonFilters, filterForm, inUtc, pager } from "./filters.js";
 import { count, counted } from "./format.js";
-import { card, entryLink, link, markOf, note, pill, runLink, spaced, table, when } from "./parts.js";
+import { card, entryLink, link, markOf, named, note, pill, runLink, spaced, table, when } from "./parts.js";
 
 /** @type {[string, (entry: any) => any, string?][]} */
 const HOLDING_COLUMNS = [
   ["Entry", (e) => entryLink(e.entry)],
-  ["Kind", (e) => spaced([e.kind, e.name && h("small.faint.held-name", { title: e.name }, e.name)]), "wraps"],
+  ["Kind", (e) => spaced([e.kind, named(e.name, h("small.faint", e.name))]), "wraps"],
   [
     "Text",
     ({ excerpt: [before, found, after], attachments: files }) => [
@@ -27,7 +27,7 @@ const HOLDING_COLUMNS = [
 ];
 
 /** @type {[string, (entry: any) => any, string?]} */
-const OWNER_COLUMN = ["User", (e) => e.user && link("holdings", { user: e.user }, e.user), "faint wraps"];
+const OWNER_COLUMN = ["User", (e) => named(e.user, link("holdings", { user: e.user }, e.user)), "faint wraps"];
 
 export const holdingColumns = (query) => (query.user ? HOLDING_COLUMNS : HOLDING_COLUMNS.toSpliced(4, 0, OWNER_COLUMN));
 

@@ -2,10 +2,9 @@
 
 import { find, h } from "./dom.js";
 import { counted } from "./format.js";
-import { block, card, folded, note } from "./parts.js";
+import { block, card, folded, note, series } from "./parts.js";
 import { eventKey } from "./steps.js";
 
-const LANE_COLOURS = 8;
 const LONGEST_LANE_NAME = 200;
 const laneNames = new WeakMap();
 
@@ -29,7 +28,7 @@ function namesOfLanes({ lanes }) {
   return new Map(prompts.map((prompt) => [Number(prompt.lane), nameOf(prompt).slice(0, LONGEST_LANE_NAME)]));
 }
 
-const laneColour = (lane) => ({ "data-lane-colour": (lane - 1) % LANE_COLOURS });
+const laneColour = (lane) => series(lane - 1);
 
 function badgeOfLane(lane, trace) {
   if (!laneNames.has(trace)) laneNames.set(trace, namesOfLanes(trace));

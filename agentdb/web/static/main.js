@@ -1,6 +1,6 @@
 // Show the screen that the URL's fragment names.
 
-import { addressed, DATA, go, href, requestsLost } from "./api.js";
+import { addressed, DATA, go, href, NotHeld, requestsLost } from "./api.js";
 import { chainScreen, watchTheVerdict } from "./chain.js";
 import { compareScreen } from "./compare.js";
 import { decisionsScreen } from "./decisions.js";
@@ -152,7 +152,7 @@ async function show() {
       hasLoaded = true;
       return parts;
     } catch (error) {
-      if (hasLoaded) throw error; // what was loaded stays
+      if (hasLoaded && !(error instanceof NotHeld)) throw error; // what was loaded stays, unless it was erased
       return failed(error);
     }
   };

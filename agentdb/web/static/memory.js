@@ -5,7 +5,22 @@ import { h } from "./dom.js";
 import { choiceField, commonFields, filterForm, inUtc, pager, textField } from "./filters.js";
 import { clock, count, counted, ZONE } from "./format.js";
 import { pastHoldings } from "./holdings.js";
-import { asText, card, clamped, link, markOf, note, runLink, spaced, table, tag, thingLink, when } from "./parts.js";
+import {
+  asText,
+  card,
+  clamped,
+  link,
+  markOf,
+  named,
+  note,
+  runLink,
+  spaced,
+  table,
+  tag,
+  thingLink,
+  userTag,
+  when,
+} from "./parts.js";
 
 const TIERS = ["long_term", "short_term", "project", "episodic", "pattern", "residual"];
 const KEYED_BY_US = ["episodic", "pattern", "residual"];
@@ -23,8 +38,12 @@ export const MEMORY_COLUMNS = [
       ]),
     "wide",
   ],
-  ["Tier", (m) => spaced([tag(m.tier), tag(m.user)]), "wraps"],
-  ["Namespace", (m) => link("memory", { namespace: m.namespace, user: m.user }, m.namespace), "faint wraps"],
+  ["Tier", (m) => spaced([tag(m.tier), userTag(m.user)]), "wraps"],
+  [
+    "Namespace",
+    (m) => named(m.namespace, link("memory", { namespace: m.namespace, user: m.user }, m.namespace)),
+    "faint wraps",
+  ],
   ["Run", (m) => runLink(m.run_id)],
   ["From", (m) => when(m.valid_from), "faint"],
   ["Until", (m) => when(m.valid_to ?? m.expires_at), "faint"],
@@ -37,7 +56,13 @@ export const MESSAGE_COLUMNS = [
   [
     "Conversation",
     (m) =>
-      spaced([link("messages", { conversation: m.conversation_id, user: m.user }, m.conversation_id), tag(m.user)]),
+      spaced([
+        named(
+          m.conversation_id,
+          link("messages", { conversation: m.conversation_id, user: m.user }, m.conversation_id),
+        ),
+        userTag(m.user),
+      ]),
     "faint wraps",
   ],
   ["Run", (m) => runLink(m.run_id)],
@@ -57,7 +82,11 @@ export const DOCUMENT_COLUMNS = [
   ],
   [
     "Collection",
-    (d) => spaced([link("documents", { collection: d.collection, user: d.user }, d.collection), tag(d.user)]),
+    (d) =>
+      spaced([
+        named(d.collection, link("documents", { collection: d.collection, user: d.user }, d.collection)),
+        userTag(d.user),
+      ]),
     "faint wraps",
   ],
   ["Chunks", (d) => count(d.chunks), "number"],

@@ -6,6 +6,12 @@ import { clock, count } from "./format.js";
 
 export const pill = (status, text = status) => h("span.pill", { "data-status": status }, text);
 export const tag = (text) => text && h("span.tag", text);
+/** A user's, an agent's or a collection's. In a wide table a long one is cut, and its title has all of it. */
+export const named = (name, shown = name) => name && h("span.name", { title: name }, shown);
+export const userTag = (user) => named(user, tag(user));
+const COLOURS = 8;
+/** The attributes that give the nth lane or agent its colour. */
+export const series = (n) => ({ "data-series": n % COLOURS });
 export const card = (title, ...parts) => h("section.card", title && h("h2", title), parts);
 export const note = (...parts) => h("p.note", parts);
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
@@ -32,10 +38,15 @@ export function markOf(mark) {
   return mark.entry ? link("entry", { seq: mark.entry }, shown) : shown;
 }
 
+const MARKS_IN_WORDS = {
+  history: "This came from another file as history, so no search or recall here finds it",
+  expired: "This has expired",
+};
+
 export function markInWords(mark) {
   if (!mark) return null;
   const grounds = [mark.by && ` by ${mark.by}`, mark.reason && `: ${mark.reason}`];
-  return h("p.notice", `This was ${mark.how}`, grounds, ". ", entryLink(mark.entry));
+  return h("p.notice", MARKS_IN_WORDS[mark.how] ?? `This was ${mark.how}`, grounds, ". ", entryLink(mark.entry));
 }
 
 /**

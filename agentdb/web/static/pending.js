@@ -4,7 +4,7 @@ import { api } from "./api.js";
 import { h } from "./dom.js";
 import { filterForm, whoseFields } from "./filters.js";
 import { count, counted, ZONE } from "./format.js";
-import { action, card, clamped, link, note, pill, runLink, spaced, table, tag, when } from "./parts.js";
+import { action, card, clamped, link, named, note, pill, runLink, spaced, table, tag, when } from "./parts.js";
 
 const AWAITED = { approval: "approval", result: "a result", unknown_outcome: "a check" };
 const PAUSE_CAUSES = { budget: "out of budget", plan: "plan to review", interrupt: "stopped" };
@@ -26,8 +26,8 @@ const WAITING_COLUMNS = [
     "wide",
   ],
   ["Waits for", (call) => pill("waiting", awaited(call.waits_for))],
-  ["User", (call) => call.user && link("waiting", { user: call.user }, call.user), "wraps"],
-  ["Asked by", (call) => call.agent, "faint wraps"],
+  ["User", (call) => named(call.user, link("waiting", { user: call.user }, call.user)), "wraps"],
+  ["Asked by", (call) => named(call.agent), "faint wraps"],
   ["Since", (call) => when(call.since), "faint"],
 ];
 

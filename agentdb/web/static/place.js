@@ -11,6 +11,8 @@ const LONGEST_WAIT_MS = 5000;
 /** @type {WeakMap<Element, Map<string, Element>>} the buttons pressed in each element, by their text */
 const pressedIn = new WeakMap();
 let isPointerDown = false;
+/** @type {any} */
+let followedPart = null;
 
 export const delay = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -97,6 +99,12 @@ function keepFocus(_shown, counterpartOf) {
   return () => copy?.focus({ preventScroll: true });
 }
 
+/** Returns a function that gives what stands for the element by then. One is followed at a time. */
+export function followed(element) {
+  followedPart = element;
+  return () => followedPart;
+}
+
 function keepSelection(shown, counterpartOf) {
   const selection = getSelection();
   if (!selection || selection.isCollapsed) return () => {};
@@ -128,6 +136,7 @@ function keepScrolling(shown, counterpartOf) {
 export function replaceKeepingPlace(shown, fresh) {
   const counterpartOf = counterparts(shown, fresh);
   const restorers = [keepTyping, keepFocus, keepSelection, keepScrolling].map((keep) => keep(shown, counterpartOf));
+  followedPart = counterpartOf(followedPart);
   shown.replaceWith(fresh);
   for (const restore of restorers) restore();
 }

@@ -5,7 +5,7 @@ import { api, DATA, href } from "./api.js";
 import { changesCard } from "./changes.js";
 import { conversation } from "./conversation.js";
 import { fill, h } from "./dom.js";
-import { count, dollars, duration, score } from "./format.js";
+import { count, dollars, dollarsSpent, duration, score } from "./format.js";
 import { lanesCard } from "./lanes.js";
 import {
   action,
@@ -60,7 +60,7 @@ export function runHeading(view, level = "h1") {
       tile("Time", duration(run.duration_ms) || "–"),
       tile("Tokens in", count(run.input_tokens)),
       tile("Tokens out", count(run.output_tokens)),
-      tile("Cost", dollars(run.cost_usd)),
+      tile("Cost", dollarsSpent(run)),
       tile(run.quality_source === "baseline" ? "Baseline" : "Quality", score(run.quality) || "–"),
     ),
     includes.length > 0 && note(includes.join(" ")),

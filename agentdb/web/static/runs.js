@@ -3,8 +3,8 @@
 import { api, go } from "./api.js";
 import { fill, h } from "./dom.js";
 import { choiceField, commonFields, filterForm, inUtc, pager } from "./filters.js";
-import { count, dollars, duration, score } from "./format.js";
-import { card, clamped, link, markOf, note, runLink, spaced, table, tag, when } from "./parts.js";
+import { count, dollarsSpent, duration, score } from "./format.js";
+import { card, clamped, link, markOf, named, note, runLink, spaced, table, tag, userTag, when } from "./parts.js";
 import { longestWaiting, stateWithCause } from "./pending.js";
 
 /** Kept while the page is open, so that two runs can be picked from different pages. */
@@ -21,11 +21,11 @@ export const RUN_COLUMNS = [
   ["Run", (run) => runLink(run.id)],
   ["Task", (run) => taskOf(run), "wide"],
   ["Status", (run) => stateWithCause(run), "state"],
-  ["Agent", (run) => spaced([run.agent, tag(run.user)]), "faint wraps"],
+  ["Agent", (run) => spaced([named(run.agent), userTag(run.user)]), "faint wraps"],
   ["Started", (run) => when(run.started_at), "faint"],
   ["Time", (run) => duration(run.duration_ms), "number faint"],
   ["Tokens", (run) => count(run.all.input_tokens + run.all.output_tokens), "number faint"],
-  ["Cost", (run) => dollars(run.all.cost_usd), "number"],
+  ["Cost", (run) => dollarsSpent(run.all), "number"],
   ["Quality", (run) => score(run.quality), "number faint"],
 ];
 

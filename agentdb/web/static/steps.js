@@ -23,9 +23,9 @@ export function usageOf({ kind, name, facts }) {
   if (kind !== "model") return "";
   const cached = facts.cached_tokens ? ` (${count(facts.cached_tokens)} cached)` : "";
   const thought = facts.reasoning_tokens ? ` (${count(facts.reasoning_tokens)} reasoning)` : "";
-  const cost = facts.cost_usd === null ? "cost unknown" : dollars(facts.cost_usd);
+  const cost = facts.cost_usd === null ? "cost unknown" : dollars(facts.cost_usd, facts.estimated);
   const tokens = `${count(facts.input_tokens)} in${cached}, ${count(facts.output_tokens)} out${thought}`;
-  return `${name} · ${tokens} · ${cost}${facts.estimated ? ", estimated" : ""}`;
+  return `${name} · ${tokens} · ${cost}`;
 }
 
 export function planOf(plan) {
@@ -74,7 +74,7 @@ function modelCall(event, trace) {
         ["Result", (a) => pill(a.status)],
         ["In", (a) => count(a.usage?.input_tokens), "number"],
         ["Out", (a) => count(a.usage?.output_tokens), "number"],
-        ["Cost", (a) => dollars(a.cost_usd), "number"],
+        ["Cost", (a) => dollars(a.cost_usd, a.estimated), "number"],
         ["Error", (a) => a.error, "wide"],
       ],
       attempts,

@@ -3,12 +3,21 @@
 import { api } from "./api.js";
 import { h, svg } from "./dom.js";
 import { dateFields, filterForm, whoseFields } from "./filters.js";
-import { count, counted, dayOf, dollars, instantOf, midnight, score, ZONE } from "./format.js";
-import { action, card, link, note, runLink, spaced, table, when } from "./parts.js";
+import { count, counted, dayOf, dollars, dollarsSpent, instantOf, midnight, score, ZONE } from "./format.js";
+import { action, card, link, note, runLink, series, spaced, table, when } from "./parts.js";
 
 const CHART = { width: 520, height: 190, left: 78, right: 10, top: 16, bottom: 26 };
-const FIGURES = ["runs", "completed", "failed", "tokens", "cost_usd", "unpriced", "scored", "score"];
-const COLOURS = 6;
+const FIGURES = [
+  "runs",
+  "completed",
+  "failed",
+  "tokens",
+  "cost_usd",
+  "estimated_cost_usd",
+  "unpriced",
+  "scored",
+  "score",
+];
 const MOST_DAYS = 1100;
 
 /** The midnights before, between and after the days that were asked for. */
@@ -36,9 +45,9 @@ const summed = (rows) =>
   Object.fromEntries(FIGURES.map((name) => [name, rows.reduce((sum, row) => sum + row[name], 0)]));
 const meanScore = (row) => (row.scored ? row.score / row.scored : null);
 
-function costOf({ cost_usd: known, unpriced }) {
-  if (!unpriced) return dollars(known);
-  return `unknown: ${known ? `${dollars(known)} and ` : ""}${counted(unpriced, "call")} without a price`;
+function costOf(row) {
+  if (!row.unpriced) return dollarsSpent(row);
+  return `unknown: ${row.cost_usd ? `${dollarsSpent(row)} and ` : ""}${counted(row.unpriced, "call")} without a price`;
 }
 
 function chart(title, days, agents, rows, { heightOf, axis, words, isUnknown = (_row) => false }) {
@@ -51,7 +60,7 @@ function chart(title, days, agents, rows, { heightOf, axis, words, isUnknown = (
     const x = left + slot * (row.day + 0.5) + bar * (agents.indexOf(row.agent) - agents.length / 2);
     const hint = svg("title", `${days[row.day]}, ${row.agent}: ${words(row)}`);
     const upper = y(heightOf(row) ?? 0);
-    const colour = { "data-series": agents.indexOf(row.agent) % COLOURS };
+    const colour = series(agents.indexOf(row.agent));
     return svg(
       "g",
       colour,
@@ -73,7 +82,9 @@ function chart(title, days, agents, rows, { heightOf, axis, words, isUnknown = (
     role: "img",
     "aria-label": `${title}; the table below has the figures`,
   };
-  const legend = agents.map((agent, n) => h("span.series", { "data-series": n % COLOURS }, agent));
+  const legend = agents.map(
+    (agent, n) => rows.some((row) => row.agent === agent) && h("span.series", series(n), agent),
+  );
   return card(
     title,
     svg("svg.chart", frame, [0, most].map(gridLine), days.map(dayLabel), rows.map(column)),
