@@ -23,7 +23,7 @@ NAMES = [
         "vectors",
     ),
     *("million", "locomo", "memory", "users", "verify", "linear", "redaction", "erasure"),
-    *("release", "many_runs", "cluster", "relay", "workspace", "checkpointer", "stores", "viewer"),
+    *("many_runs", "cluster", "relay", "workspace", "checkpointer", "stores", "viewer"),
     "sizes",
 ]
 NEED_DATA = {"scifact", "models", "vectors", "million", "locomo", "startup", "indexing", "users"}

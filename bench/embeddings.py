@@ -1,6 +1,6 @@
 """Keep the documents' vectors between benchmarks, since making them takes most of the time.
 
-Queries are always embedded anew. It works with the first release too.
+Queries are always embedded anew.
 """
 
 import hashlib
@@ -8,15 +8,12 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-_MODULE = "search.local_models" if find_spec("agentdb.search") else "scoring.onnx_embedder"
-OnnxEmbedder = import_module(f"agentdb.{_MODULE}").OnnxEmbedder  # the latter is the first release's
+from agentdb.search.local_models import OnnxEmbedder
 
 CACHE = Path(tempfile.gettempdir(), "agentdb-bench-vectors.db")
 _DIMENSIONS = 384

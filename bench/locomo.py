@@ -1,6 +1,5 @@
 """The share of a question's evidence among 10 turns, with no language model on any side."""
 
-import json
 import os
 import statistics
 from collections.abc import Callable
@@ -9,28 +8,19 @@ from typing import Any
 
 import agentdb
 from bench.datasets import locomo
-from bench.measure import table, target, timed
-from bench.released import CHECKOUT, RELEASE, output_of, unpack_release
+from bench.measure import in_fresh_process, table, target, timed
 
 _CATEGORIES = {1: "Multi-hop", 2: "Temporal", 3: "Open-domain", 4: "Single-hop"}
 _TUNED_ON = 2  # conversations, from the first
-_ANSWER = "import sys; from bench.locomo import answer; answer(*sys.argv[1:])"
 
 Search = Callable[[str], list[str]]  # from a question to the names of turns
 
 
 def run(data: Path) -> None:
-    sides = {
-        "`db.recall`": (CHECKOUT, "agentdb"),
-        f"The release, {RELEASE}": (unpack_release(), "agentdb"),
-        "mem0": (CHECKOUT, "mem0"),
-        "LanceDB": (CHECKOUT, "lance"),
-    }
+    sides = {"`db.recall`": _agentdb, "LanceDB": _lance, "mem0": _mem0}
     rows = []
     for number, (_, questions) in enumerate(locomo(data)):  # the sides take turns
-        answers = [
-            json.loads(output_of(s, _ANSWER, who, data, number)) for s, who in sides.values()
-        ]
+        answers = [in_fresh_process(_answers, side, data, number)[0] for side in sides.values()]
         for question, *results in zip(questions, *answers, strict=True):
             part = "Tuned on" if number < _TUNED_ON else "Held out"
             rows.append(({part, f"{part}: {_CATEGORIES[question['category']]}"}, results))
@@ -48,22 +38,20 @@ def run(data: Path) -> None:
     )
     target("Held out", means["Held out"][1], least=0.84)
     target("Held out, multi-hop", means["Held out: Multi-hop"][1], least=0.62)
-    target("Time, to the release's", ms[0] / ms[1], most=1)
+    target("Time, to LanceDB's", ms[0] / ms[1], most=0.5)
 
 
-def answer(who: str, data: str, number: str) -> None:
-    """Print each question's share of its evidence, and the seconds that it took."""
-    messages, questions = list(locomo(Path(data)))[int(number)]
-    search = {"agentdb": _agentdb, "mem0": _mem0, "lance": _lance}[who](
-        messages, f"{who}-{os.getpid()}"
-    )
+def _answers(side: Callable[..., Search], data: Path, number: int) -> list[tuple[float, float]]:
+    """Each question's share of its evidence, and the seconds that it took."""
+    messages, questions = list(locomo(data))[number]
+    search = side(messages, f"{side.__name__}-{number}")
     search("Warm up")
     results = []
     for question in questions:
         seconds, found = timed(search, question["question"])
         evidence = set(question["evidence"])
         results.append((len(evidence.intersection(found)) / len(evidence), seconds))
-    print(json.dumps(results))
+    return results
 
 
 def _agentdb(messages: list[dict[str, Any]], name: str) -> Search:
@@ -73,9 +61,14 @@ def _agentdb(messages: list[dict[str, Any]], name: str) -> Search:
 
 
 def new_mem0(name: str) -> Any:
-    """With our embedder. It logs a warning for each of its parts that cannot be loaded."""
+    """With our embedder, and with its keyword search and its entities."""
     os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": name}
+    import spacy
+    from fastembed import SparseTextEmbedding
     from mem0 import Memory
+    from spacy.lang.en import STOP_WORDS
+
+    assert spacy.util.is_package("en_core_web_sm"), "Run: python -m spacy download en_core_web_sm"
 
     unused = {"api_key": "unused", "openai_base_url": "http://127.0.0.1:1"}
     qdrant = {"path": f"{name}/qdrant", "embedding_model_dims": 384}
@@ -86,6 +79,10 @@ def new_mem0(name: str) -> Any:
             "vector_store": {"provider": "qdrant", "config": qdrant},
             "history_db_path": f"{name}/history.db",
         }
+    )
+    # That model's files are only lists of stop words, so spaCy's list stands in for the download.
+    memory.vector_store._bm25_encoder = SparseTextEmbedding(
+        "Qdrant/bm25", specific_model_path=name, stopwords=STOP_WORDS
     )
     embedder = agentdb.open(":memory:")._core.knowledge.models.embedder
     memory.embedding_model.embed = lambda text, _=None: embedder.embed_query(text).tolist()

@@ -4,23 +4,18 @@ The lines are the installed packages' source and docs. The rules were tuned on t
 name has an even checksum, and the others are held out. The credentials are generated.
 """
 
-import json
-import os
 import random
 import string
-import subprocess
-import sys
 import sysconfig
 import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-from bench.measure import table, target
-from bench.released import CHECKOUT, RELEASE, unpack_release
+from agentdb.redact import Redactor
+from bench.measure import table
 
 _ALNUM = string.ascii_letters + string.digits
 _HEX = "0123456789abcdef"
@@ -86,27 +81,6 @@ _WORDS = ["maple", "orbit", "velvet", "harbor", "cactus", "lantern", "pepper", "
 
 
 def run(_: Path | None) -> None:
-    before, now = _measured(unpack_release()), _measured(CHECKOUT)
-    columns = (f"The release, {RELEASE}", "Today")
-    for part, heads in (
-        ("changed", ("Lines changed", "Of")),
-        ("missed", ("Credentials missed", "Of")),
-        ("speed", ("Microseconds a text", "Texts")),
-    ):
-        rows = [(name, of, before[part][name][1], n) for name, (of, n) in now[part].items()]
-        table((*heads, *columns), rows)
-    ratios = [now["speed"][name][1] / us for name, (_, us) in before["speed"].items()]
-    target("The worst time, to the release's", max(ratios), most=1)
-
-
-def _measured(source: Path) -> Any:
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(source), str(CHECKOUT)])}
-    return json.loads(subprocess.check_output([sys.executable, "-m", "bench.redaction"], env=env))
-
-
-def _measure() -> dict[str, Any]:
-    from agentdb.redact import Redactor
-
     redact = Redactor(lambda: b"bench").credentials
     changed = {}
     for name, is_held_out in (("Packages tuned on", False), ("Packages held out", True)):
@@ -117,7 +91,12 @@ def _measure() -> dict[str, Any]:
         for name, cases in credentials(seed=2).items()
     }
     speed = {name: (len(texts), _microseconds(redact, texts)) for name, texts in _texts().items()}
-    return {"changed": changed, "missed": missed, "speed": speed}
+    for heads, figures in (
+        (("Lines", "Count", "Changed"), changed),
+        (("Credentials", "Count", "Missed"), missed),
+        (("Texts", "Count", "Microseconds a text"), speed),
+    ):
+        table(heads, [(name, *row) for name, row in figures.items()])
 
 
 def files(is_held_out: bool) -> Iterator[tuple[Path, str]]:
@@ -206,7 +185,3 @@ def _microseconds(redact: Callable[[str], str], texts: list[str]) -> float:
         return time.process_time() - started
 
     return 1e6 * min(once() for _ in range(50)) / len(texts)
-
-
-if __name__ == "__main__":
-    print(json.dumps(_measure()))

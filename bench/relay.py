@@ -11,7 +11,6 @@ from pathlib import Path
 
 from bench.datasets import scifact_sentences
 from bench.measure import table, target, timed
-from bench.released import CHECKOUT
 
 _CALLS, _ROUNDS, _TURNS = 200, 5, 200
 _SENTENCES = {"Short": (1, 3), "Long": (2, 10)}  # in a question, and in a reply
@@ -35,7 +34,7 @@ def serving(data: Path) -> Iterator[str]:
 
 
 def _command(*arguments: object) -> list[str]:
-    start = f"import sys; sys.path.append({str(CHECKOUT)!r}); {_PROGRAM}"
+    start = f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r}); {_PROGRAM}"
     return [sys.executable, "-c", start, *map(str, arguments)]
 
 
