@@ -70,7 +70,7 @@ def export_run(journal: Journal, run_id: str, folder: Path) -> list[Path]:
 
 
 def publish_run(journal: Journal, host: Host, run_id: str) -> Json:
-    """Send the finding to the configured endpoint, by the contract in docs/agents.md.
+    """Send the finding to the configured endpoint, by the contract in docs/run-an-agent.md.
 
     Each stage is recorded, and the server gets an idempotency key, so a retry is safe.
     """

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 from support import CHECKOUT, COMMAND, HANDBOOK, cli_json, column, write
 from support.programs import need_sqlite3, need_ssh_keygen
+from support.recording import aim_at, completion
 from support.server import call
 
 import agentdb
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 ID = r"\b[0-9a-f]{8,64}\b"
 
 
@@ -40,7 +41,10 @@ def stock(query, path=".agentdb/agent.db"):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_examples_run(page, heard):
+def test_the_examples_run(page, heard, server, monkeypatch):
+    if page.stem == "debug-a-program":  # whose reader has a key
+        aim_at(monkeypatch, server.origin)
+        server.script(completion("4200"), completion("Four thousand two hundred"))
     if page.stem != "tutorial":  # which starts in an empty folder
         shutil.copytree(HANDBOOK, "docs")
         shutil.copytree(HANDBOOK, "fixtures/handbook")

@@ -19,7 +19,7 @@ NOT_RUN = {
     "git diff | agentdb run": "needs a vendor: tests/commands_work",
     "agentdb mirror --to postgresql": "needs Postgres: tests/copies_stay_in_step",
     "agentdb publish": "needs an endpoint: tests/runs_can_be_inspected",
-    "agentdb snapshot for-review.db": "needs the reader's key: docs/audit.md",
+    "agentdb snapshot for-review.db": "needs the reader's key: docs/hand-over-a-file.md",
     "agentdb mcp": "needs a client: tests/agents_run_as_defined",
     "agentdb ui": "opens a browser: tests/runs_can_be_inspected",
     "agentdb record --name bot": "needs the reader's program: tests/programs_replay",

@@ -17,13 +17,13 @@ from agentdb.recording import recorder
 
 _SIGNATURES = """# Python signatures
 
-`make reference` writes this page from the code. [Python](python.md) explains how the parts fit
+`make reference` writes this page from the code. [Python](../python.md) explains how the parts fit
 together. `**authority` stands for the arguments that it lists for `run`.
 """
 _PAYLOADS = """# Facts and payloads
 
 `make reference` writes this page from the declarations. Read it with
-[the file format](file-format.md). Each type below is a JSON object unless it says otherwise. A
+[the file format](../file-format.md). Each type below is a JSON object unless it says otherwise. A
 field with a default may be left out, and a reader should ignore fields that it does not know.
 
 | Kind | Records | Facts | Payload |

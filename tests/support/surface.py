@@ -41,7 +41,7 @@ _INTRODUCTION = """# Commands
 `make reference` writes this page from the commands' own help.
 
 Every command takes `--db PATH`, `--config PATH`, `--json` and `--debug`, after its name. Those that
-read or write runs, memories or documents take [`--user NAME`](users.md). Results go
+read or write runs, memories or documents take [`--user NAME`](../users.md). Results go
 to standard output, and everything else to standard error. With `--json`, standard output is one
 JSON value. An id may be cut to a unique prefix, of 8 digits or more for `forget` and `invalidate`,
 and `last` names the latest run. A time is ISO 8601, in UTC unless it says otherwise, or a span such
@@ -95,7 +95,7 @@ def generated_pages():
         "signatures": references.signatures(CLASSES),
         "payloads": references.payloads(),
     }
-    return {CHECKOUT / "docs" / f"{name}.md": text for name, text in pages.items()}
+    return {CHECKOUT / "docs" / "reference" / f"{name}.md": text for name, text in pages.items()}
 
 
 def config_keys(shape=None, path=""):
