@@ -35,6 +35,7 @@ SELECT agent, (SELECT count(*) FROM json_each(:starts) WHERE ended_at <= value),
 FROM entries AS e CROSS JOIN run_totals AS t ON t.entry = (
   SELECT max(+seq) FROM entries WHERE run_id = e.run_id AND step IS NULL AND +kind = 'outcome')
 WHERE e.kind = 'model' AND e.facts ->> 'estimated' AND (:user = '' OR e.facts ->> 'user' = :user)
+  AND t.entry {_IS_NO_REPEAT}
 GROUP BY 1, 2
 """
 _SUMS = f"""
@@ -109,11 +110,11 @@ def status_of(
     for journal in journals:
         repeats = json_list(_repeats_in(journal, seen) if may_overlap else ())
         borders = ["9999", *(format_time(journal.clock() - s) for s in _WINDOWS.values()), ""]
-        values = {"starts": json_list(borders[1:]), "user": journal.user_id}
+        values = {"starts": json_list(borders[1:]), "user": journal.user_id, "repeats": repeats}
         estimates = {(agent, n): usd for agent, n, usd in journal.store.rows(_ESTIMATES, values)}
         for agent in (name for name in agents_with_runs(journal) if only in (None, name)):
             own = [
-                [*_sums(journal, agent, *span), estimates.get((agent, n), 0.0)]
+                [*_sums(journal, agent, repeats, *span), estimates.get((agent, n), 0.0)]
                 for n, span in enumerate(pairwise(borders))
             ]
             spans[agent] = list(map(_added, spans[agent], own)) if agent in spans else own
