@@ -8,6 +8,7 @@
     curl localhost:8000/inbox/RUN/CALL -H 'X-Staff: ops' \\
          --json '{"approve": {"order": "A1", "cents": 1000}}'
 
+It needs a provider, such as ANTHROPIC_API_KEY in the environment or in .env.
 It believes the headers X-User and X-Staff, and the bank's call. Put your login in front of it.
 """
 
@@ -50,7 +51,7 @@ billing = agentdb.Agent(
     "billing", "You handle refunds. If in doubt, ask the bank.", tools=[refund, ask_the_bank]
 )
 triage = agentdb.Agent("triage", "You help customers. Billing sees to money.", tools=[billing])
-db = agentdb.open("agent.db")
+db = agentdb.open()  # .agentdb/agent.db, which `agentdb pending` and `agentdb ui` read too
 
 
 @asynccontextmanager

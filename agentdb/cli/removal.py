@@ -162,8 +162,6 @@ def _describe(erasure: "Erasure", say: Callable[[str], None]) -> None:
         if kinds
         else "Nothing in the file holds that."
         if erasure.complete
-        else "Nothing was found to erase."
-        if erasure.complete
         else "There is nothing to erase."
     )
     for item in erasure.items[:_SHOWN]:

@@ -95,11 +95,11 @@ def _require_found(target: Target, *, goes_on: bool) -> None:
     """goes_on: a thing that is gone will do, if it was erased."""
     for mark, lack in target.lacking:
         if not target.core.journal.marks.counts([mark]):
-            raise NotFoundError(lack)
+            raise NotFoundError(f"{lack} Nothing was erased.")
         if not goes_on:
             raise NotFoundError(
-                f"{lack} It has been erased. To erase what runs wrote after they were shown it, "
-                "add --derived."
+                f"{lack} It was erased earlier, and nothing more was erased now. To erase what "
+                "runs wrote after they were shown it, add --derived."
             )
 
 

@@ -120,7 +120,7 @@ def _users(core: Core, names: list[str]) -> Target:
         return journal.fetch(seqs)
 
     unknown = (name for name in names if journal.users.id_of(name) == NOBODY)
-    lacking = [(marks[name], f'There is no user "{name}". Nothing was erased.') for name in unknown]
+    lacking = [(marks[name], f'There is no user "{name}".') for name in unknown]
     return Target(core, list(marks.values()), find, lacking=lacking)
 
 

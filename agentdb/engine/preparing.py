@@ -25,7 +25,7 @@ from agentdb.providers.choice import choose_entries
 from agentdb.providers.scripted import SCRIPTED
 from agentdb.providers.vendors import LOCAL
 from agentdb.redact import Vault
-from agentdb.runs.record import RunRecord, load_record, setup_at
+from agentdb.runs.record import RunRecord, load_record, outermost, setup_at
 from agentdb.tools.definition import ToolError
 from agentdb.tools.parameters import ToolContext
 
@@ -152,8 +152,11 @@ def load_again(
 
 def check_approvals(session: Session, verdicts: Sequence[VerdictEntry]) -> None:
     """Before one is recorded: its tool is here, and takes the arguments that it was given."""
+    journal = session.core.journal
     for verdict in (each for each in verdicts if each.status == "approved"):
-        record = load_record(session.core.journal, str(verdict.run_id))
+        record = load_record(journal, str(verdict.run_id))
+        if record.facts.parent_run:  # the agent to ask the caller for is the outermost
+            _agent_of(session, load_record(journal, outermost(journal, record.id)))
         if (tool := load_again(session, record).tools.get(str(verdict.name))) is None:
             raise UsageError(
                 f"Run {record.id} needs the tool {verdict.name}. Pass it in tools=, give it to the "

@@ -384,7 +384,7 @@ class Journal:
                 raise NotFoundError(
                     f"Run {prefix} is in {shard}. Bring it in with `agentdb merge`."
                 )
-            raise NotFoundError(f'There is no {kind} "{prefix}" in {self.store.path}.')
+            raise NotFoundError(f'There is no {kind} "{prefix}" {self._where()}.')
         if len(ids) > 1:
             raise UsageError(
                 f'"{prefix}" starts several {kind} ids ({", ".join(ids)}). Add digits.'
@@ -406,8 +406,12 @@ class Journal:
             {"user": self.user_id},
         )
         if id is None:
-            raise NotFoundError(f"There is no run in {self.store.path} yet.")
+            raise NotFoundError(f"There is no run {self._where()} yet.")
         return id
+
+    def _where(self) -> str:
+        """A service may pass a refusal on to its user, who has no business with the path."""
+        return f"in {self.store.path}" if self.user is None else "for this user"
 
     def as_stored(self, name: str) -> str:
         return as_stored(self.store, self._redactor(), name)

@@ -44,7 +44,7 @@ from agentdb.wire.streams import decoded
 T = TypeVar("T")
 Mode = Literal["record", "replay", "resume", "fork"]
 
-_ADVICE = "\nTo go on anyway, use --ignore or --match order, or fork the run at that step."
+_ADVICE = "To go on anyway, use --ignore or --match order"
 
 
 class Refused(UsageError):
@@ -280,8 +280,8 @@ class Program:
         """Stop the run, unless a call that is not in the record may be made."""
         if self._mode == "replay" or not self.playback.await_the_rest():
             why = self.playback.why_none_answers(call)
-            advice = "" if self._mode == "replay" else _ADVICE
-            raise self.stop(MismatchError(f"{name} is not in the record. {why}{advice}"))
+            advice = _ADVICE + ("" if self._mode == "replay" else ", or fork the run at that step")
+            raise self.stop(MismatchError(f"{name} is not in the record. {why}\n{advice}."))
 
     def _take_unknown(self, call: ReducedCall, name: str) -> IntentEntry | None:
         """A call that an earlier process began and never saw end.

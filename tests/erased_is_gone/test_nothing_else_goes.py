@@ -348,7 +348,8 @@ def test_at_a_terminal_the_command_asks_about_what_runs_wrote(answer, db, server
     assert (child.exitstatus, b"diabetic" in bytes_on_disk()) == (
         (0, False) if answer == "yes" else (1, True)
     )
-    assert "--derived" in cli("forget", "health", "--yes", code=2).stderr
+    again = cli("forget", "health", "--yes", code=2).stderr
+    assert "--derived" in again and "erased earlier" in again
     assert cli_json("forget", "health", "--derived", "--yes")["complete"]
 
 

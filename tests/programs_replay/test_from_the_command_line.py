@@ -36,7 +36,8 @@ def test_record_replay_and_fork(server):
     assert cli("record", "--name", "bot", "--user", "ann", *asker("a", "b")).stdout == "One\nTwo\n"
     assert "own code ran again" in cli("replay", *asker("a", "b")).stderr
     assert json.loads(cli("replay", "last", "--json", *asker("a", "b")).stdout)["identical"]
-    assert '+  content: "c"' in run_command("replay", "last", *asker("a", "c"), code=1).stderr
+    mismatch = run_command("replay", "last", *asker("a", "c"), code=1).stderr
+    assert '+  content: "c"' in mismatch and "--match order" in mismatch
     assert "unused" in cli("replay", "last", *asker("a"), code=1).stderr
     assert "differs" in cli("replay", "--match", "order", *asker("a", "c")).stderr
     assert "record-only" in cli("replay", "--", "last").stdout

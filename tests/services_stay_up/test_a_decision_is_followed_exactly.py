@@ -181,6 +181,22 @@ def test_a_specialists_call_waits_on_its_parent(db, shop):
     assert_replays(db.path, agent=triage)
 
 
+def test_the_agent_that_an_approval_asks_for_is_the_one_that_resume_takes(db, shop):
+    triage = shop.agent(("billing", {"task": "A1"}), name="triage", tools=[shop.agent(REFUND)])
+    run, id = paused(db, triage)
+    with pytest.raises(UsageError, match=f"The agent triage of run {run} is defined in a program"):
+        db.resume(run, approve=[id])
+    assert db.resume(run, agent=triage, approve=[id]).status == "completed" and shop.paid == [4200]
+
+
+def test_a_user_who_names_no_run_of_theirs_is_not_told_where_the_file_is(db, shop):
+    run, _ = paused(db.for_user("alice"), shop.agent(REFUND))
+    for name in (run, "last"):
+        with pytest.raises(NotFoundError, match="for this user") as refusal:
+            db.for_user("bob").result(name)
+        assert str(db.path) not in str(refusal.value)
+
+
 def test_a_specialist_spends_its_parents_budget(db, shop):
     billing = shop.agent(REFUND, REFUND, REFUND)
     triage = shop.agent(("billing", {"task": "Refund A1"}), name="triage", tools=[billing])

@@ -164,7 +164,7 @@ def test_a_storm_of_retries_kills_and_a_deploy(serve, server):
         for desk in desks:
             desk.result()
 
-    with agentdb.open("agent.db", readonly=True) as db:
+    with agentdb.open(readonly=True) as db:
         deadline = time.monotonic() + 100
         while not work_off_the_inbox(service) or db.sql(
             "SELECT id FROM runs WHERE status != 'completed'"
@@ -196,7 +196,8 @@ def test_a_storm_of_retries_kills_and_a_deploy(serve, server):
     assert "Traceback" not in Path("service.log").read_text()
 
     server.stop()
-    Path("copy.db").write_bytes(Path("agent.db").read_bytes())
+    Path("copy.db").write_bytes(Path(".agentdb/agent.db").read_bytes())
     replayed = cli_json("replay", "--all", "--db", "copy.db")["runs"]
+    assert cli_json("pending") == []  # the commands find the service's file unasked
     assert {run["result"] for run in replayed} == {"identical"} and len(replayed) >= len(sent)
     cli("verify", "--db", "copy.db")
