@@ -11,7 +11,7 @@ from agentdb.errors import UsageError
 from agentdb.journal import Journal
 from agentdb.journal.kinds.runs import OutcomeEntry, Pause, PauseEntry, ProvenanceEntry, ResumeEntry
 from agentdb.journal.kinds.steps import ChildrenEntry, ModelEntry, PlanEntry, RecallEntry, ToolEntry
-from agentdb.runs.record import RunRecord, load_record
+from agentdb.runs.record import RunRecord, family_of, load_record
 
 _TITLES = {
     "no_tool_use": "No tool was used",
@@ -42,7 +42,7 @@ def explain_run(journal: Journal, run_id: str) -> list[Symptom]:
         "no_tool_use": diagnoses.no_tool_use(),
         "early_answer": diagnoses.early_answer(),
         "exhausted": diagnoses.exhausted(),
-        "empty_recovery": diagnoses.empty_recovery(),
+        "empty_recovery": diagnoses.empty_recovery(journal),
         "ignored_evidence": diagnoses.ignored_evidence(),
         "poor_sub_questions": diagnoses.poor_sub_questions(),
     }
@@ -148,10 +148,12 @@ class _Diagnoses:
                     "Have tools return less, or delegate parts of the task.",
                 )
 
-    def empty_recovery(self) -> Iterator[_Cause]:
+    def empty_recovery(self, journal: Journal) -> Iterator[_Cause]:
         record = self._record
         if (resume := record.last(ResumeEntry)) and record.status in ("paused", "failed"):
-            gained = [e for e in record.steps if e.seq > resume.seq and e.status == "ok"]
+            family = (load_record(journal, id) for id in family_of(journal, record.id))
+            steps = (step for member in family for step in member.steps)
+            gained = any(step.seq > resume.seq and step.status == "ok" for step in steps)
             stop = record.last(OutcomeEntry) or record.last(PauseEntry)
             if stop and not gained:
                 body = stop.body

@@ -189,6 +189,14 @@ def test_the_agent_that_an_approval_asks_for_is_the_one_that_resume_takes(db, sh
     assert db.resume(run, agent=triage, approve=[id]).status == "completed" and shop.paid == [4200]
 
 
+def test_a_resume_in_which_only_the_specialist_got_further_is_no_symptom(db, shop):
+    billing = shop.agent(ASK, REFUND)
+    triage = shop.agent(("billing", {"task": "A1"}), name="triage", tools=[billing])
+    run, id = paused(db, triage)
+    assert db.resume(run, agent=triage, results={id: "Arrived"}).status == "paused"
+    assert db.explain(run) == []
+
+
 def test_a_user_who_names_no_run_of_theirs_is_not_told_where_the_file_is(db, shop):
     run, _ = paused(db.for_user("alice"), shop.agent(REFUND))
     for name in (run, "last"):
