@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import msgspec
@@ -146,8 +147,8 @@ def _conversation(core: Core, name: str) -> Target:
         entries = journal.fetch(core.knowledge.conversations.every_version(name))
         # An earlier erasure may have taken a run's own note of its conversation.
         entries += journal.with_ids(entry.run_id for entry in entries)
-        forms = core.host.redactor.forms_of(name)
-        return entries + [e for f in forms for e in entries_of_thread(journal, f, journal.user_id)]
+        threads = product(core.host.redactor.forms_of(name), journal.user_ids)
+        return entries + [entry for each in threads for entry in entries_of_thread(journal, *each)]
 
     mark = journal.marks.of_name("conversation", journal.user, name)
     lack = f'There is no conversation "{name}".{hint_of_users(journal)}'

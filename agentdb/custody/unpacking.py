@@ -261,7 +261,8 @@ class _Unpacking:
         journal, user = self._journal, self._parcel.users.get(entry.user)
         if user is None or journal.with_id(entry.user, UserEntry):
             return entry.user
-        if (id := journal.users.id_of(user.payload.name)) != NOBODY:
+        name = journal.vaults.new(user.seals).restored(user.payload.name)
+        if (id := journal.users.id_of(name)) != NOBODY:
             return id
         if entry.body is not None:
             journal.copy(

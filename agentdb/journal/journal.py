@@ -94,7 +94,7 @@ class Journal:
 
     @property
     def user_ids(self) -> list[str]:
-        """A name has several if it was enrolled under other rules of redaction, or merged in so."""
+        """An older file may have enrolled a name under each set of redaction rules."""
         return [SHARED] if self.user is None else self.users.ids_of(self.user)
 
     def enrol(self) -> str:
@@ -118,7 +118,7 @@ class Journal:
 
     def require_own(self, entry: Entry) -> None:
         """For changing it. A user can read what is shared, and no more."""
-        if self.user is not None and entry.user != self.user_id:
+        if self.user is not None and entry.user not in self.user_ids:
             raise NotFoundError(f"The {entry.kind} {entry.id} is shared, so no user can change it.")
 
     def append(self, entry: E, vault: Vault | None = None) -> E:
@@ -369,9 +369,9 @@ class Journal:
         return self.store.column(
             "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'g' AND ?1 != '' "
             "AND (?2 = '[]' OR +kind IN (SELECT value FROM json_each(?2))) "
-            f"AND (?3 = '' OR facts ->> 'user' = ?3 OR (facts ->> 'user' IS NULL AND {FOR_ALL})) "
-            "LIMIT 3",
-            (prefix.lower(), json_list(map(kind_of, kinds)), self.user_id),
+            "AND (?3 IS NULL OR facts ->> 'user' IN (SELECT value FROM json_each(?4)) "
+            f"OR (facts ->> 'user' IS NULL AND {FOR_ALL})) LIMIT 3",
+            (prefix.lower(), json_list(map(kind_of, kinds)), self.user, json_list(self.user_ids)),
         )
 
     def resolve(self, prefix: str, *kinds: type[Entry]) -> str:

@@ -1,7 +1,7 @@
 """Users. The chain knows one by a random id alone, so erasing the name leaves nobody to tell."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ from typing import cast
 
 from agentdb.errors import UsageError
 from agentdb.journal.marks import as_stored
+from agentdb.journal.rows import json_list
 from agentdb.redact import Redactor, Vault
+from agentdb.redact.placeholders import PERSONAL_LABELS
 from agentdb.store import Store
 
 SHARED = ""  # in place of a user's id
@@ -20,6 +22,7 @@ FOR_ALL = (
     "('episodic', 'pattern', 'residual')))"
 )
 NOBODY = "-"  # the id of a user who has written nothing yet
+_OPENING = "[REDACTED:"
 _ONE_LINE = re.compile("[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{1,500}")
 
 
@@ -44,16 +47,40 @@ class Users:
         self._redactor = redactor
 
     def id_of(self, name: str) -> str:
-        return next(iter(self.ids_of(name)), NOBODY)
+        ids = self._ids_under(self._redactor().forms_of(name)) or self.ids_of(name)
+        return next(iter(ids), NOBODY)
 
     def ids_of(self, name: str) -> list[str]:
-        """Redaction may have been on or off when the name was stored."""
-        forms = list(self._redactor().forms_of(name))
+        """Whatever the rules of redaction were when the name was stored."""
+        redactor = self._redactor()
+        forms = redactor.forms_of(name).union(self._stored_forms("", redactor.credentials(name)))
+        if not (ids := self._ids_under(forms)):
+            as_stored(self._store, redactor, name)  # or they would be enrolled twice
+        return ids
+
+    def _ids_under(self, forms: set[str]) -> list[str]:
         holes = ", ".join("?" * len(forms))
         sql = f"SELECT id FROM user_names WHERE name IN ({holes}) ORDER BY +entry"
-        if not (ids := self._store.column(sql, forms)):
-            as_stored(self._store, self._redactor(), name)  # or they would be enrolled twice
-        return ids
+        return self._store.column(sql, list(forms))
+
+    def _stored_forms(self, done: str, rest: str) -> Iterator[str]:
+        """A rule that is gone may have replaced any parts of `rest`. The index tells which."""
+        yield done + rest
+        starts = {done + rest[:start] + _OPENING: start for start in range(len(rest))}
+        for opening in self._beginning_a_name(starts):
+            start, ends = starts[opening], dict[str, int]()
+            for end in range(start + 1, len(rest) + 1):
+                fingerprint = self._redactor().fingerprint(rest[start:end])
+                ends |= {f"{opening}{label}:{fingerprint}]": end for label in PERSONAL_LABELS}
+            for found in self._beginning_a_name(ends):
+                yield from self._stored_forms(found, rest[ends[found] :])
+
+    def _beginning_a_name(self, texts: Iterable[str]) -> list[str]:
+        return self._store.column(
+            "SELECT value FROM json_each(?) WHERE value = substr("
+            "(SELECT min(name) FROM user_names WHERE name >= value), 1, length(value))",
+            (json_list(texts),),
+        )
 
     def name_of(self, id: str) -> str | None:
         return cast(

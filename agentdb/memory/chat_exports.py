@@ -8,7 +8,7 @@ from typing import Any
 
 from agentdb.base.attachments import Attachment
 from agentdb.base.records import Json
-from agentdb.memory.message_forms import Abandoned
+from agentdb.memory.message_forms import VERBATIM, Abandoned
 
 _CLAUDES_ROOT = "00000000-0000-4000-8000-000000000000"
 # ChatGPT draws these as links and cards. Private-use characters enclose a kind and its fields.
@@ -43,12 +43,15 @@ def _chatgpt_message(message: Json, unread: set[str]) -> Json | None:
         return None
     author, about = message["author"], message.get("metadata") or {}
     if tool != "all":
-        parts = [{"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}]
-    elif author.get("role") != "user":
+        call = {"type": "tool_call", "name": tool, "arguments": "".join(map(str, parts))}
+        return {"author": author, "content": [call]}
+    original = {"author": author, "content": parts}
+    if author.get("role") != "user":
         parts = [_as_shown(part, about) if isinstance(part, str) else part for part in parts]
     elif about.get("is_visually_hidden_from_conversation"):
         author = {"role": "system"}
-    return {"author": author, "content": parts}
+    shown = {"author": author, "content": parts}
+    return shown if shown == original else shown | {VERBATIM: original}
 
 
 def claude_messages(chat: Json, unread: set[str]) -> list[Json]:

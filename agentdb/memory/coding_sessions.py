@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from agentdb.base.records import Json
-from agentdb.memory.message_forms import Abandoned
+from agentdb.memory.message_forms import VERBATIM, Abandoned
 
 Split = Callable[[str], tuple[str, str]]  # into the program's text and the person's
 _LineId = tuple[str | None, str | None]  # its session's, and its own
@@ -70,6 +70,8 @@ def claude_code_messages(lines: list[Json], unread: set[str]) -> Iterator[tuple[
             messages = [*_by_author(content, _split_claudes), *_said_with_refusals(content)]
         else:
             messages = [{"role": "system" if role == "user" else role, "content": content}]
+        if line["type"] == "user":
+            messages = _made_from(content, messages)
         aside = f"-{line.get('agentId', 'side')}" if line.get("isSidechain") else ""
         for message in messages:
             yield f"{line['sessionId']}{aside}", form(message, at=line.get("timestamp"))
@@ -179,6 +181,8 @@ def codex_messages(lines: list[Json], name: str, unread: set[str]) -> list[tuple
             else:
                 role = "system" if item["role"] == "user" else item["role"]
                 new = [{"role": role, "content": item["content"]}]
+            if item.get("role") == "user":
+                new = _made_from(item["content"], new)
             turns += [len(messages)] if any(each["role"] == "user" for each in new) else []
             messages += [(name, message | at) for message in new]
         follows_a_header = kind == "session_meta"
@@ -191,6 +195,11 @@ def _split_codexs(typed: set[Any], text: str) -> tuple[str, str]:
         return context.strip(), request.strip()
     is_made = text.lstrip().startswith(_CODEXS_OWN) or _ONE_ELEMENT.fullmatch(text.strip())
     return (text, "") if is_made and text not in typed else ("", text)
+
+
+def _made_from(content: Any, messages: list[Json]) -> list[Json]:
+    original = {"role": "user", "content": content}
+    return [message | {VERBATIM: original} for message in messages]
 
 
 def _by_author(content: Any, split: Split) -> list[Json]:

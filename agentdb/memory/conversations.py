@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,8 +19,8 @@ from agentdb.journal import json_list
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.knowledge import MessageEntry, MessageFacts, Said
 from agentdb.journal.users import entries_of_user
-from agentdb.memory.identities import Identity, abandoned_among, not_yet_among
-from agentdb.memory.message_forms import Abandoned, Draft, drafts_of
+from agentdb.memory.identities import Identity, abandoned_among, is_stored_as, not_yet_among
+from agentdb.memory.message_forms import VERBATIM, Abandoned, Draft, drafts_of, verbatim
 from agentdb.memory.versions import Versions, days_between
 from agentdb.redact import Seals
 
@@ -50,6 +51,10 @@ class _Parsed(NamedTuple):
     blobs: Blobs
     seals: Seals
 
+    @property
+    def identity(self) -> Identity:
+        return Identity.of(self.said, self.facts)
+
 
 def message_of(entry: MessageEntry) -> StoredMessage:
     said = entry.payload
@@ -76,15 +81,15 @@ class Conversations:
         self, conversation: str, messages: Iterable[Mapping[str, Any]], run_id: str | None = None
     ) -> list[StoredMessage]:
         """All or none: a bad message is reported before any is stored."""
-        return self._store(self._parsed(conversation, messages), run_id)
+        return self._store(list(chain(*self._readings(conversation, messages))), run_id)
 
     def add_new(
         self, conversation: str, messages: Iterable[Mapping[str, Any]]
     ) -> list[StoredMessage]:
         """For a history, some of which may have been added before. Call it in a transaction."""
         messages = list(messages)
-        parsed = self._parsed(conversation, (m for m in messages if not isinstance(m, Abandoned)))
-        given = [Identity.of(p.said, p.facts) for p in parsed]
+        kept = [message for message in messages if not isinstance(message, Abandoned)]
+        readings = self._readings(conversation, kept)
         current = self._journal.fetch(self.latest(conversation, -1), MessageEntry)
         # A merge may have brought another file's import of it.
         histories = list(dict.fromkeys(filter(None, (entry.facts.history for entry in current))))
@@ -96,7 +101,11 @@ class Conversations:
         )
         imported = [seq for id in histories for seq in self._versions.store.column(sql, (id,))]
         entries = [entry for entry in current if not (entry.run_id or entry.facts.history)]
-        abandoned = self._abandoned_in(conversation, messages) if histories else []
+        imports = self._journal.fetch(imported, MessageEntry)
+        stored = {Identity.of(entry.body, entry.facts) for entry in (*entries, *imports)}
+        compared = self._as_stored(conversation, zip(kept, readings, strict=True), stored)
+        given = [p.identity for p, _ in compared]
+        abandoned = self._abandoned_in(conversation, messages, stored) if histories else []
         earlier = [entry for entry in current if entry.facts.history]
         places = abandoned_among([Identity.of(e.body, e.facts) for e in earlier], given, abandoned)
         for entry in (earlier[place] for place in places):
@@ -107,22 +116,47 @@ class Conversations:
         known = set(abandoned)
         entries += [
             e
-            for e in self._journal.fetch(imported, MessageEntry)
+            for e in imports
             if not (e.seq in aside and e.body and (places or Identity.of(e.body, e.facts) in known))
         ]
         had = [Identity.of(e.body, e.facts) for e in sorted(entries, key=lambda e: e.position)]
         lacking = not_yet_among(had, given)
-        erased = self._erased_among(parsed)
-        new = [parsed[position] for position in lacking if position not in erased]
+        erased = self._erased_among([p for p, _ in compared])
+        new = [p for position in lacking if position not in erased for p in compared[position][1]]
         return self._store([p._replace(facts=replace(p.facts, history=history)) for p in new], None)
 
-    def _abandoned_in(self, conversation: str, messages: Iterable[object]) -> list[Identity]:
-        found = []
-        for message in (each for each in messages if isinstance(each, Abandoned)):
-            with suppress(UsageError):  # then it has never been imported
-                parsed = [self._parse(conversation, draft) for draft in drafts_of(message, set())]
-                found += [Identity.of(p.said, p.facts) for p in parsed]
+    def _abandoned_in(
+        self, conversation: str, messages: Iterable[object], stored: set[Identity]
+    ) -> list[Identity]:
+        abandoned = (each for each in messages if isinstance(each, Abandoned))
+        readings = ((message, self._if_readable(conversation, message)) for message in abandoned)
+        return [p.identity for p, _ in self._as_stored(conversation, readings, stored)]
+
+    def _as_stored(
+        self,
+        conversation: str,
+        readings: Iterable[tuple[Mapping[str, Any], list[_Parsed]]],
+        stored: set[Identity],
+    ) -> list[tuple[_Parsed, list[_Parsed]]]:
+        """Each message in the form to compare, with what is to be added if that proves new."""
+        found: list[tuple[_Parsed, list[_Parsed]]] = []
+        for _, group in groupby(readings, key=lambda each: id(each[0].get(VERBATIM) or each[0])):
+            messages, parts = zip(*group, strict=True)
+            today = list(chain(*parts))
+            plain = verbatim(messages[0]) if stored else None
+            then = self._if_readable(conversation, plain) if plain else []
+            if is_stored_as({p.identity for p in then}, {p.identity for p in today}, stored):
+                *results, last = then
+                found += [(p, [p]) for p in results]
+                found.append((last, [p for p in today if p not in results]))
+            else:
+                found += [(p, [p]) for p in today]
         return found
+
+    def _if_readable(self, conversation: str, message: Mapping[str, Any]) -> list[_Parsed]:
+        with suppress(UsageError):  # then it has never been imported
+            return [self._parse(conversation, draft) for draft in drafts_of(message, set())]
+        return []
 
     def _erased_among(self, parsed: list[_Parsed]) -> set[int]:
         """Positions. Of several that read alike, as many as were erased, from the first on."""
@@ -173,20 +207,24 @@ class Conversations:
         named = "IN (SELECT value FROM json_each(:names))"
         names = json_list(self._host.redactor.forms_of(conversation))
         own = entries_of_user("run") if self._journal.user else _SHARED_RUNS
-        return self._versions.store.column(
+        sql = (
             "SELECT entry FROM memory_versions "
             f"WHERE user_id = :user AND tier = 'message' AND namespace {named} "
             f"UNION SELECT seq FROM payloads WHERE seq IN ({own}) "
-            f"AND coalesce(body ->> 'conversation', body ->> 'distils') {named}",
-            {"names": names, "user": self._journal.user_id},
+            f"AND coalesce(body ->> 'conversation', body ->> 'distils') {named}"
         )
+        each = ({"names": names, "user": user} for user in self._journal.user_ids)
+        return [seq for given in each for seq in self._versions.store.column(sql, given)]
 
-    def _parsed(self, conversation: str, messages: Iterable[Mapping[str, Any]]) -> list[_Parsed]:
+    def _readings(
+        self, conversation: str, messages: Iterable[Mapping[str, Any]]
+    ) -> list[list[_Parsed]]:
+        """Of each message, which may give several or none."""
         conversation, unread = self._host.accept_text(conversation, "conversation's id"), set[str]()
         parsed = []
         for number, message in enumerate(messages, 1):
             try:
-                parsed += [self._parse(conversation, d) for d in drafts_of(message, unread)]
+                parsed.append([self._parse(conversation, d) for d in drafts_of(message, unread)])
             except UsageError as error:
                 raise UsageError(f"Message {number} of {conversation}: {error}") from None
         if unread:

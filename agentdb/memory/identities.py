@@ -19,7 +19,19 @@ class Identity(NamedTuple):
         return cls(words, facts.occurred_at)
 
     def matches(self, new: "Identity") -> bool:
-        return self == new or (self.words is None and new.at in (None, self.at))
+        """An earlier import may not have read the time that it has now."""
+        if self.words is None:
+            return self.at is None or new.at in (None, self.at)
+        return self.words == new.words and self.at in (None, new.at)
+
+
+def is_stored_as(then: set[Identity], today: set[Identity], stored: set[Identity]) -> bool:
+    """Whether an earlier import has a message in the form `then`, or had until it was erased."""
+    erased = {Identity(None, at) for at in {new.at for new in today} - {old.at for old in then}}
+    return not ((today - then) | erased) & stored and any(
+        {old, Identity(old.words, None)} & stored or (old.at and Identity(None, old.at) in stored)
+        for old in then - today
+    )
 
 
 def abandoned_among(

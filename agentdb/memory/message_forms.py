@@ -29,7 +29,10 @@ _TIME = ("at", "timestamp", "created_at")
 _OTHER_TIMES = ("create_time", "sent_at", "time", "date", "ts")
 _APART = ("date", "time")
 _DIGITS_OF_A_DATE = re.compile(r"(?:19|20)\d{10}(?:\d\d)?")  # such as 202603011000
+# A reader that splits a message, or changes its role or text, leaves the original under this key.
+VERBATIM = "$verbatim"
 _READ = {
+    VERBATIM,
     *(
         "role",
         "speaker",
@@ -100,6 +103,15 @@ def drafts_of(message: Any, unread: set[str]) -> list[Draft]:
     if not (results and (own.content or attachments)):
         return results or [own]
     return [own, *results] if role == "assistant" else [*results, own]
+
+
+def verbatim(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """As files of formats 1 and 2 have read it, if that may differ from today's reading."""
+    if isinstance(original := message.get(VERBATIM), Mapping):
+        return {**original, "at": message.get("at")}
+    unread = {key for key in message if _SPELLINGS.get(_bare(key), key) != key}
+    unread |= {"time"} if all(isinstance(message.get(key), str) for key in _APART) else set()
+    return {key: message[key] for key in message if key not in unread} if unread else None
 
 
 class _Content:

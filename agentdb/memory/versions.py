@@ -153,7 +153,8 @@ class Versions:
         if only_current:
             return self.own(where, parameters)
         sql = f"SELECT entry FROM memory_versions WHERE user_id = :user AND {where}"
-        return self.store.column(sql, parameters)
+        each = (parameters | {"user": user} for user in self.journal.user_ids)
+        return [seq for given in each for seq in self.store.column(sql, given)]
 
     def duplicates_of(self, memory: Remembered) -> list[int]:
         """Every version that says the same in its namespace, whether or not it has ended."""

@@ -8,12 +8,12 @@ import msgspec
 from agentdb.base.text import REDACTED
 
 PLACEHOLDER = re.compile(REDACTED)
-_PERSONAL_LABELS = ("email", "ip", "query", "path", "custom")
+PERSONAL_LABELS = ("email", "ip", "query", "path", "custom")
 
 
 def is_personal(placeholder: str) -> bool:
     """Any other stands for a credential."""
-    return label_in(placeholder) in _PERSONAL_LABELS
+    return label_in(placeholder) in PERSONAL_LABELS
 
 
 def placeholders_in(value: Any) -> list[str]:

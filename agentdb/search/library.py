@@ -177,17 +177,15 @@ class Library:
         self, name: str, collection: str | None = None, *, shared: bool = False
     ) -> list[int]:
         """Of a source, or of all the sources in a file. Those that have ended are among them."""
-        return self._store.column(
+        sql = (
             "SELECT entry FROM document_versions "
             "WHERE ((user_id = ?3 AND source IN (SELECT value FROM json_each(?1))) "
             "OR (user_id = ?3 AND origin IN (SELECT value FROM json_each(?1)) AND ?2 IS NULL)) "
-            "AND coalesce(collection = ?2, 1)",
-            (
-                json_list(self._host.redactor.forms_of(name)),
-                collection,
-                SHARED if shared else self._journal.user_id,
-            ),
+            "AND coalesce(collection = ?2, 1)"
         )
+        names = json_list(self._host.redactor.forms_of(name))
+        users = [SHARED] if shared else self._journal.user_ids
+        return [seq for id in users for seq in self._store.column(sql, (names, collection, id))]
 
     def _own(self) -> filters.Condition:
         return "user_id = ?", [self._journal.user_id]

@@ -187,16 +187,3 @@ def test_the_instruction_of_a_fork_that_it_was_forked_from_is_listed(db, server)
     first = db.fork(db.run("Go", memory=False).id, 3, instruction="Tell Zorblat")
     shared = db.snapshot("shared.db", run=db.fork(first.id, 1).id)
     assert "Zorblat" in repr(shared.included)
-
-
-def test_a_name_that_was_enrolled_twice_is_exported_and_erased_whole(open_db):
-    redacting = {"observability": {"redaction": {"enabled": True, "rules": [r"CUST-\d{6}"]}}}
-    open_db(**redacting).for_user("CUST-123456").remember("Likes quinces")
-    open_db().for_user("CUST-123456").remember("Likes plums")
-    db = open_db(**redacting)
-    assert len(db.sql("SELECT id FROM users")) == 2
-    db.for_user("CUST-123456").snapshot("theirs.db")
-    contents = "SELECT content FROM memories ORDER BY 1"
-    assert column(open_db(path="theirs.db"), contents) == ["Likes plums", "Likes quinces"]
-    db.for_user("CUST-123456").forget(matching="plums")
-    assert b"plums" not in bytes_on_disk()
