@@ -30,7 +30,6 @@ _INDEXES = "SELECT name, sql FROM sqlite_schema WHERE type = 'index' AND tbl_nam
 class _Definition(NamedTuple):
     type: str
     sql: str
-    digest: str
 
 
 @cache
@@ -88,7 +87,7 @@ def upgrade(connection: apsw.Connection, path: Path) -> list[str]:
 
 def overlay(connection: apsw.Connection, version: int) -> None:
     """Show a file of an older format through today's views, without changing or copying it."""
-    for name, (type, sql, _) in _current().items():
+    for name, (type, sql) in _current().items():
         if name in _DERIVED:
             connection.execute(
                 f"CREATE TEMP VIEW {name} ({_DERIVED[name]}) AS SELECT * FROM derive_{name}"
@@ -202,8 +201,6 @@ def _moved_aside(connection: apsw.Connection, name: str) -> str:
 
 @cache
 def _expected(version: int) -> list[tuple[bytes, str]]:
-    if version == FORMAT:
-        return [(name.encode(), definition.digest) for name, definition in _current().items()]
     lines = (Path(__file__).with_name("released") / f"format-{version}.txt").read_text().split("\n")
     return [(name.encode(), digest) for digest, name in map(str.split, filter(None, lines))]
 
@@ -212,10 +209,9 @@ def _expected(version: int) -> list[tuple[bytes, str]]:
 def _current() -> dict[str, _Definition]:
     with closing(apsw.Connection(":memory:")) as scratch:
         scratch.execute(ddl())
-        digest_of = dict(digests(scratch))
         # How FTS5 words the tables behind its index is up to the SQLite version.
         rows = scratch.execute(
             "SELECT name, type, sql FROM sqlite_schema WHERE sql IS NOT NULL "
             "AND name NOT IN (SELECT name FROM pragma_table_list WHERE type = 'shadow')"
         )
-        return {name: _Definition(type, sql, digest_of[name.encode()]) for name, type, sql in rows}
+        return {name: _Definition(type, sql) for name, type, sql in rows}
