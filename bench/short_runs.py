@@ -61,12 +61,14 @@ def run(data: Path) -> None:
             "agentdb": _agentdb_with_memory,
             "LangGraph with mem0": _langgraph_with_mem0,
             "LangGraph without memory": _langgraph,
+            "LangGraph with mem0, by vectors alone": _langgraph_with_bare_mem0,
         }
         table(
             ("ms a run, with a user's memory", *sides),
             rows := _compare(sides, url, texts, (1,), ""),
         )
         target("To LangGraph with mem0", rows[0][1] / rows[0][2], most=0.5)
+        target("To mem0 by vectors alone", rows[0][1] / rows[0][4], most=0.5)
         target("To LangGraph without memory", rows[0][1] / rows[0][3], most=2)
 
 
@@ -141,11 +143,22 @@ def _langgraph(url: str, file: str, _: list) -> Run:
     return run
 
 
-def _langgraph_with_mem0(url: str, file: str, facts: list) -> Run:
+def _langgraph_with_bare_mem0(url: str, file: str, facts: list) -> Run:
+    """As it is without its optional packages, which makes it quicker."""
+    os.environ |= {"MEM0_TELEMETRY": "False", "MEM0_DIR": f"{file}-mem0"}  # read on import
+    from mem0.utils import spacy_models
+
+    spacy_models._load_failed_full = spacy_models._load_failed_lemma = True
+    return _langgraph_with_mem0(url, file, facts, has_keywords=False)
+
+
+def _langgraph_with_mem0(url: str, file: str, facts: list, has_keywords: bool = True) -> Run:
     """It searches before a run and stores the exchange after it, with no model call of mem0's."""
     from bench.locomo import new_mem0
 
     memory, plain = new_mem0(f"{file}-mem0"), _langgraph(url, file, facts)
+    if not has_keywords:
+        memory.vector_store._bm25_encoder = False
     for user, fact in facts:
         memory.add(fact, user_id=user, infer=False)
 
