@@ -16,7 +16,7 @@ _IN_A_NAME = rf"{REDACTED}|\[[\w.-]{{1,100}}\]"  # brackets, as in app/[id]/page
 _SOURCE = rf"\w+://[^\s`/]+/[^\s`]{{0,300}}?|(?:{REDACTED}|[^:`]){{1,300}}?"
 
 _RANGES = re.compile(_RANGE)
-_BRACKETS = re.compile(rf"\[((?:[^\[\]\n]|{_IN_A_NAME}){{3,2000}}+)\]")
+_BRACKETS = re.compile(rf"\[((?>(?:[^\[\]\n]|{_IN_A_NAME}){{3,2000}}))\]")
 _MEMBER = re.compile(
     rf"(?:\w+: |[Ss]ee (?:also )?)?`?(?P<source>{_SOURCE}):(?P<lines>{_LINES}(?:, ?{_LINES})*)`?"
     rf"(?:, (?:{PLACE}))?`?(?:{_AND}(?=.*:L?\d)|$)"

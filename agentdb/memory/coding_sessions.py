@@ -28,7 +28,7 @@ _CLAUDES_OWN = (
     "This session is being continued from a previous conversation",
     "Stop hook feedback:",
 )
-_COMMAND = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*+)*+)</command-\1>")
+_COMMAND = re.compile(r"<command-(name|args)>([^<]*+(?>(?:<(?!/?command-)[^<]*+)*))</command-\1>")
 _WITH_A_REFUSAL = re.compile(
     r"The user doesn't want to proceed with this tool use\..*?the user said:\s*(.+)", re.DOTALL
 )
@@ -36,7 +36,7 @@ _TAKEN_BACK = "turns that were taken back"
 _MADE_BY_CLAUDE = ("isCompactSummary", "isMeta", "isSidechain", "isVisibleInTranscriptOnly")
 
 _ONE_ELEMENT = re.compile(
-    r"<([a-z]++(?:_[a-z]++)++|skill|heartbeat)\b.*</\1>|</?image\b[^<>]*>", re.DOTALL
+    r"<([a-z]++(?>(?:_[a-z]++)+)|skill|heartbeat)\b.*</\1>|</?image\b[^<>]*>", re.DOTALL
 )
 _CODEXS_OWN = (
     "# AGENTS.md instructions",

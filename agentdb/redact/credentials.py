@@ -139,7 +139,7 @@ _EDGE = (
     r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=\\u00[0-9A-Fa-f]{2})"
     r"|(?<=\[[mK])|(?<=[\[;][0-9][mKG])|(?<=[\[;][0-9]{2}m)|(?<=[\[;][0-9]{3}m))"
 )
-_COLOUR = r"(?:(?:\x1b|\\{1,2}(?:x1[bB]|u001[bB]|033|e)|\^\[)\[[0-9;]{0,20}[mK]){0,4}+"
+_COLOUR = r"(?>(?:(?:\x1b|\\{1,2}(?:x1[bB]|u001[bB]|033|e)|\^\[)\[[0-9;]{0,20}[mK]){0,4})"
 _QUOTE = r"\\?[\"'`]"
 _AFTER_NAME = rf"{_COLOUR}(?:{_QUOTE}\]?)?{_COLOUR}"
 # A bare value ends at punctuation, unless that has more of the value after it and no next field.
@@ -147,7 +147,7 @@ _BARE = r"[^\s\x1b\"'`\\,;&<>(){}\[\]]|[,;&](?=[\w!@#$%^*])(?![A-Za-z_.-]{1,32} 
 _BARE += r"|\\(?=[1-9A-Z!@#$%^*])"  # a backslash that starts no escape
 _VALUE = (  # only its start may hold spaces or other scripts, so that a stream can look ahead
     rf"(?:[bru]?(?P<quote>{_QUOTE}))?{_COLOUR}(?P<secret>(?(quote)"
-    r"(?:(?!(?P=quote)|\\(?:x1b|u001b))(?:\\[^\n]|[^\n\x1b\\])){4,128}+[A-Za-z0-9_+/=.~-]*+"
+    r"(?>(?:(?!(?P=quote)|\\(?:x1b|u001b))(?:\\[^\n]|[^\n\x1b\\])){4,128})[A-Za-z0-9_+/=.~-]*+"
     rf"|(?![=:])(?:{_BARE}){{4,128}}[A-Za-z0-9_+/=.~-]*(?<![.:])))"
     rf"(?(quote){_COLOUR}(?P=quote))"
 )
@@ -211,8 +211,8 @@ _FIRST = (
     CredentialShape(  # up to the end mark or, in a key that was cut, as far as the base64 goes
         "private-key",
         "PRIVATE KEY",
-        rf"(?P<secret>{_PEM_BEGIN}(?:(?:(?!-----)[\s\S]){{32,16384}}+{_PEM_END}"
-        r"|(?:(?:\s|\\[nr])*+[A-Za-z0-9+/=]{16,}+)++))",
+        rf"(?P<secret>{_PEM_BEGIN}(?:(?>(?:(?!-----)[\s\S]){{32,16384}}){_PEM_END}"
+        r"|(?>(?:(?>(?:\s++|\\[nr])*)[A-Za-z0-9+/=]{16,}+)+)))",
         _is_private_key,
     ),
     _keys("api-key", r"sk-[\w-]{20,}", accepts=_is_no_slug),

@@ -14,7 +14,8 @@ Rule = Callable[[str, Hold], str]  # it returns the text redacted
 _URL = re.compile(r"(?<=://)[^\s\"'<>`]++")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&#?]*+=)([^&#]++)")
 _EMAIL = re.compile(
-    r"(?<![\w%+-])(?<![\w%+-][.'])(?:[\w%+-]++[.']?)++@([^\W_][\w-]*+(?:\.[^\W_][\w-]*+)++)"
+    r"(?<![\w%+-])(?<![\w%+-][.'])(?>(?:[\w%+-]++[.']?)+)"
+    r"@([^\W_][\w-]*+(?>(?:\.[^\W_][\w-]*+)+))"
 )
 _NO_DOMAINS = ("png", "jpg", "jpeg", "gif", "svg", "webp")  # as in icon@2x.png
 _IPV4 = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)")

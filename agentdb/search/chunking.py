@@ -48,7 +48,7 @@ _LAYOUTS = {
 _LAYOUT_OF = {f".{suffix}": name for name, some in _LAYOUTS.items() for suffix in some.split()}
 # On one line, or wrapped over several.
 _ENCODED = re.compile(
-    r"(?<![\w+/=-])[\w+/=-]{60,}+(?:(?:\n|\\n)[\w+/=-]{60,}+)*+(?:\n[\w+/]++=+$)?",
+    r"(?<![\w+/=-])[\w+/=-]{60,}+(?>(?:(?:\n|\\n)[\w+/=-]{60,}+)*)(?:\n[\w+/]++=+$)?",
     re.ASCII | re.MULTILINE,
 )
 _BLOB_CHARS = 256

@@ -7,12 +7,12 @@ from statistics import median_low
 from typing import NamedTuple
 
 _SEPARATORS = (r" \| ", r"\t", ";", ",(?! )", ",", r"\|")  # in a tie, the earlier one
-_QUOTED = re.compile(r'(?<![^\n,;\t|])"(?:[^"]|"")*+"')
+_QUOTED = re.compile(r'(?<![^\n,;\t|])"(?>(?:[^"]++|"")*)"')
 _NUMBER = re.compile(r"\W*\d[\d\W]*\w{0,3}\W*")
 _MOST_ROWS = 3
 # A page's rows keep the lines of its source, so rules say where a header and its table end.
 TABLE_END = "|===|"
-_RULE = re.compile(r"\|(?:(?:---\|)++|===\|)")
+_RULE = re.compile(r"\|(?:(?>(?:---\|)+)|===\|)")
 
 
 class _Row(NamedTuple):

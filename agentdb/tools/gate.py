@@ -29,7 +29,7 @@ NARROWABLE = ("shell", "write_file", "edit_file", "fetch_url")
 # Words that a shell passes on as they stand: nothing is substituted, redirected or escaped.
 _PLAIN_WORD = r"""(?:[\w./:=@%+,*?~^-]|'[^'\n]*'|"[^"$`\\\n!]*")"""
 _COMMAND = re.compile(
-    rf"[ \t]*((?:(?! 2>&1)(?:{_PLAIN_WORD}|[ \t]))++)(?: 2>&1[ \t]*)?(&&|\|\||[;|]|\Z)"
+    rf"[ \t]*((?>(?:(?! 2>&1)(?:{_PLAIN_WORD}|[ \t]))+))(?: 2>&1[ \t]*)?(&&|\|\||[;|]|\Z)"
 )
 
 

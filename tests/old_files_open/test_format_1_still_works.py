@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from support import assert_sound, bytes_on_disk, column, results
+from support.programs import need_ssh_keygen
 from support.released import FIXTURES, KINDS_OF_FORMAT_1, effects, first_run
 from support.server import call
 
@@ -57,6 +58,7 @@ def test_format_1_can_be_worked_on(released):
 
 @pytest.mark.parametrize("readonly", [True, False])
 def test_format_1_runs_verify_against_their_head_and_signer(runs_file, open_db, readonly):
+    need_ssh_keygen()
     db = open_db(path=runs_file, readonly=readonly)
     found = db.verify(head=RUNS_HEAD, strict=True, signer=RUNS_SIGNER)
     assert found.valid, found.reason

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from support import cli, column, configure, results
 from support.media import png
+from support.programs import need_ssh_keygen
 from support.recording import aim_at, completion
 from support.released import (
     FIXTURES,
@@ -51,6 +52,7 @@ def test_the_fixtures_hold_every_kind_of_entry(files, open_db):
 
 @pytest.mark.parametrize("readonly", [True, False])
 def test_it_verifies_against_its_head_and_signer(files, open_db, readonly):
+    need_ssh_keygen()
     db = open_db(path=files[0], readonly=readonly)
     found = db.verify(head=HEAD, strict=True, signer=FIXTURES / "format-2.pub")
     assert found.valid, found.reason

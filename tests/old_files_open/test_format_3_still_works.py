@@ -13,6 +13,7 @@ from typing import get_args
 import pytest
 from support import assert_sound, bytes_on_disk, cli, column, configure, results
 from support.media import png
+from support.programs import need_ssh_keygen
 from support.recording import SECRET, aim_at, completion
 from support.released import (
     FIXTURES,
@@ -63,6 +64,7 @@ def test_the_fixtures_hold_every_kind_of_entry_and_of_pause(files, db, open_db):
 
 @pytest.mark.parametrize("readonly", [True, False])
 def test_they_verify_against_their_heads_and_signer(files, open_db, readonly):
+    need_ssh_keygen()
     db, shared = (open_db(path=file, readonly=readonly) for file in files)
     found = db.verify(head=HEAD, strict=True, signer=FIXTURES / "format-3.pub")
     assert found.valid, found.reason

@@ -29,3 +29,10 @@ def test_presenters_and_the_engine_write_no_sql(folder):
 
 def test_the_journal_does():
     assert statements_in("journal")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, `re` matches `(?:a)*+` wrongly. Write `(?>(?:a)*)`."""
+    possessive = re.compile(r"(?<![\\(])\)(?:[*+?]|\{+[\d,]+\}+)\+")
+    sources = (CHECKOUT / "agentdb").rglob("*.py")
+    assert [path.name for path in sources if possessive.search(path.read_text())] == []
