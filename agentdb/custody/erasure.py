@@ -232,9 +232,8 @@ def _marks_of_sources(journal: Journal, entries: Sequence[Entry]) -> Iterable[st
     names = {id: journal.users.name_of(id) for id in {entry.user for entry in entries}}
     for entry in entries:
         is_said_in_a_run = isinstance(entry, MessageEntry) and entry.run_id
-        at = getattr(entry.facts, "occurred_at", None)
         if not (entry.is_revision or is_said_in_a_run):
-            yield from filter(None, [journal.marks.of_source(entry.body, names[entry.user], at)])
+            yield from filter(None, [journal.marks.of_entry(entry, names[entry.user])])
 
 
 def _mend_keywords(knowledge: Knowledge, text: str) -> None:

@@ -46,13 +46,14 @@ class KeepingOut:
     def knows(self, entry: Entry) -> bool:
         """Whether a new entry's user, source or excerpt was erased here."""
         journal, enrolled = self._journal, self._parcel.users.get(entry.user)
-        user = enrolled.payload.name if enrolled else None
         if entry.user and (owner := journal.with_id(entry.user, UserEntry)) and owner.body is None:
             return True
         if not self._has_marks:
             return False
         marks = journal.marks
-        names = [marks.of_name("user", user)] if user else []
+        vault = journal.vaults.new(enrolled.seals if enrolled else {})
+        user = vault.restored(enrolled.payload.name) if enrolled else None
+        names = marks.of_user(user) if user else []
         # A shared run has the passages that it was shown, but not their documents.
         for reading in entry.body.output.readings if isinstance(entry.body, ToolStep) else ():
             if reading.entry in self._bare:
@@ -66,8 +67,7 @@ class KeepingOut:
             isinstance(entry, MessageEntry) and not entry.facts.history
         ):
             return False
-        at = getattr(entry.facts, "occurred_at", None)
-        return bool(marks.counts([marks.of_source(entry.body, user, at)]))
+        return bool(marks.counts([marks.of_entry(entry, user)]))
 
     def remove_copies_of(self, erased: Iterable[Entry]) -> list[Entry]:
         """Among the new entries. A run that was shown it may have repeated it, so its words go."""

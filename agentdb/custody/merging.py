@@ -49,9 +49,7 @@ class Merge(msgspec.Struct):
     diverged: list[str] = []  # left out, since they have gone another way in this file
     kept_out: list[str] = []  # came without some of their text, since it was erased in this file
     threads: list[str] = []  # LangGraph's, that were added or have gone on
-    diverged_threads: list[
-        str
-    ] = []  # left out, since they have gone on, or lost text, in this file
+    diverged_threads: list[str] = []  # left out, since they have gone on or lost text here
 
 
 def merge(core: Core, path: Path, *, as_current: bool) -> Merge:
@@ -99,17 +97,20 @@ def _copy(core: Core, source: Knowledge, as_current: bool) -> Merge:
 def _copy_threads(core: Core, source: Knowledge) -> tuple[list[str], list[str]]:
     """The names of those that came, and of those that could not. None is split."""
     came, left_out, threads = [], [], threads_in(source)
+
+    def packed(entries: list[Entry]) -> Parcel:
+        return _under_our_key(core, source.journal, pack(source, entries))
+
     while some := list(islice(threads, _THREADS_AT_ONCE)):
         with core.store.transaction():
             entries: list[Entry] = []
             for thread in some:
-                if (new := lacking_in(core.knowledge, source, thread)) is None:
+                if (new := lacking_in(core.knowledge, source, thread, packed)) is None:
                     left_out.append(thread.name)
                 elif new:
                     came.append(thread.name)
                     entries += new
-            parcel = _under_our_key(core, source.journal, pack(source, entries))
-            unpack(core.knowledge, parcel, as_current=True)
+            unpack(core.knowledge, packed(entries), as_current=True)
     return came, left_out
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import msgspec
@@ -112,7 +112,7 @@ def target_of(core: Core, selection: Selection) -> Target:
 
 def _users(core: Core, names: list[str]) -> Target:
     journal, ids = core.journal, set[str]()
-    marks = {name: journal.marks.of_name("user", name) for name in names}
+    marks = {name: journal.marks.of_user(name) for name in names}
 
     def find() -> list[Entry]:
         # A run that was under way may have enrolled them anew.
@@ -121,8 +121,13 @@ def _users(core: Core, names: list[str]) -> Target:
         return journal.fetch(seqs)
 
     unknown = (name for name in names if journal.users.id_of(name) == NOBODY)
-    lacking = [(marks[name], f'There is no user "{name}".') for name in unknown]
-    return Target(core, list(marks.values()), find, lacking=lacking)
+    lacking = [(_known(core, marks[name]), f'There is no user "{name}".') for name in unknown]
+    return Target(core, list(chain(*marks.values())), find, lacking=lacking)
+
+
+def _known(core: Core, marks: list[str]) -> str:
+    """Of a thing's marks, one that an erasure has left, if there is any."""
+    return next((mark for mark in marks if core.journal.marks.counts([mark])), marks[0])
 
 
 def _text(core: Core, text: str, whole_words: bool) -> Target:
@@ -164,8 +169,7 @@ def _thing(core: Core, name: str) -> Target:
         with suppress(ValueError):
             forms.add(name_of(real_path(name), core.host.root))
         names = [marks.of_name("name", core.journal.user, form) for form in sorted(forms)]
-        known = next((mark for mark in names if marks.counts([mark])), names[0])
-        return Target(core, names, list, lacking=[(known, str(error))])
+        return Target(core, names, list, lacking=[(_known(core, names), str(error))])
     core = core.for_owner(named[0])
     forms_of: dict[int, Entry] = {}
     for entry in named:

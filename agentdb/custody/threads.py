@@ -1,15 +1,17 @@
 """Choose which of another file's LangGraph threads can go on in this one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from agentdb.custody.keeping_out import KeepingOut
 from agentdb.custody.lookups import Originals
-from agentdb.custody.parcel import pack
+from agentdb.custody.parcel import Parcel
 from agentdb.journal import Entry
 from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.journal.threads import entries_of_thread
 from agentdb.memory.knowledge import Knowledge
+
+Packed = Callable[[list[Entry]], Parcel]  # under this file's key, by which its users are known
 
 
 class Thread(NamedTuple):
@@ -24,7 +26,9 @@ def threads_in(source: Knowledge) -> Iterator[Thread]:
         yield Thread(name, journal.user_name(user), entries_of_thread(journal, name, user))
 
 
-def lacking_in(target: Knowledge, source: Knowledge, thread: Thread) -> list[ThreadEntry] | None:
+def lacking_in(
+    target: Knowledge, source: Knowledge, thread: Thread, packed: Packed
+) -> list[ThreadEntry] | None:
     """None if they do not follow on from this file's. Call it in the transaction that adds them.
 
     A checkpoint is built on earlier ones, so it can neither be read without what was removed from
@@ -41,10 +45,10 @@ def lacking_in(target: Knowledge, source: Knowledge, thread: Thread) -> list[Thr
         for entry in thread.entries
         if (own := here.get(entry.id))
     )
-    return None if has_gone_on or has_lost_text or _user_was_erased(target, source, new[0]) else new
+    return None if has_gone_on or has_lost_text or _user_was_erased(target, packed, new[0]) else new
 
 
-def _user_was_erased(target: Knowledge, source: Knowledge, entry: Entry) -> bool:
+def _user_was_erased(target: Knowledge, packed: Packed, entry: Entry) -> bool:
     if not target.journal.marks.exist():
         return False
-    return KeepingOut(target, pack(source, [entry]), Originals(target.journal)).knows(entry)
+    return KeepingOut(target, packed([entry]), Originals(target.journal)).knows(entry)

@@ -30,6 +30,7 @@ from agentdb.journal.kinds.knowledge import (
     Recallable,
     Remembered,
     Version,
+    is_renewal,
 )
 from agentdb.journal.kinds.runs import (
     AuthorshipEntry,
@@ -304,7 +305,11 @@ class Arrivals:
             self._ended.add(entry.seq)
         elif self._was_retracted(entry):
             self._journal.end(entry.seq, "invalidated")
-        elif self._imports.have_already(entry) or not self._displaces_rivals(entry):
+        elif (
+            self._imports.have_already(entry)
+            or self._renews_what_has_ended(entry)
+            or not self._displaces_rivals(entry)
+        ):
             self._journal.end(entry.seq, "superseded")
         versions = self._knowledge.versions
         if ended or self._journal.how_ended(entry.seq):
@@ -341,6 +346,21 @@ class Arrivals:
             return bool(self._knowledge.of_owner(entry).library.retraction_of_text(entry.body))
         run = self._journal.with_id(entry.run_id, RunEntry) if entry.run_id else None
         return bool(run and self._journal.how_ended(run.seq) and is_a_conclusion(entry))
+
+    def _renews_what_has_ended(self, entry: Entry) -> bool:
+        """A read in another file does not bring back an item that was deleted or retracted here."""
+        if not (is_renewal(entry) and isinstance(item := entry.body, Remembered)):
+            return False
+        journal, length = self._journal, self._length
+        seqs = journal.store.column(
+            "SELECT entry FROM memory_versions "
+            "WHERE user_id = ? AND tier = ? AND namespace = ? AND key = ? AND entry <= ?",
+            (entry.user, entry.name, item.namespace, item.key, length),
+        )
+        ended = {e.ends: e.status for e in journal.endings_of(seqs) if e.seq <= length}
+        if not (had := {seq for seq in seqs if ended.get(seq) != HISTORY}) or had - ended.keys():
+            return False
+        return any(version.occurred_at >= entry.occurred_at for version in journal.fetch(had))
 
     def _displaces_rivals(self, entry: Entry) -> bool:
         """Of several values of one key, the latest is current, in whatever order they came."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
+from agentdb.journal.kinds.entry import Entry
 from agentdb.journal.kinds.knowledge import Remembered, Said, Version, is_from_a_file
 from agentdb.journal.rows import json_list
 from agentdb.redact import LacksValueError, Redactor
@@ -47,8 +48,19 @@ class Marks:
         return self._redactor().fingerprint(KEY_PROBE)
 
     def of_name(self, kind: str, user: str | None, name: str = "") -> str:
-        """Of what a person called the thing: a key, a path, a conversation, a text or a user."""
+        """Of what a person called the thing: a key, a path, a conversation or a text."""
         return self._of(kind, user, self._redactor().text(name))
+
+    def of_user(self, name: str) -> list[str]:
+        """The first holds under any rules of redaction. An older file has only the last."""
+        plain = self._fingerprint("user", self._redactor().credentials(name), "")
+        return list(dict.fromkeys([plain, self._of("user", name, "")]))
+
+    def of_entry(self, entry: Entry, user: str | None) -> str | None:
+        """Each read that renews an item gives a new entry, of the same value and time."""
+        if isinstance(body := entry.body, Remembered) and getattr(entry.facts, "ttl", None):
+            return self._of("item", user, [body.fingerprint, entry.occurred_at])
+        return self.of_source(body, user, getattr(entry.facts, "occurred_at", None))
 
     def of_source(self, body: object, user: str | None, at: str | None = None) -> str | None:
         """Of a redacted payload that reading the same source again would bring back."""
@@ -100,6 +112,8 @@ class Marks:
         return self._store.column(f"SELECT DISTINCT entry {_WITH_MARKS}", (json_list(marks),))
 
     def _of(self, kind: str, user: str | None, parts: object) -> str:
-        redactor = self._redactor()
-        text = msgspec.json.encode([kind, user and redactor.text(user), parts], order="sorted")
-        return redactor.fingerprint(text.decode(), _BYTES)
+        return self._fingerprint(kind, user and self._redactor().text(user), parts)
+
+    def _fingerprint(self, *parts: object) -> str:
+        text = msgspec.json.encode(parts, order="sorted")
+        return self._redactor().fingerprint(text.decode(), _BYTES)

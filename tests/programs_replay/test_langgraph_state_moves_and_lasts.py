@@ -148,3 +148,46 @@ def test_and_keeps_the_rest_of_its_text_when_a_word_is_erased(open_db, clock):
 def test_a_memoryview_comes_back_equal():
     for view in (memoryview(b"a\xffbc")[::2], memoryview(b""), memoryview(b"abcdefgh").cast("i")):
         assert CODEC.decode(CODEC.encode(view)) == view
+
+
+@pytest.mark.parametrize("reads", [1, 3])
+@pytest.mark.parametrize("how", ["key", "matching", "delete", "invalidate"])
+def test_reads_in_another_file_do_not_bring_an_item_back(open_db, clock, how, reads):
+    def item_in(file, **options):
+        return Store(file.for_user("ann")).get(("n",), "k", **options)
+
+    def read_there_and_merge():
+        for _ in range(reads):
+            clock.advance(minutes=6)
+            assert item_in(old)
+        db.merge("old.db", knowledge=True)
+
+    db, old = open_db(clock=clock), open_db(path="old.db", clock=clock)
+    Store(old.for_user("ann")).put(("n",), "k", {"pet": "a quokka"}, ttl=20)
+    for _ in range(4):
+        read_there_and_merge()
+    assert item_in(db, refresh_ttl=False)
+    ann = db.for_user("ann")
+    {
+        "key": lambda: ann.forget("k"),
+        "matching": lambda: db.forget(matching="quokka"),
+        "delete": lambda: Store(ann).delete(("n",), "k"),
+        "invalidate": lambda: ann.invalidate("k", by="me", reason="Wrong"),
+    }[how]()
+    before = item_in(db, refresh_ttl=False)
+    read_there_and_merge()
+    assert item_in(db, refresh_ttl=False) == before
+    assert how in ("delete", "invalidate") or b"quokka" not in bytes_on_disk()
+    Store(old.for_user("ann")).put(("n",), "k", {"pet": "a cat"}, ttl=20)
+    read_there_and_merge()
+    assert item_in(db).value == {"pet": "a cat"} and db.verify().valid
+
+
+def test_a_thread_of_an_erased_user_stays_out_under_another_key_too(open_db, monkeypatch):
+    monkeypatch.delenv("AGENTDB_REDACTION_KEY")
+    private = {"redaction": {"enabled": True, "rules": ["ann"]}}
+    db, old = open_db(observability=private), open_db(path="old.db", observability=private)
+    say(old, "Hi"), say(db, "Hello")
+    db.forget(user="ann")
+    say(old, "Again")
+    assert db.merge("old.db", knowledge=True).diverged_threads == ["t"] and said(db) == []

@@ -30,3 +30,15 @@ def test_and_when_files_with_other_rules_merge(settings, open_db, monkeypatch):
     db.merge("theirs.db", knowledge=True)
     assert len(column(db, "SELECT id FROM user_names")) == len(NAMES)
     assert {len(db.for_user(name).memory.long_term.items()) for name in NAMES} == {2}
+
+
+@pytest.mark.parametrize("settings", [(ON, {}), ({}, ON)])
+def test_and_stays_erased_under_other_rules(settings, open_db):
+    for path in ("theirs.db", "ours.db"):
+        with open_db(path=path, observability=settings[0]) as db:
+            for name in NAMES:
+                db.for_user(name).remember(f"A note in {path}")
+    open_db(path="ours.db", observability=settings[0]).forget(user=NAMES)
+    db = open_db(path="ours.db", observability=settings[1])
+    db.merge("theirs.db", knowledge=True)
+    assert column(db, "SELECT content FROM memories") == []
