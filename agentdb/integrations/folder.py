@@ -13,6 +13,7 @@ from agentdb.errors import AgentDBError, NotFoundError, UsageError
 from agentdb.host.listener import Listener
 from agentdb.journal.verify import Verification
 from agentdb.store.query import Table
+from agentdb.workspace.listing import UNDONE
 
 T = TypeVar("T")
 
@@ -34,12 +35,19 @@ class FolderVerification(msgspec.Struct, frozen=True):
 
 def files_in(path: Path) -> list[Path]:
     """A file, or every .db under a folder."""
-    found = (
-        sorted(file for file in path.rglob("*.db") if file.is_file()) if path.is_dir() else [path]
-    )
-    if not found:
+    if not path.is_dir():
+        return [path]
+    every = (file for file in path.rglob("*.db") if file.is_file())
+    if not (found := sorted(file for file in every if not _was_undone(file, path))):
         raise UsageError(f"{path} holds no .db file.")
     return found
+
+
+def _was_undone(file: Path, folder: Path) -> bool:
+    """Then it is a copy of one of the project's own files."""
+    return any(
+        (folder.resolve() / below).match(UNDONE) for below in file.relative_to(folder).parents
+    )
 
 
 class Folder:

@@ -23,10 +23,9 @@ from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.verify import first_altered
 from agentdb.redact import Audience, LacksValueError
 from agentdb.runs.record import attempts_of, family_of, lineage_of
-from agentdb.workspace.listing import OWN_FOLDERS, Content, content_in, is_behind_a_link
+from agentdb.workspace.listing import OWN_FOLDERS, UNDONE, Content, content_in, is_behind_a_link
 
 _ANY_SIZE = 2**31
-_UNDONE = ".agentdb/undone"
 
 
 class FileChange(msgspec.Struct, frozen=True):
@@ -179,19 +178,17 @@ def _set_aside(files: list[_FileOfARun], run_id: str) -> dict[_FileOfARun, str]:
         return {}
     root = files[0].root
     try:
-        (root / _UNDONE).mkdir(parents=True, exist_ok=True)
-        write_atomically(root / _UNDONE / ".gitignore", b"*\n", 0o644)
+        (root / UNDONE).mkdir(parents=True, exist_ok=True)
+        write_atomically(root / UNDONE / ".gitignore", b"*\n", 0o644)
         start = run_id[:8] if run_id.isalnum() else "run"  # an id must not choose a path
-        folder = Path(tempfile.mkdtemp(prefix=f"{start}-", dir=root / _UNDONE))
+        folder = Path(tempfile.mkdtemp(prefix=f"{start}-", dir=root / UNDONE))
         for file in files:
             copy = folder / file.path.relative_to(root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file.path, copy, follow_symlinks=False)
     except OSError as error:
-        raise UsageError(
-            f"Nothing was undone: no copy can be kept in {_UNDONE}: {error}"
-        ) from error
-    return dict.fromkeys(files, f"{_UNDONE}/{folder.name}")
+        raise UsageError(f"Nothing was undone: no copy can be kept in {UNDONE}: {error}") from error
+    return dict.fromkeys(files, f"{UNDONE}/{folder.name}")
 
 
 def _put_back(plan: dict[_FileOfARun, Content | None], new_folders: list[Path]) -> None:

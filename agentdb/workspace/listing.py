@@ -18,6 +18,7 @@ from agentdb.host.settings import Limits
 from agentdb.workspace.git import tracked_though_ignored
 
 OWN_FOLDERS = (".git", ".agentdb")
+UNDONE = ".agentdb/undone"  # where `undo` keeps what commands had left
 _MADE_BY_TOOLS = ("node_modules", "__pycache__")
 _MARKS_OF_TOOLS = ("pyvenv.cfg", "CACHEDIR.TAG")
 _CLOCK_TICK_NS = 2_000_000_000  # of the coarsest file systems

@@ -201,3 +201,12 @@ def test_a_file_that_was_moved_in_is_not_lost(db, tmp_path):
         "b": "Two",
     }
     assert str(folder) in said and Path("b").read_text() == "Old" and not Path("a").exists()
+
+
+def test_a_database_that_undo_has_kept_is_none_of_the_folders_files(db):
+    db.undo(run(db, shell("echo Not ours > app.db")))
+    assert list(Path(".agentdb/undone").glob("*/app.db"))
+    for folder in (".agentdb", "."):
+        assert list(cli_json("verify", "--db", folder)["files"]) == [
+            str(Path(".agentdb/agent.db").relative_to(folder))
+        ]
