@@ -95,12 +95,18 @@ def budget_flags(usd: str, tokens: str, turns: str) -> Decorator:
     )
 
 
-budget_options = budget_flags(
+_CEILINGS = (
     "The ceiling in dollars (1).",
     "The ceiling in tokens (1,000,000).",
     "The ceiling in model calls (50).",
 )
+budget_options = budget_flags(*_CEILINGS)
 run_options = options(provider_options, grant_options, budget_options)
+run_or_program_options = options(
+    provider_options,
+    grant_options,
+    budget_flags(*(f"{line} A recorded program has no default." for line in _CEILINGS)),
+)
 
 
 def only_set(given: dict[str, Any]) -> dict[str, Any]:

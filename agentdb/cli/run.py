@@ -16,6 +16,7 @@ from agentdb.cli.options import (
     EXIT_CODES,
     only_set,
     run_options,
+    run_or_program_options,
     setting_options,
     unknown_option,
 )
@@ -130,7 +131,7 @@ def run(
 @unknown_option
 @matching_options
 @repeat_option
-@run_options
+@run_or_program_options
 @_out
 def resume(
     app: App, run_id: str | None, interrupted: bool, program: list[str], **given: Any
@@ -178,7 +179,7 @@ def resume(
 @click.option("--current", is_flag=True, help="Use today's prompt and tools from there on.")
 @matching_options
 @repeat_option
-@run_options
+@run_or_program_options
 @_out
 def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
     """Branch off a run with another model, instruction or tool result.

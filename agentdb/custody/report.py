@@ -18,7 +18,13 @@ from agentdb.custody.wording import Wording, sums_up_its_run, texts_in
 from agentdb.journal import Entry
 from agentdb.journal.kinds.bookkeeping import UserEntry
 from agentdb.journal.kinds.knowledge import DocumentEntry, MemoryEntry, Recallable, Version
-from agentdb.journal.kinds.runs import FindingEntry, OutcomeEntry, PublicationEntry, RunEntry
+from agentdb.journal.kinds.runs import (
+    FindingEntry,
+    KeySaltEntry,
+    OutcomeEntry,
+    PublicationEntry,
+    RunEntry,
+)
 from agentdb.journal.kinds.steps import ToolStep
 from agentdb.journal.kinds.threads import ThreadEntry
 from agentdb.observe.copies import exports_holding
@@ -147,6 +153,8 @@ class Report:
                 shown = preview(entry) and entry.payload.thread
                 item = Erased(str(entry.id), "thread", shown, is_revised)
                 items.setdefault((entry.user, entry.payload.thread), item)
+            elif isinstance(entry, KeySaltEntry):  # it holds nothing that anyone has said
+                continue
             elif isinstance(entry, Recallable | RunEntry) or entry.run_id not in runs:
                 id = entry.id or f"#{entry.seq}"
                 items[entry.seq] = Erased(id, entry.kind, preview(entry), is_revised)

@@ -113,7 +113,7 @@ class Program:
 
     def stop(self, why: Paused | AgentDBError) -> Refused:
         self.stopped = self.stopped or why
-        return Refused(str(why))
+        return _refusal_for(why)
 
     def recorded_reply(self, request: ProgramRequest) -> tuple[Json, Delivery] | None:
         """None if the call is to go to the upstream."""
@@ -207,7 +207,7 @@ class Program:
         if self.live and not self.stopped and self._journal.has_ended(self._run_id, "cancel"):
             self.stop(UsageError(f"Run {self._run_id} has been cancelled."))
         if self.stopped:
-            raise Refused(str(self.stopped))
+            raise _refusal_for(self.stopped)
         self.calls = number = next(self._numbers)
         return f"Call {number} ({brief(what, 60)})"
 
@@ -344,3 +344,11 @@ class Program:
 
 def _ms_since(since: float) -> int:
     return round((time.perf_counter() - since) * 1000)
+
+
+def _refusal_for(why: Paused | AgentDBError) -> Refused:
+    """Without a mismatch's diff: a program prints what its client raises, and we print it too."""
+    summary, has_more, _ = str(why).partition("\n")
+    if has_more and isinstance(why, MismatchError):
+        return Refused(f"{summary.rstrip(':.')}. agentdb says more when the program ends.")
+    return Refused(str(why))

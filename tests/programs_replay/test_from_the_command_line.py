@@ -19,7 +19,10 @@ for text in sys.argv[2:]:
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
     headers = {"content-type": "application/json"}
     request = urllib.request.Request(sys.argv[1] + "/chat/completions", body, headers)
-    print(json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
+    try:
+        print(json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"])
+    except urllib.error.HTTPError as error:
+        sys.exit(json.load(error)["error"]["message"])
 """
 
 
@@ -37,7 +40,8 @@ def test_record_replay_and_fork(server):
     assert "own code ran again" in cli("replay", *asker("a", "b")).stderr
     assert json.loads(cli("replay", "last", "--json", *asker("a", "b")).stdout)["identical"]
     mismatch = run_command("replay", "last", *asker("a", "c"), code=1).stderr
-    assert '+  content: "c"' in mismatch and "--match order" in mismatch
+    assert mismatch.count('+  content: "c"') == 1 and "--match order" in mismatch
+    assert mismatch.count("is not in the record") == 2  # the program has printed its error too
     assert "unused" in cli("replay", "last", *asker("a"), code=1).stderr
     assert "differs" in cli("replay", "--match", "order", *asker("a", "c")).stderr
     assert "record-only" in cli("replay", "--", "last").stdout

@@ -87,7 +87,7 @@ def test_a_key_goes_with_its_run_to_another_file(open_db, shop, user):
     assert request(new, "next") != request(last, "next")  # so the files can still be merged
     assert last.merge("b.db").diverged == []
     if user:
-        new.forget(user=user)
+        assert "key_salt" not in {item.kind for item in new.forget(user=user).items}
         assert request(new) != first
     assert new.verify().valid
     assert_sound(last)
