@@ -9,7 +9,7 @@ from typing import Any, Generic
 
 from agentdb.base.compat import Answer
 from agentdb.base.shapes import Shape, shape_of
-from agentdb.base.text import brief
+from agentdb.base.text import one_line
 from agentdb.errors import UsageError
 from agentdb.host.settings import settings_from
 from agentdb.providers.scripted import ScriptedModel
@@ -18,6 +18,9 @@ from agentdb.tools.caller import CallingRun
 from agentdb.tools.definition import Tool, ToolResult, as_tool, tool
 
 _DESCRIBED_CHARS = 200
+_LONGEST_FIRST_SENTENCE = 800
+# The dot after a short word may be an initial's or a title's, inside a name.
+_SENTENCE_END = re.compile(r"(?<=\w{4}[.!?])\s|(?<=\u3002)|\n\n|\Z")
 
 
 class Agent(Generic[Answer]):
@@ -118,9 +121,9 @@ def _specialist(agent: Agent[Any]) -> Specialist:
     def give_task(caller: CallingRun, task: str) -> ToolResult:
         return answer_of(caller, agent.name, task)
 
-    about = agent.instructions if isinstance(agent.instructions, str) else ""
+    about = _opening_of(agent.instructions) if isinstance(agent.instructions, str) else ""
     description = f"Give a task to the agent {agent.name}, and get its answer."
-    description += f" It is told: {brief(about, _DESCRIBED_CHARS)}" if about else ""
+    description += f" It is told: {about}" if about else ""
     return Specialist(
         give_task,
         tool(give_task, name=agent.name).name,  # which refuses a name that no vendor takes
@@ -130,6 +133,14 @@ def _specialist(agent: Agent[Any]) -> Specialist:
         description=description,
         agent=agent,
     )
+
+
+def _opening_of(instructions: str) -> str:
+    """Whole sentences: neither erasure nor redaction would know a name or a key that was cut."""
+    text = instructions.strip()
+    first, *later = (found.start() for found in _SENTENCE_END.finditer(text))
+    end = max((each for each in later if each <= _DESCRIBED_CHARS), default=first)
+    return one_line(text[:end]) if end <= _LONGEST_FIRST_SENTENCE else ""
 
 
 def output_shape(output: Any) -> Shape | None:
