@@ -57,11 +57,15 @@ def everything_read(db, ids):
     ]
     if db.user:
         reads += [db.runs, db.status, db.alerts, db.learning, db.decisions.latest, db.replay]
+        reads += [db.pending]
         by_id = [db.trace, db.result, db.why, db.explain, db.decisions.impact, db.decisions.edges]
         by_id += [
             db.memory.long_term.get,
             lambda id: db.prompt(id, 2),
             lambda id: db.diff(id, "last"),
+            db.changes,
+            lambda id: db.undo(id, dry_run=True),
+            lambda id: list(db.stream(follow=id)),
         ]
         by_id += [lambda id: db.forget(id, dry_run=True)]
         reads += [lambda read=read, id=id: read(id) for read in by_id for id in ids]
@@ -158,11 +162,48 @@ class World:
             self.db.remember(self.note())
 
         run = db.run(self.note(), agent=BRIEF, tools=[pay], on_denied="pause")
-        options = {"agent": BRIEF, "tools": [pay], "approve": [run.pending[0].id]}
+        approve = {run.pending[0].id: self.chance.choice([True, {"why": self.note()}])}
+        options = {"agent": BRIEF, "tools": [pay], "approve": approve}
         for other in (self.handle(who) for who in USERS if who != self.who):
             with pytest.raises(AgentDBError):
                 other.resume(run.id, **options)
         assert self.db.resume(run.id, by=self.note(), **options).status == "completed"
+
+    def wait(self, db):
+        """One call gets its result from the operator. The other is left waiting."""
+
+        def pay(why: str):
+            raise agentdb.Wait(self.note())
+
+        options = {"agent": BRIEF, "tools": [pay]}
+        answered, left = (db.run(self.note(), **options) for _ in range(2))
+        results = {answered.pending[0].id: self.note()}
+        for other in (self.handle(who) for who in USERS if who != self.who):
+            with pytest.raises(AgentDBError):
+                other.resume(answered.id, results=results, **options)
+            with pytest.raises(AgentDBError):
+                other.cancel(left.id)
+        assert self.db.resume(answered.id, results=results, **options).status == "completed"
+        self.ids += [answered.id, left.id]
+
+    def run_once(self, db):
+        task = self.note()
+        first, again = (db.run(task, agent=BRIEF, key="k") for _ in range(2))
+        assert first.id == again.id and first.id not in self.ids
+        self.ids.append(first.id)
+
+    def change_a_file(self, db):
+        """The project's files are everybody's, so none is left there."""
+        path = write("draft.txt", self.note())
+
+        def handler(_, context):
+            return context.call_tool("write_file", path=str(path), content=self.note())
+
+        agent = agentdb.Agent("writer", tools=["write_file"], handler=handler)
+        run = db.run(self.note(), agent=agent, grants=["write_file"])
+        assert db.changes(run.id), run
+        path.unlink()
+        self.ids.append(run.id)
 
     def record(self, db):
         """Another user's recording is open meanwhile, on another thread."""
@@ -241,6 +282,7 @@ def test_no_word_of_one_reaches_another_and_erasing_one_spares_the_rest(
     world = World(db, server, chance, open_db)
     actions = ["run", "run", "remember", "document", "message", "decide", "remove"]
     actions += ["nest", "approve", "record", "import_history", "run_a_graph", "merge"]
+    actions += ["wait", "run_once", "change_a_file"]
     history = [(who, action) for who in (*USERS, "all") for action in actions]
     for who, action in chance.sample(history, len(history)):
         world.act(who, action)

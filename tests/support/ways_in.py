@@ -7,7 +7,9 @@ table, with the offsets at which agentdb is known to cut a copy of that text sho
 import json
 import os
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 from unittest.mock import patch
 
@@ -17,10 +19,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import agentdb
 from agentdb.langgraph import Saver, Store
-from support import cli, configure, write
+from support import NO_MODELS, cli, configure, write
 from support.media import png
-from support.recording import completion
-from support.server import Say, Server, call, fail
+from support.recording import chat, completion, git, post
+from support.server import Cut, Raw, Say, Server, call, fail
 
 WAYS = {}
 
@@ -140,6 +142,12 @@ def correlation_id(p):
 
 
 @way()
+def key(p):
+    """Only a digest of it is stored, so the task holds the word too."""
+    p.run("Noted.", task=p.text, key=p.text)
+
+
+@way()
 def fork_instruction(p):
     run = p.run("Noted.")
     p.server.script("Noted again.")
@@ -225,6 +233,28 @@ def tool_error(p):
 @way(1066)
 def fact_that_a_model_remembers(p):
     p.run(call("remember", text=p.text), "Noted.")
+
+
+@way()
+def file_that_a_tool_changes(p):
+    old = write(f"work/{p.topic}.txt", f"Draft\n{p.text}")
+    calls = [
+        ("edit_file", {"path": str(old), "old": "Draft", "new": "Final"}),
+        ("write_file", {"path": f"work/{p.word}.txt", "content": p.text}),
+    ]
+    run = p.run(Say(calls=calls), "Noted.", grants=["edit_file", "write_file"])
+    assert p.db.changes(run.id)
+
+
+@way()
+def file_that_a_command_changes(p):
+    """The model is told none of this, so only the record of changes holds it."""
+    folder = write(f"work/{p.topic}/{p.word}.txt", p.text).parent
+    write(folder / "wide.txt", p.text.encode("utf-16"))
+    write(folder / "binary", b"\0\xff " + p.text.encode())
+    (folder / "link").symlink_to(p.word)
+    run = p.run(call("shell", command=f"mv {folder} {folder}-moved"), "Noted.", grants=["shell"])
+    assert len(p.db.changes(run.id)) == 8
 
 
 # Handlers
@@ -488,6 +518,50 @@ def pending_call_and_verdict(p):
 
 
 @way()
+def arguments_of_an_approver(p):
+    tools = [replace(tool_that(str), protected=True)]
+    run = p.run(call("look_up"), tools=tools, on_denied="pause", status="paused")
+    p.server.script("Noted.")
+    approve = {run.pending[0].id: {"query": [p.text, *p.shapes]}}
+    assert p.db.resume(run.id, tools=tools, approve=approve).status == "completed"
+
+
+@way()
+def reason_to_wait_and_result_from_outside(p):
+    tools = [tool_that(raising(agentdb.Wait(p.text)))]
+    run = p.run(call("look_up"), tools=tools, status="paused")
+    p.server.script("Noted.")
+    results = {run.pending[0].id: [p.text, *p.shapes]}
+    assert p.db.resume(run.id, tools=tools, results=results).status == "completed"
+
+
+@way(990)  # 1000, less '{"query":"'
+def waiting_call_that_a_later_turn_is_told_of(p):
+    options = {"tools": [tool_that(raising(agentdb.Wait()))], "conversation": p.topic}
+    run = p.run(call("look_up", query=p.text), status="paused", **options)
+    p.run("It waits.", **options)
+    p.db.cancel(run.id)
+
+
+@way(200)
+def instructions_of_a_specialist(p):
+    agent = agentdb.Agent("lead", tools=[agentdb.Agent("helper", p.text)])
+    p.run(call("helper", task=f"About {p.topic}"), "Checked.", "Done.", agent=agent)
+
+
+@way()
+def answer_that_its_type_has_changed(p):
+    @dataclass
+    class Card:
+        about: Any
+
+        def __post_init__(self):
+            self.about = [p.text, *p.shapes]
+
+    p.run('{"about": 1}', agent=agentdb.Agent("a", output=Card))
+
+
+@way()
 def attachment(p):
     text = agentdb.Attachment(p.text.encode(), "text/plain")
     image = agentdb.Attachment(png(), "image/png", name=p.word)
@@ -498,14 +572,21 @@ def attachment(p):
 # Other programs
 
 
-def _recorded_chat(p, content, reply):
-    p.server.script(reply, completion("Noted."))
-    messages = [{"role": "user", "content": content}]
+@contextmanager
+def _recording(p, *replies):
+    p.server.script(*replies)
     with patch.dict(os.environ, OPENAI_BASE_URL=p.server.url), p.db.record() as recording:
+        yield recording
+
+
+def _recorded_chat(p, content, reply):
+    messages = [{"role": "user", "content": content}]
+    with _recording(p, reply, completion("Noted.")) as recording:
         for _ in range(2):
             url, body = f"{recording.openai_base_url}/chat/completions", {"messages": messages}
             messages += [httpx.post(url, json=body).json()["choices"][0]["message"]]
             messages += [{"role": "tool", "tool_call_id": "call_look_up", "content": "Nothing"}]
+    return recording.run_id
 
 
 @way()
@@ -516,6 +597,47 @@ def program_prompt(p):
 @way(600)
 def program_reply(p):
     _recorded_chat(p, p.topic, completion(p.text, ("look_up", {"query": p.shapes})))
+
+
+@way()
+def program_stream(p):
+    """The word is split between pieces. One stream is whole, one is cut, and one is no JSON."""
+    pieces = [p.text[start : start + 7] for start in range(0, len(p.text), 7)]
+    whole = Say(pieces, calls=[("look_up", {"query": p.shapes})], thinking=p.text)
+    plain = Raw(f"data: {p.text}\n\n", headers={"content-type": "text/event-stream"})
+    with _recording(p, whole, Cut(Say(pieces)), plain) as recording:
+        for _ in range(3):
+            post(recording, chat(p.topic, stream=True))
+
+
+@way()
+def program_request_to_no_model(p):
+    text = Raw(p.text, headers={"content-type": "text/plain", "location": f"/files/{p.word}"})
+    binary = Raw(b"\0\xff " + p.text.encode(), headers={"content-type": "audio/mpeg"})
+    with _recording(p, text, binary) as recording:
+        post(recording, {"about": p.shapes}, f"/files/{p.word}?name={p.word}")
+        post(recording, {"input": p.text}, "/audio/speech")
+
+
+@way()
+def change_in_a_programs_fork(p):
+    run = _recorded_chat(p, p.topic, completion(None, ("look_up", {})))
+    p.server.script(completion("Noted again."))
+    with patch.dict(os.environ, OPENAI_BASE_URL=p.server.url):
+        assert p.db.fork(run, 2, instruction=p.text, result=p.text).status == "completed"
+
+
+@way()
+def surroundings_of_a_program(p):
+    folder = write(f"work/{p.topic}/{p.word}/.agentdb/config.json", json.dumps(NO_MODELS)).parents[
+        1
+    ]
+    name = p.topic if " " in p.word else p.word  # git takes no space in these
+    git("init", "--quiet", "--initial-branch", name, cwd=folder)
+    git("commit", "--quiet", "--allow-empty", "--message", "Begin", cwd=folder)
+    git("remote", "add", name, ".", cwd=folder)
+    with patch.dict(os.environ, SHELL=f"/bin/{p.word}"):
+        cli("record", "--db", p.db.path, "--", "true", cwd=folder, code=1)  # it calls no model
 
 
 @way()
@@ -537,3 +659,13 @@ def graph_state(p):
 def store_item(p):
     Store(p.db).put((p.topic,), "item", {"text": p.text, "shapes": p.shapes})
     Store(p.db).put((p.topic,), p.word, {"text": "Harmless"}, index=False)
+
+
+@way()
+def store_item_that_a_read_renews(p):
+    store, journal = Store(p.db), p.db._journal
+    earlier = journal.clock() - timedelta(minutes=30)
+    with patch.object(journal, "clock", lambda: earlier):
+        store.put((p.topic,), "renewed", {"text": p.text}, ttl=60)
+    length = journal.length()
+    assert store.get((p.topic,), "renewed", refresh_ttl=True) and journal.length() > length
