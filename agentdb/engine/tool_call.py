@@ -189,8 +189,7 @@ class _ToolUse:
             reason = f" The reason: {why}" if (why := denial.body and denial.body.reason) else ""
             denied = f"Denied: this call was not approved.{before}{reason}"
             return self._done("denied", _worded_by_us(denied))
-        if (listed := self._history.listed) and (listed.waits_for == "result" or tool is None):
-            raise pause_for(listed)
+        self._pause_if_it_cannot_run_here()
         if tool is None:
             tools = (
                 ", ".join(n for n in self._request.offered if n in run.live.agent.tools) or "none"
@@ -243,9 +242,8 @@ class _ToolUse:
 
     def pause_if_it_must_wait(self) -> None:
         """It asks nobody, and runs nothing."""
-        gate, listed, tool = self._session.gate, self._history.listed, self.tool
-        if listed and (listed.waits_for == "result" or tool is None):
-            raise pause_for(listed)
+        gate, tool = self._session.gate, self.tool
+        self._pause_if_it_cannot_run_here()
         with suppress(Exception):  # the model hears of bad arguments when their turn comes
             if tool and self._is_in_doubt and not gate.retries_unknown_outcomes:
                 raise pause_for(self._pending)
@@ -255,6 +253,19 @@ class _ToolUse:
                     tool, arguments
                 ):
                     raise pause_for_a_grant(self._pending, self._may_have_run)
+
+    def _pause_if_it_cannot_run_here(self) -> None:
+        """It goes on waiting if its result comes from outside, or its tool is gone."""
+        if (listed := self._history.listed) and (listed.waits_for == "result" or self.tool is None):
+            raise pause_for(listed)
+
+    @property
+    def _given(self) -> Any:
+        return self._call.arguments if self._edit is None else self._edit
+
+    def _shown_arguments(self) -> Json:
+        arguments = self._run.vault.value(self._given)
+        return arguments if isinstance(arguments, dict) else {}
 
     @lazy
     def _origin(self) -> str:
@@ -282,13 +293,12 @@ class _ToolUse:
 
     def _listing(self, id: str, waits_for: WaitsFor, reason: str) -> PendingCall:
         run, listed = self._run, self._history.listed
-        arguments = run.vault.value(self._call.arguments if self._edit is None else self._edit)
         is_as_before = listed and (listed.id, listed.waits_for) == (id, waits_for)
         since = listed.since if listed and is_as_before else format_time(run.core.journal.clock())
         return PendingCall(
             id,
             self._call.name,
-            arguments if isinstance(arguments, dict) else {},
+            self._shown_arguments(),
             run.record.id,
             self._request.step,
             waits_for,
@@ -340,10 +350,7 @@ class _ToolUse:
     def _show_start(self, tool: Tool) -> None:
         if type(self._host.listener).activity is Listener.activity:
             return  # nobody looks, and wording it takes time
-        given, spent = (
-            self._listing("", "approval", "").arguments.values(),
-            self._session.budget.spent,
-        )
+        given, spent = self._shown_arguments().values(), self._session.budget.spent
         cost = f", ${spent.usd:.4f}" if spent.usd else ""
         what = brief(" ".join(map(str, given)), 70)
         self._host.listener.activity(f"* {tool.name} {what} ({spent.tokens:,} tokens{cost} so far)")
@@ -387,7 +394,7 @@ class _ToolUse:
 
     def _arguments(self, tool: Tool) -> Json:
         """A placeholder would take the place of the real value, so the tool must not get it."""
-        given = self._call.arguments if self._edit is None else self._edit
+        given = self._given
         if tool.placeholders == "kept" or not placeholders_in(given):
             return tool.parse(given)
         audience = Audience.MODEL if tool.placeholders == "own" else Audience.CALLER
@@ -480,10 +487,10 @@ class _ToolUse:
     ) -> Done:
         if isinstance(result, str):
             result = ToolResult(result, readings=(), quotes=False)
-        # Texts become part of the result, so that its limits hold for them too.
         if self._edit is not None and self._request.asked_by is not None and status != "denied":
             edit = msgspec.json.encode(self._edit).decode()
             result = dataclasses.replace(result, text=f"{result.text}\n\n{_EDITED} {edit}")
+        # Texts become part of the result, so that its limits hold for them too.
         message = with_attachments(Message("tool", result.text), [item for item, _ in attached])
         # Redact first, cut after.
         whole = self._run.vault.text(message.text, self._caller.source) or "(no output)"
