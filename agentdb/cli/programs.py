@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agentdb.cli.common import PATH, App, command, options
-from agentdb.cli.options import (
-    budget_flags,
-)
+from agentdb.cli.options import budget_flags
 from agentdb.cli.output import err, print_json
+from agentdb.cli.reporting import options_of, present
 from agentdb.errors import UsageError
 
 if TYPE_CHECKING:
     from agentdb.recording.program import Mode
-
-from agentdb.cli.reporting import options_of, present
 
 matching_options = options(
     click.option(

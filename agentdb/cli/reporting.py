@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 from agentdb.base.command_lines import command_line, flag_of
 from agentdb.cli.common import App
 from agentdb.cli.files import list_changes
-from agentdb.cli.options import (
-    only_set,
-)
+from agentdb.cli.options import only_set
 from agentdb.cli.output import dollars, err, out
 from agentdb.errors import UsageError
 

@@ -194,10 +194,8 @@ def fork(app: App, run_id: str, program: list[str], **given: Any) -> int:
         return continue_program(app, "fork", run_id, program, given)
     refuse_matching(given)
     folder = given.pop("folder")
-    db, given = (
-        app.write(create=False),
-        {n: v for n, v in given.items() if v != () and v is not False},
-    )
+    given = {n: v for n, v in given.items() if v != () and v is not False}
+    db = app.write(create=False)
     return _see_through(app, db, lambda **o: db.fork(run_id, **o), given, folder)
 
 
@@ -246,10 +244,8 @@ def _recover(app: App, given: dict[str, Any]) -> int:
     app.terminal.mute()
     results = app.write(create=False).recover(list(agent_folders(app.host.root)), **options)
     rows = ((r.id[:8], r.agent, r.status, r.answer or r.error or r.pause_message) for r in results)
-    header, nothing = (
-        ("run", "agent", "status", "answer"),
-        "No run of an agent here is interrupted.",
-    )
+    header = ("run", "agent", "status", "answer")
+    nothing = "No run of an agent here is interrupted."
     app.show(results, lambda: print_table(header, rows, 80) if results else err(nothing))
     return max((EXIT_CODES[result.status] for result in results), default=0)
 

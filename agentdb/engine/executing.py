@@ -22,26 +22,15 @@ from agentdb.engine.events import Events
 from agentdb.engine.loop import perform
 from agentdb.engine.modes import program_of
 from agentdb.engine.run import Live, Run
-from agentdb.engine.session import (
-    Session,
-)
+from agentdb.engine.session import Session
 from agentdb.engine.shutdown import Execution
 from agentdb.errors import UsageError
 from agentdb.journal.attachments import Blobs
 from agentdb.journal.kinds.runs import NewSetup, OutcomeEntry, RunEntry, RunFacts, Start
 from agentdb.journal.kinds.steps import ChildOutput, Reading
 from agentdb.journal.users import acting_as
-from agentdb.runs.record import (
-    RunRecord,
-    attempts_of,
-    load_record,
-)
-from agentdb.runs.result import (
-    Interrupted,
-    RunResult,
-    result_for_caller,
-    result_of,
-)
+from agentdb.runs.record import RunRecord, attempts_of, load_record
+from agentdb.runs.result import Interrupted, RunResult, result_for_caller, result_of
 from agentdb.runs.stops import Diverged, LacksValue, Paused, interrupted
 
 _NO_BLOBS: Blobs = MappingProxyType({})

@@ -14,10 +14,7 @@ from agentdb.base.records import Json, plain
 from agentdb.errors import UsageError
 from agentdb.host import Host
 from agentdb.host.options import Grants, RunOptions, scopes_granted
-from agentdb.journal.kinds.runs import (
-    PauseFacts,
-    PendingCall,
-)
+from agentdb.journal.kinds.runs import PauseFacts, PendingCall
 from agentdb.redact import Vault
 from agentdb.runs.stops import Paused
 
@@ -98,11 +95,8 @@ class Gate:
         grants = None if granted is None else self._grants
         answer = None
         if grants is not None and self._on_denied == "ask":
-            question, shown = (
-                f"{call.reason or ''} Allow {_described(call)}?".lstrip(),
-                preview() or "",
-            )
-            answer = self._ask(question, ("no", "yes", "always"), shown)
+            question = f"{call.reason or ''} Allow {_described(call)}?".lstrip()
+            answer = self._ask(question, ("no", "yes", "always"), preview() or "")
             if answer == "always":
                 grants.grant(call.tool)
         if answer in ("yes", "always"):
