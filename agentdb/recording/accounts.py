@@ -4,10 +4,11 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 
 from msgspec.structs import replace
 
+from agentdb.base.compat import lazy
 from agentdb.base.records import Attempt, Usage
 from agentdb.base.text import brief
 from agentdb.errors import UsageError
@@ -145,7 +146,7 @@ class Accounts:
             self._charged.add(id)
         return not is_known
 
-    @cached_property
+    @lazy
     def _charged_earlier(self) -> set[str]:
         return {
             str(reply.get("id"))
