@@ -118,9 +118,6 @@ class Upstreams:
         """The names of the keys, and of the addresses that are redirected only if they are set."""
         return tuple(name for name in (*_KEYS, *_optional_variables()) if name in self._env)
 
-    def of_vendor(self, vendor: str) -> Upstream:
-        return self.mounts[self._mount_of[_LOOKUPS[vendor].variables[0]]]
-
     def base_urls(self, relay: str) -> dict[str, str]:
         """The relay's URLs, by the names that a command may use, such as openai_base_url."""
         return {
