@@ -16,6 +16,8 @@ from agentdb.wire.formats import APIS, OTHER, api_of, calls_a_model
 from agentdb.wire.gemini import with_replies_joined
 from agentdb.wire.streams import decoded
 
+ATTACHED = "attachment:"  # and a digest: what is stored in place of a file
+
 # How an image or a PDF begins in base64, alone or in a data URL.
 _FILE = re.compile(r"(?:data:[\w/.+-]+;base64,)?(?=iVBOR|/9j/|R0lGOD|UklGR|JVBER)")
 _MODEL_IN_A_PATH = re.compile(
@@ -52,6 +54,11 @@ class ProgramRequest(NamedTuple):
     @property
     def model(self) -> str:
         return self.named_model or ("unknown" if calls_a_model(self.api) else "none")
+
+    def with_pieces(self, fields: dict[str, Any], messages: list[Any]) -> "ProgramRequest":
+        """From values that are parsed."""
+        encoded = {name: msgspec.json.encode(value) for name, value in fields.items()}
+        return self._replace(fields=encoded, messages=list(map(msgspec.json.encode, messages)))
 
     def with_model(self, model: str) -> "ProgramRequest":
         names = [name for name in ("$model", "model") if name in self.fields] or ["model"]
@@ -164,7 +171,7 @@ def without_files(piece: bytes, files: dict[Attached, bytes]) -> Any:
                 if media_type := media_type_of(data := base64.b64decode(text[start.end() :])):
                     item, _ = attach(Attachment(data, media_type), len(data))
                     files[item] = data
-                    return f"attachment:{item.digest}"
+                    return f"{ATTACHED}{item.digest}"
         return text
 
     return each_string(decoded(piece), take_out)

@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from typing import Any
 
 import httpx
-import msgspec
 
 from agentdb.base.cancel import Cancel
 from agentdb.base.http import ConnectionPool
@@ -14,16 +13,16 @@ from agentdb.core import Core
 from agentdb.errors import UsageError
 from agentdb.journal.kinds.steps import Exchange, ModelEntry
 from agentdb.providers.vendors import VENDORS
-from agentdb.recording.bodies import ProgramRequest
+from agentdb.recording.bodies import ATTACHED, ProgramRequest
 from agentdb.recording.recorder import ProgramEnded, Recorder, RecordOptions
 from agentdb.recording.rewriting import body_of
 from agentdb.redact import Audience
 from agentdb.runs.exchanges import exchanges_in, merged
 from agentdb.runs.record import RunRecord, load_record, vault_of
 from agentdb.runs.result import RunResult, result_for_caller
+from agentdb.wire.anthropic import AnthropicBuilder
 from agentdb.wire.formats import CONVERSATIONS, api_of
 
-_FILE = "attachment:"
 _TAKE_A_URL = ("url", "image_url", "file_data")
 # For a call of format 2, which does not say where it went.
 _USUAL = {
@@ -87,7 +86,7 @@ def _request_from(core: Core, record: RunRecord, step: int) -> tuple[Exchange, b
             return {key: with_files(item, key) for key, item in value.items()}
         if isinstance(value, list):
             return [with_files(item, name) for item in value]
-        if isinstance(value, str) and (digest := value.removeprefix(_FILE)) in types:
+        if isinstance(value, str) and (digest := value.removeprefix(ATTACHED)) in types:
             data = base64.b64encode(core.journal.attachments.read(digest)).decode()
             return f"data:{types[digest]};base64,{data}" if name in _TAKE_A_URL else data
         return value
@@ -95,15 +94,14 @@ def _request_from(core: Core, record: RunRecord, step: int) -> tuple[Exchange, b
     # As in any prompt, the model sees a placeholder for what it may not have, or this host lacks.
     stored = [merged(rebuilt.fields), rebuilt.messages]
     fields, messages = with_files(vault_of(core.journal, record).restored(stored, Audience.MODEL))
-    encode, api = msgspec.json.encode, rebuilt.exchange.api
-    pieces = {name: encode(value) for name, value in fields.items()}
-    return rebuilt.exchange, body_of(ProgramRequest(api, pieces, list(map(encode, messages))))
+    request = ProgramRequest(rebuilt.exchange.api, {}, []).with_pieces(fields, messages)
+    return rebuilt.exchange, body_of(request)
 
 
 def _headers_for(core: Core, vendor: str, exchange: Exchange) -> Json:
     headers = {"content-type": "application/json"}
     if exchange.api == "anthropic":
-        headers["anthropic-version"] = "2023-06-01"
+        headers |= AnthropicBuilder.headers(None)
         headers |= {"anthropic-beta": exchange.betas} if exchange.betas else {}
     variable = VENDORS[vendor].key_variable
     if key := variable and core.host.variable(variable):

@@ -91,7 +91,7 @@ def forms_of(request: ProgramRequest, rewrites: Sequence[Rewrite]) -> Iterator[P
         place = None if rewrite.result is None else _place_of(rewrite, results_in(messages))
         if place is not None:
             put_result(messages, place, str(rewrite.result))
-        yield (request := _with_pieces(request, fields, messages))
+        yield (request := request.with_pieces(fields, messages))
 
 
 def body_of(request: ProgramRequest) -> bytes:
@@ -100,11 +100,3 @@ def body_of(request: ProgramRequest) -> bytes:
     if request.messages:
         fields[APIS[request.api].messages_field] = list(map(msgspec.Raw, request.messages))
     return msgspec.json.encode(fields)
-
-
-def _with_pieces(
-    request: ProgramRequest, fields: dict[str, Any], messages: list[Any]
-) -> ProgramRequest:
-    encode = msgspec.json.encode
-    encoded = {name: encode(value) for name, value in fields.items()}
-    return request._replace(fields=encoded, messages=list(map(encode, messages)))
