@@ -23,7 +23,14 @@ from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.verify import first_altered
 from agentdb.redact import Audience, LacksValueError
 from agentdb.runs.record import attempts_of, family_of, lineage_of
-from agentdb.workspace.listing import OWN_FOLDERS, UNDONE, Content, content_in, is_behind_a_link
+from agentdb.workspace.listing import (
+    OWN_FOLDERS,
+    UNDONE,
+    Content,
+    content_in,
+    is_behind_a_link,
+    status_of,
+)
 
 _ANY_SIZE = 2**31
 
@@ -246,7 +253,7 @@ def _histories(entries: list[ChangeEntry]) -> list[_History]:
 
 def _as_shown(history: _History) -> FileChange:
     before, after, path = history.before, history.after, history.path
-    status = "edited" if before and after else "deleted" if before else "created"
+    status = status_of(before, after)
     names = (f"a/{path}" if before else "/dev/null", f"b/{path}" if after else "/dev/null")
     versions = list(filter(None, (before, after)))
     if any(version.text is None or version.encoding == BINARY for version in versions):

@@ -22,6 +22,7 @@ from agentdb.workspace.listing import (
     TooLargeError,
     content_in,
     content_of,
+    status_of,
 )
 
 _SAMPLE_BYTES = 65_536
@@ -113,7 +114,7 @@ class Keeper:
         vault, entries = self._vault.copy(), []
         for path, before, after, new_folders in differences:
             change = Change(path, _version_of(before), _version_of(after), new_folders, written)
-            status = "edited" if before and after else "deleted" if before else "created"
+            status = status_of(before, after)
             body = vault.record(change, TextSource.DOCUMENT)
             entries.append(ChangeEntry(run_id=self._run_id, status=status, body=body))
         if entries:

@@ -133,6 +133,11 @@ class Difference(NamedTuple):
     new_folders: int = 0
 
 
+def status_of(before: object, after: object) -> str:
+    """Each is None where there is no such file."""
+    return "edited" if before and after else "deleted" if before else "created"
+
+
 class _Kept(NamedTuple):
     version: tuple[int, ...]
     mode: int
