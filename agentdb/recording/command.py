@@ -55,11 +55,8 @@ def execute(
         scratch = _scratch_for(recorder, leeway, held)
         root, env, cwd = core.host.root.resolve(), dict(os.environ), None
         if scratch:
-            root, cwd, words = (
-                scratch.project,
-                scratch.working_folder,
-                list(map(scratch.moved, words)),
-            )
+            root, cwd = scratch.project, scratch.working_folder
+            words = list(map(scratch.moved, words))
             env = {name: scratch.moved(value) for name, value in env.items()}
             env |= scratch.env | {"PWD": str(cwd)}
         place = surroundings_of(root, env)

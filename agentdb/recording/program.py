@@ -295,9 +295,8 @@ class Program:
 
         with self._lock:
             named = [intent for intent in self._unknown if intent.name == name]
-            if not (
-                found := [*filter(is_same, named), *(named if self.live or self._in_order else ())]
-            ):
+            found = [*filter(is_same, named), *(named if self.live or self._in_order else ())]
+            if not found:
                 return None
             self._unknown.remove(found[0])
             return found[0]

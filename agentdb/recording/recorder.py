@@ -184,8 +184,8 @@ class Recorder:
             return lifecycle.open_fork(core.journal, record, self._at, id, start)
         if self.mode == "resume":
             require_leave(core.host, record, len(record.steps), self._repeat)
-        if self.mode == "resume" and record.status != "completed":
-            return lifecycle.go_on(core, locks, record, settings)
+            if record.status != "completed":
+                return lifecycle.go_on(core, locks, record, settings)
         return record
 
     def _program_of(self, record: RunRecord, place: Surroundings | None) -> Program:
