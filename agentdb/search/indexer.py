@@ -209,11 +209,13 @@ class Indexer:
         known = self._store.cached(_stamp_key(self._user + self._collection, name)) or ""
         # Doubts may name what is erased later, so they are not kept, and are found anew.
         is_stamped = stamp == (known.removesuffix(_IN_DOUBT) if hurried else known)
-        if self._stays_invalidated(name, stamp, known):
+        is_untouched = stamp and _without_settings(stamp) == _without_settings(known)
+        entries = self._entries_from(name) if is_untouched else []
+        # A newer reader may give other words for a file that has not changed.
+        if is_untouched and not entries and self._library.retraction_of(name):
             self._stats.skipped += 1
             self._tell(f"Skipped {name}: this text of it was invalidated.")
-            entries = []
-        elif entries := self._entries_from(name) if is_stamped else []:
+        elif is_stamped and entries:
             self._stats.unchanged += len(entries)
         else:
             limit, doubt = self._host.config.limits.file_bytes, partial(self._doubt, name)
@@ -228,13 +230,6 @@ class Indexer:
             )
         self._count(entries, path.suffix.lower())
         return name
-
-    def _stays_invalidated(self, name: str, stamp: str | None, known: str) -> bool:
-        """A newer reader may give other words for a file that has not changed."""
-        is_unchanged = stamp and stamp.partition(", (")[0] == known.partition(", (")[0]
-        return bool(
-            is_unchanged and not self._entries_from(name) and self._library.retraction_of(name)
-        )
 
     def _put(self, documents: Iterable[Document]) -> list[int]:
         entries = []
@@ -308,6 +303,10 @@ class Indexer:
             self._stats.embedded = queue.embed_pending()
         self._stats.extensions = dict((+self._extensions).most_common())
         return self._stats
+
+
+def _without_settings(stamp: str) -> str:
+    return stamp.partition(", (")[0]
 
 
 def _stamp_key(collection: str, name: str) -> str:
