@@ -134,7 +134,7 @@ class Store(base.BaseStore):
         prefix = list(op.namespace_prefix)
         wanted = CODEC.decode(encoded(op.filter or {}, "The filter"))
         fitting = (
-            (entry.seq, fields)
+            (entry.seq, (entry, fields))
             for entry in self._newest_first(self._versions.valid(where, place))
             if list((fields := self._fields_of(entry))["namespace"][: len(prefix)]) == prefix
             if _fits(fields["value"], wanted)
@@ -145,8 +145,9 @@ class Store(base.BaseStore):
             hits = self._core.knowledge.recall(op.query, end, Scope([STORE], among=list(items)))
             scores = {hit.entry: hit.score for hit in hits}
         page = [*scores, *(seq for seq in items if seq not in scores)][op.offset : end]
-        used += self._entries(page) if op.refresh_ttl else []
-        return [base.SearchItem(**items[seq], score=scores.get(seq)) for seq in page]
+        found = [items[seq] for seq in page]
+        used += [entry for entry, _ in found] if op.refresh_ttl else []
+        return [base.SearchItem(**fields, score=scores.get(entry.seq)) for entry, fields in found]
 
     def _namespaces(self, op: base.ListNamespacesOp) -> list[tuple[str, ...]]:
         names = self._versions.namespaces_of(seqs := self._versions.valid(_HERE, {}))
