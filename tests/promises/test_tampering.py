@@ -166,6 +166,19 @@ def test_a_view_that_is_forged_while_the_file_is_open_fails_verify(open_db):
     assert "memories was changed" in db.verify().reason
 
 
+@pytest.mark.parametrize(
+    "edit", ["DELETE FROM open_runs", "REPLACE INTO open_runs SELECT entry FROM runs"]
+)
+def test_hiding_an_open_run_or_reopening_an_ended_one_fails_verify(edit, db, server):
+    server.script("Done.", "- Look it up")
+    assert db.run("Go").status == "completed"
+    assert db.run("Go on", mode="plan").status == "paused"
+    assert db.verify().valid
+    with stock(db.path) as connection:
+        connection.execute(edit)
+    assert "open_runs disagrees" in db.verify().reason
+
+
 @pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="OpenSSH is not installed")
 @pytest.mark.parametrize("replaces_signature", [True, False])
 def test_a_signature_entry_cannot_carry_an_unsigned_change(replaces_signature, open_db):
