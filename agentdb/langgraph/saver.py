@@ -256,8 +256,9 @@ class Saver(base.BaseCheckpointSaver[int]):
         """A graph that is running would write the text again."""
         self._refresh()
         since = self._read_at.get(checkpoint)
-        may_be = since is not None and since < (self._removal or 0)
-        if may_be and was_erased_since(self._journal, thread, since or 0):
+        if since is None or since >= (self._removal or 0):
+            return
+        if was_erased_since(self._journal, thread, since):
             raise UsageError(
                 "Text of this thread was erased while the graph ran, so its state was not written. "
                 "Invoke it again."

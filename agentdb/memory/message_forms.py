@@ -110,7 +110,7 @@ def verbatim(message: Mapping[str, Any]) -> Mapping[str, Any] | None:
     if isinstance(original := message.get(VERBATIM), Mapping):
         return {**original, "at": message.get("at")}
     unread = {key for key in message if _SPELLINGS.get(_bare(key), key) != key}
-    unread |= {"time"} if all(isinstance(message.get(key), str) for key in _APART) else set()
+    unread |= {"time"} if _has_date_and_time(message) else set()
     return {key: message[key] for key in message if key not in unread} if unread else None
 
 
@@ -195,19 +195,21 @@ def _calls_in(given: Any) -> list[Mapping[str, Any]]:
     return calls
 
 
+def _has_date_and_time(message: Mapping[str, Any]) -> bool:
+    return all(isinstance(message.get(key), str) for key in _APART)
+
+
 def _time(message: Mapping[str, Any]) -> tuple[str | datetime | None, tuple[str, ...]]:
     """The time and its keys. Under a less usual key, a value that is no time is left alone."""
-    if all(isinstance(message.get(key), str) for key in _APART) and not any(
-        map(message.get, _TIME)
-    ):
+    if _has_date_and_time(message) and not any(map(message.get, _TIME)):
         with suppress(ValueError):
             return read_time(" ".join(message[key] for key in _APART)), _APART
     for key in filter(message.get, (*_TIME, *_OTHER_TIMES)):
         at = message[key]
+        if isinstance(at, datetime):
+            return at, (key,)
         with suppress(ValueError):
-            return (at if isinstance(at, datetime) else _unix_time(at) or read_time(str(at))), (
-                key,
-            )
+            return _unix_time(at) or read_time(str(at)), (key,)
         if key in _TIME:
             return str(at), (key,)
     return None, ()

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 DOCUMENTS, MEMORIES = 0, 1  # the spaces
 
-_ANY_PENDING = "SELECT 1 FROM unembedded WHERE space = ? LIMIT 1"
 _BATCH = 64  # pieces embedded between two commits
 MOST_ON_DEMAND = 500  # memories that a search embeds for itself
 _BEST_ON_DEMAND = 30  # or else so many of the best matches of its keywords
@@ -70,7 +69,7 @@ class VectorQueue:
     def embed_pending(self) -> int:
         """Returns how many entries got their vectors. It commits as it goes, so it can resume."""
         done = embedded = 0
-        if self._store.value(_ANY_PENDING, (self._space,)) and (embedder := self._models.embedder):
+        if self._has_pending() and (embedder := self._models.embedder):
             total = self.pending()
             try:
                 pin = pin_embedder(self._store, embedder)
@@ -144,7 +143,7 @@ class VectorQueue:
         matched: Sequence[int],
     ) -> "dict[int, Floats]":
         """By item, the vectors that a search among `entries` needs and the file still lacks."""
-        if not self._store.value(_ANY_PENDING, (self._space,)):
+        if not self._has_pending():
             return {}
         with self._store.transaction(write=False):
             waiting = self._pending_among(entries, user)
@@ -190,7 +189,7 @@ class VectorQueue:
 
     def _make_pending(self) -> Iterator[None]:
         """The thread's work, in steps."""
-        if not self._store.value(_ANY_PENDING, (self._space,)):
+        if not self._has_pending():
             return
         with delaying_forks:
             embedder = self._models.embedder
@@ -273,6 +272,10 @@ class VectorQueue:
                 self._vectors(wanted).add(
                     [item for item, _ in some], np.array([vector for _, vector in some])
                 )
+
+    def _has_pending(self) -> bool:
+        sql = "SELECT 1 FROM unembedded WHERE space = ? LIMIT 1"
+        return bool(self._store.value(sql, (self._space,)))
 
     def _is_pending(self, entry: int) -> bool:
         return bool(self._store.value("SELECT 1 FROM unembedded WHERE entry = ?", (entry,)))

@@ -55,9 +55,8 @@ class Durability:
             yield
         finally:
             own.is_open = False
-            _call.set(
-                own.outer
-            )  # a fixture's block may end in another context, where `reset` fails
+            # A fixture's block may end in another context, where `reset` fails.
+            _call.set(own.outer)
             del self._calls[id(own)]
             if ends:
                 self._end_call(more_follows)

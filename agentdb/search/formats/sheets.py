@@ -14,6 +14,7 @@ from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.cell.rich_text import CellRichText
 from openpyxl.utils.datetime import from_excel
 
+from agentdb.base.text import one_line
 from agentdb.search.chunking import joined
 from agentdb.search.formats.cell_formats import as_shown
 from agentdb.search.formats.package import Package, attribute, lines_in
@@ -81,7 +82,7 @@ def _in_the_margins(source: bytes) -> Iterator[str]:
     """Its headers and footers, without the codes for fonts and page numbers."""
     for written in dict.fromkeys(_MARGIN.findall(source, max(source.rfind(b"sheetData"), 0))):
         text = _MARGIN_CODE.sub(lambda code: code[1] or " ", unescape(written.decode()))
-        yield from filter(None, [" ".join(text.split())])
+        yield from filter(None, [one_line(text)])
 
 
 def _rows_of(sheet: Any, written: Any, doubt: Doubt) -> Iterator[list[str]]:
@@ -95,10 +96,8 @@ def _rows_of(sheet: Any, written: Any, doubt: Doubt) -> Iterator[list[str]]:
         cells = ["" if cell is EMPTY_CELL else _text_of(cell, doubt) for cell in row]
         for place, formula in enumerate(as_written):
             if formula is not None and row[place].value is None and row[place].data_type != "str":
-                cells[place], uncalculated = (
-                    str(getattr(formula, "text", formula)),
-                    uncalculated + 1,
-                )
+                cells[place] = str(getattr(formula, "text", formula))
+                uncalculated += 1
         yield cells
     if uncalculated:
         doubt(f"{uncalculated:,} of its formulas have no saved value, and stand as written")
