@@ -81,9 +81,9 @@ class Checker:
 
     def cited_in(self, text: str) -> list[Citation]:
         spans = dict.fromkeys(cited.span for cited in self._finder.cited_in(text))
-        return list({c.span: c for c in map(self.check, spans)}.values())
+        return list({c.span: c for c in map(self._check, spans)}.values())
 
-    def check(self, span: Span) -> Citation:
+    def _check(self, span: Span) -> Citation:
         name, first, last = span.source.removeprefix("./"), span.start_line, span.end_line
         if name not in self._entries and len(longer := self._by_tail.get(name, [])) == 1:
             name = longer[0]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, Generic, Literal
 
 import msgspec
@@ -23,13 +24,12 @@ from agentdb.journal.kinds.runs import (
     PauseFacts,
     PendingCall,
     ProvenanceEntry,
-    RunEntry,
 )
 from agentdb.journal.kinds.steps import Plan, ValidationEntry
 from agentdb.journal.users import entries_of_user
 from agentdb.redact.placeholders import placeholders_in
 from agentdb.runs.locks import is_being_executed
-from agentdb.runs.record import RunRecord, family_of, load_record, outermost, vault_of
+from agentdb.runs.record import RunRecord, attempts_of, family_of, load_record, outermost, vault_of
 from agentdb.runs.waiting import pending_calls
 
 _UNFINISHED = """
@@ -138,18 +138,21 @@ def own_totals(journal: Journal, run_id: str) -> OutcomeFacts:
 
 def spent_on(journal: Journal, run_id: str) -> Spend:
     """`spent_by`, with the failed runs that it goes on from."""
-    spent, opening = spent_by(journal, run_id), journal.with_id(run_id, RunEntry)
-    while opening and opening.facts.resumes and not opening.facts.parent_run:
-        if opening := journal.with_id(opening.facts.fork_of, RunEntry):
-            spent += spent_by(journal, str(opening.id))
+    spent = spent_by(journal, run_id)
+    for later, failed in pairwise(attempts_of(journal, run_id)):
+        if later.facts.parent_run:
+            break
+        spent += spent_by(journal, str(failed.id))
     return spent
+
+
+def _lacks_a_process(journal: Journal, run_id: str, status: str) -> bool:
+    return status == "running" and not is_being_executed(journal.store, outermost(journal, run_id))
 
 
 def status_now(journal: Journal, row: Json) -> str:
     """Its status in the file, but "interrupted" for a run that no process is executing."""
-    if row["status"] != "running" or is_being_executed(
-        journal.store, outermost(journal, row["id"])
-    ):
+    if not _lacks_a_process(journal, row["id"], row["status"]):
         return str(row["status"])
     status = str(run_row(journal, row["id"])["status"])  # it may have ended just now
     return "interrupted" if status == "running" else status
@@ -221,9 +224,7 @@ def list_runs(
 
 def result_of(journal: Journal, run_id: str) -> RunResult:
     result = _as_stored(journal, run_id)
-    if result.status == "running" and not is_being_executed(
-        journal.store, outermost(journal, run_id)
-    ):
+    if _lacks_a_process(journal, run_id, result.status):
         result = _as_stored(journal, run_id)  # it may have ended just now
         return replace(result, status="interrupted") if result.status == "running" else result
     return result

@@ -2,7 +2,7 @@
 
 import { DATA } from "./api.js";
 import { h } from "./dom.js";
-import { clamped, link, markInWords, markOf, note, pill, runLink } from "./parts.js";
+import { link, markInWords, markOf, note, numberedLine, pill, runLink } from "./parts.js";
 import { followed } from "./place.js";
 
 const LINES_AROUND = 3;
@@ -75,8 +75,7 @@ function citedPassage(source, passage, given, trace) {
   const cited = lines.map(({ number }) => number).filter(isCited);
   const isOutdated = cited.every((number) => given.has(number));
   for (const number of cited) given.add(number);
-  const line = ({ text, number }) =>
-    h("div.line", h("span.ordinal", number), h(isCited(number) ? "mark" : "span", clamped(text, 4000)));
+  const line = ({ text, number }) => numberedLine(number, text, isCited(number));
   const whole = { seq: passage.origin, from: first, to: last };
   return h(
     "section",

@@ -17,6 +17,7 @@ import {
   markOf,
   named,
   note,
+  numberedLine,
   pill,
   runLink,
   spaced,
@@ -33,8 +34,7 @@ function linesCard(query, passage) {
   // A memory is cited as one line, however many it has.
   const isCited = (number) =>
     query.from && (!passage.source || (number >= query.from && number <= (query.to ?? query.from)));
-  const line = (text, n) =>
-    h("div.line", h("span.ordinal", start + n), h(isCited(start + n) ? "mark" : "span", clamped(text, 4000)));
+  const line = (text, n) => numberedLine(start + n, text, isCited(start + n));
   return card(
     passage.place ? `Text, cited at ${passage.place}` : "Text",
     h("div.lines", lines.map(line)),

@@ -67,6 +67,9 @@ export function clamped(text, most = 300, wrap = (shown) => shown) {
   return whole;
 }
 
+export const numberedLine = (number, text, isCited) =>
+  h("div.line", h("span.ordinal", number), h(isCited ? "mark" : "span", clamped(text, 4000)));
+
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
 export function block(title, value) {
