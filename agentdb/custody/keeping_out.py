@@ -1,8 +1,8 @@
 """Know, among the entries that come from another file, what was erased in this one."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property
 
+from agentdb.base.compat import lazy
 from agentdb.custody.copies import Copies
 from agentdb.custody.erasure import remove
 from agentdb.custody.lookups import Originals, removals_among
@@ -77,7 +77,7 @@ class KeepingOut:
             remove(self._knowledge, doomed)
         return doomed
 
-    @cached_property
+    @lazy
     def _held(self) -> set[int]:
         erasures = self._journal.of_kind(ErasureEntry)
         return {seq for erasure in erasures for seq in erasure.payload.seqs}

@@ -19,9 +19,9 @@ from agentdb.runs.locks import is_being_executed
 from agentdb.runs.record import (
     RunRecord,
     family_of,
+    last_attempt_of,
     load_record,
     outermost,
-    resumption_of,
     vault_of,
 )
 from agentdb.runs.result import RunResult, result_for_caller, runs_to_take_up
@@ -54,9 +54,7 @@ def cancel_run(core: Core, run: str) -> RunResult:
     core, opening = core.for_run(run)
     journal = core.journal
     with core.writing(), core.store.transaction():
-        record = load_record(journal, str(opening.id))
-        while record.status == "failed" and (later := resumption_of(journal, record)):
-            record = load_record(journal, later)
+        record = last_attempt_of(journal, str(opening.id))
         if parent := record.facts.parent_run:
             raise UsageError(f"Run {record.id} is part of run {parent}. Cancel that one.")
         if record.status in ("completed", "failed", "partial"):

@@ -10,7 +10,7 @@ from agentdb.journal import Journal
 from agentdb.journal.kinds.knowledge import MessageEntry
 from agentdb.journal.kinds.runs import RunEntry
 from agentdb.journal.kinds.steps import ModelEntry, ToolEntry
-from agentdb.runs.record import RunRecord, family_of, forks_of, load_record, resumption_of
+from agentdb.runs.record import RunRecord, family_of, forks_of, last_attempt_of, load_record
 from agentdb.runs.result import runs_not_over
 from agentdb.runs.waiting import pending_calls
 
@@ -40,11 +40,7 @@ def runs_of_turns(journal: Journal, messages: Sequence[MessageEntry]) -> dict[in
 
 
 def _latest_attempt(journal: Journal, id: str) -> str:
-    while forks_of(journal, id) and (record := load_record(journal, id)).status == "failed":
-        if not (later := resumption_of(journal, record)):
-            break
-        id = later
-    return id
+    return last_attempt_of(journal, id).id if forks_of(journal, id) else id  # most need no loading
 
 
 def unsettled_calls(run: Run, shown: Set[int]) -> dict[int, list[str]]:

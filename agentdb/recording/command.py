@@ -19,7 +19,7 @@ from agentdb.recording.refusals import Refusals
 from agentdb.recording.scratch import Scratch, caches
 from agentdb.recording.surroundings import recorded_surroundings, surroundings_of, with_commit
 from agentdb.recording.warden import ending_with_us
-from agentdb.runs.record import lineage_of, load_record, resumption_of
+from agentdb.runs.record import last_attempt_of, lineage_of
 from agentdb.runs.stops import Paused, interrupted
 from agentdb.workspace.keeping import Keeper
 from agentdb.workspace.listing import TooLargeError
@@ -100,9 +100,7 @@ def execute(
 
 def _replay_if_it_has_ended(recorder: Recorder) -> None:
     if recorder.mode == "resume":
-        record = load_record(journal := recorder.core.journal, recorder.run_id)
-        while record.status == "failed" and (later := resumption_of(journal, record)):
-            record = load_record(journal, later)
+        record = last_attempt_of(recorder.core.journal, recorder.run_id)
         if record.status == "completed":
             recorder.core.host.listener.info("That run is complete already, so this replays it.")
             recorder.mode, recorder.run_id = "replay", record.id

@@ -263,6 +263,14 @@ def resumption_of(journal: Journal, record: RunRecord) -> str | None:
     return (completed or found)[-1].id if found else None
 
 
+def last_attempt_of(journal: Journal, run_id: str) -> RunRecord:
+    """The run or, if it failed and was resumed, where that has led."""
+    record = load_record(journal, run_id)
+    while record.status == "failed" and (later := resumption_of(journal, record)):
+        record = load_record(journal, later)
+    return record
+
+
 def _is_resumption(fork: RunRecord, failed: RunRecord) -> bool:
     """Format 1 does not say. There it is a fork that changes nothing, at the run's end."""
     if fork.facts.resumes is not None:
