@@ -4,6 +4,7 @@ A way is a function that plants `p.text` or `p.word` through public calls. `@way
 table, with the offsets at which agentdb is known to cut a copy of that text short.
 """
 
+import html
 import json
 import os
 from collections.abc import Callable
@@ -182,6 +183,11 @@ def batch_line(p):
 @way(600)
 def model_reply(p):
     p.run(p.text)
+
+
+@way()
+def model_reply_after_its_thoughts(p):
+    p.run(f"<think>{p.text}</think>{p.text}")
 
 
 @way()
@@ -376,6 +382,28 @@ def name_of_a_sheet_that_is_cited(p):
 
 
 @way()
+def word_document_and_slides_with_their_notes(p):
+    import docx
+    import pptx
+
+    document, deck = docx.Document(), pptx.Presentation()
+    document.add_comment(document.add_paragraph(p.text).runs, p.text, author=p.word)
+    document.sections[0].footer.paragraphs[0].text = p.text
+    document.save(write(f"docs/{p.topic}.docx", ""))
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text, slide.notes_slide.notes_text_frame.text = p.topic, p.text
+    deck.save(write(f"docs/{p.topic}.pptx", ""))
+    p.db.index(f"docs/{p.topic}.docx", f"docs/{p.topic}.pptx")
+
+
+@way()
+def web_page_with_a_form(p):
+    text = html.escape(p.text)
+    page = f'<title>{text}</title><p>{text}</p><input value="{text}"><img alt="{text}" src="a.png">'
+    p.db.index(write(f"docs/{p.topic}.html", page))
+
+
+@way()
 def filter_of_a_run(p):
     p.run("Noted.", where={p.word: p.value}, collection=p.word)
 
@@ -435,6 +463,29 @@ def message_speaker_metadata_and_conversation(p):
 def imported_message(p):
     messages = [{"role": "user", "content": p.text}, {"speaker": p.word, "content": p.topic}]
     p.db.import_messages(write(f"given/{p.topic}.json", json.dumps(messages)))
+
+
+@way()
+def imported_branch_that_was_abandoned(p):
+    def node(text, parent, at):
+        said = {"content_type": "text", "parts": [text]}
+        message = {"author": {"role": "user"}, "content": said, "create_time": 1772359200 + at}
+        return {"message": message, "parent": parent}
+
+    nodes = {"a": node(p.topic, None, 0), "b": node(p.text, "a", 1), "c": node("Or not", "a", 2)}
+    for leaf in "bc":
+        chat = {"id": p.topic, "mapping": nodes, "current_node": leaf}
+        p.db.import_messages(write(f"given/{p.topic}.json", json.dumps([chat])))
+
+
+@way()
+def imported_coding_session(p):
+    said = [p.text, f"<system-reminder>{p.text}</system-reminder>"]
+    lines = (
+        {"type": "user", "sessionId": p.topic, "message": {"role": "user", "content": content}}
+        for content in said
+    )
+    p.db.import_messages(write(f"given/{p.topic}.jsonl", "\n".join(map(json.dumps, lines))))
 
 
 @way()
